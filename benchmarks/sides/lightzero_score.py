@@ -1,0 +1,45 @@
+"""Time LightZero's agent, as it ships, to 195 on CartPole-v0. Runs in LightZero's environment.
+
+Usage: python lightzero_score.py SEED. The last line printed is the result, as JSON.
+"""
+
+import copy
+import json
+import sys
+import time
+
+STEP_LIMIT = 30_000
+TARGET = 195
+
+
+def main(seed: int) -> None:
+    started = time.perf_counter()
+    from lzero.agent import EfficientZeroAgent
+    from lzero.agent.config.efficientzero import supported_env_cfg
+    from lzero.worker import MuZeroEvaluator
+
+    import_seconds = time.perf_counter() - started
+
+    # The agent returns no score, so listen to its evaluator.
+    curve: list[tuple[int, float, float]] = []
+    evaluate = MuZeroEvaluator.eval
+
+    def recording_eval(self, save_ckpt_fn, train_iter, envstep):  # type: ignore[no-untyped-def]
+        stop, info = evaluate(self, save_ckpt_fn, train_iter, envstep)
+        returns = info["eval_episode_return"]
+        curve.append((envstep, time.perf_counter() - started, sum(returns) / len(returns)))
+        return stop, info
+
+    MuZeroEvaluator.eval = recording_eval
+    cfg = copy.deepcopy(supported_env_cfg["CartPole-v0"])
+    cfg.main_config.env.stop_value = TARGET
+    started = time.perf_counter()
+    EfficientZeroAgent("CartPole-v0", seed=seed, exp_name=f"lightzero-{seed}", cfg=cfg).train(step=STEP_LIMIT)
+    seconds = time.perf_counter() - started
+    steps, _, score = curve[-1]
+    result = {"seed": seed, "reached": score >= TARGET, "seconds": seconds, "steps": steps}
+    print(json.dumps({**result, "import_seconds": import_seconds, "curve": curve}))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,3 @@
+from lzero_ext.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,67 @@
+"""Knows which settings have no effect, always or beside certain others, so that none is ignored in silence."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from lzero_ext.config.settings import Settings
+
+# What DI-engine's `compile_config` adds to `agent.cfg`, for parts of DI-engine that we do not use.
+_FRAMEWORK_KEYS = (
+    "*.cfg_type",
+    "*.import_names",
+    "env.type",
+    "policy.type",
+    "policy.learn.learner.*",
+    "policy.learn.resume_training",
+    "policy.collect.collector.*",
+    "policy.eval.evaluator.*",
+    "policy.other.replay_buffer.*",
+    *(f"policy.{name}" for name in ("on_policy", "multi_gpu", "bp_update_sync", "traj_len_inf")),
+    *(f"env.manager.{name}" for name in ("episode_num", "max_retry", "retry_type", "retry_waiting_time", "auto_reset")),
+    *(f"env.manager.{name}" for name in ("step_timeout", "reset_timeout", "connect_timeout", "step_wait_timeout")),
+    *(f"env.manager.{name}" for name in ("shared_memory", "copy_on_get", "context", "wait_num", "reset_inplace")),
+    "wandb_logger.*",
+)
+
+
+def is_framework_key(key: str) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in _FRAMEWORK_KEYS)
+
+
+def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool) -> list[str]:
+    """A sentence for each of `keys` that the other settings leave without effect."""
+    p = settings.policy
+    consistency = "model.projector_* model.predictor_* model.projection_dim"
+    sizes = "model.*_channels model.*_dim model.num_res_blocks model.lstm_hidden_size model.normalize_observations"
+    rules = [  # whether it applies, the reason, and the keys under `policy`
+        (p.search != "gumbel", "policy.search is puct", "gumbel_* max_num_considered_actions"),
+        (p.search != "puct", "policy.search is gumbel", "pb_c_* root_dirichlet_alpha root_noise_weight"),
+        (not p.use_priority, "policy.use_priority is off", "priority_prob_* max_priority use_max_priority_*"),
+        (not p.use_reanalyze, "policy.use_reanalyze is off", "reanalyze_*"),
+        (not p.use_target_network, "policy.use_target_network is off", "target_update_freq"),
+        (not p.use_value_prefix, "policy.use_value_prefix is off", "lstm_horizon_len model.lstm_hidden_size"),
+        (not p.off_policy_correction, "policy.off_policy_correction is off", "off_policy_method off_policy_tau"),
+        (p.off_policy_method != "age", "policy.off_policy_method is trace", "off_policy_tau"),
+        (not p.trains_consistency, "consistency is off", consistency),
+        (not p.model.self_supervised_learning_loss, "consistency is off", "ssl_loss_weight"),
+        (p.manual_temperature_decay, "policy.manual_temperature_decay is on", "fixed_temperature_value"),
+        (not p.manual_temperature_decay, "policy.manual_temperature_decay is off", "*_final_temperature"),
+        (not p.piecewise_decay_lr_scheduler, "policy.piecewise_decay_lr_scheduler is off", "*_final_lr"),
+        (not p.eps.eps_greedy_exploration_in_collect, "policy.eps.eps_greedy_exploration_in_collect is off", "eps.*"),
+        (p.update_per_collect is not None, "policy.update_per_collect is set", "replay_ratio"),
+        (p.n_episode is not None, "policy.n_episode is set", "n_sample"),
+        (p.random_collect_episode_num is not None, "policy.random_collect_episode_num is set", "random_collect_steps"),
+        (own_model, "the agent was given a model", sizes),
+    ]
+    sentences = []
+    for key in keys:
+        reasons = [
+            reason
+            for applies, reason, patterns in rules
+            if applies and any(fnmatchcase(key, f"policy.{pattern}") for pattern in patterns.split())
+        ]
+        if key == "log.wandb_project" and not settings.log.wandb:
+            reasons.append("log.wandb is off")
+        if reasons:
+            sentences.append(f"{key} has no effect, because {reasons[0]}.")
+    return sentences

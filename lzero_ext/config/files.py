@@ -1,0 +1,113 @@
+"""Reads settings from YAML, JSON and TOML files, and from `key=value` text. Nothing read here is executed."""
+
+import codecs
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lzero_ext.config.nested import merge, nest, plain
+from lzero_ext.errors import ConfigError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MAX_FILE_BYTES = 256 * 1024
+
+
+def _without_duplicates(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    mapping: dict[Any, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"the key {key!r} appears twice in one section; keep one")
+        mapping[key] = value
+    return mapping
+
+
+class _YamlLoader(yaml.SafeLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            self._aliases = getattr(self, "_aliases", 0) + 1
+            if self._aliases > 24:  # merged aliases double the work at each level
+                raise ValueError("it has more than 24 aliases; write the values out")
+        return super().compose_node(parent, index)
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node = super().compose_mapping_node(anchor)
+        _without_duplicates((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        return node
+
+    def construct_decimal(self, node: Any) -> int:
+        text = node.value.replace("_", "")
+        return int(text) if text.lstrip("+-").isdigit() else self.construct_yaml_int(node)
+
+
+# YAML 1.1 reads 3e-4 as text and 064 as octal. People mean what YAML 1.2 reads.
+_YamlLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
+_YamlLoader.add_constructor("tag:yaml.org,2002:int", _YamlLoader.construct_decimal)
+
+
+def _parse_yaml(text: str) -> Any:
+    return yaml.load(text, _YamlLoader)
+
+
+def _parse_json(text: str) -> Any:
+    return json.loads(text, object_pairs_hook=_without_duplicates)
+
+
+_PARSERS = {".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": _parse_json, ".toml": tomllib.loads}
+
+
+def _decode(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def read_config_file(location: str | os.PathLike[str]) -> dict[str, Any]:
+    path = Path(location).expanduser()
+    parse = _PARSERS.get(path.suffix.lower())
+    if parse is None:
+        raise ConfigError(f"Cannot read the config {path}: its name must end in .yaml, .yml, .json or .toml.")
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_FILE_BYTES // 1024} KB")
+        content = plain(parse(re.sub(r"\r\n?", "\n", _decode(raw))))
+    except RecursionError:
+        raise ConfigError(f"Cannot read the config {path}: it is nested too deeply.") from None
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        hint = "\nYAML allows no tabs here; use spaces." if "'\\t'" in str(error) else ""
+        raise ConfigError(f"Cannot read the config {path}: {error}{hint}") from None
+    if content is not None and not isinstance(content, dict):
+        raise ConfigError(f"The config {path} must hold `key: value` pairs, such as `policy: {{batch_size: 64}}`.")
+    return content or {}
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """["policy.batch_size=32"] as {"policy": {"batch_size": 32}}. Values are read as YAML."""
+    result: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not (equals and key.strip() and text.strip()):
+            raise ConfigError(f"Cannot read the override {assignment!r}. Write it like policy.batch_size=32.")
+        try:
+            value = None if text.strip() == "None" else _parse_yaml(text)
+        except (ValueError, yaml.YAMLError) as error:
+            raise ConfigError(f"Cannot read the value in {assignment!r}: {error}") from None
+        result = merge(result, nest(key.strip(), plain(value)))
+    return result

@@ -1,0 +1,64 @@
+"""Operations on nested dictionaries of settings. None changes its arguments."""
+
+import itertools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from lzero_ext.errors import ConfigError
+
+MAX_DEPTH = 16
+MAX_VALUES = 100_000
+
+
+def plain(value: Any) -> Any:
+    """A deep copy made of Python's own types alone, so that it can be saved, and loaded in safe mode."""
+    counter = itertools.count()
+
+    def convert(item: Any, path: tuple[str, ...]) -> Any:
+        if len(path) > MAX_DEPTH or next(counter) > MAX_VALUES:
+            raise ConfigError(f"A config can be {MAX_DEPTH} levels deep and hold {MAX_VALUES:,} values at most.")
+        if hasattr(item, "tolist"):  # NumPy's and torch's numbers
+            item = item.tolist()
+        if isinstance(item, os.PathLike):
+            item = os.fspath(item)
+        if isinstance(item, Mapping):
+            return {convert(key, path): convert(child, (*path, str(key))) for key, child in item.items()}
+        if isinstance(item, list | tuple):
+            return [convert(child, (*path, str(i))) for i, child in enumerate(item)]
+        if item is None or type(item) in (bool, int, float, str):
+            return item
+        raise ConfigError(
+            f"{'.'.join(path) or 'The config'} is a {type(item).__name__}. A config holds numbers, text, lists and "
+            "dictionaries only; give other objects to the environment through an `env=` function."
+        )
+
+    return convert(value, ())
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win, section by section."""
+    result: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            below = result.get(key)
+            result[key] = merge(below if isinstance(below, dict) else {}, value) if isinstance(value, dict) else value
+    return result
+
+
+def nest(dotted_key: str, value: Any) -> dict[str, Any]:
+    head, dot, rest = dotted_key.partition(".")
+    return {head: nest(rest, value) if dot else value}
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Values by dotted key. The environment's own arguments stay one value."""
+    result: dict[str, Any] = {}
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        result |= flatten(value, key + ".") if isinstance(value, dict) and key != "env.kwargs" else {key: value}
+    return result
+
+
+def unflatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    return merge(*(nest(key, value) for key, value in values.items()))

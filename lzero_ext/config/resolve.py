@@ -1,0 +1,129 @@
+"""Stacks defaults, presets, a checkpoint's architecture and the user's config into validated settings."""
+
+import difflib
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from lzero_ext.config.effects import idle_settings, is_framework_key
+from lzero_ext.config.files import read_config_file
+from lzero_ext.config.nested import flatten, merge, plain, unflatten
+from lzero_ext.config.presets import env_preset, recipe
+from lzero_ext.config.settings import Settings
+from lzero_ext.errors import ConfigError
+
+ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
+
+_KEYS = list(flatten(Settings().model_dump()))
+_SECTIONS = {key.rsplit(".", depth)[0] for key in _KEYS for depth in range(1, key.count(".") + 1)}
+
+
+def resolve_settings(
+    cfg: ConfigSource = None,
+    arguments: Mapping[str, Any] | None = None,
+    stored: Mapping[str, Any] | None = None,
+    own_model: bool = False,
+) -> Settings:
+    """`arguments` (by dotted key) win over `cfg`, that over `stored` (by dotted key), and that over the presets."""
+    given = _flat_config(cfg)
+    arguments = {key: plain(value) for key, value in (arguments or {}).items() if value is not None}
+    env_id = _choose_env_id(arguments.get("env.env_id"), given.get("env.env_id"))
+    unused = sorted(key for key in given if is_framework_key(key))
+    given = {key: value for key, value in given.items() if key not in unused}
+    _refuse_unknown_keys(given)
+
+    below = merge(env_preset(env_id), recipe(given["preset"]) if given.get("preset") else {}, unflatten(stored or {}))
+    settings = _validate(merge(below, unflatten(given | arguments)))
+    _check_together(settings)
+
+    before, after = flatten(_validate(below).model_dump()), flatten(settings.model_dump())
+    notes = idle_settings(settings, [key for key in given if before[key] != after[key]], own_model)
+    if unused:
+        notes.append(f"These keys are for parts of DI-engine that have no effect here: {', '.join(unused)}.")
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    return settings
+
+
+def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    """A copy with some dotted keys replaced."""
+    return _validate(merge(settings.model_dump(), unflatten(values)))
+
+
+def _flat_config(cfg: ConfigSource) -> dict[str, Any]:
+    tree = read_config_file(cfg) if isinstance(cfg, str | os.PathLike) else plain({} if cfg is None else cfg)
+    if not isinstance(tree, dict):
+        raise ConfigError(f"cfg must be a dict or the path of a YAML, JSON or TOML file, not {type(cfg).__name__}.")
+    values = {}
+    for key, value in flatten(tree).items():
+        key = key.removeprefix("main_config.").removeprefix("create_config.")
+        key = key.replace("env_manager.", "env.manager.", 1) if key.startswith("env_manager.") else key
+        if values.get(key, value) != value:
+            raise ConfigError(f"{key} is given twice, as {values[key]!r} and as {value!r}. Keep one.")
+        if not (value is None and key in _SECTIONS):  # a YAML section with nothing under it
+            values[key] = value
+    arguments = {key: values.pop(key) for key in list(values) if key.startswith("env.kwargs.")}
+    if arguments:
+        values["env.kwargs"] = merge(values.get("env.kwargs", {}), unflatten(arguments)["env"]["kwargs"])
+    return values
+
+
+def _choose_env_id(argument: object, configured: object) -> str | None:
+    if argument is not None and not isinstance(argument, str):
+        raise ConfigError(f"env_id must be text, not {argument!r}. Pass a function that makes an environment as env=.")
+    if argument is not None and configured not in (None, argument):
+        raise ConfigError(f"The environment is given as {argument!r}, but the config says {configured!r}. Keep one.")
+    if argument is None and ":" in str(configured):
+        raise ConfigError(
+            f"The stored environment id {configured!r} would import a module, which a config may not do. "
+            "If you trust it, give the same id yourself as an argument."
+        )
+    return argument or (None if configured is None else str(configured))
+
+
+def _refuse_unknown_keys(given: Mapping[str, Any]) -> None:
+    problems = [
+        f"{key} is a section, so it needs keys under it, not {value!r}."
+        if key in _SECTIONS
+        else f"Unknown setting {key}. The nearest is {_nearest_key(key)}."
+        for key, value in given.items()
+        if key not in _KEYS
+    ]
+    if problems:
+        raise ConfigError("\n".join(problems))
+
+
+def _nearest_key(wrong: str) -> str:
+    def likeness(key: str) -> float:
+        # The last part counts most, which finds a right name in the wrong section.
+        whole = difflib.SequenceMatcher(None, wrong.lower(), key).ratio()
+        return whole + 2 * difflib.SequenceMatcher(None, wrong.lower().split(".")[-1], key.split(".")[-1]).ratio()
+
+    return max(_KEYS, key=likeness)
+
+
+def _validate(tree: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(tree)
+    except ValidationError as error:
+        problems: dict[str, str] = {}
+        for problem in error.errors():
+            location = ".".join(map(str, problem["loc"]))
+            key = next((key for key in _KEYS if f"{location}.".startswith(f"{key}.")), location)
+            reason = problem["msg"].removeprefix("Value error, ").replace("Input", "it").replace("tuple", "list")
+            problems.setdefault(key, f"{key} cannot be {problem['input']!r}: {reason}.")
+        raise ConfigError("\n".join(problems.values())) from None
+
+
+def _check_together(settings: Settings) -> None:
+    policy, smallest = settings.policy, settings.smallest_buffer
+    if policy.replay_buffer_size is not None and policy.replay_buffer_size < smallest:
+        raise ConfigError(
+            f"policy.replay_buffer_size is {policy.replay_buffer_size}, too small for this policy.batch_size and "
+            f"env.collector_env_num. Raise it to at least {smallest}."
+        )
+    if policy.device == "cuda" and not policy.cuda:
+        raise ConfigError("policy.device is cuda, but policy.cuda is false. Remove one of them.")

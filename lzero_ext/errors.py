@@ -1,0 +1,25 @@
+"""The errors that name a cause and a fix. The command line prints these without a traceback."""
+
+
+class LzeroError(Exception):
+    """Base of this package's errors."""
+
+
+class ConfigError(LzeroError, ValueError):
+    """A setting, argument, environment or model that cannot be used."""
+
+
+class CheckpointError(LzeroError, ValueError):
+    """A checkpoint that is missing, damaged or made for another agent."""
+
+
+class EnvError(LzeroError, RuntimeError):
+    """An environment raised, or returned something that cannot be learnt from."""
+
+
+class DivergenceError(LzeroError, RuntimeError):
+    """The loss or its gradient is no longer finite."""
+
+
+class VideoError(LzeroError, RuntimeError):
+    """A video could not be made."""

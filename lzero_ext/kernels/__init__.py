@@ -1,0 +1,1 @@
+"""Compiled building blocks: SIMD vectors, a matrix product, and layers that run forward and backward."""

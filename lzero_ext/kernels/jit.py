@@ -1,0 +1,61 @@
+"""The decorator that every compiled function uses."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from lzero_ext.messages import logger
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _source_digest() -> str:
+    package = Path(__file__).parent.parent
+    sources = (path.read_bytes() for path in sorted(package.glob("*/*.py")))
+    return hashlib.sha256(b"".join(text for text in sources if b"@kernel" in text or b"numba" in text)).hexdigest()
+
+
+_SOURCE_DIGEST = _source_digest()
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    # Without Numba's runtime (_nrt) a kernel cannot allocate, and pays for no reference counts.
+    dispatcher = numba.njit(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True, **options)(function)
+    if options.get("cache"):
+        # Numba watches only the function's own file, and would keep stale copies of callees from other files.
+        dispatcher._cache._cache_file._source_stamp = _SOURCE_DIGEST
+    return cast(Function, dispatcher)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. The machine code is cached on disk."""
+    return _compile(function, cache=True)
+
+
+def kernel_part(function: Function) -> Function:
+    """Compile a function that only kernels call. Calling it from Python is an error."""
+    return _compile(function, no_cpython_wrapper=True)
+
+
+def kernel_inline(function: Function) -> Function:
+    """As `kernel_part`, for a short function in an inner loop."""
+    return _compile(function, no_cpython_wrapper=True, forceinline=True)
+
+
+class _CompileNotice(event.Listener):
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("lzero_ext."):
+            self.given = True
+            logger.info("Compiling kernels for this machine. Later runs load them from a cache.")
+
+    def on_end(self, ended: event.Event) -> None:
+        """Nothing to say."""
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,164 @@
+"""The update for the built-in model on a CPU: the unroll of `loss.py`, recorded once and run by kernels."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.kernels.backward import run_backward, transpose_weights
+from lzero_ext.kernels.forward import run_forward
+from lzero_ext.kernels.jit import kernel
+from lzero_ext.kernels.ops import Kind
+from lzero_ext.kernels.program import Block, Program, ops_to_transpose
+from lzero_ext.kernels.simd import aligned_zeros
+from lzero_ext.learn.fused_loss import Place, consistency_term, policy_term, scalar_term
+from lzero_ext.learn.fused_optimiser import KINDS, OptimiserRule, optimise
+from lzero_ext.learn.loss import loss_weights
+from lzero_ext.learn.records import DYNAMICS_GRADIENT_SCALE, METRICS, OptimiserState, UpdateResult
+from lzero_ext.model.network import Network
+from lzero_ext.model.packed import PackedModel
+from lzero_ext.model.support import decode_rows
+from lzero_ext.replay import Batch
+
+_GRAD_NORM, _CLIPPED, _PRIORITIES = METRICS.index("grad_norm"), METRICS.index("clipped"), len(METRICS)
+
+
+class _Outputs(NamedTuple):
+    policy: Place
+    value: Place
+    prefix: Place
+    prediction: Place  # of width 0 without consistency
+    projection: Place
+
+
+def _record_unroll(
+    program: Program, packed: PackedModel, observations: Block, actions: Block, settings: PolicySettings
+) -> _Outputs:
+    """Rows are ordered by step, then by batch row. Whatever needs no recurrence runs once over all the steps."""
+    model, unroll = packed.model, settings.num_unroll_steps
+    rows = actions.rows // unroll
+
+    def step(block: Block, k: int) -> Block:
+        return block.part(k * rows, (k + 1) * rows)
+
+    latents = program.block(observations.rows, model.settings.latent_state_dim, learns=True)
+    unrolled, embedded = latents.part(rows, latents.rows), packed.embed(program, actions)
+    packed.encode(program, step(observations, 0), step(latents, 0))
+    for k in range(unroll):
+        latent = program.add(Kind.SCALE_GRADIENT, step(latents, k), latents.width, factor=DYNAMICS_GRADIENT_SCALE)
+        packed.advance(program, latent, step(embedded, k), step(unrolled, k))
+
+    summaries = unrolled
+    if model.lstm:
+        gates, memory = packed.lstm_inputs(program, unrolled), None
+        summaries = program.block(unrolled.rows, model.lstm.width, learns=True)
+        for k in range(unroll):
+            memory = packed.lstm_step(
+                program, step(gates, k), memory if k % settings.prefix_horizon else None, step(summaries, k)
+            )
+    prefix = packed.mlp(program, model.reward_head, summaries)
+    policy, value = packed.mlp(program, model.policy_head, latents), packed.mlp(program, model.value_head, latents)
+
+    prediction = projection = program.block(0, 0)
+    if settings.trains_consistency:
+        prediction = packed.mlp(program, model.predictor, packed.project(program, unrolled))
+        program.training = False
+        projection = packed.project(program, packed.encode(program, observations.part(rows, observations.rows)))
+    return _Outputs(*(block.place() for block in (policy, value, prefix, prediction, projection)))
+
+
+class FusedUpdate:
+    def __init__(self, network: Network, settings: PolicySettings) -> None:
+        assert network.packed
+        self._packed, self._settings, self._steps, self._rows = network.packed, settings, 0, 0
+        self._supports = tuple((s.scale, s.limit) for s in (network.value_support, network.reward_support))
+        self._gains = loss_weights(settings)
+        self._rule = OptimiserRule(
+            KINDS.index(settings.optim_type), settings.momentum, settings.weight_decay, settings.grad_clip_value
+        )
+        self.gradients, self._first, self._second = (aligned_zeros(self._packed.trainable_size) for _ in range(3))
+
+    def __call__(self, batch: Batch, bootstrap_values: torch.Tensor, learning_rate: float) -> UpdateResult:
+        if self._rows != len(batch.slots):
+            self._prepare(len(batch.slots))
+        weights, data, d_data = self._packed.weights, self._data, self._d_data
+        numbers = np.empty(_PRIORITIES + self._rows, np.float32)
+        self._observations[:] = batch.observations.reshape(self._observations.shape)
+        self._actions[:] = batch.actions.ravel()
+        self.gradients.fill(0)
+        d_data.fill(0)
+
+        run_forward(self._ops, weights, data, len(self._observations))
+        values = bootstrap_values.numpy()
+        _loss(data, d_data, self._outputs, batch, values, self._supports, self._gains, self._scratch, numbers)
+        transpose_weights(self._to_transpose, weights, data)
+        run_backward(self._ops, weights, data, self.gradients, d_data)
+        self._steps += 1
+        moments = self._first, self._second
+        numbers[_GRAD_NORM] = optimise(self._rule, weights, self.gradients, *moments, learning_rate, self._steps)
+        return UpdateResult(numbers)
+
+    def _prepare(self, rows: int) -> None:
+        program, unroll = Program(training=True), self._settings.num_unroll_steps
+        observations = program.block((unroll + 1) * rows, self._packed.model.observation_size)
+        actions = program.block(unroll * rows, 1)
+        self._outputs = _record_unroll(program, self._packed, observations, actions, self._settings)
+        self._rows, self._ops = rows, program.take_ops()
+        self._to_transpose = ops_to_transpose(self._ops)
+        self._data, self._d_data = program.new_data(), program.new_data()
+        self._observations, self._actions = observations.within(self._data), actions.within(self._data)[:, 0]
+        self._scratch = np.zeros((4, observations.rows), np.float32)
+
+    def state(self) -> OptimiserState:
+        second = {} if self._settings.optim_type == "SGD" else self._packed.views(self._second)
+        return OptimiserState(self._steps, self._packed.views(self._first), second)
+
+    def load_state(self, state: OptimiserState) -> None:
+        self._steps = state.steps
+        for flat, saved in ((self._first, state.first), (self._second, state.second)):
+            flat.fill(0)
+            for name, view in self._packed.views(flat).items():
+                if name in saved:
+                    view.copy_(saved[name])
+
+
+@kernel
+def _loss(
+    data: np.ndarray,
+    d_data: np.ndarray,
+    outputs: _Outputs,
+    batch: Batch,
+    bootstrap_values: np.ndarray,
+    supports: tuple[tuple[float, float], ...],
+    gains: tuple[float, float, float, float],
+    scratch: np.ndarray,
+    numbers: np.ndarray,
+) -> None:
+    """Complete the value targets, write the outputs' gradients, and fill `numbers` for an UpdateResult."""
+    (unroll, rows), ((value_scale, value_limit), (prefix_scale, prefix_limit)) = batch.actions.shape, supports
+    values, shares, value_shares, consistency_shares = scratch[0], scratch[1], scratch[2], scratch[3, rows:]
+    clipped = 0
+    for k in range(unroll + 1):
+        for b in range(rows):
+            row, target = k * rows + b, batch.value_base[k, b]
+            for w in range(k, batch.bootstrap_rows.shape[1]):
+                if batch.bootstrap_rows[b, w] >= 0:
+                    target += batch.bootstrap_weights[k, b, w] * bootstrap_values[batch.bootstrap_rows[b, w]]
+            values[row], shares[row] = target, batch.weights[b] / (rows * unroll)
+            value_shares[row] = shares[row] * batch.value_mask[k, b]
+            clipped += abs(target) > value_limit
+            if k < unroll:
+                consistency_shares[row] = shares[row] * batch.consistency_mask[k, b]
+                clipped += abs(batch.prefixes[k, b]) > prefix_limit
+
+    policies, prefixes = batch.policies.reshape(len(shares), -1), batch.prefixes.reshape(unroll * rows)
+    policy = policy_term(data, d_data, outputs.policy, policies, shares, gains[0])
+    value = scalar_term(data, d_data, outputs.value, values, value_scale, value_shares, gains[1])
+    prefix = scalar_term(data, d_data, outputs.prefix, prefixes, prefix_scale, value_shares[rows:], gains[2])
+    consistency = consistency_term(data, d_data, outputs.prediction, outputs.projection[0], consistency_shares, gains[3])
+    numbers[0] = gains[0] * policy + gains[1] * value + gains[2] * prefix + gains[3] * consistency
+    numbers[1], numbers[2], numbers[3], numbers[4], numbers[_CLIPPED] = policy, value, prefix, consistency, clipped
+    decode_rows(data, outputs.value, rows, value_scale, numbers[_PRIORITIES:])
+    for b in range(rows):
+        numbers[_PRIORITIES + b] = abs(numbers[_PRIORITIES + b] - values[b])

@@ -1,0 +1,66 @@
+"""The pieces of the built-in model. `packed.py` records each of them for the kernels."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+
+class MLP(nn.Module):
+    """Linear layers with ReLU between them."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, start_at_zero: bool = False) -> None:
+        super().__init__()
+        layers = [nn.Linear(a, b) for a, b in itertools.pairwise([inputs, *hidden, outputs])]
+        if start_at_zero:
+            nn.init.zeros_(layers[-1].weight)
+            nn.init.zeros_(layers[-1].bias)
+        self.layers = nn.ModuleList(layers)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for depth, layer in enumerate(self.layers):
+            x = layer(x.relu() if depth else x)
+        return x
+
+
+class Encoder(nn.Module):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.mlp = MLP(inputs, [width], width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return self.norm(self.mlp(observations.flatten(1)))
+
+
+class ResidualBlock(nn.Module):
+    """One block of the dynamics. The action's embedding is added to its hidden layer."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.inner = nn.Linear(width, width, bias=False)
+        self.outer = nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, latent: torch.Tensor, action: torch.Tensor) -> torch.Tensor:
+        return self.norm(latent + self.outer((self.inner(latent) + action).relu()))
+
+
+class LSTMCell(nn.Module):
+    """Gates are input, forget, output, candidate. They have an axis of their own so that each can be padded."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(width)
+        self.width = width
+        self.input_weight = nn.Parameter(torch.empty(inputs, 4, width).uniform_(-bound, bound))
+        self.hidden_weight = nn.Parameter(torch.empty(width, 4, width).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.zeros(4, width))
+
+    def forward(self, x: torch.Tensor, hidden: torch.Tensor, cell: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        gates = x @ self.input_weight.flatten(1) + hidden @ self.hidden_weight.flatten(1) + self.bias.flatten()
+        admit, keep, show, candidate = gates.chunk(4, dim=-1)
+        cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+        return show.sigmoid() * cell.tanh(), cell

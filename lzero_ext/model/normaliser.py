@@ -1,0 +1,58 @@
+"""Running statistics that bring observations of any scale to the same one."""
+
+import math
+
+import numpy as np
+import torch
+from torch import nn
+
+from lzero_ext.kernels.jit import kernel
+
+CLIP = 10.0
+_COUNT, _MEAN, _SQUARES, _LOW, _HIGH = range(5)
+
+
+class Normaliser(nn.Module):
+    """Standardises each input. Does nothing before it has seen data, and hides inputs that have never varied."""
+
+    statistics: torch.Tensor
+    mean: torch.Tensor
+    inverse_std: torch.Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("statistics", torch.zeros(5, size, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("inverse_std", torch.ones(size))
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        flat = (observations.flatten(1) - self.mean) * self.inverse_std
+        return flat.clamp(-CLIP, CLIP).view_as(observations)
+
+    def update(self, observations: np.ndarray) -> None:
+        """Take in observations [B, size]."""
+        buffers = (self.statistics, self.mean, self.inverse_std)
+        on_host = [buffer.cpu() for buffer in buffers]
+        _accumulate(observations, *(buffer.numpy() for buffer in on_host))
+        if not self.mean.is_cpu:
+            for buffer, updated in zip(buffers, on_host, strict=True):
+                buffer.copy_(updated)
+
+
+@kernel
+def _accumulate(observations: np.ndarray, statistics: np.ndarray, mean: np.ndarray, inverse_std: np.ndarray) -> None:
+    """Welford's method."""
+    for j in range(observations.shape[1]):
+        column = statistics[:, j]
+        for row in range(len(observations)):
+            x = np.float64(observations[row, j])
+            column[_LOW] = min(column[_LOW], x) if column[_COUNT] else x
+            column[_HIGH] = max(column[_HIGH], x) if column[_COUNT] else x
+            column[_COUNT] += 1
+            gap = x - column[_MEAN]
+            column[_MEAN] += gap / column[_COUNT]
+            column[_SQUARES] += gap * (x - column[_MEAN])
+        # The floor keeps a rarely set flag within the clip. Being a share of the range, it suits any unit.
+        std = max(math.sqrt(column[_SQUARES] / column[_COUNT]), (column[_HIGH] - column[_LOW]) / CLIP)
+        mean[j] = column[_MEAN]
+        inverse_std[j] = 1 / std if std > 1e-37 else 0.0

@@ -1,0 +1,96 @@
+"""What a model must offer. The names and shapes are LightZero's."""
+
+from typing import NamedTuple, Protocol
+
+import torch
+
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.errors import ConfigError
+
+
+class NetworkOutput(NamedTuple):
+    """Any object with these attributes will do."""
+
+    latent_state: torch.Tensor  # [B, ...]
+    policy_logits: torch.Tensor  # [B, A]
+    value: torch.Tensor  # [B, value_support_size] logits
+    value_prefix: torch.Tensor | None = None  # [B, reward_support_size] logits; not read from initial_inference
+    reward_hidden_state: tuple[torch.Tensor, ...] = ()  # each [layers, B, H]; zero at the start and at each reset
+
+
+class Model(Protocol):
+    """Met by a `torch.nn.Module` with these methods."""
+
+    def initial_inference(self, observation: torch.Tensor, /) -> NetworkOutput:
+        """From float32 observations [B, *observation_shape]."""
+
+    def recurrent_inference(
+        self, latent_state: torch.Tensor, reward_hidden_state: tuple[torch.Tensor, ...], action: torch.Tensor, /
+    ) -> NetworkOutput:
+        """One step of the dynamics, with int64 actions [B] counted from 0."""
+
+    def project(self, latent_state: torch.Tensor, /, with_grad: bool = True) -> torch.Tensor:
+        """[B, P]: predictor(projector(latent)), or the detached projector(latent). Only consistency needs it."""
+
+
+def observation_shape(settings: PolicySettings) -> tuple[int, ...]:
+    shape = settings.model.observation_shape
+    if shape is None or settings.model.action_space_size is None:
+        raise ConfigError("Set policy.model.observation_shape and action_space_size, or use a config from agent.cfg.")
+    return (shape,) if isinstance(shape, int) else shape
+
+
+def check_model(model: torch.nn.Module, settings: PolicySettings) -> None:
+    """Run a user's model once, and name whatever does not meet the protocol."""
+    if not isinstance(model, torch.nn.Module):
+        raise ConfigError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
+    for method in ("initial_inference", "recurrent_inference"):
+        if not hasattr(model, method):
+            raise ConfigError(f"The model has no {method} method. lzero_ext.model.Model lists what it needs.")
+    if settings.trains_consistency and not hasattr(model, "project"):
+        raise ConfigError(
+            "The model has no project method. Add one, or set policy.model.self_supervised_learning_loss to false."
+        )
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise ConfigError("The model has no parameters to train.")
+    shape, rows = observation_shape(settings), 3
+    try:
+        found = _output_shapes(model, torch.zeros(rows, *shape, device=next(model.parameters()).device), settings)
+    except Exception as error:
+        raise ConfigError(
+            f"The model failed on a batch of observations of shape {shape}: {error!r}. "
+            "lzero_ext.model.Model lists what it needs."
+        ) from error
+    for name, key, actual in found:
+        expected = (rows, getattr(settings.model, key))
+        if actual != expected:
+            raise ConfigError(
+                f"The model's {name} has shape {actual} for {rows} observations, but policy.model.{key} calls for "
+                f"{expected}. Change one of them."
+            )
+
+
+@torch.no_grad()
+def _output_shapes(
+    module: torch.nn.Module, observations: torch.Tensor, settings: PolicySettings
+) -> list[tuple[str, str, tuple[int, ...]]]:
+    model: Model = module.eval()  # type: ignore[assignment]
+    rows = len(observations)
+    root = model.initial_inference(observations)
+    actions = torch.full((rows,), (settings.model.action_space_size or 1) - 1, device=observations.device)
+    step = model.recurrent_inference(root.latent_state, root.reward_hidden_state, actions)
+    if step.latent_state.shape != root.latent_state.shape:
+        raise ValueError("recurrent_inference must keep the latent state's shape")
+    if any(state.dim() != 3 or state.shape[1] != rows for state in step.reward_hidden_state):
+        raise ValueError("reward_hidden_state must be a tuple of [layers, batch, width] tensors")
+    if step.value_prefix is None:
+        raise ValueError("recurrent_inference must return value_prefix")
+    if settings.trains_consistency:
+        predicted, target = model.project(step.latent_state), model.project(root.latent_state, with_grad=False)
+        if predicted.dim() != 2 or predicted.shape != target.shape:
+            raise ValueError("project must return [batch, width], the same with and without with_grad")
+    shapes = [("value_prefix", "reward_support_size", tuple(step.value_prefix.shape))]
+    for output in (root, step):
+        shapes.append(("policy_logits", "action_space_size", tuple(output.policy_logits.shape)))
+        shapes.append(("value", "value_support_size", tuple(output.value.shape)))
+    return shapes

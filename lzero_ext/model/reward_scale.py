@@ -1,0 +1,45 @@
+"""Chooses the number that rewards are divided by, so that returns of any size fit the supports."""
+
+import numpy as np
+
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.messages import logger
+from lzero_ext.model.support import reward_support, value_support
+
+
+class RewardScale:
+    """The mean size of the non-zero rewards, or more if the largest return would not fit with room to spare.
+
+    Once a head has been trained on a non-zero reward, the scale changes only when returns near the support's edge.
+    """
+
+    def __init__(self, settings: PolicySettings) -> None:
+        self._automatic = settings.reward_scale is None
+        self._discount = settings.discount_factor
+        self._limit = min(value_support(settings.model).limit, reward_support(settings.model).limit)
+        self._running: dict[int, float] = {}  # each environment's discounted sum of past rewards
+        self._largest_return = self._total_size = 0.0
+        self._count = 0
+        self.value = settings.reward_scale or 1.0
+        self.settled = False
+
+    @property
+    def reward_seen(self) -> bool:
+        return self._count > 0
+
+    def settle(self) -> None:
+        """Call when the heads are trained."""
+        self.settled = self.settled or self.reward_seen
+
+    def update(self, env_ids: np.ndarray, rewards: np.ndarray, ended: np.ndarray) -> None:
+        for env_id, reward, last in zip(env_ids.tolist(), rewards.tolist(), ended.tolist(), strict=True):
+            running = self._discount * self._running.get(env_id, 0.0) + reward
+            self._running[env_id] = 0.0 if last else running
+            self._largest_return = max(self._largest_return, abs(running))
+            self._total_size += abs(reward)
+            self._count += reward != 0
+        outgrown = self._largest_return > 0.75 * self._limit * self.value
+        if self._automatic and self.reward_seen and (outgrown or not self.settled):
+            self.value = max(self._total_size / self._count, self._largest_return / (0.25 * self._limit))
+            if self.settled:
+                logger.info(f"Returns have grown, so rewards are now divided by {self.value:.3g} inside the model.")

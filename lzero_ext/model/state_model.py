@@ -1,0 +1,88 @@
+"""The built-in model: a vector latent, residual dynamics, an LSTM for the value prefix, and three heads."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from lzero_ext.config.settings import ModelSettings
+from lzero_ext.model.layers import MLP, Encoder, LSTMCell, ResidualBlock
+from lzero_ext.model.normaliser import Normaliser
+from lzero_ext.model.protocol import NetworkOutput
+
+
+class StateModel(nn.Module):
+    """`encoder` may be any module from observations [B, *shape] to [B, latent_state_dim]; search stays fused."""
+
+    def __init__(
+        self,
+        observation_shape: int | Sequence[int],
+        action_space_size: int,
+        settings: ModelSettings | None = None,
+        *,
+        use_value_prefix: bool = True,
+        encoder: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.settings = sizes = settings or ModelSettings()
+        self.observation_size = math.prod(observation_shape) if isinstance(observation_shape, Sequence) else int(
+            observation_shape
+        )
+        width = sizes.latent_state_dim
+        self.normaliser = Normaliser(self.observation_size) if sizes.normalize_observations else None
+        self.encoder = Encoder(self.observation_size, width)
+        self.action_embedding = nn.Embedding(action_space_size, width)
+        nn.init.normal_(self.action_embedding.weight, std=0.5)
+        self.dynamics = nn.ModuleList(ResidualBlock(width) for _ in range(sizes.num_res_blocks))
+        self.lstm = LSTMCell(width, sizes.lstm_hidden_size) if use_value_prefix else None
+        reward_inputs = sizes.lstm_hidden_size if use_value_prefix else width
+        self.reward_head = MLP(reward_inputs, sizes.reward_head_hidden_channels, sizes.reward_support_size, True)
+        self.value_head = MLP(width, sizes.value_head_hidden_channels, sizes.value_support_size, True)
+        self.policy_head = MLP(width, sizes.policy_head_hidden_channels, action_space_size, True)
+        if sizes.self_supervised_learning_loss:
+            self.projector = MLP(width, sizes.projector_hidden_channels, sizes.projection_dim)
+            self.projector_norm = nn.BatchNorm1d(sizes.projection_dim, track_running_stats=False)
+            self.predictor = MLP(sizes.projection_dim, sizes.predictor_hidden_channels, sizes.projection_dim)
+        self._as_built = self._blueprint()
+        if encoder is not None:
+            self.encoder = encoder  # type: ignore[assignment]
+
+    def encode(self, observation: torch.Tensor) -> torch.Tensor:
+        return self.encoder(self.normaliser(observation) if self.normaliser else observation)
+
+    def initial_inference(self, observation: torch.Tensor) -> NetworkOutput:
+        latent = self.encode(observation)
+        memory = (latent.new_zeros(1, len(latent), self.lstm.width),) * 2 if self.lstm else ()
+        return NetworkOutput(latent, self.policy_head(latent), self.value_head(latent), None, memory)
+
+    def recurrent_inference(
+        self, latent_state: torch.Tensor, reward_hidden_state: tuple[torch.Tensor, ...], action: torch.Tensor
+    ) -> NetworkOutput:
+        latent, embedded = latent_state, self.action_embedding(action)
+        for block in self.dynamics:
+            latent = block(latent, embedded)
+        memory = self.lstm(latent, *reward_hidden_state) if self.lstm else ()
+        prefix = self.reward_head(memory[0][0] if self.lstm else latent)
+        return NetworkOutput(latent, self.policy_head(latent), self.value_head(latent), prefix, memory)
+
+    def project(self, latent_state: torch.Tensor, with_grad: bool = True) -> torch.Tensor:
+        projection = self.projector_norm(self.projector(latent_state))
+        return self.predictor(projection) if with_grad else projection.detach()
+
+    def changed_parts(self) -> set[str]:
+        """Top-level parts that were replaced, added or hooked since it was built. The kernels cannot run those."""
+        return {entry[0].split(".")[0] for entry in self._blueprint() ^ self._as_built}
+
+    def _blueprint(self) -> set[tuple]:
+        return {
+            (
+                name,
+                type(module).__module__,
+                type(module).__name__,
+                module.extra_repr(),
+                tuple((tuple(weight.shape), str(weight.dtype)) for weight in module.parameters(recurse=False)),
+                len(module._forward_hooks) + len(module._forward_pre_hooks),
+            )
+            for name, module in self.named_modules()
+        }

@@ -1,0 +1,171 @@
+"""The replay buffer."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+from lzero_ext.config.settings import Settings
+from lzero_ext.errors import ConfigError
+from lzero_ext.model.protocol import observation_shape
+from lzero_ext.replay import storage
+from lzero_ext.replay.records import Batch, Positions, Transitions
+from lzero_ext.replay.segment_tree import find_largest, set_leaves
+from lzero_ext.replay.targets import TargetRule, fill_batch
+
+PRIORITY_FLOOR = 1e-6  # ε, so that every transition can be sampled
+_DEFAULT_CAPACITY, _DEFAULT_BYTES = 1_000_000, 2 * 10**9
+
+
+class BufferStatistics(NamedTuple):
+    episodes: int  # ever finished
+    segments: int  # episodes held, whole or in part
+    transitions: int
+    bytes_used: int
+    mean_use: float
+    mean_priority: float  # a power mean with exponent α, which is what the sum tree holds
+    max_priority: float
+    mean_staleness: float  # updates since a position's last search
+
+
+def _choose_capacity(settings: Settings, slot_bytes: int) -> int:
+    capacity, memory = settings.policy.replay_buffer_size, psutil.virtual_memory().total
+    if capacity is None:
+        capacity = max(min(_DEFAULT_CAPACITY, _DEFAULT_BYTES // slot_bytes), settings.smallest_buffer)
+    if capacity * slot_bytes > memory:
+        raise ConfigError(
+            f"policy.replay_buffer_size of {capacity:,} needs {capacity * slot_bytes / 1e9:,.1f} GB, but this machine "
+            f"has {memory / 1e9:,.1f} GB. Lower it to {memory // 2 // slot_bytes:,} or less."
+        )
+    return capacity
+
+
+class ReplayBuffer:
+    """Stores rewards and values in the user's units. Priorities are in scaled rewards."""
+
+    def __init__(self, settings: Settings, observation_dtype: np.dtype | type = np.float32) -> None:
+        self._settings = policy = settings.policy
+        layout = math.prod(observation_shape(policy)), np.dtype(observation_dtype), policy.model.action_space_size or 0
+        self._slot_bytes = storage.bytes_per_slot(*layout)
+        self.capacity = _choose_capacity(settings, self._slot_bytes)
+        self._storage = storage.new_storage(self.capacity, *layout)
+        self._weights, self._staleness = storage.new_trees(self.capacity)
+        self._counts = self._storage.counts[0]
+        self._streams = np.full(settings.env.collector_env_num, -1, storage.STREAM)
+        self._alpha = policy.priority_prob_alpha if policy.use_priority else 0.0
+        self._dtypes = Transitions(
+            *map(np.dtype, ("i8", "i8", layout[1], "?", "i8", "f4", "?", "?", layout[1], "f4", "f4", "f4"))
+        )
+        by_age = policy.off_policy_correction and policy.off_policy_method == "age"
+        self._rule = TargetRule(
+            discount=policy.discount_factor,
+            td_lambda=policy.td_lambda,
+            td_steps=policy.td_steps,
+            prefix_horizon=policy.prefix_horizon,
+            trace=policy.off_policy_correction and not by_age,
+            steps_per_age=policy.off_policy_tau * settings.max_env_step if by_age else math.inf,
+            use_root_value=policy.use_root_value,
+        )
+
+    def __len__(self) -> int:
+        return int(self._counts["transitions"])
+
+    def checked(self, transitions: Transitions) -> Transitions:
+        """Transitions from outside the collector, in the types and within the bounds that `push` relies on."""
+        if not isinstance(transitions, Transitions):
+            raise ConfigError(f"Expected Transitions, but got {type(transitions).__name__}.")
+        rows, (_, size), (_, actions) = len(transitions.action), self._storage.observations.shape, self._storage.legal.shape
+        widths = {"observation": (size,), "next_observation": (size,), "legal": (actions,), "policy": (actions,)}
+        columns = {}
+        for name, column, dtype in zip(Transitions._fields, transitions, self._dtypes, strict=True):
+            columns[name] = column = np.ascontiguousarray(column, dtype)
+            if column.shape != (rows, *widths.get(name, ())):
+                raise ConfigError(f"Transitions.{name} has shape {column.shape}, not {(rows, *widths.get(name, ()))}.")
+            if not name.endswith("_value") and not np.isfinite(column).all():
+                raise ConfigError(f"Transitions.{name} holds a NaN or an infinite value.")
+        for name, limit in (("env_id", len(self._streams)), ("action", actions), ("serial", 2**63 - 1)):
+            if ((columns[name] < 0) | (columns[name] >= limit)).any():
+                raise ConfigError(f"Transitions.{name} must be from 0 to {limit - 1}.")
+        if not columns["legal"][np.arange(rows), columns["action"]].all():
+            raise ConfigError("Transitions.action holds an action that Transitions.legal forbids.")
+        return Transitions(**columns)
+
+    def push(self, transitions: Transitions, priorities: np.ndarray | None = None, update: int = 0) -> None:
+        """`update` is the learner's count now. A priority that is missing or NaN becomes the buffer's highest."""
+        weights = np.full(len(transitions.action), self._weights.peak or float(self._as_weights(np.float64(1))))
+        if priorities is not None:
+            weights = np.where(np.isnan(priorities), weights, self._as_weights(priorities))
+        storage.push(self._storage, self._weights, self._staleness, self._streams, transitions, weights, update)
+
+    def can_sample(self, batch_size: int) -> bool:
+        if self._settings.max_use is None:
+            return len(self) >= batch_size
+        return min(len(self), len(self) * self._settings.max_use - self._counts["uses"]) >= batch_size
+
+    def sample(self, batch_size: int, rng: np.random.Generator, beta: float = 1.0, reward_scale: float = 1.0) -> Batch:
+        if not self.can_sample(batch_size):
+            raise ValueError(f"The buffer cannot give {batch_size} transitions yet. Ask can_sample first.")
+        slots, masses = np.empty(batch_size, np.int64), np.empty(batch_size, np.float32)
+        storage.draw(self._storage, self._weights, rng.random(batch_size), self._settings.max_use or 0, slots, masses)
+        weights = (masses.min() / masses) ** np.float32(beta) if self._alpha else masses
+        return self.batch_at(slots, weights, rng, reward_scale)
+
+    def batch_at(self, slots: np.ndarray, weights: np.ndarray, rng: np.random.Generator, reward_scale: float) -> Batch:
+        """The unrolls that start at the given slots."""
+        observations, rows, unroll = self._storage.observations, len(slots), self._settings.num_unroll_steps
+        actions, window = self._storage.legal.shape[1], unroll + self._settings.td_steps + 1
+        batch = Batch(
+            slots=slots,
+            weights=weights,
+            observations=np.empty((unroll + 1, rows, observations.shape[1]), observations.dtype),
+            actions=(rng.random((unroll, rows)) * actions).astype(np.int64),  # for steps past an episode's end
+            prefixes=np.zeros((unroll, rows), np.float32),
+            policies=np.zeros((unroll + 1, rows, actions), np.float32),
+            value_mask=np.zeros((unroll + 1, rows), np.float32),
+            consistency_mask=np.zeros((unroll, rows), np.float32),
+            value_base=np.zeros((unroll + 1, rows), np.float32),
+            bootstrap_weights=np.zeros((unroll + 1, rows, window), np.float32),
+            bootstrap_rows=np.empty((rows, window), np.int64),
+            bootstrap_observations=observations[:0],
+        )
+        needed = np.empty(rows * window, np.int64)
+        count = fill_batch(self._storage, self._rule, reward_scale, batch, np.empty(window, np.int64), needed)
+        return batch._replace(bootstrap_observations=observations.take(needed[:count], axis=0))
+
+    def update_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+        if self._alpha:
+            live = self._weights.leaves[slots] > 0  # a spent transition stays spent
+            set_leaves(self._weights, slots[live], self._as_weights(priorities[live]))
+
+    def stalest(self, count: int) -> Positions:
+        """The positions that have gone longest without a search."""
+        slots = np.empty(min(count, len(self)), np.int64)
+        find_largest(self._staleness, slots, np.empty(len(slots)))
+        return Positions(slots, self._storage.observations[slots], self._storage.legal[slots])
+
+    def refresh(self, slots: np.ndarray, policies: np.ndarray, search_values: np.ndarray, update: int) -> None:
+        """Store the targets of a reanalysis."""
+        self._storage.policies[slots] = policies
+        self._storage.slots["search_value"][slots] = search_values
+        set_leaves(self._staleness, slots, np.full(len(slots), storage.NEVER_SEARCHED - 1.0 - update))
+
+    def statistics(self, update: int) -> BufferStatistics:
+        """O(1)"""
+        filled, count = min(int(self._counts["written"]), self.capacity), max(len(self), 1)
+        root = 1 / (self._alpha or 1)
+        mean_search_update = storage.NEVER_SEARCHED - 1 - self._staleness.total / count
+        return BufferStatistics(
+            episodes=int(self._counts["episodes"]),
+            segments=filled - len(self),
+            transitions=len(self),
+            bytes_used=filled * self._slot_bytes,
+            mean_use=int(self._counts["uses"]) / count,
+            mean_priority=(self._weights.total / count) ** root,
+            max_priority=self._weights.peak**root,
+            mean_staleness=update - mean_search_update if len(self) else 0.0,
+        )
+
+    def _as_weights(self, priorities: np.ndarray | np.float64) -> np.ndarray:
+        ceiling = self._settings.max_priority or 1e30
+        return np.minimum(np.abs(priorities, dtype=np.float64) + PRIORITY_FLOOR, ceiling) ** self._alpha

@@ -1,0 +1,59 @@
+"""What goes into the buffer and what comes out. B rows, K unroll steps, A actions, W = K + td_steps + 1."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Transitions(NamedTuple):
+    """Steps in the order in which they were taken, in the user's reward units."""
+
+    env_id: np.ndarray  # [B] int64
+    serial: np.ndarray  # [B] int64, counts that environment's steps; at a gap the episode counts as truncated
+    observation: np.ndarray  # [B, size]
+    legal: np.ndarray  # [B, A] bool
+    action: np.ndarray  # [B] int64, counted from 0
+    reward: np.ndarray  # [B] float32
+    terminated: np.ndarray  # [B] bool
+    truncated: np.ndarray  # [B] bool
+    next_observation: np.ndarray  # [B, size]
+    policy: np.ndarray  # [B, A] float32; zeros where there was no search
+    search_value: np.ndarray  # [B] float32; NaN where there was no search
+    network_value: np.ndarray  # [B] float32; likewise
+
+    def select(self, rows: np.ndarray | slice) -> "Transitions":
+        return Transitions(*(column[rows] for column in self))
+
+    @staticmethod
+    def join(parts: Sequence["Transitions"]) -> "Transitions":
+        return Transitions(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
+
+
+class Positions(NamedTuple):
+    """Stored positions to search again."""
+
+    slots: np.ndarray  # [B]
+    observations: np.ndarray  # [B, size]
+    legal: np.ndarray  # [B, A]
+
+
+class Batch(NamedTuple):
+    """Time comes first, and rewards are scaled. A mask is 1 where its target counts.
+
+    Value targets are linear in the network's values, which the learner supplies:
+    target[k, b] = value_base[k, b] + Σ_w bootstrap_weights[k, b, w] · v(bootstrap_observations[bootstrap_rows[b, w]])
+    """
+
+    slots: np.ndarray  # [B]
+    weights: np.ndarray  # [B] importance weights
+    observations: np.ndarray  # [K + 1, B, size]
+    actions: np.ndarray  # [K, B]
+    prefixes: np.ndarray  # [K, B]
+    policies: np.ndarray  # [K + 1, B, A] zeros where there is no target
+    value_mask: np.ndarray  # [K + 1, B]; rows 1 to K also mask the prefixes
+    consistency_mask: np.ndarray  # [K, B]
+    value_base: np.ndarray  # [K + 1, B]
+    bootstrap_weights: np.ndarray  # [K + 1, B, W]
+    bootstrap_rows: np.ndarray  # [B, W] indices into the next field; −1 where every weight is 0
+    bootstrap_observations: np.ndarray  # [M, size]

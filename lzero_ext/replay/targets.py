@@ -1,0 +1,107 @@
+"""Targets for a batch of unrolls.
+
+The value target at step t is a λ-return cut at a horizon l:
+
+    G_t = r_t + γ·((1 − c_{t+1})·v(s_{t+1}) + c_{t+1}·G_{t+1}),    c = 0 after l steps, and otherwise λ
+
+Off-policy correction either multiplies each c by π′(a) / max π′ (`trace`), or shortens l with the data's age (`age`).
+A terminal state has v = 0 and absorbs: past it, reward and value targets are 0 for any action. Where the data just
+stops, the target bootstraps from the last observation and everything after it is masked.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lzero_ext.kernels.jit import kernel, kernel_inline
+from lzero_ext.replay.records import Batch
+from lzero_ext.replay.storage import STEP, TERMINAL, Storage, copy_row
+
+
+class TargetRule(NamedTuple):
+    discount: float
+    td_lambda: float
+    td_steps: int
+    prefix_horizon: int
+    trace: bool
+    steps_per_age: float  # the age at which one TD step is dropped; inf for never
+    use_root_value: bool
+
+
+@kernel
+def fill_batch(
+    storage: Storage, rule: TargetRule, reward_scale: float, batch: Batch, path: np.ndarray, bootstrap_slots: np.ndarray
+) -> int:
+    """Fill a zeroed batch whose `slots` are set and whose `actions` are random.
+
+    `path` [W] is scratch space. Returns M, having written the slots that need a network value to bootstrap_slots[:M].
+    """
+    unroll, needed = len(batch.actions), 0
+    for b in range(len(batch.slots)):
+        path[0], steps = batch.slots[b], 0  # path[steps] is the last slot within reach
+        while steps < len(path) - 1 and storage.slots[path[steps]].kind == STEP:
+            path[steps + 1] = storage.slots[path[steps]].next
+            steps += 1
+        terminal = storage.slots[path[steps]].kind == TERMINAL
+
+        prefix = 0.0
+        for k in range(unroll + 1):
+            copy_row(storage.observations[path[min(k, steps)]], batch.observations[k, b])
+            batch.value_mask[k, b] = k <= steps or terminal
+            if k < unroll and k % rule.prefix_horizon == 0:
+                prefix = 0.0
+            if k < steps:
+                copy_row(storage.policies[path[k]], batch.policies[k, b])
+            if k < min(steps, unroll):
+                slot = storage.slots[path[k]]
+                batch.actions[k, b], batch.consistency_mask[k, b] = slot.action, 1
+                prefix += slot.reward / reward_scale
+            if k < unroll:
+                batch.prefixes[k, b] = prefix
+            if k <= steps:
+                batch.value_base[k, b] = _spread_return(storage, rule, path[: steps + 1], k, batch.bootstrap_weights[k, b])
+                batch.value_base[k, b] /= reward_scale
+
+        for w in range(len(path)):
+            used = False
+            for k in range(unroll + 1):
+                used |= batch.bootstrap_weights[k, b, w] != 0
+            batch.bootstrap_rows[b, w] = needed if used else -1
+            if used:
+                bootstrap_slots[needed] = path[w]
+                needed += 1
+    return needed
+
+
+@kernel_inline
+def _spread_return(storage: Storage, rule: TargetRule, path: np.ndarray, start: int, weights: np.ndarray) -> float:
+    """The target at path[start]: returns the part that is known, and writes the weight of each network value."""
+    last = len(path) - 1
+    if start == last:  # no step to learn from, so the target is the value of the true observation
+        weights[start] = storage.slots[path[start]].kind != TERMINAL
+        return 0.0
+    age = (storage.counts[0].pushed - storage.slots[path[start]].born) % 2**32
+    end = min(start + max(1, rule.td_steps - int(age / rule.steps_per_age)), last)
+    known, weight = 0.0, 1.0
+    for w in range(start + 1, end + 1):
+        known += weight * storage.slots[path[w - 1]].reward
+        weight *= rule.discount
+        slot = storage.slots[path[w]]
+        carried = 0.0 if w == end else rule.td_lambda * (_agreement(storage, slot, path[w]) if rule.trace else 1.0)
+        if rule.use_root_value and slot.kind == STEP and not np.isnan(slot.search_value):
+            known += weight * (1 - carried) * slot.search_value
+        elif slot.kind != TERMINAL:
+            weights[w] = weight * (1 - carried)
+        weight *= carried
+        if weight < 1e-6:  # too small to be worth a network value
+            break
+    return known
+
+
+@kernel_inline
+def _agreement(storage: Storage, slot: Any, index: int) -> float:
+    """π′(stored action) / max π′, or 1 where there has been no search."""
+    policy, peak = storage.policies[index], np.float32(0)
+    for a in range(len(policy)):
+        peak = max(peak, policy[a])
+    return policy[slot.action] / peak if peak > 0 else 1.0

@@ -1,0 +1,106 @@
+"""Gumbel search (Danihelka et al., ICLR 2022): sequential halving at the root, a deterministic rule below it."""
+
+from typing import Any
+
+import numpy as np
+
+from lzero_ext.kernels.jit import kernel_inline, kernel_part
+from lzero_ext.search.tree import best_scored, is_legal, softmax_scores, visits_of
+
+
+@kernel_inline
+def _score_improved_logits(rule: Any, nodes: np.ndarray, edges: np.ndarray, index: int) -> None:
+    """score = logit + σ(Q). An unvisited Q is a mix of the network's value and the visited Qs."""
+    prior_mass, weighted_q, most_visits, all_visited = np.float32(0), np.float32(0), 0, True
+    low, high = np.float32(np.inf), np.float32(-np.inf)
+    for a in range(len(edges)):
+        if edges[a].child:
+            child, prior = nodes[np.uintp(edges[a].child)], max(edges[a].prior, np.float32(1e-20))
+            prior_mass += prior
+            weighted_q += prior * child.q
+            low, high, most_visits = min(low, child.q), max(high, child.q), max(most_visits, child.visits)
+        elif is_legal(edges[a]):
+            all_visited = False
+    mixed = nodes[index].raw_value
+    if not all_visited:
+        if most_visits:
+            visits = np.float32(nodes[index].visits - 1)
+            mixed = (mixed + visits * weighted_q / prior_mass) / (np.float32(1) + visits)
+        low, high = min(low, mixed), max(high, mixed)
+    gain = (rule.c_visit + np.float32(most_visits)) * rule.c_scale / max(high - low, rule.min_range)
+    for a in range(len(edges)):
+        q = nodes[np.uintp(edges[a].child)].q if edges[a].child else mixed
+        edges[a].score = edges[a].logit + gain * (q - low)
+
+
+@kernel_part
+def _rank(edges: np.ndarray, candidates: np.ndarray, among: int, keep: int) -> None:
+    """Bring the best `keep` of the first `among` candidates to the front, in order of gumbel + score."""
+    for place in range(keep):
+        best, best_key = place, np.float32(-np.inf)
+        for other in range(place, among):
+            key = candidates[other].gumbel + edges[candidates[other].action].score
+            if key > best_key:
+                best, best_key = other, key
+        a, b = candidates[place], candidates[best]
+        a.action, a.gumbel, b.action, b.gumbel = b.action, b.gumbel, a.action, a.gumbel
+
+
+@kernel_inline
+def _begin_phase(rule: Any, root: Any, survivors: int) -> None:
+    phases = 1  # ⌈log₂ m⌉
+    while 1 << phases < root.considered:
+        phases += 1
+    root.survivors, root.turn = survivors, 0
+    root.phase_length = survivors * max(1, rule.simulations // (phases * survivors))
+
+
+@kernel_inline
+def start(rule: Any, root: Any, edges: np.ndarray, candidates: np.ndarray, noise: np.ndarray) -> None:
+    legal = 0
+    for a in range(len(edges)):
+        if is_legal(edges[a]):
+            candidates[legal].action, candidates[legal].gumbel, edges[a].score = a, noise[a], edges[a].logit
+            legal += 1
+    root.considered = max(1, min(rule.max_considered, legal))
+    _rank(edges, candidates, legal, root.considered)
+    _begin_phase(rule, root, root.considered)
+
+
+@kernel_inline
+def choose_at_root(rule: Any, root: Any, nodes: np.ndarray, edges: np.ndarray, candidates: np.ndarray) -> int:
+    """Visit the survivors in turn. After each phase keep the better half, but never fewer than two."""
+    if root.turn == root.phase_length:
+        keep = min(root.survivors, max(2, root.survivors // 2))
+        _score_improved_logits(rule, nodes, edges, 0)
+        _rank(edges, candidates, np.int64(root.survivors), keep)
+        _begin_phase(rule, root, keep)
+    root.turn += 1
+    return candidates[(root.turn - 1) % root.survivors].action
+
+
+@kernel_inline
+def choose(rule: Any, nodes: np.ndarray, edges: np.ndarray, index: int) -> int:
+    """argmax π′ − n / (1 + N)"""
+    if nodes[index].visits == 1:  # every Q is the same, so π′ is the prior
+        for a in range(len(edges)):
+            edges[a].score = edges[a].prior
+    else:
+        _score_improved_logits(rule, nodes, edges, index)
+        softmax_scores(edges)
+        for a in range(len(edges)):
+            edges[a].score -= np.float32(visits_of(nodes, edges[a])) / np.float32(nodes[index].visits)
+    return best_scored(edges)
+
+
+@kernel_inline
+def conclude(rule: Any, root: Any, nodes: np.ndarray, edges: np.ndarray, candidates: np.ndarray) -> int:
+    """The best of the most visited actions. Leaves π′ = softmax(logit + σ) as the edges' scores."""
+    _score_improved_logits(rule, nodes, edges, 0)
+    _rank(edges, candidates, np.int64(root.survivors), np.int64(root.survivors))
+    best = candidates[0].action
+    for place in range(1, root.survivors):
+        if visits_of(nodes, edges[candidates[place].action]) > visits_of(nodes, edges[best]):
+            best = candidates[place].action
+    softmax_scores(edges)
+    return best

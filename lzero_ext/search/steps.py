@@ -1,0 +1,116 @@
+"""A search in four steps over a batch of trees: start, then select and expand S times, then conclude.
+
+The fused kernel and the torch path call the same four, with the network's work between them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lzero_ext.kernels.jit import kernel
+from lzero_ext.search import gumbel, puct
+from lzero_ext.search.tree import Trees, back_up, open_edges, prefix_resets_at, set_priors, visits_of
+
+
+class SearchResult(NamedTuple):
+    action: np.ndarray  # [B] the search's choice
+    policy: np.ndarray  # [B, A] the improved policy, which is the policy target
+    value: np.ndarray  # [B] the mean of the simulations' returns
+    network_value: np.ndarray  # [B] the estimate before searching
+    visits: np.ndarray  # [B, A]
+    q_values: np.ndarray  # [B, A] NaN where unvisited
+
+
+def new_result(batch: int, actions: int) -> SearchResult:
+    return SearchResult(
+        np.empty(batch, np.int64),
+        np.empty((batch, actions), np.float32),
+        np.empty(batch, np.float32),
+        np.empty(batch, np.float32),
+        np.empty((batch, actions), np.int32),
+        np.empty((batch, actions), np.float32),
+    )
+
+
+@kernel
+def start(
+    rules: np.ndarray,
+    trees: Trees,
+    values: np.ndarray,
+    logits: np.ndarray,
+    stride: int,
+    legal: np.ndarray,
+    noise: np.ndarray,
+) -> None:
+    """Plant len(legal) roots. `logits` is flat, with `stride` between rows."""
+    rule = rules[0]
+    for b in range(len(legal)):
+        root, node, edges = trees.roots[b], trees.nodes[b, 0], trees.edges[b, 0]
+        root.q_low, root.q_high = np.inf, -np.inf
+        node.visits, node.raw_value, node.value_sum = 1, values[b], values[b]
+        open_edges(rule, edges, logits[b * stride :])
+        for a in range(len(edges)):
+            if not legal[b, a]:
+                edges[a].logit = -np.inf
+        set_priors(edges)
+        if rule.gumbel:
+            gumbel.start(rule, root, edges, trees.candidates[b], noise[b])
+        else:
+            puct.add_noise(rule, edges, noise[b])
+
+
+@kernel
+def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> None:
+    """Walk each tree to an unexpanded edge. choices [3, B] gets its node, its action, and whether memory is kept."""
+    rule = rules[0]
+    for b in range(rows):
+        root, nodes, index, mean_q = trees.roots[b], trees.nodes[b], np.int64(0), np.float64(0)
+        while True:
+            edges = trees.edges[b, index]
+            if not rule.gumbel:
+                action, mean_q = puct.choose(rule, root, nodes, edges, index, mean_q)
+            elif index:
+                action = gumbel.choose(rule, nodes, edges, index)
+            else:
+                action = gumbel.choose_at_root(rule, root, nodes, edges, trees.candidates[b])
+            if not edges[action].child:
+                break
+            index = edges[action].child
+        root.leaf, root.action = index, action
+        choices[0, b], choices[1, b], choices[2, b] = index, action, not prefix_resets_at(rule, nodes[index])
+
+
+@kernel
+def expand(
+    rules: np.ndarray,
+    trees: Trees,
+    index: int,
+    prefixes: np.ndarray,
+    values: np.ndarray,
+    logits: np.ndarray,
+    stride: int,
+) -> None:
+    """Add node `index` to len(values) trees, at the edges that `select` chose."""
+    rule = rules[0]
+    for b in range(len(values)):
+        root, edges = trees.roots[b], trees.edges[b, index]
+        trees.edges[b, root.leaf, root.action].child = index
+        open_edges(rule, edges, logits[b * stride :])
+        set_priors(edges)
+        back_up(rule, root, trees.nodes[b], index, prefixes[b], values[b])
+
+
+@kernel
+def conclude(rules: np.ndarray, trees: Trees, rows: int, result: SearchResult, first_row: int) -> None:
+    rule = rules[0]
+    for b in range(rows):
+        nodes, edges, row = trees.nodes[b], trees.edges[b, 0], first_row + b
+        if rule.gumbel:
+            result.action[row] = gumbel.conclude(rule, trees.roots[b], nodes, edges, trees.candidates[b])
+        else:
+            result.action[row] = puct.conclude(rule, nodes, edges)
+        result.value[row] = (nodes[0].value_sum - nodes[0].raw_value) / rule.simulations
+        result.network_value[row] = nodes[0].raw_value
+        for a in range(len(edges)):
+            result.policy[row, a], result.visits[row, a] = edges[a].score, visits_of(nodes, edges[a])
+            result.q_values[row, a] = nodes[edges[a].child].q if edges[a].child else np.nan

@@ -1,0 +1,139 @@
+"""A search tree as a few arrays, and the steps that both rules share. Node n is the one that simulation n adds.
+
+The tree knows an action only as a slot from 0 to A − 1. What a slot means is the model's business, so a node's slots
+can as well hold sampled actions.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.kernels.jit import kernel_inline
+
+
+def _record(integers: str, floats: str, float_type: type = np.float32) -> np.dtype:
+    fields = [(name, float_type) for name in floats.split()] + [(name, np.int32) for name in integers.split()]
+    return np.dtype(fields, align=True)
+
+
+# `visits` and `value_sum` include the network's own estimate, `raw_value`. `q` is that of the edge into the node.
+NODE = _record("parent depth visits", "raw_value value_sum prefix reward q")
+# `child` is 0 until the edge is expanded. `logit` is −inf for an illegal action. `score` is scratch space.
+EDGE = _record("child", "logit prior score")
+# Gumbel's root actions, best first.
+CANDIDATE = _record("action", "gumbel")
+# The edge chosen for this simulation, the bounds on Q, and the state of sequential halving.
+ROOT = _record("leaf action considered survivors turn phase_length", "q_low q_high")
+RULE = _record(
+    "gumbel simulations horizon max_considered",
+    "discount logit_scale min_range c_visit c_scale c_init c_base noise_weight",
+)
+
+
+class Trees(NamedTuple):
+    nodes: np.ndarray  # [B, S + 1] NODE
+    edges: np.ndarray  # [B, S + 1, A] EDGE
+    candidates: np.ndarray  # [B, A] CANDIDATE
+    roots: np.ndarray  # [B] ROOT
+
+
+def new_trees(batch: int, simulations: int, actions: int) -> Trees:
+    return Trees(
+        np.zeros((batch, simulations + 1), NODE),
+        np.zeros((batch, simulations + 1, actions), EDGE),
+        np.zeros((batch, actions), CANDIDATE),
+        np.zeros(batch, ROOT),
+    )
+
+
+def new_rule(settings: PolicySettings) -> np.ndarray:
+    """The search's settings as kernels take them: [1] RULE."""
+    values = {
+        "gumbel": settings.search == "gumbel",
+        "simulations": settings.num_simulations,
+        "horizon": settings.prefix_horizon,
+        "max_considered": settings.max_num_considered_actions,
+        "discount": settings.discount_factor,
+        "logit_scale": 1 / settings.prior_temperature,
+        "min_range": settings.value_delta_max,
+        "c_visit": settings.gumbel_visit_offset,
+        "c_scale": settings.gumbel_value_scale,
+        "c_init": settings.pb_c_init,
+        "c_base": settings.pb_c_base,
+        "noise_weight": settings.root_noise_weight,
+    }
+    return np.array([tuple(values[name] for name in RULE.names or ())], RULE)
+
+
+@kernel_inline
+def is_legal(edge: Any) -> bool:
+    return edge.logit != -np.inf
+
+
+@kernel_inline
+def visits_of(nodes: np.ndarray, edge: Any) -> int:
+    return nodes[np.uintp(edge.child)].visits if edge.child else 0
+
+
+@kernel_inline
+def open_edges(rule: Any, edges: np.ndarray, logits: np.ndarray) -> None:
+    for a in range(len(edges)):
+        edges[a].child = 0
+        edges[a].logit = max(logits[a], np.float32(-1e9)) * rule.logit_scale
+
+
+@kernel_inline
+def softmax_scores(edges: np.ndarray) -> None:
+    peak, mass = np.float32(-np.inf), np.float32(0)
+    for a in range(len(edges)):
+        peak = max(peak, edges[a].score)
+    for a in range(len(edges)):
+        edges[a].score = math.exp(edges[a].score - peak)
+        mass += edges[a].score
+    for a in range(len(edges)):
+        edges[a].score /= mass
+
+
+@kernel_inline
+def set_priors(edges: np.ndarray) -> None:
+    for a in range(len(edges)):
+        edges[a].score = edges[a].logit
+    softmax_scores(edges)
+    for a in range(len(edges)):
+        edges[a].prior = edges[a].score
+
+
+@kernel_inline
+def best_scored(edges: np.ndarray) -> int:
+    """The first legal action with the highest score. Legal even where scores are NaN."""
+    best = -1
+    for a in range(len(edges)):
+        if is_legal(edges[a]) and (best < 0 or edges[a].score > edges[best].score):
+            best = a
+    return max(best, 0)
+
+
+@kernel_inline
+def prefix_resets_at(rule: Any, node: Any) -> bool:
+    """Whether this node's children start a new value prefix, with a fresh LSTM state."""
+    return node.depth % rule.horizon == 0
+
+
+@kernel_inline
+def back_up(rule: Any, root: Any, nodes: np.ndarray, index: int, prefix: float, value: float) -> None:
+    """Make node `index` the child of the chosen edge, and carry its value up to the root."""
+    node, parent = nodes[index], nodes[root.leaf]
+    node.parent, node.depth, node.prefix, node.raw_value = root.leaf, parent.depth + 1, prefix, value
+    node.reward = prefix if prefix_resets_at(rule, parent) else prefix - parent.prefix
+    node.visits, node.value_sum = 0, 0
+    while index:
+        node = nodes[np.uintp(index)]
+        node.visits += 1
+        node.value_sum += value
+        node.q = node.reward + rule.discount * node.value_sum / np.float32(node.visits)
+        root.q_low, root.q_high = min(root.q_low, node.q), max(root.q_high, node.q)
+        value, index = node.reward + rule.discount * value, node.parent
+    nodes[0].visits += 1
+    nodes[0].value_sum += value

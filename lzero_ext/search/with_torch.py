@@ -1,0 +1,51 @@
+"""Search with any torch model, on any device: one batched call, and one transfer each way, per simulation."""
+
+import numpy as np
+import torch
+
+from lzero_ext.model.network import Network
+from lzero_ext.model.protocol import NetworkOutput
+from lzero_ext.search import steps
+from lzero_ext.search.steps import SearchResult
+from lzero_ext.search.tree import new_trees
+
+
+class TorchSearch:
+    def __init__(self, network: Network, rule: np.ndarray, actions: int) -> None:
+        self._network, self._rule, self._actions = network, rule, actions
+
+    @torch.no_grad()
+    def __call__(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, result: SearchResult) -> None:
+        network, rule, rows = self._network, self._rule, len(legal)
+        simulations = int(rule["simulations"][0])
+        trees, choices = new_trees(rows, simulations, self._actions), np.zeros((3, rows), np.int64)
+        every_row = torch.arange(rows, device=network.device)
+
+        output = network.model.initial_inference(network.as_input(observations))
+        _, values, logits = self._to_host(output, with_prefix=False)
+        steps.start(rule, trees, values, logits, self._actions, legal, noise)
+        # Every node's state stays on the device.
+        latents = output.latent_state.new_empty(simulations + 1, *output.latent_state.shape)  # [S + 1, B, ...]
+        memories = [state.new_zeros(simulations + 1, *state.shape) for state in output.reward_hidden_state]
+        latents[0] = output.latent_state
+
+        for node in range(1, simulations + 1):
+            steps.select(rule, trees, rows, choices)
+            parents, actions, kept = network.to_device(choices)
+            source = parents * kept  # the root's memory is zero, so a reset reads the root's
+            memory = tuple(states[source, :, every_row].transpose(0, 1).contiguous() for states in memories)
+            output = network.model.recurrent_inference(latents[parents, every_row], memory, actions)
+            latents[node] = output.latent_state
+            for states, state in zip(memories, output.reward_hidden_state, strict=True):
+                states[node] = state
+            steps.expand(rule, trees, node, *self._to_host(output, with_prefix=True), self._actions)
+        steps.conclude(rule, trees, rows, result, 0)
+
+    def _to_host(self, output: NetworkOutput, with_prefix: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Value prefixes [B], values [B] and flat policy logits [B · A]."""
+        values = prefixes = self._network.value_support.decode(output.value)
+        if with_prefix:
+            assert output.value_prefix is not None
+            prefixes = self._network.reward_support.decode(output.value_prefix)
+        joined, rows = torch.cat([prefixes, values, output.policy_logits.float().flatten()]).cpu().numpy(), len(values)
+        return joined[:rows], joined[rows : 2 * rows], joined[2 * rows :]
