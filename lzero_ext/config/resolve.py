@@ -26,9 +26,10 @@ def resolve_settings(
     arguments: Mapping[str, Any] | None = None,
     stored: Mapping[str, Any] | None = None,
     own_model: bool = False,
+    report_idle: bool = True,
 ) -> Settings:
     """`arguments` (by dotted key) win over `cfg`, that over `stored` (by dotted key), and that over the presets."""
-    given = _flat_config(cfg)
+    given = flat_config(cfg)
     arguments = {key: plain(value) for key, value in (arguments or {}).items() if value is not None}
     env_id = _choose_env_id(arguments.get("env.env_id"), given.get("env.env_id"))
     unused = sorted(key for key in given if is_framework_key(key))
@@ -43,7 +44,7 @@ def resolve_settings(
     notes = idle_settings(settings, [key for key in given if before[key] != after[key]], own_model)
     if unused:
         notes.append(f"These keys are for parts of DI-engine that have no effect here: {', '.join(unused)}.")
-    for note in notes:
+    for note in notes if report_idle else ():
         warnings.warn(note, stacklevel=3)
     return settings
 
@@ -53,7 +54,17 @@ def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
     return _validate(merge(settings.model_dump(), unflatten(values)))
 
 
-def _flat_config(cfg: ConfigSource) -> dict[str, Any]:
+def settings_of_compiled(cfg: Mapping[str, Any]) -> Settings:
+    """From the whole or a part of what DI-engine's `compile_config` returns."""
+    return resolve_settings(cfg, report_idle=False)
+
+
+def flat_config(*sources: ConfigSource) -> dict[str, Any]:
+    """Configs of any accepted shape, by dotted key. Later ones win."""
+    return merge(*map(_flatten_source, sources))
+
+
+def _flatten_source(cfg: ConfigSource) -> dict[str, Any]:
     tree = read_config_file(cfg) if isinstance(cfg, str | os.PathLike) else plain({} if cfg is None else cfg)
     if not isinstance(tree, dict):
         raise ConfigError(f"cfg must be a dict or the path of a YAML, JSON or TOML file, not {type(cfg).__name__}.")

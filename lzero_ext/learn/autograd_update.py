@@ -39,7 +39,9 @@ class AutogradUpdate:
         self._optimiser.step()
         self._steps += 1
         clipped = (targets.values.abs() > self._limits[0]).sum() + (targets.prefixes.abs() > self._limits[1]).sum()
-        return UpdateResult(torch.cat([loss.total.detach()[None], loss.parts, norm[None], clipped[None], loss.priorities]))
+        return UpdateResult(
+            torch.cat([loss.total.detach()[None], loss.parts, norm[None], clipped[None], loss.priorities])
+        )
 
     def targets(self, batch: Batch, bootstrap_values: torch.Tensor) -> Targets:
         move = self._network.to_device

@@ -49,7 +49,13 @@ def policy_term(
 
 @kernel_part
 def scalar_term(
-    data: np.ndarray, d_data: np.ndarray, place: Place, targets: np.ndarray, scale: float, shares: np.ndarray, gain: float
+    data: np.ndarray,
+    d_data: np.ndarray,
+    place: Place,
+    targets: np.ndarray,
+    scale: float,
+    shares: np.ndarray,
+    gain: float,
 ) -> float:
     """Cross-entropy against the two-hot of targets [rows], on a support of the given scale."""
     offset, stride, width = place

@@ -156,7 +156,9 @@ def _loss(
     policy = policy_term(data, d_data, outputs.policy, policies, shares, gains[0])
     value = scalar_term(data, d_data, outputs.value, values, value_scale, value_shares, gains[1])
     prefix = scalar_term(data, d_data, outputs.prefix, prefixes, prefix_scale, value_shares[rows:], gains[2])
-    consistency = consistency_term(data, d_data, outputs.prediction, outputs.projection[0], consistency_shares, gains[3])
+    consistency = consistency_term(
+        data, d_data, outputs.prediction, outputs.projection[0], consistency_shares, gains[3]
+    )
     numbers[0] = gains[0] * policy + gains[1] * value + gains[2] * prefix + gains[3] * consistency
     numbers[1], numbers[2], numbers[3], numbers[4], numbers[_CLIPPED] = policy, value, prefix, consistency, clipped
     decode_rows(data, outputs.value, rows, value_scale, numbers[_PRIORITIES:])

@@ -90,7 +90,12 @@ class PackedModel:
                     yield name, tensor, (stride, 1), len(tensor) * stride
         if self.model.normaliser and self.has_encoder:
             for name in ("mean", "inverse_std"):
-                yield f"normaliser.{name}", getattr(self.model.normaliser, name), (1,), padded(self.model.observation_size)
+                yield (
+                    f"normaliser.{name}",
+                    getattr(self.model.normaliser, name),
+                    (1,),
+                    padded(self.model.observation_size),
+                )
 
     # The methods below mirror the modules' `forward`, but record into a program.
 

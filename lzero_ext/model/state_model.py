@@ -26,8 +26,8 @@ class StateModel(nn.Module):
     ) -> None:
         super().__init__()
         self.settings = sizes = settings or ModelSettings()
-        self.observation_size = math.prod(observation_shape) if isinstance(observation_shape, Sequence) else int(
-            observation_shape
+        self.observation_size = (
+            math.prod(observation_shape) if isinstance(observation_shape, Sequence) else int(observation_shape)
         )
         width = sizes.latent_state_dim
         self.normaliser = Normaliser(self.observation_size) if sizes.normalize_observations else None

@@ -75,7 +75,11 @@ class ReplayBuffer:
         """Transitions from outside the collector, in the types and within the bounds that `push` relies on."""
         if not isinstance(transitions, Transitions):
             raise ConfigError(f"Expected Transitions, but got {type(transitions).__name__}.")
-        rows, (_, size), (_, actions) = len(transitions.action), self._storage.observations.shape, self._storage.legal.shape
+        rows, (_, size), (_, actions) = (
+            len(transitions.action),
+            self._storage.observations.shape,
+            self._storage.legal.shape,
+        )
         widths = {"observation": (size,), "next_observation": (size,), "legal": (actions,), "policy": (actions,)}
         columns = {}
         for name, column, dtype in zip(Transitions._fields, transitions, self._dtypes, strict=True):

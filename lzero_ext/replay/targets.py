@@ -59,7 +59,9 @@ def fill_batch(
             if k < unroll:
                 batch.prefixes[k, b] = prefix
             if k <= steps:
-                batch.value_base[k, b] = _spread_return(storage, rule, path[: steps + 1], k, batch.bootstrap_weights[k, b])
+                batch.value_base[k, b] = _spread_return(
+                    storage, rule, path[: steps + 1], k, batch.bootstrap_weights[k, b]
+                )
                 batch.value_base[k, b] /= reward_scale
 
         for w in range(len(path)):

@@ -1,0 +1,6 @@
+# Balance a pole for 500 steps. Solved at 475.
+max_env_step: 10000
+env:
+  env_id: CartPole-v1
+policy:
+  eval_freq: 100

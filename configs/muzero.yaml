@@ -1,0 +1,16 @@
+# MuZero: the paper preset without consistency, the value prefix and off-policy correction.
+max_env_step: 20000
+policy:
+  search: puct
+  num_simulations: 50
+  prior_temperature: 1
+  manual_temperature_decay: true
+  td_steps: 5
+  td_lambda: 1
+  use_priority: true
+  use_target_network: true
+  value_loss_weight: 0.25
+  use_value_prefix: false
+  off_policy_correction: false
+  model:
+    self_supervised_learning_loss: false

@@ -1,0 +1,14 @@
+# The paper's algorithm: PUCT, 5-step targets shortened by age, priorities and a target network.
+# The network, the optimiser and the discount stay ours, since the paper's are for Atari.
+max_env_step: 20000
+policy:
+  search: puct
+  num_simulations: 50
+  prior_temperature: 1
+  manual_temperature_decay: true
+  td_steps: 5
+  td_lambda: 1
+  off_policy_method: age
+  use_priority: true
+  use_target_network: true
+  value_loss_weight: 0.25

@@ -1,0 +1,167 @@
+"""The `lzero-ext` command. Heavy imports wait until a command needs them, so that `--help` is quick."""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lzero_ext import __version__
+from lzero_ext.errors import ConfigError, EnvError, LzeroError
+
+if TYPE_CHECKING:
+    from lzero_ext.agent import EfficientZeroAgent, EvalReturn
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except LzeroError as error:
+        if isinstance(error, EnvError) and error.__cause__:
+            raise  # the traceback leads into the user's own code
+        print(f"lzero-ext: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ValueError) else 1
+    except KeyboardInterrupt:
+        print("lzero-ext: interrupted. Checkpoints written so far are whole.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _count(text: str) -> int:
+    """10000, 10_000 or 1e4"""
+    with contextlib.suppress(ValueError):
+        if (number := float(text)) >= 1 and number % 1 == 0:
+            return int(number)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="lzero-ext", description="Train, evaluate and deploy EfficientZero.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Any, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(run=run)
+        return added
+
+    train = command("train", _train, "Train an agent.")
+    train.add_argument("env_id", nargs="?", metavar="ENV_ID", help="a Gymnasium id, or module:Id to import yours first")
+    train.add_argument("--steps", type=_count, help="environment steps (default: the preset's max_env_step)")
+    train.add_argument("--seed", type=int, help="(default: 0)")
+    train.add_argument("--out", metavar="DIR", help="the run folder (default: ENV_ID-EfficientZero)")
+    train.add_argument("--config", metavar="FILE", help="settings in YAML, JSON or TOML")
+    train.add_argument("--preset", metavar="NAME", help="a recipe, such as paper; see `lzero-ext presets`")
+    train.add_argument("--video", action="store_true", help="film the best agent afterwards")
+
+    evaluate = command("evaluate", _evaluate, "Score a trained agent on fresh episodes.")
+    evaluate.add_argument("--episodes", type=_count, default=20, help="(default: 20)")
+    deploy = command("deploy", _deploy, "Film a trained agent.")
+    deploy.add_argument("--seed", type=int, nargs="+", default=[0], help="one episode each (default: 0)")
+    deploy.add_argument("--out", metavar="DIR", help="where the videos go (default: the run's videos folder)")
+    deploy.add_argument("--join", action="store_true", help="also write all the episodes as deploy.mp4")
+    for loading in (evaluate, deploy):
+        loading.add_argument("checkpoint", metavar="RUN", help="a run folder (its best checkpoint) or a checkpoint")
+        loading.add_argument("--env", metavar="ENV_ID", help="(default: the one that it was trained on)")
+    for configurable in (train, evaluate, deploy):
+        configurable.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one setting")
+
+    presets = command("presets", _presets, "List the presets, or print one.")
+    presets.add_argument("name", nargs="?", metavar="NAME")
+    return parser
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    from lzero_ext.config.files import parse_overrides, read_config_file
+    from lzero_ext.config.nested import unflatten
+    from lzero_ext.config.resolve import flat_config, resolve_settings
+
+    values = flat_config(arguments.config and read_config_file(arguments.config), parse_overrides(arguments.set))
+    cfg = unflatten(values | ({"preset": arguments.preset} if arguments.preset else {}))
+    # Before the slow imports, so that a slip is named at once.
+    settings = resolve_settings(cfg, {"env.env_id": arguments.env_id, "seed": arguments.seed}, report_idle=False)
+    if settings.env.env_id is None:
+        raise ConfigError("Name an environment, as in `lzero-ext train CartPole-v1`.")
+
+    from lzero_ext.agent import EfficientZeroAgent
+    from lzero_ext.report.recording import check_filmable
+
+    if arguments.video:
+        check_filmable(settings.env)
+    agent = EfficientZeroAgent(arguments.env_id, arguments.seed, arguments.out, cfg=cfg)
+    result = agent.train(arguments.steps or settings.max_env_step)
+    print(
+        f"Best score {result.best_reward:.6g} ± {result.best_reward_std:.3g} at step {result.best_step:,}. "
+        f"{result.train_steps:,} steps took {result.duration:.1f} s. The run is in {agent.exp_name}"
+    )
+    if arguments.video:
+        _print_evaluation(agent.best.deploy(enable_save_replay=True))
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    with _loaded_agent(arguments) as agent:
+        _print_evaluation(agent.batch_evaluate(arguments.episodes))
+
+
+def _deploy(arguments: argparse.Namespace) -> None:
+    source = Path(arguments.checkpoint).expanduser()
+    run = source if source.is_dir() else source.parent.parent if source.parent.name == "ckpt" else Path()
+    with _loaded_agent(arguments) as agent:
+        _print_evaluation(agent.deploy(True, arguments.join, arguments.out or run / "videos", arguments.seed))
+
+
+def _presets(arguments: argparse.Namespace) -> None:
+    from lzero_ext.config.presets import preset_text, recipe_names, tuned_env_ids
+
+    if arguments.name:
+        print(preset_text(arguments.name), end="")
+        return
+    for title, names in (
+        ("Environments (any other gets the defaults)", tuned_env_ids()),
+        ("Recipes, for --preset", recipe_names()),
+    ):
+        print(f"{title}:")
+        for name in names:
+            print(f"  {name:16}{preset_text(name).splitlines()[0].removeprefix('# ')}")
+
+
+@contextlib.contextmanager
+def _loaded_agent(arguments: argparse.Namespace) -> Iterator["EfficientZeroAgent"]:
+    """With the settings that it was trained with, less those that describe the machine or the run."""
+    import warnings
+
+    from lzero_ext.agent import EfficientZeroAgent
+    from lzero_ext.config.files import parse_overrides
+    from lzero_ext.config.nested import unflatten
+    from lzero_ext.config.resolve import flat_config, resolve_settings
+    from lzero_ext.runs.checkpoint import load_checkpoint, stored_settings
+
+    checkpoint = load_checkpoint(arguments.checkpoint)
+    local = ("exp_name", "policy.device", "policy.num_threads", "policy.replay_buffer_size")
+    stored = {key: value for key, value in stored_settings(checkpoint).items() if key not in local}
+    trained_on = stored.pop("env.env_id", None)
+    overrides = parse_overrides(arguments.set)
+    if not (arguments.env or trained_on):
+        raise ConfigError(
+            "The checkpoint names no Gymnasium id. Give one with --env, or load it from Python with env=."
+        )
+    resolve_settings(overrides, stored=stored)  # reports the overrides that have no effect
+    cfg = unflatten(flat_config(unflatten(stored), {} if arguments.env else {"env.env_id": trained_on}, overrides))
+    with tempfile.TemporaryDirectory() as scratch:  # looking at a run starts no new one
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* has no effect")
+            agent = EfficientZeroAgent(arguments.env, exp_name=scratch, cfg=cfg, policy_state_dict=checkpoint)
+        yield agent
+
+
+def _print_evaluation(result: "EvalReturn") -> None:
+    count = len(result.scores)
+    success = "" if result.success_rate is None else f", success rate {result.success_rate:.0%}"
+    print(
+        f"Score {result.eval_value:.6g} ± {result.eval_value_std:.3g} over {count} episode{'s' * (count > 1)}{success}"
+    )
+    for video in result.videos:
+        print(f"Video: {video}")

@@ -1,0 +1,73 @@
+"""Steps the training environments."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lzero_ext.config.settings import Settings
+from lzero_ext.engine.isolation import Stream, episode_seeds, generator
+from lzero_ext.envs.making import EnvFunction
+from lzero_ext.envs.pool import EnvPool, Observations
+from lzero_ext.replay import Transitions
+from lzero_ext.search import SearchResult
+from lzero_ext.search.searcher import random_legal_actions
+
+
+class Collector:
+    """Its episodes run on from one `train` call to the next."""
+
+    def __init__(self, settings: Settings, function: EnvFunction | None) -> None:
+        self._settings, self._function = settings.env, function
+        self._rng = generator(settings.seed, Stream.EPISODES)
+        self._env_ids = np.arange(settings.env.collector_env_num)
+        self._pool: EnvPool | None = None
+        self._serial = self.steps = self.episodes = 0
+
+    def step(self, search: Callable[[Observations], SearchResult] | None) -> Transitions:
+        """One step in each environment, at random if there is no `search`."""
+        pool, count = self._pool or self._open(), len(self._env_ids)
+        seen = Observations(pool.current.values.copy(), pool.current.legal.copy())
+        if search:
+            action, policy, search_value, network_value, *_ = search(seen)
+        else:
+            action, policy = random_legal_actions(seen.legal, self._rng), np.zeros(seen.legal.shape, np.float32)
+            search_value, network_value = np.full((2, count), np.nan, np.float32)
+        timesteps = pool.step(range(count), action)
+        transitions = Transitions(
+            env_id=self._env_ids,
+            serial=np.array([self._serial] * count),
+            observation=seen.values,
+            legal=seen.legal,
+            action=action,
+            reward=np.array([step.reward for step in timesteps], np.float32),
+            terminated=np.array([step.done and step.info["terminated"] for step in timesteps]),
+            truncated=np.array([step.done and not step.info["terminated"] for step in timesteps]),
+            next_observation=pool.current.values.copy(),
+            policy=policy,
+            search_value=search_value,
+            network_value=network_value,
+        )
+        ended = [env_id for env_id, step in enumerate(timesteps) if step.done]
+        if ended:
+            self._reset(pool, ended)
+        self._serial += 1
+        self.steps += count
+        self.episodes += len(ended)
+        return transitions
+
+    def close(self) -> None:
+        """A later `step` starts new episodes, and the running ones count as truncated."""
+        if self._pool:
+            self._pool.close()
+            self._pool, self._serial = None, self._serial + 2  # a gap, even if a step was in flight
+
+    def _open(self) -> EnvPool:
+        self._pool = EnvPool(
+            self._settings, self._function, len(self._env_ids), self._settings.collect_max_episode_steps
+        )
+        self._pool.steps = self.steps
+        self._reset(self._pool, self._env_ids.tolist())
+        return self._pool
+
+    def _reset(self, pool: EnvPool, env_ids: list[int]) -> None:
+        pool.reset(dict(zip(env_ids, episode_seeds(self._rng, len(env_ids)), strict=True)))

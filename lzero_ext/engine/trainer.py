@@ -1,0 +1,194 @@
+"""The training loop. Each pass takes one step in every environment, then does whatever has become due."""
+
+import collections
+import contextlib
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from lzero_ext.config.nested import plain
+from lzero_ext.config.settings import Settings
+from lzero_ext.engine.collector import Collector
+from lzero_ext.engine.context import TrainingContext
+from lzero_ext.engine.evaluator import Evaluator
+from lzero_ext.engine.isolation import Isolation, Stream, generator, torch_threads
+from lzero_ext.engine.monitor import Monitor
+from lzero_ext.engine.pipeline import Pipeline
+from lzero_ext.engine.policy import EfficientZeroPolicy
+from lzero_ext.engine.reanalyser import Reanalyser
+from lzero_ext.engine.schedules import Schedules, UpdateClock
+from lzero_ext.engine.warm_up import WarmUp
+from lzero_ext.errors import DivergenceError
+from lzero_ext.learn import METRICS, UpdateResult
+from lzero_ext.replay import ReplayBuffer, Transitions
+from lzero_ext.runs.checkpoint import save_checkpoint
+from lzero_ext.runs.folder import RunFolder
+from lzero_ext.runs.results import TrainingReturn
+
+
+class Trainer:
+    def __init__(
+        self,
+        settings: Settings,
+        folder: RunFolder,
+        policy: EfficientZeroPolicy,
+        replay: ReplayBuffer,
+        collector: Collector,
+        evaluator: Evaluator,
+        warm_up: WarmUp,
+        before_evaluation: Callable[[], object],
+    ) -> None:
+        self._settings, self._folder, self._policy, self._replay = settings, folder, policy, replay
+        self._collector, self._evaluator, self._warm_up = collector, evaluator, warm_up
+        self._before_evaluation = before_evaluation
+        self._reanalyser = Reanalyser(policy.learner.target, settings)
+        self._schedules, self._clock = Schedules(settings), UpdateClock(settings)
+        self._monitor = Monitor(settings, folder)
+        self._sampling = generator(settings.seed, Stream.SAMPLING)
+        self._isolation = Isolation(
+            generator(settings.seed, Stream.TRAINING_GLOBALS),
+            torch_threads(settings.policy, policy.network.model),
+            cuda=policy.network.device.type == "cuda",
+        )
+        self._last_step = self._evaluated_at = 0
+        self._next_evaluation = 1  # in multiples of eval_freq
+        self._collected: Transitions | None = None
+        stages = (self.collect, self.push, self.learn, self.evaluate, self.save, self.log)
+        self.pipeline = Pipeline({stage.__name__: stage for stage in stages})
+
+    def train(self, steps: int) -> TrainingReturn:
+        collector, learner = self._collector, self._policy.learner
+        self._policy.restore_latest()
+        self._last_step = collector.steps + steps
+        ctx = TrainingContext(env_step=collector.steps, env_episode=collector.episodes, train_iter=learner.updates)
+        with (
+            self._isolation.active(),
+            self._monitor.session(collector.steps, steps),
+            contextlib.closing(self._evaluator),
+        ):
+            try:
+                self.pipeline.run(ctx)
+            except BaseException:
+                collector.close()
+                raise
+            if self._evaluated_at != collector.steps:  # a middleware stopped the run
+                ctx = TrainingContext(env_step=collector.steps, train_iter=learner.updates, is_last=True)
+                for stage in (self.evaluate, self.save, self.log):
+                    stage(ctx)
+        summary = self._monitor.summary(
+            collector.steps, collector.episodes, learner.updates, collector.steps < self._last_step
+        )
+        summary.save(self._folder.summary)
+        return summary
+
+    def collect(self, ctx: TrainingContext) -> None:
+        """At random during the warm-up, and by search after it."""
+        collector = self._collector
+        with self._monitor.timed["collector"]:
+            if self._warm_up.is_over:
+                temperature = self._schedules.temperature(ctx.env_step, ctx.train_iter)
+                epsilon = self._schedules.epsilon(ctx.env_step)
+                search = partial(self._policy.collect_mode.forward, temperature=temperature, epsilon=epsilon)
+                ctx.transitions = collector.step(search)
+                ctx.updates_due = self._clock.advance(
+                    collector.steps - ctx.env_step, collector.episodes - ctx.env_episode
+                )
+            else:
+                new = collector.step(None)
+                ctx.transitions = self._warm_up.take(new, collector.steps, collector.episodes, self._replay)
+        self._collected = ctx.transitions
+        ctx.env_step, ctx.env_episode = collector.steps, collector.episodes
+        ctx.is_last = ctx.env_step >= self._last_step
+
+    def push(self, ctx: TrainingContext) -> None:
+        new, settings, scale = ctx.transitions, self._settings.policy, self._policy.reward_scale
+        if new is not None and new is not self._collected:  # replaced by a middleware
+            new = self._replay.checked(new)
+        if new is None or not len(new.action):
+            return
+        with self._monitor.timed["collector"]:
+            self._policy.network.observe(new.observation)
+            scale.update(new.env_id, new.reward, new.terminated | new.truncated)
+            errors = (
+                None if settings.use_max_priority_for_new_data else (new.search_value - new.network_value) / scale.value
+            )
+            self._replay.push(new, errors, ctx.train_iter)
+
+    def learn(self, ctx: TrainingContext) -> None:
+        """Reanalyse, sample, update, and hand the new priorities back."""
+        policy, replay, timed, size = self._policy, self._replay, self._monitor.timed, self._settings.policy.batch_size
+        # On a GPU, the next batch is built and sent while the last update is still running.
+        in_flight, lag = collections.deque[tuple[np.ndarray, UpdateResult]](), policy.network.device.type == "cuda"
+        for _ in range(ctx.updates_due):
+            if not replay.can_sample(size):
+                break
+            if self._reanalyser.is_due(ctx.train_iter):
+                with timed["reanalyse"]:
+                    self._reanalyser.refresh(replay, ctx.train_iter, policy.reward_scale.value)
+            with timed["batch"]:
+                batch = replay.sample(
+                    size, self._sampling, self._schedules.beta(ctx.env_step), policy.reward_scale.value
+                )
+            with timed["model"]:
+                result = policy.learn_mode.forward(batch, self._schedules.learning_rate(ctx.env_step, ctx.train_iter))
+            ctx.train_iter, ctx.train_data = policy.learner.updates, batch
+            in_flight.append((batch.slots, result))
+            if len(in_flight) > lag:
+                self._take_result(ctx, *in_flight.popleft())
+        while in_flight:
+            self._take_result(ctx, *in_flight.popleft())
+
+    def evaluate(self, ctx: TrainingContext) -> None:
+        env, frequency = self._settings.env, self._settings.policy.eval_freq
+        if ctx.train_iter // frequency < self._next_evaluation and not (ctx.is_last or ctx.stop):
+            return
+        with self._monitor.timed["test"]:
+            seeds = self._evaluator.seeds(env.n_evaluator_episode, ctx.env_step)
+            with self._evaluator.isolated(seeds):
+                self._before_evaluation()
+            ctx.evaluation = result = self._evaluator.score(self._evaluator.play(seeds))
+        self._monitor.note_evaluation(ctx.env_step, result)
+        self._next_evaluation, self._evaluated_at = ctx.train_iter // frequency + 1, ctx.env_step
+        ctx.eval_value = ctx.last_eval_value = result.eval_value
+        ctx.last_eval_iter = ctx.train_iter
+        ctx.stop |= env.stop_value is not None and result.eval_value >= env.stop_value
+
+    def save(self, ctx: TrainingContext) -> None:
+        if ctx.evaluation is None:
+            return
+        state = self._policy.learn_mode.state_dict()
+        state |= {"settings": plain(self._settings.model_dump()), "last_step": ctx.env_step, "score": ctx.eval_value}
+        is_best = ctx.evaluation is self._monitor.best
+        save_checkpoint(state, self._folder.latest_checkpoint, *([self._folder.best_checkpoint] if is_best else []))
+
+    def log(self, ctx: TrainingContext) -> None:
+        monitor, schedules, step = self._monitor, self._schedules, ctx.env_step
+        monitor.note_step(step)
+        if ctx.info_for_logging:
+            monitor.curves.write(step, ctx.info_for_logging)
+        if monitor.is_point_due(step) or ctx.is_last or ctx.stop:
+            state = {
+                "updates": ctx.train_iter,
+                "learning_rate": schedules.learning_rate(step, ctx.train_iter),
+                "temperature": schedules.temperature(step, ctx.train_iter),
+                "epsilon": schedules.epsilon(step),
+                "beta": schedules.beta(step),
+                "reward_scale": self._policy.reward_scale.value,
+            }
+            monitor.write_point(step, self._replay.statistics(ctx.train_iter), state)
+            if ctx.train_iter and not self._policy.reward_scale.reward_seen:
+                monitor.warn_once("No reward has been seen yet, so there is nothing to learn from.")
+
+    def _take_result(self, ctx: TrainingContext, slots: np.ndarray, result: UpdateResult) -> None:
+        with self._monitor.timed["model"]:
+            ctx.train_output = dict(zip(METRICS, result.metrics.tolist(), strict=True))
+        for name in ("total_loss", "grad_norm"):
+            if not math.isfinite(ctx.train_output[name]):
+                raise DivergenceError(
+                    f"Training diverged at step {ctx.env_step}, update {ctx.train_iter}: {name} is "
+                    f"{ctx.train_output[name]}. Lower policy.learning_rate. Earlier checkpoints are intact."
+                )
+        self._replay.update_priorities(slots, result.priorities)
+        self._monitor.note_update(result.metrics)

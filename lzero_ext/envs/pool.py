@@ -1,0 +1,81 @@
+"""Several environments stepped together by one of DI-engine's env managers."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from easydict import EasyDict
+
+from lzero_ext.config.settings import EnvSettings
+from lzero_ext.di_engine import create_env_manager, get_env_manager_cls, root_logger_untouched
+from lzero_ext.envs.adapter import Failure, ManagedAdapter
+from lzero_ext.envs.codecs import MASK_KEY
+from lzero_ext.envs.making import EnvFunction
+from lzero_ext.errors import EnvError
+
+
+class Observations(NamedTuple):
+    values: np.ndarray  # [B, size]
+    legal: np.ndarray  # [B, A]
+
+
+def manager_config(settings: EnvSettings) -> Any:
+    config = get_env_manager_cls(EasyDict(type=settings.manager.type)).default_config()
+    # Automatic resets run in a thread, which would make batches depend on timing, and they take no seed.
+    config.update(type=settings.manager.type, auto_reset=False, shared_memory=False)
+    return config
+
+
+class EnvPool:
+    """Every episode starts from an explicit seed. `current` is what each environment shows now."""
+
+    def __init__(self, settings: EnvSettings, function: EnvFunction | None, count: int, limit: int | None) -> None:
+        cfg = {"env_id": settings.env_id, "kwargs": settings.kwargs, "max_episode_steps": limit}
+        self._manager = create_env_manager(manager_config(settings), [partial(ManagedAdapter, cfg, function)] * count)
+        sample = self._manager.env_ref
+        self.current = Observations(
+            np.zeros((count, sample.observations.size), sample.observations.dtype),
+            np.ones((count, sample.actions.count), np.bool_),
+        )
+        sample.close()
+        self.count, self.steps = count, 0
+
+    def reset(self, seeds: Mapping[int, int]) -> None:
+        arguments = {env_id: {"seed": seed} for env_id, seed in seeds.items()}
+        if self._manager.closed:
+            with root_logger_untouched():
+                self._manager.launch({env_id: {"seed": 0} for env_id in range(self.count)} | arguments)
+        else:
+            self._manager.reset(arguments)
+        ready = self._manager.ready_obs
+        for env_id in seeds:
+            self._show(env_id, ready[env_id])
+
+    def step(self, env_ids: Sequence[int], actions: np.ndarray) -> list[Any]:
+        """DI-engine timesteps, in the order of `env_ids`."""
+        try:
+            timesteps = self._manager.step(dict(zip(env_ids, actions.tolist(), strict=True)))
+        except (EOFError, ConnectionError) as error:
+            raise EnvError(f"An environment's worker process died after {self.steps} steps.") from error
+        for env_id in env_ids:
+            self.steps += 1
+            self._show(env_id, timesteps[env_id].obs)
+        return [timesteps[env_id] for env_id in env_ids]
+
+    def close(self) -> None:
+        with contextlib.suppress(EOFError, ConnectionError):
+            self._manager.close()
+        # The manager gives up at the first dead worker.
+        for worker in vars(self._manager).get("_subprocesses", {}).values():
+            worker.terminate()
+            worker.join()
+
+    def _show(self, env_id: int, observation: Any) -> None:
+        if isinstance(observation, Failure):
+            if observation.error is not None and not isinstance(observation.error, Exception):
+                raise observation.error  # Ctrl-C
+            message = f"Environment {env_id} failed at step {self.steps}, {observation.description}"
+            raise EnvError(message) from observation.error
+        self.current.values[env_id], self.current.legal[env_id] = observation["observation"], observation[MASK_KEY]

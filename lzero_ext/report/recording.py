@@ -1,0 +1,62 @@
+"""Plays episodes in one environment and films them."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lzero_ext.config.settings import EnvSettings
+from lzero_ext.envs.adapter import GymnasiumAdapter
+from lzero_ext.envs.codecs import MASK_KEY
+from lzero_ext.envs.making import EnvFunction
+from lzero_ext.envs.pool import Observations
+from lzero_ext.report.video import VideoFile, headless, render_frame
+from lzero_ext.runs.results import Episode
+
+
+@contextlib.contextmanager
+def filmable_env(settings: EnvSettings, function: EnvFunction | None = None) -> Iterator[GymnasiumAdapter]:
+    cfg = settings.model_dump() | {"max_episode_steps": settings.eval_max_episode_steps}
+    with headless(), contextlib.closing(GymnasiumAdapter(cfg, function, render=True)) as adapter:
+        yield adapter
+
+
+def check_filmable(settings: EnvSettings) -> None:
+    """Fail now, rather than after the training."""
+    with filmable_env(settings) as adapter:
+        adapter.reset(0)
+        render_frame(adapter.env)
+
+
+def film_episodes(
+    adapter: GymnasiumAdapter,
+    choose: Callable[[Observations], np.ndarray],
+    seeds: Sequence[int],
+    folder: Path,
+    join: bool,
+) -> tuple[list[Episode], list[Path]]:
+    """One file for each seed, and `deploy.mp4` with all of them in order if `join`."""
+    rate = adapter.env.metadata.get("render_fps") or 30
+    episodes, paths = [], []
+    with VideoFile(folder / "deploy.mp4", rate) if join else contextlib.nullcontext() as joined:
+        for seed in seeds:
+            with VideoFile(folder / f"seed_{seed}.mp4", rate) as own:
+                episodes.append(_film(adapter, choose, seed, [own, joined] if joined else [own]))
+            paths.append(own.path)
+    return episodes, paths + ([joined.path] if joined else [])
+
+
+def _film(
+    adapter: GymnasiumAdapter, choose: Callable[[Observations], np.ndarray], seed: int, videos: list[VideoFile]
+) -> Episode:
+    observation, rewards, done, info = adapter.reset(seed), [], False, {}
+    while True:
+        frame = render_frame(adapter.env)
+        for video in videos:
+            video.add(frame)
+        if done:
+            return Episode(seed, rewards, info["env_info"])
+        action = choose(Observations(observation["observation"][None], observation[MASK_KEY][None]))
+        observation, reward, done, info = adapter.step(action[0])
+        rewards.append(reward)

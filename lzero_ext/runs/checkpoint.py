@@ -1,0 +1,68 @@
+"""Checkpoints: dictionaries of tensors and plain values, which load without running any code."""
+
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lzero_ext.config.nested import flatten, plain
+from lzero_ext.errors import CheckpointError
+from lzero_ext.runs.atomic import atomic_file
+from lzero_ext.runs.folder import RunFolder
+
+CHECKPOINT_FORMAT = 1
+
+CheckpointSource = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def save_checkpoint(state: Mapping[str, Any], *paths: Path) -> None:
+    content = io.BytesIO()
+    torch.save(state, content)
+    for path in paths:
+        with atomic_file(path) as file:
+            file.write(content.getbuffer())
+
+
+def load_checkpoint(source: CheckpointSource) -> Mapping[str, Any]:
+    """From a dictionary, a file, or a run folder (its best checkpoint). Bare model weights will do too."""
+    state = _read(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else source
+    if isinstance(state, Mapping) and state and all(isinstance(value, torch.Tensor) for value in state.values()):
+        state = {"model": state}
+    if not isinstance(state, Mapping) or not isinstance(state.get("model"), Mapping):
+        raise CheckpointError("This is no checkpoint: expected a dictionary with the weights under 'model'.")
+    version = state.get("format_version", CHECKPOINT_FORMAT)
+    if version != CHECKPOINT_FORMAT:
+        raise CheckpointError(
+            f"The checkpoint has format {version!r}, and this lzero-ext reads format {CHECKPOINT_FORMAT}. Upgrade it."
+        )
+    return state
+
+
+def _read(path: Path) -> Any:
+    if path.is_dir():
+        path = RunFolder(str(path)).best_checkpoint
+    if not path.is_file():
+        raise CheckpointError(
+            f"There is no checkpoint at {path}. Give a checkpoint file, or the folder of a trained run."
+        )
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises many kinds for a bad file
+        raise CheckpointError(
+            f"Cannot load {path}: it is damaged, or holds objects other than tensors and plain values, which are "
+            f"never unpickled ({type(error).__name__}). Use another checkpoint."
+        ) from error
+
+
+def stored_settings(state: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that the checkpoint was trained with, by dotted key."""
+    return flatten(plain(state.get("settings", {})))
+
+
+def architecture_settings(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of them without which the weights would not fit, or would mean something else."""
+    prefixes = ("policy.model.", "policy.use_value_prefix", "policy.lstm_horizon_len")
+    return {key: value for key, value in stored_settings(state).items() if key.startswith(prefixes)}

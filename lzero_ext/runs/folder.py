@@ -1,0 +1,54 @@
+"""The run folder, laid out as LightZero's is."""
+
+import itertools
+import pprint
+import re
+from pathlib import Path
+
+from lzero_ext.config.settings import Settings
+from lzero_ext.errors import ConfigError
+from lzero_ext.messages import logger
+
+FOLDER_FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.path = Path(name).expanduser().absolute()  # so that a later chdir moves nothing
+        self.checkpoints = self.path / "ckpt"
+        self.best_checkpoint = self.checkpoints / "ckpt_best.pth.tar"
+        self.latest_checkpoint = self.checkpoints / "ckpt_latest.pth.tar"
+        self.curves = self.path / "log" / "serial"
+        self.videos = self.path / "videos"
+        self.summary = self.path / "summary.json"
+
+    @classmethod
+    def create(cls, settings: Settings) -> "RunFolder":
+        """Take the folder that the settings name or, if that holds anything, the first free one with a suffix."""
+        wanted = settings.exp_name or re.sub(r"[^\w.-]", "_", settings.env.env_id or "custom") + "-EfficientZero"
+        stem = str(Path(wanted).resolve()) if Path(wanted).name in ("", "..") else str(Path(wanted))
+        for name in itertools.chain([wanted], (f"{stem}_{n}" for n in itertools.count(2))):
+            folder = cls(name)
+            try:
+                if folder._claim(settings):
+                    break
+            except (OSError, ValueError) as error:
+                raise ConfigError(f"Cannot make the run folder {name!r}: {error}. Choose another exp_name.") from error
+        if name != wanted:
+            logger.info(f"{wanted} is taken, so this run goes to {name}.")
+        return folder
+
+    def _claim(self, settings: Settings) -> bool:
+        if self.path.is_file():
+            return False
+        self.path.mkdir(parents=True, exist_ok=True)
+        if any(self.path.iterdir()):
+            return False
+        config = pprint.pformat(settings.model_dump() | {"exp_name": self.name}, width=120, sort_dicts=False)
+        try:
+            with (self.path / "policy_config.py").open("x", encoding="utf-8") as file:  # only one process can win
+                file.write(f"format_version = {FOLDER_FORMAT}\nexp_config = {config}\n")
+        except FileExistsError:
+            return False
+        return True

@@ -1,0 +1,60 @@
+"""What `train` and the evaluations return. The first fields mirror DI-engine's classes of the same names."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from lzero_ext.runs.atomic import atomic_file
+
+SUMMARY_FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    seed: int
+    rewards: list[float]
+    info: dict[str, Any]  # the environment's last one
+
+    @property
+    def success(self) -> bool | None:
+        flag = self.info.get("is_success", self.info.get("success"))
+        return None if flag is None else bool(flag)
+
+
+@dataclasses.dataclass(frozen=True)
+class EvalReturn:
+    eval_value: float  # the mean score
+    eval_value_std: float  # of the population
+    scores: list[float]  # each episode's return, or its `reward_metric`
+    lengths: list[int]
+    success_rate: float | None  # None if the environment reports no success
+    videos: list[Path] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingReturn:
+    """Totals over all of the agent's `train` calls. Times are in seconds, speeds in steps per second."""
+
+    wandb_url: str | None
+    duration: float
+    model_time: float
+    collector_time: float
+    batch_time: float
+    reanalyze_time: float
+    test_time: float
+    train_steps: int
+    train_episodes: int
+    train_speed: float  # over the duration less the test time
+    updates: int
+    test_steps: int
+    test_episodes: int
+    test_speed: float
+    best_reward: float | None
+    best_reward_std: float | None
+    best_step: int | None
+    stopped_early: bool  # this call, by `env.stop_value` or by a middleware
+
+    def save(self, path: Path) -> None:
+        with atomic_file(path) as file:
+            file.write(json.dumps({"format_version": SUMMARY_FORMAT, **dataclasses.asdict(self)}, indent=2).encode())
