@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lzero_ext.errors import ConfigError
@@ -51,13 +51,18 @@ def nest(dotted_key: str, value: Any) -> dict[str, Any]:
     return {head: nest(rest, value) if dot else value}
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Values by dotted key. The environment's own arguments stay one value."""
-    result: dict[str, Any] = {}
+def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Values with their dotted keys. The environment's own arguments stay one value."""
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        result |= flatten(value, key + ".") if isinstance(value, dict) and key != "env.kwargs" else {key: value}
-    return result
+        if isinstance(value, dict) and key.removeprefix("main_config.") != "env.kwargs":
+            yield from leaves(value, key + ".")
+        else:
+            yield key, value
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(leaves(tree))
 
 
 def unflatten(values: Mapping[str, Any]) -> dict[str, Any]:

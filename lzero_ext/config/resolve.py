@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from lzero_ext.config.effects import idle_settings, is_framework_key
 from lzero_ext.config.files import read_config_file
-from lzero_ext.config.nested import flatten, merge, plain, unflatten
+from lzero_ext.config.nested import flatten, leaves, merge, plain, unflatten
 from lzero_ext.config.presets import env_preset, recipe
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
@@ -68,11 +68,11 @@ def _flatten_source(cfg: ConfigSource) -> dict[str, Any]:
     tree = read_config_file(cfg) if isinstance(cfg, str | os.PathLike) else plain({} if cfg is None else cfg)
     if not isinstance(tree, dict):
         raise ConfigError(f"cfg must be a dict or the path of a YAML, JSON or TOML file, not {type(cfg).__name__}.")
-    values = {}
-    for key, value in flatten(tree).items():
+    values: dict[str, Any] = {}
+    for key, value in leaves(tree):
         key = key.removeprefix("main_config.").removeprefix("create_config.")
         key = key.replace("env_manager.", "env.manager.", 1) if key.startswith("env_manager.") else key
-        if values.get(key, value) != value:
+        if key in values and values[key] != value:
             raise ConfigError(f"{key} is given twice, as {values[key]!r} and as {value!r}. Keep one.")
         if not (value is None and key in _SECTIONS):  # a YAML section with nothing under it
             values[key] = value

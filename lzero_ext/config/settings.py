@@ -72,7 +72,7 @@ class ModelSettings(Section):
 
 class EpsilonSettings(Section):
     eps_greedy_exploration_in_collect: bool = setting(False, "Play a random legal action with probability ε.")
-    type: Literal["linear", "exp"] = setting("linear", "Shape of ε's decay.")
+    type: Literal["linear", "exp"] = setting("linear", "Shape of ε's decay: `linear` or `exp`.")
     start: Fraction = setting(1.0, "ε at the first step.")
     end: Fraction = setting(0.05, "ε after the decay.")
     decay: Count = setting(100_000, "Environment steps of the decay (`exp`: its time constant).")
@@ -83,7 +83,7 @@ class PolicySettings(Section):
     eps: EpsilonSettings = EpsilonSettings()
 
     device: Literal["auto", "cpu", "cuda"] = setting(
-        "auto", "`auto`: the CPU for the built-in model's compiled path, otherwise CUDA if there is one."
+        "auto", "`cpu`, `cuda` or `auto`: the CPU for the compiled path, otherwise CUDA if there is one."
     )
     cuda: bool = setting(True, "LightZero's switch. `false` keeps `device: auto` on the CPU.")
     num_threads: Count | None = setting(None, "Threads for torch and for reanalyse. Unset: chosen by model size.")
@@ -91,7 +91,7 @@ class PolicySettings(Section):
     fused_update: bool = setting(True, "Train the built-in model with compiled kernels. `false`: with autograd.")
     mixed_precision: bool = setting(True, "On CUDA, run the update's layers in bfloat16 where the GPU has it.")
 
-    search: Literal["gumbel", "puct"] = setting("gumbel", "The search rule.")
+    search: Literal["gumbel", "puct"] = setting("gumbel", "The search rule: `gumbel` or `puct`.")
     num_simulations: Annotated[int, Field(ge=1, le=10_000)] = setting(16, "Simulations per search.")
     prior_temperature: Positive = setting(2.0, "The search divides the network's policy logits by this.")
     max_num_considered_actions: Count = setting(8, "Gumbel: root actions that enter sequential halving.")
@@ -103,7 +103,7 @@ class PolicySettings(Section):
     root_noise_weight: Fraction = setting(0.25, "PUCT: share of the root's prior that is noise.")
     value_delta_max: Positive = setting(0.01, "Smallest range by which Q values are normalised, in scaled rewards.")
 
-    random_collect_steps: Natural = setting(400, "Random steps before learning starts.")
+    random_collect_steps: Natural = setting(200, "Random steps before learning starts.")
     random_collect_episode_num: Natural | None = setting(None, "Warm up for this many episodes instead.")
     fixed_temperature_value: NonNegative = setting(1.0, "Temperature for collection. 0 plays the search's best.")
     manual_temperature_decay: bool = setting(False, "Temperature 1, then 0.5 from half-way, 0.25 from three quarters.")
@@ -149,8 +149,8 @@ class PolicySettings(Section):
     )
 
     batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = setting(64, "Positions per update.")
-    optim_type: Literal["AdamW", "Adam", "SGD"] = setting("AdamW", "The optimiser.")
-    learning_rate: Positive = setting(1e-3, "The learning rate.")
+    optim_type: Literal["AdamW", "Adam", "SGD"] = setting("AdamW", "The optimiser: `AdamW`, `Adam` or `SGD`.")
+    learning_rate: Positive = setting(3e-3, "The learning rate.")
     piecewise_decay_lr_scheduler: bool = setting(False, "Learning rate × 0.1 from half-way, × 0.01 from the end.")
     threshold_training_steps_for_final_lr: Count | None = setting(
         None, "Length of that decay in updates. Unset: it follows `max_env_step`."

@@ -34,7 +34,7 @@ class Collector:
             search_value, network_value = np.full((2, count), np.nan, np.float32)
         timesteps = pool.step(range(count), action)
         transitions = Transitions(
-            env_id=self._env_ids,
+            env_id=np.arange(count),
             serial=np.array([self._serial] * count),
             observation=seen.values,
             legal=seen.legal,

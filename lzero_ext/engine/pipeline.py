@@ -21,6 +21,9 @@ class Pipeline:
             raise ConfigError(f"There is no stage {after!r}. Choose one of: {', '.join(self._groups)}.")
         self._groups[after].append(middleware)
 
+    def has_middleware_after(self, stage: str) -> bool:
+        return len(self._groups[stage]) > 1
+
     def run(self, ctx: TrainingContext) -> None:
         """Until a pass is the last, or is stopped."""
         # A task of our own: the stock one is shared by the whole process. DI-engine's middleware ends a run by

@@ -22,7 +22,7 @@ from lzero_ext.engine.schedules import Schedules, UpdateClock
 from lzero_ext.engine.warm_up import WarmUp
 from lzero_ext.errors import DivergenceError
 from lzero_ext.learn import METRICS, UpdateResult
-from lzero_ext.replay import ReplayBuffer, Transitions
+from lzero_ext.replay import ReplayBuffer
 from lzero_ext.runs.checkpoint import save_checkpoint
 from lzero_ext.runs.folder import RunFolder
 from lzero_ext.runs.results import TrainingReturn
@@ -54,7 +54,6 @@ class Trainer:
         )
         self._last_step = self._evaluated_at = 0
         self._next_evaluation = 1  # in multiples of eval_freq
-        self._collected: Transitions | None = None
         stages = (self.collect, self.push, self.learn, self.evaluate, self.save, self.log)
         self.pipeline = Pipeline({stage.__name__: stage for stage in stages})
 
@@ -98,13 +97,12 @@ class Trainer:
             else:
                 new = collector.step(None)
                 ctx.transitions = self._warm_up.take(new, collector.steps, collector.episodes, self._replay)
-        self._collected = ctx.transitions
         ctx.env_step, ctx.env_episode = collector.steps, collector.episodes
         ctx.is_last = ctx.env_step >= self._last_step
 
     def push(self, ctx: TrainingContext) -> None:
         new, settings, scale = ctx.transitions, self._settings.policy, self._policy.reward_scale
-        if new is not None and new is not self._collected:  # replaced by a middleware
+        if new is not None and self.pipeline.has_middleware_after("collect"):
             new = self._replay.checked(new)
         if new is None or not len(new.action):
             return

@@ -13,7 +13,7 @@ from lzero_ext.envs.codecs import MASK_KEY
 
 
 def _as_gymnasium_space(space: Any) -> Any:
-    old = old_gym.spaces
+    old: Any = old_gym.spaces
     if isinstance(space, old.Box):
         return spaces.Box(space.low, space.high, space.shape, space.dtype.type)
     if isinstance(space, old.Discrete):

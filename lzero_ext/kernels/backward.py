@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.kernels.jit import kernel, kernel_part
+from lzero_ext.kernels.jit import as_bool, as_int, kernel, kernel_part
 from lzero_ext.kernels.matmul import matmul
 from lzero_ext.kernels.ops import ABSENT, Kind
 from lzero_ext.kernels.simd import LANES, add_to, first, load, splat, store, tanh, total, where_less
@@ -54,7 +54,7 @@ def transpose_weights(ops: np.ndarray, weights: np.ndarray, data: np.ndarray) ->
 @kernel_part
 def _dense(op: Any, data: np.ndarray, d_weights: np.ndarray, d_data: np.ndarray) -> None:
     y, d_y, d_other, stride = data[op.y :], d_data[op.y :], d_data[op.other :], op.y_stride
-    relu, one, nothing = op.relu != 0, np.int64(1), data[:0]
+    relu, one, nothing = op.relu != 0, as_int(1), data[:0]
     for j in range(0, op.y_width, LANES):
         d_bias = splat(0.0)
         for at in range(j, op.rows * stride, stride):
@@ -67,7 +67,7 @@ def _dense(op: Any, data: np.ndarray, d_weights: np.ndarray, d_data: np.ndarray)
             d_bias += gradient
         if op.bias != ABSENT:
             add_to(d_weights, op.bias + j, d_bias)
-    d_weight, no_relu = (d_weights[op.weight :], stride), np.bool_(False)
+    d_weight, no_relu = (d_weights[op.weight :], stride), as_bool(False)
     x_transposed = (data[op.x :], one, op.x_stride)
     matmul((op.x_width, op.rows, op.y_width), x_transposed, (d_y, stride), nothing, d_weight, d_weight, no_relu)
     if op.x_learns:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.kernels.jit import kernel, kernel_part
+from lzero_ext.kernels.jit import as_int, kernel, kernel_part
 from lzero_ext.kernels.matmul import matmul
 from lzero_ext.kernels.ops import NORM_EPSILON, Kind
 from lzero_ext.kernels.simd import LANES, clip, copy, first, load, sigmoid, splat, sqrt, store, tanh, total
@@ -39,7 +39,7 @@ def run_forward(ops: np.ndarray, weights: np.ndarray, data: np.ndarray, row_limi
 def _dense(op: Any, rows: int, weights: np.ndarray, data: np.ndarray) -> None:
     matmul(
         (rows, op.x_width, op.y_width),
-        (data[op.x :], op.x_stride, np.int64(1)),
+        (data[op.x :], op.x_stride, as_int(1)),
         (weights[op.weight :], op.y_stride),
         weights[op.bias :],
         (data[op.other :], op.y_stride),

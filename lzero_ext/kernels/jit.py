@@ -6,11 +6,20 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba import extending
 from numba.core import event
 
 from lzero_ext.messages import logger
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba compiles a callee afresh for each literal and each width of number that it is given. These casts prevent that.
+as_int: Any = np.int64
+as_float: Any = np.float64
+as_bool: Any = np.bool_
+# `numba.extending.intrinsic`, whose own annotation counts the typing context as an argument.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
 def _source_digest() -> str:
@@ -24,7 +33,8 @@ _SOURCE_DIGEST = _source_digest()
 
 def _compile(function: Function, **options: Any) -> Function:
     # Without Numba's runtime (_nrt) a kernel cannot allocate, and pays for no reference counts.
-    dispatcher = numba.njit(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True, **options)(function)
+    options |= {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(**options)(function)
     if options.get("cache"):
         # Numba watches only the function's own file, and would keep stale copies of callees from other files.
         dispatcher._cache._cache_file._source_stamp = _SOURCE_DIGEST

@@ -4,19 +4,20 @@ At these sizes a BLAS call spends much of its time on packing and dispatch. Each
 fixed order here, so a row's result depends neither on the other rows nor on the thread count.
 """
 
+import os
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, types
+from llvmlite import ir
+from numba import types
+from numba.core.codegen import get_host_cpu_features
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from lzero_ext.kernels.jit import kernel_part
+from lzero_ext.kernels.jit import intrinsic, kernel_part
 from lzero_ext.kernels.simd import FLOATS, LANES, emit_address, emit_call, emit_maximum, emit_splat
 
 # A tile's sums must fit in registers: 4 × 4 vectors do with AVX-512, 4 × 1 elsewhere.
-_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = os.environ.get("NUMBA_CPU_FEATURES", get_host_cpu_features())
 _TILE_VECTORS = 4 if "+avx512f" in _FEATURES else 1
 _DEPTH_BLOCK = 128  # keeps a tile's slice of b in the L1 cache
 

@@ -12,9 +12,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from lzero_ext.kernels.jit import kernel_inline
+from lzero_ext.kernels.jit import intrinsic, kernel_inline
 
 LANES = 16
 FLOATS = ir.VectorType(ir.FloatType(), LANES)

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from lzero_ext.kernels.jit import kernel_inline, kernel_part
+from lzero_ext.kernels.jit import as_float, kernel_inline, kernel_part
 from lzero_ext.kernels.simd import LANES, exp, first, load, splat, store, total
 from lzero_ext.model.support import bin_position, largest_logit
 
@@ -61,7 +61,7 @@ def scalar_term(
     offset, stride, width = place
     term = 0.0
     for row in range(len(shares)):
-        position = bin_position(np.float64(targets[row]), scale, width)
+        position = bin_position(as_float(targets[row]), scale, width)
         low = min(int(position), width - 2) if position > 0 else 0  # in bounds even for NaN
         at, upper, row_gain = offset + row * stride, position - low, gain * shares[row]
         log_mass = _softmax_into(data, d_data, at, width, row_gain)

@@ -52,11 +52,12 @@ def _record_unroll(
     summaries = unrolled
     if model.lstm:
         gates, memory = packed.lstm_inputs(program, unrolled), None
-        summaries = program.block(unrolled.rows, model.lstm.width, learns=True)
+        hidden = program.block(unrolled.rows, model.lstm.width, learns=True)
         for k in range(unroll):
             memory = packed.lstm_step(
-                program, step(gates, k), memory if k % settings.prefix_horizon else None, step(summaries, k)
+                program, step(gates, k), memory if k % settings.prefix_horizon else None, step(hidden, k)
             )
+        summaries = packed.summarise(program, hidden, unrolled)
     prefix = packed.mlp(program, model.reward_head, summaries)
     policy, value = packed.mlp(program, model.policy_head, latents), packed.mlp(program, model.value_head, latents)
 

@@ -34,10 +34,11 @@ class Inference:
         latent, action = program.block(CHUNK, width), program.block(CHUNK, 1)
         hidden, cell = (program.block(CHUNK, model.lstm.width if model.lstm else 0) for _ in range(2))
         next_latent = packed.advance(program, latent, packed.embed(program, action))
-        memory = hidden, cell
+        memory, summary = (hidden, cell), next_latent
         if model.lstm:
             memory = packed.lstm_step(program, packed.lstm_inputs(program, next_latent), memory)
-        prefix = packed.mlp(program, model.reward_head, memory[0] if model.lstm else next_latent)
+            summary = packed.summarise(program, memory[0], next_latent)
+        prefix = packed.mlp(program, model.reward_head, summary)
         value = packed.mlp(program, model.value_head, next_latent)
         policy = packed.mlp(program, model.policy_head, next_latent)
         self.step_ops = program.take_ops()

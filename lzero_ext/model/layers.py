@@ -48,6 +48,21 @@ class ResidualBlock(nn.Module):
         return self.norm(latent + self.outer((self.inner(latent) + action).relu()))
 
 
+class PrefixSummary(nn.Module):
+    """What the value prefix head reads: the LSTM's output, with a shortcut from the latent.
+
+    Through the LSTM alone, a reward that depends on both state and action takes many times as long to learn.
+    """
+
+    def __init__(self, latent_width: int, width: int) -> None:
+        super().__init__()
+        self.shortcut = nn.Linear(latent_width, width, bias=False)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, hidden: torch.Tensor, latent: torch.Tensor) -> torch.Tensor:
+        return self.norm(hidden + self.shortcut(latent))
+
+
 class LSTMCell(nn.Module):
     """Gates are input, forget, output, candidate. They have an axis of their own so that each can be padded."""
 

@@ -1,6 +1,6 @@
 """A model on its device, with the supports that give its outputs meaning."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ class Network:
         self.observation_shape = observation_shape(settings)
         self.value_support, self.reward_support = value_support(settings.model), reward_support(settings.model)
         self.why_not_packed = why_not_packable(model) if device.type == "cpu" else f"it is on {device.type}"
-        self.packed = None if self.why_not_packed else PackedModel(self.model)
+        self.packed = None if self.why_not_packed else PackedModel(cast(StateModel, model))
         self.inference = Inference(self.packed) if self.packed and settings.fused_search else None
 
     def to_device(self, array: np.ndarray) -> torch.Tensor:

@@ -134,6 +134,10 @@ class PackedModel:
         cell = program.block(gates.rows, lstm.width, program.training)
         return program.add(Kind.LSTM_CELL, gates, lstm.width, out, memory and memory[1], extra=cell.offset), cell
 
+    def summarise(self, program: Program, hidden: Block, latent: Block) -> Block:
+        summary = self.model.prefix_summary
+        return self._norm(program, summary.norm, self._linear(program, summary.shortcut, latent, other=hidden))
+
     def project(self, program: Program, latent: Block) -> Block:
         return self._norm(program, self.model.projector_norm, self.mlp(program, self.model.projector, latent))
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import nn
 
 from lzero_ext.config.settings import ModelSettings
-from lzero_ext.model.layers import MLP, Encoder, LSTMCell, ResidualBlock
+from lzero_ext.model.layers import MLP, Encoder, LSTMCell, PrefixSummary, ResidualBlock
 from lzero_ext.model.normaliser import Normaliser
 from lzero_ext.model.protocol import NetworkOutput
 
@@ -35,7 +36,12 @@ class StateModel(nn.Module):
         self.action_embedding = nn.Embedding(action_space_size, width)
         nn.init.normal_(self.action_embedding.weight, std=0.5)
         self.dynamics = nn.ModuleList(ResidualBlock(width) for _ in range(sizes.num_res_blocks))
+        for layer in (*self.encoder.modules(), *self.dynamics.modules()):
+            if isinstance(layer, nn.Linear):  # torch's smaller default would start the dynamics almost linear
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
         self.lstm = LSTMCell(width, sizes.lstm_hidden_size) if use_value_prefix else None
+        if use_value_prefix:
+            self.prefix_summary = PrefixSummary(width, sizes.lstm_hidden_size)
         reward_inputs = sizes.lstm_hidden_size if use_value_prefix else width
         self.reward_head = MLP(reward_inputs, sizes.reward_head_hidden_channels, sizes.reward_support_size, True)
         self.value_head = MLP(width, sizes.value_head_hidden_channels, sizes.value_support_size, True)
@@ -62,8 +68,8 @@ class StateModel(nn.Module):
         latent, embedded = latent_state, self.action_embedding(action)
         for block in self.dynamics:
             latent = block(latent, embedded)
-        memory = self.lstm(latent, *reward_hidden_state) if self.lstm else ()
-        prefix = self.reward_head(memory[0][0] if self.lstm else latent)
+        memory: Any = self.lstm(latent, *reward_hidden_state) if self.lstm else ()
+        prefix = self.reward_head(self.prefix_summary(memory[0][0], latent) if self.lstm else latent)
         return NetworkOutput(latent, self.policy_head(latent), self.value_head(latent), prefix, memory)
 
     def project(self, latent_state: torch.Tensor, with_grad: bool = True) -> torch.Tensor:

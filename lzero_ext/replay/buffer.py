@@ -10,6 +10,7 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
 from lzero_ext.model.protocol import observation_shape
 from lzero_ext.replay import storage
+from lzero_ext.replay.checking import check_transitions
 from lzero_ext.replay.records import Batch, Positions, Transitions
 from lzero_ext.replay.segment_tree import find_largest, set_leaves
 from lzero_ext.replay.targets import TargetRule, fill_batch
@@ -54,9 +55,6 @@ class ReplayBuffer:
         self._counts = self._storage.counts[0]
         self._streams = np.full(settings.env.collector_env_num, -1, storage.STREAM)
         self._alpha = policy.priority_prob_alpha if policy.use_priority else 0.0
-        self._dtypes = Transitions(
-            *map(np.dtype, ("i8", "i8", layout[1], "?", "i8", "f4", "?", "?", layout[1], "f4", "f4", "f4"))
-        )
         by_age = policy.off_policy_correction and policy.off_policy_method == "age"
         self._rule = TargetRule(
             discount=policy.discount_factor,
@@ -73,27 +71,9 @@ class ReplayBuffer:
 
     def checked(self, transitions: Transitions) -> Transitions:
         """Transitions from outside the collector, in the types and within the bounds that `push` relies on."""
-        if not isinstance(transitions, Transitions):
-            raise ConfigError(f"Expected Transitions, but got {type(transitions).__name__}.")
-        rows, (_, size), (_, actions) = (
-            len(transitions.action),
-            self._storage.observations.shape,
-            self._storage.legal.shape,
+        return check_transitions(
+            transitions, self._storage.observations, self._storage.legal.shape[1], len(self._streams)
         )
-        widths = {"observation": (size,), "next_observation": (size,), "legal": (actions,), "policy": (actions,)}
-        columns = {}
-        for name, column, dtype in zip(Transitions._fields, transitions, self._dtypes, strict=True):
-            columns[name] = column = np.ascontiguousarray(column, dtype)
-            if column.shape != (rows, *widths.get(name, ())):
-                raise ConfigError(f"Transitions.{name} has shape {column.shape}, not {(rows, *widths.get(name, ()))}.")
-            if not name.endswith("_value") and not np.isfinite(column).all():
-                raise ConfigError(f"Transitions.{name} holds a NaN or an infinite value.")
-        for name, limit in (("env_id", len(self._streams)), ("action", actions), ("serial", 2**63 - 1)):
-            if ((columns[name] < 0) | (columns[name] >= limit)).any():
-                raise ConfigError(f"Transitions.{name} must be from 0 to {limit - 1}.")
-        if not columns["legal"][np.arange(rows), columns["action"]].all():
-            raise ConfigError("Transitions.action holds an action that Transitions.legal forbids.")
-        return Transitions(**columns)
 
     def push(self, transitions: Transitions, priorities: np.ndarray | None = None, update: int = 0) -> None:
         """`update` is the learner's count now. A priority that is missing or NaN becomes the buffer's highest."""

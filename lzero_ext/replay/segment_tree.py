@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lzero_ext.kernels.jit import kernel, kernel_inline, kernel_part
+from lzero_ext.kernels.jit import as_float, kernel, kernel_inline, kernel_part
 
 FAN = 16
 
@@ -52,7 +52,7 @@ def set_leaf(tree: SegmentTree, index: int, value: float) -> None:
 @kernel
 def set_leaves(tree: SegmentTree, indices: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(indices)):
-        set_leaf(tree, indices[i], np.float64(values[i]))
+        set_leaf(tree, indices[i], as_float(values[i]))
 
 
 @kernel_inline
@@ -94,6 +94,6 @@ def find_largest(tree: SegmentTree, found: np.ndarray, values: np.ndarray) -> No
         for level in range(len(tree.levels) - 2, -1, -1):
             index = index * FAN + _first_equal(tree.peaks[tree.levels[level] + index * FAN :], peak)
         found[i], values[i] = index * FAN + _first_equal(tree.leaves[index * FAN :], peak), peak
-        set_leaf(tree, found[i], np.float64(0))
+        set_leaf(tree, found[i], as_float(0))
     for i in range(len(found)):
         set_leaf(tree, found[i], values[i])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lzero_ext.kernels.jit import kernel, kernel_inline
+from lzero_ext.kernels.jit import as_float, as_int, kernel, kernel_inline
 from lzero_ext.replay.records import Transitions
 from lzero_ext.replay.segment_tree import SegmentTree, find_by_mass, new_tree, set_leaf
 
@@ -72,8 +72,8 @@ def _claim_slot(storage: Storage, weights: SegmentTree, staleness: SegmentTree, 
     if slot.kind == STEP:
         counts.transitions -= 1
         counts.uses -= slot.uses
-        set_leaf(weights, index, np.float64(0))
-        set_leaf(staleness, index, np.float64(0))
+        set_leaf(weights, index, as_float(0))
+        set_leaf(staleness, index, as_float(0))
     slot.kind, slot.uses = kind, 0
     counts.written += 1
     return index
@@ -94,8 +94,8 @@ def push(
         stream = streams[new.env_id[i]]
         # The open slot must outlive the claim of one more.
         continues = stream.serial == new.serial[i] and counts.written - stream.written < len(storage.slots) - 1
-        index = stream.slot if continues else _claim_slot(storage, weights, staleness, np.int64(LAST))
-        following = _claim_slot(storage, weights, staleness, np.int64(TERMINAL if new.terminated[i] else LAST))
+        index = stream.slot if continues else _claim_slot(storage, weights, staleness, as_int(LAST))
+        following = _claim_slot(storage, weights, staleness, as_int(TERMINAL if new.terminated[i] else LAST))
         copy_row(new.observation[i], storage.observations[index])
         copy_row(new.next_observation[i], storage.observations[following])
         copy_row(new.legal[i], storage.legal[index])
@@ -104,7 +104,7 @@ def push(
         slot.kind, slot.next, slot.born = STEP, following, counts.pushed
         slot.action, slot.reward, slot.search_value = new.action[i], new.reward[i], new.search_value[i]
         set_leaf(weights, index, new_weights[i])
-        set_leaf(staleness, index, np.float64(NEVER_SEARCHED - (0 if np.isnan(slot.search_value) else 1 + update)))
+        set_leaf(staleness, index, as_float(NEVER_SEARCHED - (0 if np.isnan(slot.search_value) else 1 + update)))
         ended = new.terminated[i] or new.truncated[i]
         stream.slot, stream.serial, stream.written = following, -1 if ended else new.serial[i] + 1, counts.written
         counts.pushed += 1
@@ -125,4 +125,4 @@ def draw(
             slot.uses += 1
             storage.counts[0].uses += 1
         if slot.uses == max_use:
-            set_leaf(weights, index, np.float64(0))
+            set_leaf(weights, index, as_float(0))

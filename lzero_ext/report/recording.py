@@ -50,7 +50,9 @@ def film_episodes(
 def _film(
     adapter: GymnasiumAdapter, choose: Callable[[Observations], np.ndarray], seed: int, videos: list[VideoFile]
 ) -> Episode:
-    observation, rewards, done, info = adapter.reset(seed), [], False, {}
+    observation, done = adapter.reset(seed), False
+    rewards: list[float] = []
+    info: dict = {}
     while True:
         frame = render_frame(adapter.env)
         for video in videos:

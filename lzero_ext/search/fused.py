@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lzero_ext.kernels.forward import run_forward
-from lzero_ext.kernels.jit import kernel, kernel_inline
+from lzero_ext.kernels.jit import as_bool, as_int, kernel, kernel_inline
 from lzero_ext.kernels.simd import LANES, aligned_zeros, copy, splat, store
 from lzero_ext.model.inference import CHUNK, load_inputs, place_of
 from lzero_ext.model.network import Network
@@ -104,7 +104,7 @@ def _search(
         load_inputs(inputs[first:last], data, place_of(at.inputs))
         run_forward(root_ops, weights, data, rows)
         decode_rows(data, place_of(at.root_value), rows, scales[1], values)
-        _save(work, np.int64(0), state_size, place_of(at.root_latent), rows)
+        _save(work, as_int(0), state_size, place_of(at.root_latent), rows)
         logits = data[at.root_policy[0] :]
         steps.start(rule, trees, values, logits, at.root_policy[1], legal[first:last], noise[first:last])
 
@@ -112,7 +112,7 @@ def _search(
             steps.select(rule, trees, rows, work.choices)
             for row in range(rows):
                 parent, keep = (work.choices[0, row] * CHUNK + row) * state_size, work.choices[2, row] != 0
-                _restore(work, parent, latent, row, np.bool_(True))
+                _restore(work, parent, latent, row, as_bool(True))
                 _restore(work, parent + hidden_at, hidden, row, keep)
                 _restore(work, parent + cell_at, cell, row, keep)
                 data[at.action[0] + row * at.action[1]] = work.choices[1, row]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.kernels.jit import kernel_inline, kernel_part
+from lzero_ext.kernels.jit import as_int, kernel_inline, kernel_part
 from lzero_ext.search.tree import best_scored, is_legal, softmax_scores, visits_of
 
 
@@ -73,7 +73,7 @@ def choose_at_root(rule: Any, root: Any, nodes: np.ndarray, edges: np.ndarray, c
     if root.turn == root.phase_length:
         keep = min(root.survivors, max(2, root.survivors // 2))
         _score_improved_logits(rule, nodes, edges, 0)
-        _rank(edges, candidates, np.int64(root.survivors), keep)
+        _rank(edges, candidates, as_int(root.survivors), keep)
         _begin_phase(rule, root, keep)
     root.turn += 1
     return candidates[(root.turn - 1) % root.survivors].action
@@ -97,7 +97,7 @@ def choose(rule: Any, nodes: np.ndarray, edges: np.ndarray, index: int) -> int:
 def conclude(rule: Any, root: Any, nodes: np.ndarray, edges: np.ndarray, candidates: np.ndarray) -> int:
     """The best of the most visited actions. Leaves π′ = softmax(logit + σ) as the edges' scores."""
     _score_improved_logits(rule, nodes, edges, 0)
-    _rank(edges, candidates, np.int64(root.survivors), np.int64(root.survivors))
+    _rank(edges, candidates, as_int(root.survivors), as_int(root.survivors))
     best = candidates[0].action
     for place in range(1, root.survivors):
         if visits_of(nodes, edges[candidates[place].action]) > visits_of(nodes, edges[best]):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lzero_ext.kernels.jit import kernel
+from lzero_ext.kernels.jit import as_float, as_int, kernel
 from lzero_ext.search import gumbel, puct
 from lzero_ext.search.tree import Trees, back_up, open_edges, prefix_resets_at, set_priors, visits_of
 
@@ -64,7 +64,7 @@ def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> N
     """Walk each tree to an unexpanded edge. choices [3, B] gets its node, its action, and whether memory is kept."""
     rule = rules[0]
     for b in range(rows):
-        root, nodes, index, mean_q = trees.roots[b], trees.nodes[b], np.int64(0), np.float64(0)
+        root, nodes, index, mean_q = trees.roots[b], trees.nodes[b], as_int(0), as_float(0)
         while True:
             edges = trees.edges[b, index]
             if not rule.gumbel:

@@ -1,0 +1,99 @@
+from pathlib import Path
+
+import numpy as np
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lzero_ext import EfficientZeroAgent
+from lzero_ext.config.nested import unflatten
+from lzero_ext.config.resolve import resolve_settings
+from lzero_ext.model import StateModel
+from lzero_ext.model.network import Network
+from lzero_ext.replay import ReplayBuffer, Transitions
+
+ROOT = Path(__file__).parent.parent
+QUICK = {
+    "policy.random_collect_steps": 40,
+    "policy.batch_size": 16,
+    "policy.eval_freq": 100_000,
+    "env.n_evaluator_episode": 2,
+    "log.progress": False,
+}
+
+
+def quick_agent(env="CartPole-v1", values=None, **arguments):
+    """An agent that starts to learn after 40 steps. `values` are settings by dotted key."""
+    source = {"env_id": env} if isinstance(env, str) else {"env": env}
+    return EfficientZeroAgent(cfg=unflatten(QUICK | (values or {})), **source, **arguments)
+
+
+def weights_of(agent):
+    return torch.cat([tensor.flatten().double() for tensor in agent.policy.learn_mode.state_dict()["model"].values()])
+
+
+def curves_of(agent):
+    """{tag: {step: value}}, as TensorBoard itself reads them."""
+    events = EventAccumulator(str(Path(agent.exp_name) / "log" / "serial"), purge_orphaned_data=False).Reload()
+    return {tag: {point.step: point.value for point in events.Scalars(tag)} for tag in events.Tags()["scalars"]}
+
+
+def settings_with(size=3, actions=2, model=None, max_env_step=1000, **policy):
+    sizes = {"observation_shape": size, "action_space_size": actions, **(model or {})}
+    return resolve_settings({"max_env_step": max_env_step, "policy": {"model": sizes, **policy}}, report_idle=False)
+
+
+def random_network(settings, seed=0, device="cpu", **arguments):
+    """With heads that are not zero, and input statistics that are not the identity."""
+    policy = settings.policy
+    torch.manual_seed(seed)
+    size, actions = policy.model.observation_shape, policy.model.action_space_size
+    model = StateModel(size, actions, policy.model, use_value_prefix=policy.use_value_prefix, **arguments)
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight += 0.15 * torch.randn_like(weight)
+    network = Network(model, policy, torch.device(device))
+    network.observe(np.random.default_rng(seed).normal(0.3, 0.8, (50, size)).astype(np.float32))
+    return network
+
+
+def episode(rewards, end=None, env_id=0, serial=0, first=0, actions=None, policies=None, values=None):
+    """Transitions whose observation is one number, counting up from `first`."""
+    count = len(rewards)
+    is_last, numbers = np.arange(count) == count - 1, first + np.arange(count, dtype=np.float32)[:, None]
+    return Transitions(
+        env_id=np.full(count, env_id),
+        serial=serial + np.arange(count),
+        observation=numbers,
+        legal=np.ones((count, 2), bool),
+        action=np.zeros(count, np.int64) if actions is None else np.array(actions),
+        reward=np.array(rewards, np.float32),
+        terminated=is_last & (end in ("terminated", "both")),
+        truncated=is_last & (end in ("truncated", "both")),
+        next_observation=numbers + 1,
+        policy=np.array(policies or [[0.5, 0.5]] * count, np.float32).reshape(count, 2),
+        search_value=np.array(values or [0] * count, np.float32),
+        network_value=np.zeros(count, np.float32),
+    )
+
+
+def random_buffer(settings, count=300, seed=0):
+    """Short episodes that end in both ways."""
+    rng, buffer = np.random.default_rng(seed), ReplayBuffer(settings)
+    size, actions = settings.policy.model.observation_shape, settings.policy.model.action_space_size
+    observations = rng.normal(size=(2, count, size))
+    transitions = Transitions(
+        env_id=np.zeros(count),
+        serial=np.arange(count),
+        observation=observations[0],
+        legal=np.ones((count, actions)),
+        action=rng.integers(actions, size=count),
+        reward=rng.normal(0, 3, count),
+        terminated=rng.random(count) < 0.08,
+        truncated=rng.random(count) < 0.08,
+        next_observation=observations[1],
+        policy=rng.dirichlet(np.ones(actions), count),
+        search_value=rng.normal(size=count),
+        network_value=rng.normal(size=count),
+    )
+    buffer.push(buffer.checked(transitions), rng.random(count))
+    return buffer

@@ -1,0 +1,118 @@
+"""A slow, plain search over Python objects in float64, written from the papers. It shares no code with the kernels."""
+
+import math
+
+import numpy as np
+import torch
+
+
+def softmax(x):
+    powers = np.exp(x - x.max())
+    return powers / powers.sum()
+
+
+def scalar(logits, scale):
+    y = softmax(logits[0].double().numpy()) @ np.linspace(-scale, scale, logits.shape[1])
+    return np.sign(y) * (((math.sqrt(1 + 4 * 0.001 * (abs(y) + 1 + 0.001)) - 1) / (2 * 0.001)) ** 2 - 1)
+
+
+class Node:
+    def __init__(self, output, settings, depth, prefix=0.0, reward=0.0):
+        self.output, self.depth, self.prefix, self.reward = output, depth, prefix, reward
+        self.logits = output.policy_logits[0].double().numpy() / settings.prior_temperature
+        self.prior, self.legal = softmax(self.logits), list(range(len(self.logits)))
+        self.returns, self.children = [scalar(output.value, settings.model.support_scale)], {}
+
+    def visits(self):
+        return np.array([len(self.children[a].returns) if a in self.children else 0 for a in range(len(self.prior))])
+
+
+class ReferenceSearch:
+    def __init__(self, model, settings):
+        self.model, self.settings = model, settings
+
+    @torch.no_grad()
+    def run(self, observation, legal, noise):
+        """(action, policy, value, visits)"""
+        root = Node(self.model.initial_inference(torch.tensor(observation)[None]), self.settings, depth=0)
+        root.legal, root.logits = list(np.flatnonzero(legal)), np.where(legal, root.logits, -np.inf)
+        root.prior, self.seen_q = softmax(root.logits), []
+        action, policy = (self.gumbel if self.settings.search == "gumbel" else self.puct)(root, noise)
+        return action, policy, np.mean(root.returns[1:]), root.visits()
+
+    def q(self, node, action):
+        child = node.children[action]
+        return child.reward + self.settings.discount_factor * np.mean(child.returns)
+
+    def simulate(self, node, action, descend):
+        """Take `action`, go on by `descend` until a node is added, and return the discounted return."""
+        if action in node.children:
+            below = descend(node.children[action])
+        else:
+            node.children[action] = self.expand(node, action)
+            below = node.children[action].returns[0]
+        self.seen_q.append(self.q(node, action))
+        node.returns.append(node.children[action].reward + self.settings.discount_factor * below)
+        return node.returns[-1]
+
+    def expand(self, node, action):
+        settings, memory = self.settings, node.output.reward_hidden_state
+        is_reset = not settings.use_value_prefix or node.depth % settings.lstm_horizon_len == 0
+        memory = tuple(torch.zeros_like(state) for state in memory) if is_reset else memory
+        output = self.model.recurrent_inference(node.output.latent_state, memory, torch.tensor([action]))
+        prefix = scalar(output.value_prefix, settings.model.reward_support_scale or settings.model.support_scale)
+        return Node(output, settings, node.depth + 1, prefix, prefix if is_reset else prefix - node.prefix)
+
+    def puct(self, root, noise):
+        settings = self.settings
+        if noise.any():
+            dirichlet = np.where(np.isfinite(root.logits), noise, 0) / noise[root.legal].sum()
+            root.prior = (1 - settings.root_noise_weight) * root.prior + settings.root_noise_weight * dirichlet
+
+        def descend(node, inherited):
+            known = inherited + [self.q(node, a) for a in node.children]
+            mean_q, count = np.mean(known or [0]), len(node.returns)
+            weight = settings.pb_c_init + math.log((count + settings.pb_c_base + 1) / settings.pb_c_base)
+
+            def score(a):
+                q, normalised = self.q(node, a) if a in node.children else mean_q, 0
+                if self.seen_q:
+                    spread = max(max(self.seen_q) - min(self.seen_q), settings.value_delta_max)
+                    normalised = np.clip((q - min(self.seen_q)) / spread, 0, 1)
+                return normalised + node.prior[a] * math.sqrt(count) / (1 + node.visits()[a]) * weight
+
+            return self.simulate(node, max(node.legal, key=score), lambda child: descend(child, [mean_q]))
+
+        for _ in range(settings.num_simulations):
+            descend(root, [])
+        action = max(root.children, key=lambda a: (root.visits()[a], self.q(root, a)))
+        return action, root.visits() / settings.num_simulations
+
+    def improved_logits(self, node):
+        settings, visits, mixed = self.settings, node.visits(), node.returns[0]
+        if node.children:
+            mean = np.average([self.q(node, a) for a in node.children], weights=node.prior[list(node.children)])
+            mixed = (mixed + visits.sum() * mean) / (1 + visits.sum())
+        q = np.array([self.q(node, a) if a in node.children else mixed for a in range(len(visits))])
+        normalised = (q - q[node.legal].min()) / max(np.ptp(q[node.legal]), settings.value_delta_max)
+        return node.logits + (settings.gumbel_visit_offset + visits.max()) * settings.gumbel_value_scale * normalised
+
+    def gumbel(self, root, noise):
+        def descend(node):
+            gaps = softmax(self.improved_logits(node)) - node.visits() / (1 + node.visits().sum())
+            return self.simulate(node, int(gaps.argmax()), descend)
+
+        def ranked(actions):
+            return sorted(actions, key=lambda a: -(noise[a] + self.improved_logits(root)[a]))
+
+        budget = left = self.settings.num_simulations
+        survivors = ranked(root.legal)[: self.settings.max_num_considered_actions]
+        phases = max(1, math.ceil(math.log2(len(survivors))))
+        while left:
+            turns = (survivors * max(1, budget // (phases * len(survivors))))[:left]
+            for action in turns:
+                self.simulate(root, action, descend)
+            left -= len(turns)
+            survivors = ranked(survivors)[: max(2, len(survivors) // 2)]
+        most_visited = np.flatnonzero(root.visits() == root.visits().max())
+        return ranked(most_visited)[0], softmax(self.improved_logits(root))

@@ -1,0 +1,138 @@
+import copy
+import warnings
+from pathlib import Path
+
+import pytest
+from easydict import EasyDict
+from helpers import quick_agent
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lzero_ext import EfficientZeroAgent
+from lzero_ext.config.files import parse_overrides
+from lzero_ext.config.nested import flatten, unflatten
+from lzero_ext.config.presets import recipe_names
+from lzero_ext.config.resolve import resolve_settings
+from lzero_ext.config.settings import Settings
+from lzero_ext.errors import ConfigError
+
+WANTED = {"policy": {"learning_rate": 0.0003, "batch_size": 32, "optim_type": "Adam"}}
+FILES = {
+    "a.yaml": "policy:\n  learning_rate: 3e-4\n  batch_size: 032\n  optim_type: adam\nenv:\n",
+    "b.YML": "# é\npolicy.learning_rate: 3.0E-4\npolicy: {batch_size: 3.2e1, optim_type: ADAM}\n",
+    "c.json": '{\n\t"policy": {"learning_rate": 3e-4, "batch_size": 32, "optim_type": "Adam"}\n}\n',
+    "d.toml": '[policy]\nlearning_rate = 3e-4\nbatch_size = 32\noptim_type = "Adam"\n',
+}
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", FILES)
+def test_files_as_people_save_them(name, encoding, newline):
+    Path(name).write_text(FILES[name], encoding, newline=newline)
+    assert resolve_settings(name) == resolve_settings(WANTED)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.yaml", "seed: 1\nseed: 2", "appears twice"),
+        ("a.json", '{"seed": 1, "seed": 2}', "appears twice"),
+        ("a.yaml", "policy.batch_size: 8\npolicy: {batch_size: 16}", "given twice"),
+        ("a.yaml", "policy:\n\tbatch_size: 8", "use spaces"),
+        ("a.yaml", "Policy: {Batch_Size: 8}", "nearest is policy.batch_size"),
+        ("a.yaml", "policy: {latent_state_dim: 8}", "nearest is policy.model.latent_state_dim"),
+        ("a.yaml", "policy: 3", "is a section"),
+        ("a.yaml", "policy: {num_simulations: yes}", "not a switch"),
+        ("a.yaml", "policy: {learning_rate: .nan}", "finite"),
+        ("a.yaml", "- 1", "key: value"),
+        ("a.yaml", "preset: papr", "Choose one of: muzero, paper"),
+        ("a.yaml", "seed: !!python/object/apply:os.getpid []", "constructor"),
+        ("a.yaml", "env: {env_id: 'this:Env-v0'}", "would import a module"),
+        ("a.yaml", "a: &a [1]\nb: [" + "*a, " * 30 + "]", "aliases"),
+        ("a.yaml", "a: &a [*a]", "levels deep"),
+        ("a.json", "[" * 50_000, "nested too deeply"),
+        ("a.py", "exp_config = {}", "must end in"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_unclear_files_are_refused(name, text, message):
+    Path(name).write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        resolve_settings(name)
+
+
+def test_layers_merge_deeply_and_nothing_is_mutated():
+    cfg = EasyDict(
+        main_config={"seed": 5, "preset": "paper", "policy": {"td_steps": 3}},
+        create_config={"env_manager": {"type": "subprocess"}},
+    )
+    before = copy.deepcopy(cfg)
+    settings = resolve_settings(cfg, {"env.env_id": "CartPole-v0", "seed": 7})
+    assert (settings.seed, settings.env.manager.type, settings.policy.td_steps) == (7, "subprocess", 3)
+    assert settings.policy.search == "puct"
+    assert settings.policy.eval_freq != Settings().policy.eval_freq  # from the environment's preset
+    assert cfg == before
+    assert resolve_settings(cfg).seed == 5
+
+
+def test_two_environment_ids_are_refused():
+    with pytest.raises(ConfigError, match="Keep one"):
+        resolve_settings({"env": {"env_id": "CartPole-v0"}}, {"env.env_id": "CartPole-v1"})
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"policy.priority_prob_alpha": 0.3}, "priority_prob_alpha has no effect, because policy.use_priority is off"),
+        ({"policy.eps.start": 0.3}, "eps.start has no effect"),
+        ({"policy.replay_ratio": 1, "policy.update_per_collect": 3}, "replay_ratio has no effect"),
+        ({"env.import_names": ["this"]}, "no effect here: env.import_names"),
+    ],
+)
+def test_a_setting_without_effect_is_reported(values, message):
+    with pytest.warns(UserWarning, match=message):
+        resolve_settings(unflatten(values))
+
+
+@pytest.mark.parametrize("recipe", [None, *recipe_names()])
+@pytest.mark.parametrize("env_id", EfficientZeroAgent.supported_env_list)
+def test_presets_are_valid_and_quiet(env_id, recipe):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert resolve_settings({"preset": recipe}, {"env.env_id": env_id}).env.env_id == env_id
+
+
+@pytest.mark.parametrize("manager", ["base", "subprocess"])
+def test_an_agents_cfg_builds_the_same_agent(manager):
+    first = quick_agent(values={"env.manager.type": manager}, seed=3)
+    with pytest.warns(UserWarning, match="parts of DI-engine"):
+        second = EfficientZeroAgent(cfg=first.cfg)
+    assert (second.cfg.policy, second.cfg.env, second.seed) == (first.cfg.policy, first.cfg.env, 3)
+
+
+def test_overrides():
+    texts = [
+        "policy.learning_rate=3e-4",
+        "policy.model.value_head_hidden_channels=[8, 8]",
+        "env.kwargs.g=1e1",
+        "exp_name=a=b",
+    ]
+    settings = resolve_settings(parse_overrides(texts))
+    assert (settings.policy.learning_rate, settings.policy.model.value_head_hidden_channels) == (3e-4, (8, 8))
+    assert (settings.env.kwargs, settings.exp_name) == ({"g": 10.0}, "a=b")
+    with pytest.raises(ConfigError, match="Write it like"):
+        parse_overrides(["policy.batch_size"])
+
+
+@given(
+    st.sampled_from(sorted(flatten(Settings().model_dump()))),
+    st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5), st.lists, max_leaves=3),
+)
+def test_any_value_is_taken_or_refused_by_name(key, value):
+    try:
+        resolve_settings(unflatten({key: value}), report_idle=False)
+        refusal = key
+    except ConfigError as error:
+        refusal = str(error)
+    assert key.split(".")[-1] in refusal

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import torch
+from helpers import quick_agent, random_buffer, random_network, settings_with
+from toys import Match
+
+from lzero_ext.learn import Learner
+from lzero_ext.search import Searcher
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
+
+
+@pytest.mark.parametrize("rule", ["gumbel", "puct"])
+def test_search_agrees_with_the_cpu(rule):
+    settings = settings_with(actions=4, search=rule)
+    roots = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32), np.ones((64, 4), bool)
+    cpu, cuda = (Searcher(random_network(settings, device=d), settings.policy).search(*roots) for d in ("cpu", "cuda"))
+    assert (cpu.visits == cuda.visits).all(1).mean() > 0.9
+    assert np.median(np.abs(cpu.value - cuda.value)) < 1e-3
+
+
+@pytest.mark.parametrize(("mixed", "tolerance"), [(False, 1e-3), (True, 5e-2)])
+def test_the_update_agrees_with_the_cpu_and_does_not_synchronise(mixed, tolerance):
+    settings = settings_with(mixed_precision=mixed)
+    batch = random_buffer(settings).sample(64, np.random.default_rng(0))
+    cpu, cuda = (Learner(random_network(settings, device=d), settings.policy) for d in ("cpu", "cuda"))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        result = cuda.update(batch, 1e-3)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert result.metrics[:4] == pytest.approx(cpu.update(batch, 1e-3).metrics[:4], rel=tolerance)
+
+
+def test_an_agent_learns_there_and_loads_on_the_cpu():
+    agent = quick_agent(Match, {"policy.device": "cuda", "policy.use_priority": True, "policy.batch_size": 64})
+    agent.train(1500)
+    on_cpu = quick_agent(Match, {"policy.device": "cpu"}, policy_state_dict=agent.exp_name)
+    assert agent.batch_evaluate(20).eval_value == on_cpu.batch_evaluate(20).eval_value == 1

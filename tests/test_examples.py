@@ -1,0 +1,53 @@
+"""The scripts in entry/ and the examples in the docs run, and the docs match the code."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+from lzero_ext.config.reference import settings_reference
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def printed_by(script, label, capsys):
+    runpy.run_path(str(ROOT / "entry" / script), run_name="__main__")
+    return float(re.search(rf"{label}: ([\d.]+)", capsys.readouterr().out)[1])
+
+
+def test_train_then_deploy(capsys):
+    assert printed_by("train.py", "Score", capsys) > 400
+    assert Path("runs/cartpole/videos/seed_0.mp4").exists()
+    assert printed_by("deploy.py", "Score", capsys) > 300
+
+
+def test_own_environment(capsys):
+    assert printed_by("own_environment.py", "Success rate", capsys) >= 0.9
+    assert Path("runs/grid-walk/videos/deploy.mp4").exists()
+
+
+def test_own_middleware(capsys):
+    assert printed_by("own_middleware.py", "Stopped at step", capsys) < 10_000
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_a_pages_examples_run_in_order(page):
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(example, names)
+    assert names["agent"].env_steps > 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_settings_page_is_current():
+    """Its tables are the output of `python -m lzero_ext.config.reference`."""
+    assert settings_reference() in (ROOT / "docs" / "settings.md").read_text()

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+from helpers import random_network, settings_with
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lzero_ext.model.normaliser import Normaliser
+from lzero_ext.model.reward_scale import RewardScale
+from lzero_ext.model.support import Support, squash, unsquash
+
+
+def test_h_is_the_papers():
+    assert squash(torch.tensor([-8.0, 0.0, 3.0, 99.0])).tolist() == pytest.approx([-2.008, 0, 1.003, 9.099])
+
+
+def test_two_hot_on_worked_numbers():
+    assert Support(2, 5).encode(torch.tensor(3.0)).tolist() == pytest.approx([0, 0, 0, 0.997, 0.003], abs=1e-6)
+
+
+@given(st.floats(-1e4, 1e4, width=32), st.sampled_from([Support(20, 51), Support(300, 601), Support(3, 8)]))
+def test_scalars_come_back_or_land_on_the_edge(x, support):
+    weights = support.encode(torch.tensor(x))
+    assert weights.sum().item() == pytest.approx(1, abs=1e-5)
+    assert (weights > 0).sum() <= 2
+    expected = np.clip(x, -support.limit, support.limit)
+    assert support.decode(weights.log()).item() == pytest.approx(expected, rel=1e-4, abs=2e-4)
+
+
+def test_a_bins_centre_is_one_hot():
+    torch.testing.assert_close(
+        Support(20, 51).encode(unsquash(torch.linspace(-20, 20, 51))), torch.eye(51), atol=1e-4, rtol=0
+    )
+
+
+def test_compiled_values_agree_with_torch():
+    network = random_network(settings_with())
+    observations = np.random.default_rng(0).normal(size=(70, 3)).astype(np.float32)
+    expected = network.value_support.decode(network.model.initial_inference(torch.tensor(observations)).value)
+    torch.testing.assert_close(network.values(observations), expected.detach(), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
+def test_inputs_of_any_unit_are_standardised(unit):
+    data = np.random.default_rng(0).normal(5, 2, (200, 2))
+    data[:, 1] = 3
+    normaliser, scaled = Normaliser(2), (data * unit).astype(np.float32)
+    for part in np.array_split(scaled, 7):
+        normaliser.update(part)
+    result = normaliser(torch.tensor(scaled)).numpy()
+    assert result[:, 0] == pytest.approx((data[:, 0] - data[:, 0].mean()) / data[:, 0].std(), abs=1e-4)
+    assert not result[:, 1].any()
+
+
+def feed(scale, rewards):
+    count = len(rewards)
+    scale.update(np.zeros(count, int), np.array(rewards), np.arange(count) == count - 1)
+    scale.settle()
+
+
+def test_the_reward_scale_waits_for_a_first_reward_and_then_changes_rarely():
+    scale = RewardScale(settings_with().policy)
+    feed(scale, [0.0] * 50)
+    feed(scale, [0.0, 0.002, 0.0])
+    assert scale.value == pytest.approx(0.002)
+    feed(scale, [0.004] * 100)
+    assert scale.value == pytest.approx(0.002)
+    feed(scale, [1000.0])
+    assert 1000 / scale.value < Support(20, 51).limit / 2
+
+
+def test_a_given_reward_scale_is_kept():
+    scale = RewardScale(settings_with(reward_scale=7).policy)
+    feed(scale, [1e6])
+    assert scale.value == 7

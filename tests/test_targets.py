@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from helpers import episode, settings_with
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lzero_ext.replay import ReplayBuffer
+
+N_STEP = {"td_lambda": 1, "off_policy_correction": False}
+
+
+def buffer_with(*episodes, **policy):
+    buffer = ReplayBuffer(settings_with(size=1, **policy))
+    for transitions in episodes:
+        buffer.push(transitions)
+    return buffer
+
+
+def unroll(buffer, slots, value=lambda observation: 10.0, reward_scale=1.0):
+    """The batch at `slots`, and its value targets [B, K + 1] for the given value function."""
+    batch = buffer.batch_at(np.array(slots), np.ones(len(slots), np.float32), np.random.default_rng(0), reward_scale)
+    values = np.array([*(value(observation[0]) for observation in batch.bootstrap_observations), np.nan])
+    window = np.where(batch.bootstrap_weights != 0, values[batch.bootstrap_rows], 0)
+    return batch, (batch.value_base + (batch.bootstrap_weights * window).sum(-1)).T
+
+
+@pytest.mark.parametrize(("end", "target"), [("truncated", 10), (None, 10), ("terminated", 1), ("both", 1)])
+def test_the_last_steps_target(end, target):
+    _, values = unroll(buffer_with(episode([1, 1, 1], end), discount_factor=0.9), [2])
+    assert values[0, 0] == pytest.approx(target)
+
+
+def test_past_a_termination_the_absorbing_state_is_trained():
+    buffer = buffer_with(episode([1, 2, 4], "terminated", actions=[1, 0, 1]), discount_factor=0.5, td_steps=2, **N_STEP)
+    batch, values = unroll(buffer, [0])
+    assert values[0] == pytest.approx([1 + 1 + 2.5, 2 + 2, 4, 0, 0, 0])
+    assert batch.prefixes[:, 0].tolist() == [1, 3, 7, 7, 7]
+    assert batch.value_mask[:, 0].tolist() == [1, 1, 1, 1, 1, 1]
+    assert batch.consistency_mask[:, 0].tolist() == [1, 1, 1, 0, 0]
+    assert batch.policies[:, 0].sum(-1).tolist() == [1, 1, 1, 0, 0, 0]
+    assert batch.actions[:3, 0].tolist() == [1, 0, 1]
+    assert batch.observations[:4, 0, 0].tolist() == [0, 1, 2, 3]
+    assert set(unroll(buffer, [0] * 30)[0].actions[4]) == {0, 1}
+
+
+def test_past_a_truncation_everything_is_masked():
+    later = episode([100, 100], serial=3, first=50)
+    buffer = buffer_with(episode([1, 2, 4], "truncated"), later, discount_factor=0.5, td_steps=2, **N_STEP)
+    batch, values = unroll(buffer, [0], value=lambda observation: 8 * observation)
+    assert values[0, :4] == pytest.approx([1 + 1 + 16 / 4, 2 + 2 + 24 / 4, 4 + 24 / 2, 24])
+    assert batch.value_mask[:, 0].tolist() == [1, 1, 1, 1, 0, 0]
+    assert batch.consistency_mask[:, 0].tolist() == [1, 1, 1, 0, 0]
+    assert batch.policies[:, 0].sum(-1).tolist() == [1, 1, 1, 0, 0, 0]
+
+
+def test_the_prefix_resets_alike_in_every_batch_row():
+    batch, _ = unroll(buffer_with(episode([1, 2, 4, 8, 16, 32, 64, 128]), lstm_horizon_len=3), [0, 1, 2, 0, 0, 1, 0])
+    from_0, from_1, from_2 = [1, 3, 7, 8, 24], [2, 6, 14, 16, 48], [4, 12, 28, 32, 96]
+    assert batch.prefixes.T.tolist() == [from_0, from_1, from_2, from_0, from_0, from_1, from_0]
+
+
+def test_without_the_value_prefix_targets_are_single_rewards():
+    batch, _ = unroll(buffer_with(episode([1, 2, 4, 8, 16]), use_value_prefix=False), [0], reward_scale=2.0)
+    assert batch.prefixes[:, 0].tolist() == [0.5, 1, 2, 4, 8]
+
+
+@pytest.mark.parametrize(
+    ("age", "corrected", "horizon"), [(29, True, 5), (30, True, 4), (95, True, 2), (400, True, 1), (400, False, 5)]
+)
+def test_age_shortens_the_horizon(age, corrected, horizon):
+    policy = {"off_policy_correction": corrected, "off_policy_method": "age", "td_steps": 5, "td_lambda": 1}
+    buffer = buffer_with(episode([1] * age), max_env_step=100, discount_factor=1, **policy)
+    assert unroll(buffer, [0], value=lambda _: 0)[1][0, 0] == horizon
+
+
+@pytest.mark.parametrize(("corrected", "carried"), [(True, 0.8 * 0.25), (False, 0.8)])
+def test_the_trace_is_cut_where_the_search_now_prefers_another_action(corrected, carried):
+    data = episode([1, 2], "terminated", policies=[[0.2, 0.8]] * 2)
+    buffer = buffer_with(data, discount_factor=1, td_lambda=0.8, off_policy_correction=corrected)
+    assert unroll(buffer, [0])[1][0, 0] == pytest.approx(1 + (1 - carried) * 10 + carried * 2)
+
+
+def test_root_values_bootstrap_where_there_has_been_a_search():
+    data = episode([1, 1, 1], values=[0, 50, np.nan])
+    buffer = buffer_with(data, discount_factor=1, td_steps=1, use_root_value=True)
+    assert unroll(buffer, [0], reward_scale=2.0)[1][0, :3] == pytest.approx([25.5, 10.5, 10.5])
+
+
+@given(
+    st.lists(st.integers(-5, 5), min_size=1, max_size=14),
+    st.sampled_from(["terminated", "truncated", None]),
+    st.integers(1, 6),
+    st.floats(0, 1),
+)
+def test_value_targets_are_the_textbook_mix_of_n_step_returns(rewards, end, td_steps, td_lambda):
+    length, discount = len(rewards), 0.9
+
+    def value(t):
+        return 0 if t == length and end == "terminated" else np.cos(t) + 2
+
+    def n_step(t, n):
+        return sum(discount**i * rewards[t + i] for i in range(n)) + discount**n * value(t + n)
+
+    def mixed(t):
+        horizon = min(td_steps, length - t)
+        shorter = sum((1 - td_lambda) * td_lambda ** (n - 1) * n_step(t, n) for n in range(1, horizon))
+        return shorter + td_lambda ** (horizon - 1) * n_step(t, horizon)
+
+    policy = {"td_steps": td_steps, "td_lambda": td_lambda, "discount_factor": discount, "off_policy_correction": False}
+    _, values = unroll(buffer_with(episode(rewards, end), **policy), range(length), value)
+    for start in range(length):
+        expected = [mixed(t) for t in range(start, min(length, start + 6))]
+        assert values[start, : len(expected)] == pytest.approx(expected, abs=1e-4)

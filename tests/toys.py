@@ -1,0 +1,144 @@
+"""Tiny environments that are learnt in seconds, and a user's own model."""
+
+import time
+from typing import ClassVar
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import nn
+
+from lzero_ext.model import NetworkOutput
+
+
+class Match(gymnasium.Env):
+    """Shows one of two cues in any observation space. The action that belongs to the cue pays."""
+
+    def __init__(self, space=None, cues=None, action_space=None, answers=(0, 1), reward=1.0, length=1):
+        self.observation_space, self.action_space = space or spaces.Discrete(2), action_space or spaces.Discrete(2)
+        self.cues, self.answers, self.reward, self.length = cues or (0, 1), answers, reward, length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self._show(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        right = np.array_equal(action, self.answers[self.cue])
+        self.steps += 1
+        return self._show(), self.reward * right, self.steps == self.length, False, {"is_success": right}
+
+    def _show(self):
+        self.cue = int(self.np_random.integers(2))
+        return self.cues[self.cue]
+
+
+class Masked(gymnasium.Env):
+    """Raises on an illegal action. Action 0 would pay best if it were allowed, and the last mask is empty."""
+
+    def __init__(self, where="info", dtype=bool, masks=((0, 1, 0), (0, 1, 1))):
+        self.where, self.masks, self.action_space = where, np.array(masks, dtype), spaces.Discrete(3)
+        self.observation_space = spaces.Discrete(7)
+        if where == "observation":
+            self.observation_space = spaces.Dict(time=spaces.Discrete(7), action_mask=spaces.MultiBinary(3))
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self._show()
+
+    def step(self, action):
+        if not self.mask[action]:
+            raise RuntimeError(f"illegal action {action}")
+        self.time += 1
+        observation, info = self._show()
+        return observation, (5.0, 0.0, 1.0)[action], self.time == 6, False, info
+
+    def _show(self):
+        self.mask = self.masks[self.time % len(self.masks)] * (self.time < 6)
+        if self.where == "info":
+            return self.time, {"action_mask": self.mask}
+        return {"time": self.time, "action_mask": self.mask}, {}
+
+
+class Steady(gymnasium.Env):
+    """One state that pays `reward` at every step, and ends after `length` steps in the given way."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def __init__(self, end="truncated", length=5, reward=1.0):
+        self.end, self.length, self.reward = end, length, reward
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        last = self.steps == self.length
+        return (
+            np.zeros(1, np.float32),
+            self.reward,
+            last and self.end != "truncated",
+            last and self.end != "terminated",
+            {},
+        )
+
+
+class Faulty(Steady):
+    """Calls `fault(observation, reward)` at its tenth step."""
+
+    def __init__(self, fault):
+        super().__init__(length=50)
+        self.fault = fault
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return (*(self.fault(observation, reward) if self.steps == 10 else (observation, reward)), *rest)
+
+
+class Painted(Steady):
+    """Each frame is one grey, brighter at each step. Its sides are odd."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 10}
+
+    def render(self):
+        return np.full((31, 45, 3), 40 * self.steps, np.uint8) if self.render_mode == "rgb_array" else None
+
+
+class Slowed(gymnasium.Wrapper):
+    def step(self, action):
+        time.sleep(0.002)
+        return super().step(action)
+
+
+class GlobalNoise(gymnasium.ObservationWrapper):
+    """Uses the global generator, as many home-made environments do."""
+
+    def observation(self, observation):
+        return observation + np.random.normal(0, 0.01, observation.shape)  # noqa: NPY002
+
+
+class OwnModel(nn.Module):
+    """Meets the protocol and shares nothing with the built-in model: a 2-D latent, a GRU, dropout."""
+
+    def __init__(self, inputs, actions, bins=51):
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Flatten(), nn.Linear(inputs, 32), nn.Dropout(0.05), nn.Tanh())
+        self.embedding, self.dynamics = nn.Embedding(actions, 32), nn.Linear(64, 32)
+        self.memory, self.projector = nn.GRU(32, 16, num_layers=2), nn.Linear(32, 8)
+        self.policy, self.value, self.prefix = nn.Linear(32, actions), nn.Linear(32, bins), nn.Linear(16, bins)
+
+    def initial_inference(self, observation):
+        x = self.encoder(observation)
+        return NetworkOutput(x.view(-1, 4, 8), self.policy(x), self.value(x), None, (x.new_zeros(2, len(x), 16),))
+
+    def recurrent_inference(self, latent, memory, action):
+        x = self.dynamics(torch.cat([latent.flatten(1), self.embedding(action)], 1)).tanh()
+        summary, hidden = self.memory(x[None], memory[0])
+        return NetworkOutput(x.view(-1, 4, 8), self.policy(x), self.value(x), self.prefix(summary[0]), (hidden,))
+
+    def project(self, latent, with_grad=True):
+        projection = self.projector(latent.flatten(1))
+        return projection if with_grad else projection.detach()
