@@ -3,4 +3,5 @@ max_env_step: 5000
 env:
   env_id: CartPole-v0
 policy:
+  batch_size: 32
   eval_freq: 50

@@ -4,6 +4,8 @@ policy:
   search: puct
   num_simulations: 50
   prior_temperature: 1
+  value_delta_max: 0.01
+  max_action_hold: 1
   manual_temperature_decay: true
   td_steps: 5
   td_lambda: 1
@@ -13,4 +15,5 @@ policy:
   use_value_prefix: false
   off_policy_correction: false
   model:
+    unbiased_support: false
     self_supervised_learning_loss: false

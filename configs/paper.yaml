@@ -5,6 +5,8 @@ policy:
   search: puct
   num_simulations: 50
   prior_temperature: 1
+  value_delta_max: 0.01
+  max_action_hold: 1
   manual_temperature_decay: true
   td_steps: 5
   td_lambda: 1
@@ -12,3 +14,5 @@ policy:
   use_priority: true
   use_target_network: true
   value_loss_weight: 0.25
+  model:
+    unbiased_support: false

@@ -111,6 +111,7 @@ class EfficientZeroAgent:
         """Take `step` more environment steps, or fewer if `env.stop_value` is reached."""
         step = _whole_number("step", step, least=1)
         self._refuse_edited_cfg()
+        self._refuse_during_training("train")
         if not self.env_steps:
             logger.info(f"Training in {self.exp_name} {self.policy.describe()}.")
         return self._trainer.train(step)
@@ -157,6 +158,7 @@ class EfficientZeroAgent:
     @property
     def best(self) -> "EfficientZeroAgent":
         """This agent with its best-scoring weights in use, until the next `train` goes on from the latest ones."""
+        self._refuse_during_training("best")
         if not self._folder.best_checkpoint.exists():
             raise CheckpointError(f"There is no best checkpoint in {self.checkpoint_save_dir} yet. Call train first.")
         self.policy.use_for_now(load_checkpoint(self._folder.best_checkpoint))
@@ -185,6 +187,10 @@ class EfficientZeroAgent:
                 return evaluator.score(evaluator.play(seeds))
             with filmable_env(self._settings.env, self._env) as adapter:
                 return evaluator.score(*film_episodes(adapter, evaluator.choose, seeds, video_folder, join))
+
+    def _refuse_during_training(self, name: str) -> None:
+        if self._trainer.pipeline.is_running:
+            raise ConfigError(f"agent.{name} would change the weights in mid-training. Use it after train returns.")
 
     def _refuse_edited_cfg(self) -> None:
         now = flatten(plain(self.cfg))

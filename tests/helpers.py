@@ -95,5 +95,5 @@ def random_buffer(settings, count=300, seed=0):
         search_value=rng.normal(size=count),
         network_value=rng.normal(size=count),
     )
-    buffer.push(buffer.checked(transitions), rng.random(count))
+    buffer.push(transitions, rng.random(count))
     return buffer

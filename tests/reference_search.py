@@ -11,9 +11,13 @@ def softmax(x):
     return powers / powers.sum()
 
 
-def scalar(logits, scale):
-    y = softmax(logits[0].double().numpy()) @ np.linspace(-scale, scale, logits.shape[1])
-    return np.sign(y) * (((math.sqrt(1 + 4 * 0.001 * (abs(y) + 1 + 0.001)) - 1) / (2 * 0.001)) ** 2 - 1)
+def inverse_h(y):
+    return np.sign(y) * (((np.sqrt(1 + 4 * 0.001 * (abs(y) + 1 + 0.001)) - 1) / (2 * 0.001)) ** 2 - 1)
+
+
+def scalar(logits, scale, settings):
+    weights, grid = softmax(logits[0].double().numpy()), np.linspace(-scale, scale, logits.shape[1])
+    return weights @ inverse_h(grid) if settings.model.unbiased_support else inverse_h(weights @ grid)
 
 
 class Node:
@@ -21,7 +25,7 @@ class Node:
         self.output, self.depth, self.prefix, self.reward = output, depth, prefix, reward
         self.logits = output.policy_logits[0].double().numpy() / settings.prior_temperature
         self.prior, self.legal = softmax(self.logits), list(range(len(self.logits)))
-        self.returns, self.children = [scalar(output.value, settings.model.support_scale)], {}
+        self.returns, self.children = [scalar(output.value, settings.model.support_scale, settings)], {}
 
     def visits(self):
         return np.array([len(self.children[a].returns) if a in self.children else 0 for a in range(len(self.prior))])
@@ -60,7 +64,9 @@ class ReferenceSearch:
         is_reset = not settings.use_value_prefix or node.depth % settings.lstm_horizon_len == 0
         memory = tuple(torch.zeros_like(state) for state in memory) if is_reset else memory
         output = self.model.recurrent_inference(node.output.latent_state, memory, torch.tensor([action]))
-        prefix = scalar(output.value_prefix, settings.model.reward_support_scale or settings.model.support_scale)
+        prefix = scalar(
+            output.value_prefix, settings.model.reward_support_scale or settings.model.support_scale, settings
+        )
         return Node(output, settings, node.depth + 1, prefix, prefix if is_reset else prefix - node.prefix)
 
     def puct(self, root, noise):

@@ -94,6 +94,8 @@ def test_no_reward_and_clipped_targets_are_reported(caplog):
     assert "No reward has been seen" in caplog.text
     quick_agent(lambda: Steady(reward=1e4), {"policy.reward_scale": 1}).train(100)
     assert "past the supports" in caplog.text
+    quick_agent(values={"policy.n_episode": 1000}).train(100)
+    assert "No update has run" in caplog.text
 
 
 def test_an_existing_run_is_never_overwritten_and_its_name_stays_text(tmp_path):
@@ -229,6 +231,19 @@ def test_bad_arguments_to_methods():
         agent.train(10)
 
 
+def test_best_is_refused_in_mid_training():
+    agent = quick_agent(before_evaluation=lambda agent: agent.best)
+    with pytest.raises(ConfigError, match="mid-training"):
+        agent.train(8)
+
+
+def test_fine_tuning_goes_on_from_the_checkpoints_learning_rate_and_keeps_its_skill():
+    agent = EfficientZeroAgent("CartPole-v0", policy_state_dict=ROOT / "tests/data/checkpoint_format_1.pth.tar")
+    agent.train(600)
+    assert curves_of(agent)["train/learning_rate"][600] == pytest.approx(3e-3 / (1 + (1200 + 100) / 300) ** 0.5)
+    assert agent.batch_evaluate().eval_value > 150
+
+
 def test_an_own_encoder_is_trained_and_keeps_the_fused_search():
     encoder = torch.nn.Linear(4, 64)
     before = encoder.weight.clone()
@@ -279,6 +294,15 @@ def test_ctrl_c_inside_an_environment_stays_ctrl_c_and_training_can_go_on():
         agent.train(100)
     assert agent.train(24).train_steps == 60
     assert agent.replay.statistics(0).segments == 8
+
+
+def test_broken_weights_are_never_saved():
+    agent = quick_agent()
+    agent.train(60)
+    agent.use(lambda ctx: ctx.is_last and agent.policy.network.model.lstm.bias.data.fill_(np.nan), after="learn")
+    with pytest.raises(DivergenceError, match="weights is nan"):
+        agent.train(20)
+    assert torch.load(Path(agent.checkpoint_save_dir, "ckpt_latest.pth.tar"))["last_step"] == 60
 
 
 @pytest.mark.parametrize("fused", [True, False])

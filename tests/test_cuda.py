@@ -34,6 +34,6 @@ def test_the_update_agrees_with_the_cpu_and_does_not_synchronise(mixed, toleranc
 
 def test_an_agent_learns_there_and_loads_on_the_cpu():
     agent = quick_agent(Match, {"policy.device": "cuda", "policy.use_priority": True, "policy.batch_size": 64})
-    agent.train(1500)
+    agent.train(3000)
     on_cpu = quick_agent(Match, {"policy.device": "cpu"}, policy_state_dict=agent.exp_name)
     assert agent.batch_evaluate(20).eval_value == on_cpu.batch_evaluate(20).eval_value == 1

@@ -42,7 +42,7 @@ class DingMatch(BaseEnv):
 
 def test_a_di_engine_environment_is_learnt():
     agent = EfficientZeroAgent(env=DingMatch)
-    agent.train(1500)
+    agent.train(3000)
     assert agent.batch_evaluate(20).eval_value == 1
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import quick_agent
-from toys import Masked, Match, OwnModel, Steady
+from toys import Corridor, Gamble, Masked, Match, OwnModel, Steady
 
 from lzero_ext import EfficientZeroAgent
 
@@ -57,7 +57,7 @@ OBSERVATIONS = {
 }
 
 
-def learn(env, steps=1500, values=None, **arguments):
+def learn(env, steps=3000, values=None, **arguments):
     """With the defaults, but for `values`."""
     agent = EfficientZeroAgent(env=env, cfg=values, **arguments)
     agent.train(steps)
@@ -94,6 +94,20 @@ def test_rewards_of_any_scale_are_learnt_and_reported_in_their_own_units(reward)
     assert agent.policy.eval_mode.forward({0: [1, 0]})[0]["searched_value"] == pytest.approx(reward / 2, rel=0.3)
 
 
+def test_a_risky_arm_is_valued_at_its_mean():
+    agent = learn(Gamble, 4000)
+    assert agent.act(0) == 1
+    assert agent.policy.eval_mode.forward({0: [1]})[0]["searched_value"] == pytest.approx(0.45, abs=0.05)
+
+
+@pytest.mark.parametrize(("hold", "found"), [(32, True), (1, False)])
+def test_holding_actions_finds_a_distant_reward_and_then_stops(hold, found):
+    agent, steps = quick_agent(Corridor, {"policy.max_action_hold": hold, "policy.random_collect_steps": 2000}), []
+    agent.use(lambda ctx: steps.append(ctx.transitions)).train(2000)
+    assert any(step.reward.any() for step in steps) == found
+    assert np.diff([step.action for step in steps[-200:]], axis=0).astype(bool).mean() == pytest.approx(0.5, abs=0.06)
+
+
 @pytest.mark.parametrize(("end", "value"), [("truncated", 5), ("terminated", 1), ("both", 1)])
 def test_truncation_is_told_from_termination(end, value):
     agent = learn(lambda: Steady(end, length=1), 2000, {"policy.discount_factor": 0.8})
@@ -116,12 +130,12 @@ def test_a_users_model_learns():
 
 @pytest.mark.parametrize("preset", ["paper", "muzero"])
 def test_the_recipes_learn(preset):
-    assert learn(lambda: Match(length=3), 2000, {"preset": preset}).batch_evaluate(20).eval_value == 3
+    assert learn(lambda: Match(length=3), 3000, {"preset": preset}).batch_evaluate(20).eval_value == 3
 
 
 @pytest.mark.parametrize("env_id", [*EfficientZeroAgent.supported_env_list, "Blackjack-v1", "FrozenLake-v1", "Taxi-v4"])
 def test_registered_environments_train(env_id):
     agent = quick_agent(env_id)
-    assert agent.train(120).updates == 20
+    assert agent.train(120).updates == 80 * agent.cfg.policy.replay_ratio
     env = gymnasium.make(env_id)
     assert env.action_space.contains(agent.act(env.reset(seed=0)[0]))

@@ -59,7 +59,7 @@ def test_two_agents_disturb_neither_each_other_nor_the_global_state(own_model):
         return quick_agent(noisy_cartpole, {"policy.num_threads": 2}, seed=seed, model=copy.deepcopy(model))
 
     alone = build(1)
-    alone.train(120)
+    alone.train(140)
     random.random(), np.random.rand(), torch.rand(1)  # noqa: NPY002
     before, threads = global_state(), torch.get_num_threads()
     first, second = build(1), build(2)
@@ -68,6 +68,7 @@ def test_two_agents_disturb_neither_each_other_nor_the_global_state(own_model):
         second.train(60)
         first.best.deploy()
         second.act(np.zeros(4))
+    first.train(20)
     assert weights_of(first).equal(weights_of(alone))
     assert (global_state(), torch.get_num_threads()) == (before, threads)
 

@@ -14,12 +14,16 @@ def test_h_is_the_papers():
     assert squash(torch.tensor([-8.0, 0.0, 3.0, 99.0])).tolist() == pytest.approx([-2.008, 0, 1.003, 9.099])
 
 
-def test_two_hot_on_worked_numbers():
-    assert Support(2, 5).encode(torch.tensor(3.0)).tolist() == pytest.approx([0, 0, 0, 0.997, 0.003], abs=1e-6)
+@pytest.mark.parametrize(("after_h", "x", "upper"), [(True, 3.0, 0.003), (False, 1.5, 0.5)])
+def test_two_hot_on_worked_numbers(after_h, x, upper):
+    # h(3) = 1.003, so the bins of the first are at 0, ±1 and ±2 after h, and those of the second at 0 and ±3.
+    weights = (Support(2, 5, True) if after_h else Support(1.003, 3, False)).encode(torch.tensor(x))
+    assert weights[-2:].tolist() == pytest.approx([1 - upper, upper], abs=2e-5)
 
 
-@given(st.floats(-1e4, 1e4, width=32), st.sampled_from([Support(20, 51), Support(300, 601), Support(3, 8)]))
-def test_scalars_come_back_or_land_on_the_edge(x, support):
+@given(st.floats(-1e4, 1e4, width=32), st.sampled_from([(20, 51), (300, 601), (3, 8)]), st.booleans())
+def test_scalars_come_back_or_land_on_the_edge(x, layout, after_h):
+    support = Support(*layout, after_h)
     weights = support.encode(torch.tensor(x))
     assert weights.sum().item() == pytest.approx(1, abs=1e-5)
     assert (weights > 0).sum() <= 2
@@ -27,16 +31,22 @@ def test_scalars_come_back_or_land_on_the_edge(x, support):
     assert support.decode(weights.log()).item() == pytest.approx(expected, rel=1e-4, abs=2e-4)
 
 
-def test_a_bins_centre_is_one_hot():
-    torch.testing.assert_close(
-        Support(20, 51).encode(unsquash(torch.linspace(-20, 20, 51))), torch.eye(51), atol=1e-4, rtol=0
-    )
+@pytest.mark.parametrize("after_h", [True, False])
+def test_a_bins_centre_is_one_hot(after_h):
+    weights = Support(20, 51, after_h).encode(unsquash(torch.linspace(-20, 20, 51)))
+    torch.testing.assert_close(weights, torch.eye(51), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("after_h", "mean"), [(False, 49.5), (True, 29.47)])
+def test_the_mean_of_a_coin_toss_between_0_and_99(after_h, mean):
+    support = Support(20, 51, after_h)
+    assert support.decode(support.encode(torch.tensor([0.0, 99.0])).mean(0).log()) == pytest.approx(mean, abs=0.05)
 
 
 def test_compiled_values_agree_with_torch():
     network = random_network(settings_with())
     observations = np.random.default_rng(0).normal(size=(70, 3)).astype(np.float32)
-    expected = network.value_support.decode(network.model.initial_inference(torch.tensor(observations)).value)
+    expected = network.supports.value.decode(network.model.initial_inference(torch.tensor(observations)).value)
     torch.testing.assert_close(network.values(observations), expected.detach(), atol=1e-4, rtol=1e-4)
 
 
@@ -62,11 +72,12 @@ def test_the_reward_scale_waits_for_a_first_reward_and_then_changes_rarely():
     scale = RewardScale(settings_with().policy)
     feed(scale, [0.0] * 50)
     feed(scale, [0.0, 0.002, 0.0])
-    assert scale.value == pytest.approx(0.002)
-    feed(scale, [0.004] * 100)
-    assert scale.value == pytest.approx(0.002)
+    chosen = scale.value
+    assert 0.002 / chosen == pytest.approx(0.025 * Support(20, 51, True).limit)
+    feed(scale, [0.004] * 10)
+    assert scale.value == chosen
     feed(scale, [1000.0])
-    assert 1000 / scale.value < Support(20, 51).limit / 2
+    assert 1000 / scale.value < Support(20, 51, True).limit / 2
 
 
 def test_a_given_reward_scale_is_kept():

@@ -26,6 +26,7 @@ CASES = {
     "many actions": {"actions": 19, "num_simulations": 30, "max_num_considered_actions": 6},
     "fewer simulations than actions": {"actions": 7, "num_simulations": 3},
     "no value prefix": {"actions": 3, "use_value_prefix": False, "discount_factor": 0.8},
+    "the paper's supports": {"model": {"unbiased_support": False}, "value_delta_max": 0.01},
     "odd sizes": {"actions": 5, "model": ODD_SIZES},
     "other constants": {
         **{"actions": 4, "pb_c_init": 3, "pb_c_base": 5, "root_noise_weight": 0.6, "value_delta_max": 4},

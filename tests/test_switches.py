@@ -144,6 +144,10 @@ def test_schedules_on_worked_numbers():
     steps = (0, 499, 500, 750, 1000, 5000)
     assert [plan.temperature(step, 0) for step in steps] == [1, 1, 0.5, 0.25, 0.25, 0.25]
     assert [plan.learning_rate(step, 0) * 1e3 for step in steps] == pytest.approx([3, 3, 0.3, 0.3, 0.03, 0.03])
+    assert [Schedules(settings_with()).learning_rate(0, n) for n in (0, 900, 10**6)] == pytest.approx(
+        [3e-3, 15e-4, 3e-4]
+    )
+    assert Schedules(settings_with(lr_decay_updates=None)).learning_rate(0, 900) == 3e-3
     assert [plan.beta(step) for step in (0, 500, 1000, 5000)] == pytest.approx([0.4, 0.7, 1, 1])
     assert [plan.epsilon(step) for step in (0, 50, 100, 900)] == pytest.approx([1, 0.6, 0.2, 0.2])
     assert Schedules(settings_with(eps=eps | {"type": "exp"})).epsilon(100) == pytest.approx(0.2 + 0.8 / math.e)

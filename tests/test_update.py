@@ -19,6 +19,7 @@ CASES = {
     "muzero": {"use_value_prefix": False, "model": {"self_supervised_learning_loss": False}},
     "odd sizes": {"size": 17, "actions": 19, "batch_size": 7, "model": ODD_SIZES | {"projection_dim": 11}},
     "wide": {"model": {"latent_state_dim": 256, "lstm_hidden_size": 128, "normalize_observations": False}},
+    "the paper's supports": {"model": {"unbiased_support": False, "support_scale": 3}},
     "one step": {"num_unroll_steps": 1, "model": {"support_scale": 1.0}},
     "weights": {"policy_loss_weight": 0.3, "value_loss_weight": 0.25, "reward_loss_weight": 3, "ssl_loss_weight": 7},
 }
@@ -33,24 +34,42 @@ def both_learners(**policy):
     assert fused.is_fused
     assert not plain.is_fused
     buffer, rng = random_buffer(settings), np.random.default_rng(0)
-    return fused, plain, [buffer.sample(settings.policy.batch_size, rng, beta=0.7) for _ in range(4)]
+    return fused, plain, [buffer.sample(settings.policy.batch_size, rng, beta=0.7) for _ in range(8)]
+
+
+class KinkWatch(torch.overrides.TorchFunctionMode):
+    """Where a ReLU's input is within rounding of 0, two right implementations can give different gradients."""
+
+    touched = False
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        if function is torch.Tensor.relu and arguments[0].requires_grad:
+            self.touched |= bool(arguments[0].abs().min() < 3e-6)
+        return function(*arguments, **(keywords or {}))
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_fused_losses_and_gradients_agree_with_autograd(case):
-    fused, plain, batches = both_learners(grad_clip_value=1e9, **CASES[case])
-    for batch in batches[:2]:  # the second would show anything left over from the first
-        ours, theirs = fused.update(batch, 0.0), plain.update(batch, 0.0)
+    fused, plain, batches = both_learners(**{"grad_clip_value": 1e9, "batch_size": 30} | CASES[case])
+    compared = 0
+    for batch in batches:
+        with KinkWatch() as kinks:
+            theirs = plain.update(batch, 0.0)
+        ours = fused.update(batch, 0.0)
+        if kinks.touched:
+            continue
+        compared += 1
         assert ours.metrics == pytest.approx(theirs.metrics, rel=1e-4, abs=1e-5)
         assert ours.priorities == pytest.approx(theirs.priorities, rel=1e-3, abs=1e-3)
         gradients = fused.network.packed.views(fused.optimiser.gradients)
         for name, weight in plain.network.model.named_parameters():
             expected = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            torch.testing.assert_close(gradients[name], expected, rtol=1e-3, atol=2e-5, msg=name)
+            assert (gradients[name] - expected).abs().max() < 1e-5 + 2e-4 * expected.abs().max(), name
         # The padding between the tensors must stay zero.
         assert sum(int(view.count_nonzero()) for view in gradients.values()) == np.count_nonzero(
             fused.optimiser.gradients
         )
+    assert compared >= 2  # a later batch would show anything left over from an earlier one
 
 
 def assert_same_weights(first, second):
@@ -65,7 +84,7 @@ def test_fused_optimisers_agree_with_torchs_and_share_their_state(optimiser):
     # Adam magnifies rounding noise where the true gradient is zero, as it is for a bias before a BatchNorm.
     policy = {"weight_decay": 0.5, "grad_clip_value": 1.0, "momentum": 0.8, "optim_type": optimiser}
     fused, plain, batches = both_learners(model={"self_supervised_learning_loss": False}, **policy)
-    for number, batch in enumerate(batches):
+    for number, batch in enumerate(batches[:4]):
         fused.update(batch, 0.003)
         plain.update(batch, 0.003)
         assert_same_weights(fused, plain)
@@ -93,7 +112,12 @@ def test_the_gradient_is_halved_at_each_dynamics_step():
     batch, model = random_buffer(settings).sample(8, np.random.default_rng(0)), learner.network.model
     targets = learner.optimiser.targets(batch, learner.network.values(batch.bootstrap_observations))
     only_last = torch.zeros(3, 8, 2).index_fill(0, torch.tensor(2), 0.5)
-    loss = compute_loss(model, targets._replace(policies=only_last, value_mask=torch.zeros(3, 8)), settings.policy)
+    loss = compute_loss(
+        model,
+        learner.network.supports,
+        targets._replace(policies=only_last, value_mask=torch.zeros(3, 8)),
+        settings.policy,
+    )
     output = model.initial_inference(targets.observations[0])
     for action in targets.actions:
         output = model.recurrent_inference(output.latent_state, output.reward_hidden_state, action)

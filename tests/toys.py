@@ -86,6 +86,33 @@ class Steady(gymnasium.Env):
         )
 
 
+class Gamble(gymnasium.Env):
+    """Action 0 pays 0.4. Action 1 pays 1 every other time."""
+
+    observation_space, action_space, wins = spaces.Discrete(1), spaces.Discrete(2), False
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        self.wins ^= action == 1
+        return 0, float(self.wins) if action else 0.4, True, False, {}
+
+
+class Corridor(gymnasium.Env):
+    """Pays only for 20 steps to the right in a row."""
+
+    observation_space, action_space = spaces.Discrete(21), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return 0, {}
+
+    def step(self, action):
+        self.place = self.place + 1 if action else 0
+        return self.place, float(self.place == 20), self.place == 20, False, {}
+
+
 class Faulty(Steady):
     """Calls `fault(observation, reward)` at its tenth step."""
 
@@ -126,18 +153,20 @@ class OwnModel(nn.Module):
     def __init__(self, inputs, actions, bins=51):
         super().__init__()
         self.encoder = nn.Sequential(nn.Flatten(), nn.Linear(inputs, 32), nn.Dropout(0.05), nn.Tanh())
-        self.embedding, self.dynamics = nn.Embedding(actions, 32), nn.Linear(64, 32)
+        self.embedding, self.dynamics = nn.Embedding(actions, 32), nn.Linear(32, 32)
         self.memory, self.projector = nn.GRU(32, 16, num_layers=2), nn.Linear(32, 8)
-        self.policy, self.value, self.prefix = nn.Linear(32, actions), nn.Linear(32, bins), nn.Linear(16, bins)
+        self.policy, self.value, self.prefix = nn.Linear(32, actions), nn.Linear(32, bins), nn.Linear(48, bins)
 
     def initial_inference(self, observation):
         x = self.encoder(observation)
         return NetworkOutput(x.view(-1, 4, 8), self.policy(x), self.value(x), None, (x.new_zeros(2, len(x), 16),))
 
     def recurrent_inference(self, latent, memory, action):
-        x = self.dynamics(torch.cat([latent.flatten(1), self.embedding(action)], 1)).tanh()
+        x = self.dynamics(latent.flatten(1) * self.embedding(action)).tanh()
         summary, hidden = self.memory(x[None], memory[0])
-        return NetworkOutput(x.view(-1, 4, 8), self.policy(x), self.value(x), self.prefix(summary[0]), (hidden,))
+        return NetworkOutput(
+            x.view(-1, 4, 8), self.policy(x), self.value(x), self.prefix(torch.cat([summary[0], x], 1)), (hidden,)
+        )
 
     def project(self, latent, with_grad=True):
         projection = self.projector(latent.flatten(1))

@@ -1,12 +1,14 @@
 """Time LightZero's agent, as it ships, to 195 on CartPole-v0. Runs in LightZero's environment.
 
-Usage: python lightzero_score.py SEED. The last line printed is the result, as JSON.
+Usage: python lightzero_score.py SEED.
 """
 
 import copy
-import json
 import sys
 import time
+from typing import Any
+
+from serving import answer
 
 STEP_LIMIT = 30_000
 TARGET = 195
@@ -24,7 +26,7 @@ def main(seed: int) -> None:
     curve: list[tuple[int, float, float]] = []
     evaluate = MuZeroEvaluator.eval
 
-    def recording_eval(self, save_ckpt_fn, train_iter, envstep):  # type: ignore[no-untyped-def]
+    def recording_eval(self: Any, save_ckpt_fn: Any, train_iter: int, envstep: int) -> Any:
         stop, info = evaluate(self, save_ckpt_fn, train_iter, envstep)
         returns = info["eval_episode_return"]
         curve.append((envstep, time.perf_counter() - started, sum(returns) / len(returns)))
@@ -38,7 +40,7 @@ def main(seed: int) -> None:
     seconds = time.perf_counter() - started
     steps, _, score = curve[-1]
     result = {"seed": seed, "reached": score >= TARGET, "seconds": seconds, "steps": steps}
-    print(json.dumps({**result, "import_seconds": import_seconds, "curve": curve}))
+    answer({**result, "import_seconds": import_seconds, "curve": curve})
 
 
 if __name__ == "__main__":

@@ -46,6 +46,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool) -> l
         (not p.model.self_supervised_learning_loss, "consistency is off", "ssl_loss_weight"),
         (p.manual_temperature_decay, "policy.manual_temperature_decay is on", "fixed_temperature_value"),
         (not p.manual_temperature_decay, "policy.manual_temperature_decay is off", "*_final_temperature"),
+        (p.piecewise_decay_lr_scheduler, "policy.piecewise_decay_lr_scheduler is on", "lr_decay_updates"),
         (not p.piecewise_decay_lr_scheduler, "policy.piecewise_decay_lr_scheduler is off", "*_final_lr"),
         (not p.eps.eps_greedy_exploration_in_collect, "policy.eps.eps_greedy_exploration_in_collect is off", "eps.*"),
         (p.update_per_collect is not None, "policy.update_per_collect is set", "replay_ratio"),

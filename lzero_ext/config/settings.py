@@ -65,6 +65,7 @@ class ModelSettings(Section):
     projection_dim: Width = setting(64, "Width of the projections that consistency compares.")
     support_scale: Positive = setting(20.0, "Value bins span ± this, after the squashing function h.")
     reward_support_scale: Positive | None = setting(None, "The same for the value prefix. Unset: `support_scale`.")
+    unbiased_support: bool = setting(True, "Take two-hot weights and means before h. `false`: after it, as the paper.")
     value_support_size: Bins = setting(51, "Value bins.")
     reward_support_size: Bins = setting(51, "Value prefix bins.")
     self_supervised_learning_loss: bool = setting(True, "Switch: self-supervised consistency.")
@@ -101,10 +102,13 @@ class PolicySettings(Section):
     pb_c_base: Positive = setting(19_652.0, "PUCT: c₂.")
     root_dirichlet_alpha: Positive = setting(0.3, "PUCT: concentration of the root's noise.")
     root_noise_weight: Fraction = setting(0.25, "PUCT: share of the root's prior that is noise.")
-    value_delta_max: Positive = setting(0.01, "Smallest range by which Q values are normalised, in scaled rewards.")
+    value_delta_max: Positive = setting(0.3, "Smallest range by which Q values are normalised, in scaled rewards.")
 
     random_collect_steps: Natural = setting(200, "Random steps before learning starts.")
     random_collect_episode_num: Natural | None = setting(None, "Warm up for this many episodes instead.")
+    max_action_hold: Count = setting(
+        32, "Until rewards first differ, hold each action for up to this many steps, to explore further. 1: never."
+    )
     fixed_temperature_value: NonNegative = setting(1.0, "Temperature for collection. 0 plays the search's best.")
     manual_temperature_decay: bool = setting(False, "Temperature 1, then 0.5 from half-way, 0.25 from three quarters.")
     threshold_training_steps_for_final_temperature: Count | None = setting(
@@ -150,8 +154,11 @@ class PolicySettings(Section):
 
     batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = setting(64, "Positions per update.")
     optim_type: Literal["AdamW", "Adam", "SGD"] = setting("AdamW", "The optimiser: `AdamW`, `Adam` or `SGD`.")
-    learning_rate: Positive = setting(3e-3, "The learning rate.")
-    piecewise_decay_lr_scheduler: bool = setting(False, "Learning rate × 0.1 from half-way, × 0.01 from the end.")
+    learning_rate: Positive = setting(3e-3, "The learning rate at the start.")
+    lr_decay_updates: Count | None = setting(
+        300, "It then falls as 1/√(1 + updates / this), down to a tenth. `null` keeps it constant."
+    )
+    piecewise_decay_lr_scheduler: bool = setting(False, "Instead, × 0.1 from half-way and × 0.01 from the end.")
     threshold_training_steps_for_final_lr: Count | None = setting(
         None, "Length of that decay in updates. Unset: it follows `max_env_step`."
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from lzero_ext.config.settings import Settings
 from lzero_ext.engine.isolation import Stream, episode_seeds, generator
+from lzero_ext.engine.persistence import Persistence
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.envs.pool import EnvPool, Observations
 from lzero_ext.replay import Transitions
@@ -20,6 +21,7 @@ class Collector:
         self._settings, self._function = settings.env, function
         self._rng = generator(settings.seed, Stream.EPISODES)
         self._env_ids = np.arange(settings.env.collector_env_num)
+        self._persistence = Persistence(settings.policy.max_action_hold, len(self._env_ids), self._rng)
         self._pool: EnvPool | None = None
         self._serial = self.steps = self.episodes = 0
 
@@ -32,6 +34,8 @@ class Collector:
         else:
             action, policy = random_legal_actions(seen.legal, self._rng), np.zeros(seen.legal.shape, np.float32)
             search_value, network_value = np.full((2, count), np.nan, np.float32)
+        if self._persistence.is_active:
+            action = self._persistence.hold(action, seen.legal)
         timesteps = pool.step(range(count), action)
         transitions = Transitions(
             env_id=np.arange(count),
@@ -47,6 +51,8 @@ class Collector:
             search_value=search_value,
             network_value=network_value,
         )
+        if self._persistence.is_active:
+            self._persistence.observe(transitions)
         ended = [env_id for env_id, step in enumerate(timesteps) if step.done]
         if ended:
             self._reset(pool, ended)

@@ -13,6 +13,7 @@ Middleware = Callable[[TrainingContext], Any]
 class Pipeline:
     def __init__(self, stages: Mapping[str, Middleware]) -> None:
         self._groups = {name: [stage] for name, stage in stages.items()}
+        self.is_running = False
 
     def use(self, middleware: Middleware, after: str) -> None:
         if not callable(middleware):
@@ -34,7 +35,7 @@ class Pipeline:
             yield  # resumes last, after the second half of every other generator
             task.finish = ctx.is_last or ctx.stop or stock_task.finish
 
-        stock_task.finish = False
+        stock_task.finish, self.is_running = False, True
         try:
             with task.start(ctx=ctx):
                 task.use(finish_when_done)
@@ -43,4 +44,4 @@ class Pipeline:
                         task.use(middleware)
                 task.run()
         finally:
-            stock_task.finish = was_finished
+            stock_task.finish, self.is_running = was_finished, False

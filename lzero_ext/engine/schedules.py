@@ -29,7 +29,9 @@ class Schedules:
 
     def learning_rate(self, env_steps: int, updates: int) -> float:
         if not self._policy.piecewise_decay_lr_scheduler:
-            return self._policy.learning_rate
+            # Quick at first and steady later, whatever the length of the run.
+            slowing = math.sqrt(1 + updates / (self._policy.lr_decay_updates or math.inf))
+            return self._policy.learning_rate / min(slowing, 10)
         done = self._share(env_steps, updates, self._policy.threshold_training_steps_for_final_lr)
         return self._policy.learning_rate * (1.0 if done < 0.5 else 0.1 if done < 1 else 0.01)
 

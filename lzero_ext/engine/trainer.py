@@ -58,27 +58,21 @@ class Trainer:
         self.pipeline = Pipeline({stage.__name__: stage for stage in stages})
 
     def train(self, steps: int) -> TrainingReturn:
-        collector, learner = self._collector, self._policy.learner
+        collector, learner, session = self._collector, self._policy.learner, self._monitor.session
         self._policy.restore_latest()
         self._last_step = collector.steps + steps
-        ctx = TrainingContext(env_step=collector.steps, env_episode=collector.episodes, train_iter=learner.updates)
-        with (
-            self._isolation.active(),
-            self._monitor.session(collector.steps, steps),
-            contextlib.closing(self._evaluator),
-        ):
+        with self._isolation.active(), session(collector.steps, steps), contextlib.closing(self._evaluator):
             try:
-                self.pipeline.run(ctx)
+                self.pipeline.run(self._new_context())
             except BaseException:
                 collector.close()
                 raise
-            if self._evaluated_at != collector.steps:  # a middleware stopped the run
-                ctx = TrainingContext(env_step=collector.steps, train_iter=learner.updates, is_last=True)
+            if self._evaluated_at != collector.steps:  # a middleware stopped the run after this pass's evaluation
+                ctx = self._new_context(is_last=True)
                 for stage in (self.evaluate, self.save, self.log):
                     stage(ctx)
-        summary = self._monitor.summary(
-            collector.steps, collector.episodes, learner.updates, collector.steps < self._last_step
-        )
+        stopped_early = collector.steps < self._last_step
+        summary = self._monitor.summary(collector.steps, collector.episodes, learner.updates, stopped_early)
         summary.save(self._folder.summary)
         return summary
 
@@ -90,10 +84,8 @@ class Trainer:
                 temperature = self._schedules.temperature(ctx.env_step, ctx.train_iter)
                 epsilon = self._schedules.epsilon(ctx.env_step)
                 search = partial(self._policy.collect_mode.forward, temperature=temperature, epsilon=epsilon)
-                ctx.transitions = collector.step(search)
-                ctx.updates_due = self._clock.advance(
-                    collector.steps - ctx.env_step, collector.episodes - ctx.env_episode
-                )
+                ctx.transitions = new = collector.step(search)
+                ctx.updates_due = self._clock.advance(len(new.action), collector.episodes - ctx.env_episode)
             else:
                 new = collector.step(None)
                 ctx.transitions = self._warm_up.take(new, collector.steps, collector.episodes, self._replay)
@@ -101,7 +93,7 @@ class Trainer:
         ctx.is_last = ctx.env_step >= self._last_step
 
     def push(self, ctx: TrainingContext) -> None:
-        new, settings, scale = ctx.transitions, self._settings.policy, self._policy.reward_scale
+        new, scale, priorities = ctx.transitions, self._policy.reward_scale, None
         if new is not None and self.pipeline.has_middleware_after("collect"):
             new = self._replay.checked(new)
         if new is None or not len(new.action):
@@ -109,30 +101,27 @@ class Trainer:
         with self._monitor.timed["collector"]:
             self._policy.network.observe(new.observation)
             scale.update(new.env_id, new.reward, new.terminated | new.truncated)
-            errors = (
-                None if settings.use_max_priority_for_new_data else (new.search_value - new.network_value) / scale.value
-            )
-            self._replay.push(new, errors, ctx.train_iter)
+            if not self._settings.policy.use_max_priority_for_new_data:
+                priorities = (new.search_value - new.network_value) / scale.value
+            self._replay.push(new, priorities, ctx.train_iter, check=False)
 
     def learn(self, ctx: TrainingContext) -> None:
         """Reanalyse, sample, update, and hand the new priorities back."""
         policy, replay, timed, size = self._policy, self._replay, self._monitor.timed, self._settings.policy.batch_size
         # On a GPU, the next batch is built and sent while the last update is still running.
         in_flight, lag = collections.deque[tuple[np.ndarray, UpdateResult]](), policy.network.device.type == "cuda"
+        scale, beta = policy.reward_scale.value, self._schedules.beta(ctx.env_step)
         for _ in range(ctx.updates_due):
             if not replay.can_sample(size):
                 break
             if self._reanalyser.is_due(ctx.train_iter):
                 with timed["reanalyse"]:
-                    self._reanalyser.refresh(replay, ctx.train_iter, policy.reward_scale.value)
+                    self._reanalyser.refresh(replay, ctx.train_iter, scale)
             with timed["batch"]:
-                batch = replay.sample(
-                    size, self._sampling, self._schedules.beta(ctx.env_step), policy.reward_scale.value
-                )
+                batch = replay.sample(size, self._sampling, beta, scale)
             with timed["model"]:
-                result = policy.learn_mode.forward(batch, self._schedules.learning_rate(ctx.env_step, ctx.train_iter))
+                in_flight.append((batch.slots, policy.learn_mode.forward(batch, self._learning_rate(ctx))))
             ctx.train_iter, ctx.train_data = policy.learner.updates, batch
-            in_flight.append((batch.slots, result))
             if len(in_flight) > lag:
                 self._take_result(ctx, *in_flight.popleft())
         while in_flight:
@@ -156,6 +145,8 @@ class Trainer:
     def save(self, ctx: TrainingContext) -> None:
         if ctx.evaluation is None:
             return
+        weights = self._policy.network.model.parameters()
+        _require_finite(ctx, "the sum of the weights", sum(float(weight.detach().sum()) for weight in weights))
         state = self._policy.learn_mode.state_dict()
         state |= {"settings": plain(self._settings.model_dump()), "last_step": ctx.env_step, "score": ctx.eval_value}
         is_best = ctx.evaluation is self._monitor.best
@@ -169,7 +160,7 @@ class Trainer:
         if monitor.is_point_due(step) or ctx.is_last or ctx.stop:
             state = {
                 "updates": ctx.train_iter,
-                "learning_rate": schedules.learning_rate(step, ctx.train_iter),
+                "learning_rate": self._learning_rate(ctx),
                 "temperature": schedules.temperature(step, ctx.train_iter),
                 "epsilon": schedules.epsilon(step),
                 "beta": schedules.beta(step),
@@ -178,15 +169,29 @@ class Trainer:
             monitor.write_point(step, self._replay.statistics(ctx.train_iter), state)
             if ctx.train_iter and not self._policy.reward_scale.reward_seen:
                 monitor.warn_once("No reward has been seen yet, so there is nothing to learn from.")
+            if ctx.is_last and not ctx.train_iter:
+                monitor.warn_once("No update has run yet: the warm-up or the first collect is longer than this run.")
+
+    def _new_context(self, is_last: bool = False) -> TrainingContext:
+        steps, episodes, updates = self._collector.steps, self._collector.episodes, self._policy.learner.updates
+        return TrainingContext(env_step=steps, env_episode=episodes, train_iter=updates, is_last=is_last)
+
+    def _learning_rate(self, ctx: TrainingContext) -> float:
+        # The optimiser's count includes a loaded checkpoint's updates, so fine-tuning starts where that left off.
+        return self._schedules.learning_rate(ctx.env_step, self._policy.learner.optimiser.steps)
 
     def _take_result(self, ctx: TrainingContext, slots: np.ndarray, result: UpdateResult) -> None:
         with self._monitor.timed["model"]:
             ctx.train_output = dict(zip(METRICS, result.metrics.tolist(), strict=True))
         for name in ("total_loss", "grad_norm"):
-            if not math.isfinite(ctx.train_output[name]):
-                raise DivergenceError(
-                    f"Training diverged at step {ctx.env_step}, update {ctx.train_iter}: {name} is "
-                    f"{ctx.train_output[name]}. Lower policy.learning_rate. Earlier checkpoints are intact."
-                )
+            _require_finite(ctx, name, ctx.train_output[name])
         self._replay.update_priorities(slots, result.priorities)
         self._monitor.note_update(result.metrics)
+
+
+def _require_finite(ctx: TrainingContext, name: str, value: float) -> None:
+    if not math.isfinite(value):
+        raise DivergenceError(
+            f"Training diverged at step {ctx.env_step}, update {ctx.train_iter}: {name} is {value}. "
+            "Lower policy.learning_rate. Earlier checkpoints are intact."
+        )

@@ -60,8 +60,13 @@ class ObservationCodec:
         self.dtype = np.dtype(np.uint8 if all(box.dtype in (np.uint8, np.bool_) for box in boxes) else np.float32)
         # A model sees a lone Box in its own shape.
         self.shape: tuple[int, ...] = (len(self._parts) == len(boxes) == 1 and boxes[0].shape) or (self.size,)
+        self._is_lone_box = isinstance(space, spaces.Box) and self.dtype == np.float32
 
     def encode(self, observation: Any) -> np.ndarray:
+        if self._is_lone_box and type(observation) is np.ndarray and observation.shape == self.shape:
+            flat = observation.astype(np.float32).ravel()
+            if math.isfinite(flat.dot(flat)):  # the common case, at a third of the cost
+                return flat
         flat = np.zeros(self.size, self.dtype)
         for path, space, start, stop in self._parts:
             try:

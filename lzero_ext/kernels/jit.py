@@ -24,8 +24,9 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrin
 
 def _source_digest() -> str:
     package = Path(__file__).parent.parent
-    sources = (path.read_bytes() for path in sorted(package.glob("*/*.py")))
-    return hashlib.sha256(b"".join(text for text in sources if b"@kernel" in text or b"numba" in text)).hexdigest()
+    folders = ("kernels", "model", "search", "replay", "learn")  # all that kernels take code or constants from
+    paths = sorted(path for folder in folders for path in (package / folder).glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 _SOURCE_DIGEST = _source_digest()

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.codegen import get_host_cpu_features
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 
 from lzero_ext.kernels.jit import intrinsic, kernel_part
 from lzero_ext.kernels.simd import FLOATS, LANES, emit_address, emit_call, emit_maximum, emit_splat

@@ -11,9 +11,9 @@ from lzero_ext.replay import Batch
 
 class AutogradUpdate:
     def __init__(self, network: Network, settings: PolicySettings) -> None:
-        self._network, self._settings, self._steps = network, settings, 0
+        self._network, self._settings, self.steps = network, settings, 0
         self._parameters = {name: weight for name, weight in network.model.named_parameters() if weight.requires_grad}
-        self._limits = network.value_support.limit, network.reward_support.limit
+        self._limits = network.supports.value.limit, network.supports.reward.limit
         on_cuda = network.device.type == "cuda"
         self._bfloat16 = settings.mixed_precision and on_cuda and torch.cuda.is_bf16_supported()
         common = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay, "foreach": True}
@@ -29,7 +29,7 @@ class AutogradUpdate:
         model.train()
         try:
             with torch.autocast("cuda", torch.bfloat16, enabled=self._bfloat16):
-                loss = compute_loss(model, targets, self._settings)
+                loss = compute_loss(model, self._network.supports, targets, self._settings)
         finally:
             model.eval()
         self._optimiser.zero_grad()
@@ -37,7 +37,7 @@ class AutogradUpdate:
         norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._settings.grad_clip_value)
         self._optimiser.param_groups[0]["lr"] = learning_rate
         self._optimiser.step()
-        self._steps += 1
+        self.steps += 1
         clipped = (targets.values.abs() > self._limits[0]).sum() + (targets.prefixes.abs() > self._limits[1]).sum()
         return UpdateResult(
             torch.cat([loss.total.detach()[None], loss.parts, norm[None], clipped[None], loss.priorities])
@@ -62,10 +62,10 @@ class AutogradUpdate:
         first, *second = (
             {name: state[moment] for name, state in states.items() if moment in state} for moment in self._moments
         )
-        return OptimiserState(self._steps, first, second[0] if second else {})
+        return OptimiserState(self.steps, first, second[0] if second else {})
 
     def load_state(self, state: OptimiserState) -> None:
-        self._steps = state.steps
+        self.steps = state.steps
         self._optimiser.state.clear()
         for name, weight in self._parameters.items():
             if name in state.first:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lzero_ext.kernels.jit import as_float, kernel_inline, kernel_part
 from lzero_ext.kernels.simd import LANES, exp, first, load, splat, store, total
-from lzero_ext.model.support import bin_position, largest_logit
+from lzero_ext.model.support import Bins, largest_logit, locate
 
 Place = tuple[int, int, int]
 _SMALLEST_NORM = 1e-8  # as in torch's cosine_similarity
@@ -53,17 +53,16 @@ def scalar_term(
     d_data: np.ndarray,
     place: Place,
     targets: np.ndarray,
-    scale: float,
+    bins: Bins,
     shares: np.ndarray,
     gain: float,
 ) -> float:
-    """Cross-entropy against the two-hot of targets [rows], on a support of the given scale."""
+    """Cross-entropy against the two-hot of targets [rows]."""
     offset, stride, width = place
     term = 0.0
     for row in range(len(shares)):
-        position = bin_position(as_float(targets[row]), scale, width)
-        low = min(int(position), width - 2) if position > 0 else 0  # in bounds even for NaN
-        at, upper, row_gain = offset + row * stride, position - low, gain * shares[row]
+        low, upper = locate(bins, width, as_float(targets[row]))
+        at, row_gain = offset + row * stride, gain * shares[row]
         log_mass = _softmax_into(data, d_data, at, width, row_gain)
         term += shares[row] * (log_mass - (1 - upper) * data[at + low] - upper * data[at + low + 1])
         d_data[at + low] -= row_gain * (1 - upper)

@@ -18,7 +18,7 @@ from lzero_ext.learn.loss import loss_weights
 from lzero_ext.learn.records import DYNAMICS_GRADIENT_SCALE, METRICS, OptimiserState, UpdateResult
 from lzero_ext.model.network import Network
 from lzero_ext.model.packed import PackedModel
-from lzero_ext.model.support import decode_rows
+from lzero_ext.model.support import Bins, decode_rows
 from lzero_ext.replay import Batch
 
 _GRAD_NORM, _CLIPPED, _PRIORITIES = METRICS.index("grad_norm"), METRICS.index("clipped"), len(METRICS)
@@ -72,8 +72,8 @@ def _record_unroll(
 class FusedUpdate:
     def __init__(self, network: Network, settings: PolicySettings) -> None:
         assert network.packed
-        self._packed, self._settings, self._steps, self._rows = network.packed, settings, 0, 0
-        self._supports = tuple((s.scale, s.limit) for s in (network.value_support, network.reward_support))
+        self._packed, self._settings, self.steps, self._rows = network.packed, settings, 0, 0
+        self._supports = network.supports.value.bins, network.supports.reward.bins
         self._gains = loss_weights(settings)
         self._rule = OptimiserRule(
             KINDS.index(settings.optim_type), settings.momentum, settings.weight_decay, settings.grad_clip_value
@@ -81,6 +81,9 @@ class FusedUpdate:
         self.gradients, self._first, self._second = (aligned_zeros(self._packed.trainable_size) for _ in range(3))
 
     def __call__(self, batch: Batch, bootstrap_values: torch.Tensor, learning_rate: float) -> UpdateResult:
+        expected = (self._settings.num_unroll_steps + 1, len(batch.slots), self._settings.model.action_space_size)
+        if batch.policies.shape != expected:  # the kernels check no bounds
+            raise ValueError(f"The batch's policies have shape {batch.policies.shape}, not {expected}.")
         if self._rows != len(batch.slots):
             self._prepare(len(batch.slots))
         weights, data, d_data = self._packed.weights, self._data, self._d_data
@@ -95,9 +98,9 @@ class FusedUpdate:
         _loss(data, d_data, self._outputs, batch, values, self._supports, self._gains, self._scratch, numbers)
         transpose_weights(self._to_transpose, weights, data)
         run_backward(self._ops, weights, data, self.gradients, d_data)
-        self._steps += 1
+        self.steps += 1
         moments = self._first, self._second
-        numbers[_GRAD_NORM] = optimise(self._rule, weights, self.gradients, *moments, learning_rate, self._steps)
+        numbers[_GRAD_NORM] = optimise(self._rule, weights, self.gradients, *moments, learning_rate, self.steps)
         return UpdateResult(numbers)
 
     def _prepare(self, rows: int) -> None:
@@ -113,10 +116,10 @@ class FusedUpdate:
 
     def state(self) -> OptimiserState:
         second = {} if self._settings.optim_type == "SGD" else self._packed.views(self._second)
-        return OptimiserState(self._steps, self._packed.views(self._first), second)
+        return OptimiserState(self.steps, self._packed.views(self._first), second)
 
     def load_state(self, state: OptimiserState) -> None:
-        self._steps = state.steps
+        self.steps = state.steps
         for flat, saved in ((self._first, state.first), (self._second, state.second)):
             flat.fill(0)
             for name, view in self._packed.views(flat).items():
@@ -131,13 +134,13 @@ def _loss(
     outputs: _Outputs,
     batch: Batch,
     bootstrap_values: np.ndarray,
-    supports: tuple[tuple[float, float], ...],
+    supports: tuple[Bins, Bins],
     gains: tuple[float, float, float, float],
     scratch: np.ndarray,
     numbers: np.ndarray,
 ) -> None:
     """Complete the value targets, write the outputs' gradients, and fill `numbers` for an UpdateResult."""
-    (unroll, rows), ((value_scale, value_limit), (prefix_scale, prefix_limit)) = batch.actions.shape, supports
+    (unroll, rows), (value_bins, prefix_bins) = batch.actions.shape, supports
     values, shares, value_shares, consistency_shares = scratch[0], scratch[1], scratch[2], scratch[3, rows:]
     clipped = 0
     for k in range(unroll + 1):
@@ -148,20 +151,20 @@ def _loss(
                     target += batch.bootstrap_weights[k, b, w] * bootstrap_values[batch.bootstrap_rows[b, w]]
             values[row], shares[row] = target, batch.weights[b] / (rows * unroll)
             value_shares[row] = shares[row] * batch.value_mask[k, b]
-            clipped += abs(target) > value_limit
+            clipped += abs(target) > value_bins.limit
             if k < unroll:
                 consistency_shares[row] = shares[row] * batch.consistency_mask[k, b]
-                clipped += abs(batch.prefixes[k, b]) > prefix_limit
+                clipped += abs(batch.prefixes[k, b]) > prefix_bins.limit
 
     policies, prefixes = batch.policies.reshape(len(shares), -1), batch.prefixes.reshape(unroll * rows)
     policy = policy_term(data, d_data, outputs.policy, policies, shares, gains[0])
-    value = scalar_term(data, d_data, outputs.value, values, value_scale, value_shares, gains[1])
-    prefix = scalar_term(data, d_data, outputs.prefix, prefixes, prefix_scale, value_shares[rows:], gains[2])
+    value = scalar_term(data, d_data, outputs.value, values, value_bins, value_shares, gains[1])
+    prefix = scalar_term(data, d_data, outputs.prefix, prefixes, prefix_bins, value_shares[rows:], gains[2])
     consistency = consistency_term(
         data, d_data, outputs.prediction, outputs.projection[0], consistency_shares, gains[3]
     )
     numbers[0] = gains[0] * policy + gains[1] * value + gains[2] * prefix + gains[3] * consistency
     numbers[1], numbers[2], numbers[3], numbers[4], numbers[_CLIPPED] = policy, value, prefix, consistency, clipped
-    decode_rows(data, outputs.value, rows, value_scale, numbers[_PRIORITIES:])
+    decode_rows(data, outputs.value, rows, value_bins, numbers[_PRIORITIES:])
     for b in range(rows):
         numbers[_PRIORITIES + b] = abs(numbers[_PRIORITIES + b] - values[b])

@@ -8,7 +8,7 @@ from torch.nn import functional
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.learn.records import DYNAMICS_GRADIENT_SCALE
 from lzero_ext.model.protocol import Model
-from lzero_ext.model.support import reward_support, value_support
+from lzero_ext.model.support import Supports
 
 
 class Targets(NamedTuple):
@@ -30,7 +30,7 @@ class Loss(NamedTuple):
     priorities: torch.Tensor  # [B]
 
 
-def compute_loss(model: Model, targets: Targets, settings: PolicySettings) -> Loss:
+def compute_loss(model: Model, supports: Supports, targets: Targets, settings: PolicySettings) -> Loss:
     unroll = len(targets.actions)
     outputs = [model.initial_inference(targets.observations[0])]
     blank = tuple(torch.zeros_like(state) for state in outputs[0].reward_hidden_state)
@@ -45,7 +45,7 @@ def compute_loss(model: Model, targets: Targets, settings: PolicySettings) -> Lo
     def average(per_step: torch.Tensor) -> torch.Tensor:
         return (per_step.sum(0) * targets.weights).mean() / unroll
 
-    values, prefixes = value_support(settings.model), reward_support(settings.model)
+    values, prefixes = supports
     policy = _cross_entropy(stacked("policy_logits"), targets.policies)
     value = _cross_entropy(stacked("value"), values.encode(targets.values)) * targets.value_mask
     prefix = _cross_entropy(stacked("value_prefix", 1), prefixes.encode(targets.prefixes)) * targets.value_mask[1:]

@@ -6,7 +6,7 @@ from lzero_ext.kernels.forward import run_forward
 from lzero_ext.kernels.jit import kernel, kernel_inline
 from lzero_ext.kernels.program import Program
 from lzero_ext.model.packed import PackedModel
-from lzero_ext.model.support import decode_rows
+from lzero_ext.model.support import Bins, decode_rows
 
 CHUNK = 32  # rows per pass: enough to reuse each weight, few enough to stay in cache
 
@@ -50,10 +50,10 @@ class Inference:
         self.new_data = program.new_data
         self._packed, self._data = packed, program.new_data()
 
-    def values(self, inputs: np.ndarray, support_scale: float) -> np.ndarray:
+    def values(self, inputs: np.ndarray, bins: Bins) -> np.ndarray:
         """float32 [B, inputs] to [B]"""
         values = np.empty(len(inputs), np.float32)
-        _values(self.value_ops, self.places, self._packed.weights, self._data, inputs, support_scale, values)
+        _values(self.value_ops, self.places, self._packed.weights, self._data, inputs, bins, values)
         return values
 
 
@@ -77,11 +77,11 @@ def _values(
     weights: np.ndarray,
     data: np.ndarray,
     inputs: np.ndarray,
-    support_scale: float,
+    bins: Bins,
     values: np.ndarray,
 ) -> None:
     for start in range(0, len(inputs), CHUNK):
         rows = min(CHUNK, len(inputs) - start)
         load_inputs(inputs[start : start + rows], data, place_of(places[0].inputs))
         run_forward(ops, weights, data, rows)
-        decode_rows(data, place_of(places[0].root_value), rows, support_scale, values[start:])
+        decode_rows(data, place_of(places[0].root_value), rows, bins, values[start:])

@@ -11,7 +11,7 @@ from lzero_ext.model.inference import Inference
 from lzero_ext.model.packed import PackedModel, why_not_packable
 from lzero_ext.model.protocol import observation_shape
 from lzero_ext.model.state_model import StateModel
-from lzero_ext.model.support import reward_support, value_support
+from lzero_ext.model.support import supports_of
 
 
 def choose_device(settings: PolicySettings, model: torch.nn.Module) -> torch.device:
@@ -31,7 +31,7 @@ class Network:
         self.model: Any = model.to(device).eval()
         self.device = device
         self.observation_shape = observation_shape(settings)
-        self.value_support, self.reward_support = value_support(settings.model), reward_support(settings.model)
+        self.supports = supports_of(settings.model, device)
         self.why_not_packed = why_not_packable(model) if device.type == "cpu" else f"it is on {device.type}"
         self.packed = None if self.why_not_packed else PackedModel(cast(StateModel, model))
         self.inference = Inference(self.packed) if self.packed and settings.fused_search else None
@@ -57,11 +57,11 @@ class Network:
     def values(self, observations: np.ndarray) -> torch.Tensor:
         """[B, size] to [B], on the device."""
         if self.inference:
-            return torch.from_numpy(self.inference.values(self.kernel_inputs(observations), self.value_support.scale))
+            return torch.from_numpy(self.inference.values(self.kernel_inputs(observations), self.supports.value.bins))
         if not len(observations):
             return torch.zeros(0, device=self.device)
         with torch.no_grad():
-            return self.value_support.decode(self.model.initial_inference(self.as_input(observations)).value)
+            return self.supports.value.decode(self.model.initial_inference(self.as_input(observations)).value)
 
     def observe(self, observations: np.ndarray) -> None:
         """Update the input statistics with [B, size]."""

@@ -19,6 +19,8 @@ from lzero_ext.model.layers import MLP
 from lzero_ext.model.normaliser import CLIP
 from lzero_ext.model.state_model import StateModel
 
+_WITNESS = "action_embedding.weight"  # if this tensor is still in place, the others are taken to be
+
 
 def why_not_packable(model: nn.Module) -> str | None:
     if type(model) is not StateModel:
@@ -52,7 +54,7 @@ class PackedModel:
     @property
     def weights(self) -> np.ndarray:
         # `model.to(...)`, a copy or another agent may have moved the tensors away.
-        if self.model.action_embedding.weight.data_ptr() - self._weights.ctypes.data != self._embedding_at:
+        if self._tensors[_WITNESS].data_ptr() != self._flat.data_ptr() + 4 * self._places[_WITNESS].offset:
             self._adopt()
         return self._weights
 
@@ -68,7 +70,7 @@ class PackedModel:
     def _adopt(self) -> None:
         for name, view in self.views(self._weights).items():
             self._tensors[name].data = view.copy_(self._tensors[name].detach())
-        self._embedding_at = 4 * self._places["action_embedding.weight"].offset
+        self._flat = torch.from_numpy(self._weights)
 
     def _layouts(self) -> Iterator[tuple[str, torch.Tensor, tuple[int, ...], int]]:
         """Each tensor with its strides and its extent. A matrix is stored [inputs, padded outputs]."""

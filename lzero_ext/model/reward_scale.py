@@ -4,11 +4,11 @@ import numpy as np
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.messages import logger
-from lzero_ext.model.support import reward_support, value_support
+from lzero_ext.model.support import supports_of
 
 
 class RewardScale:
-    """The mean size of the non-zero rewards, or more if the largest return would not fit with room to spare.
+    """The mean size of the non-zero rewards, moved until the largest return is 2.5% to 25% of the support's limit.
 
     Once a head has been trained on a non-zero reward, the scale changes only when returns near the support's edge.
     """
@@ -16,7 +16,7 @@ class RewardScale:
     def __init__(self, settings: PolicySettings) -> None:
         self._automatic = settings.reward_scale is None
         self._discount = settings.discount_factor
-        self._limit = min(value_support(settings.model).limit, reward_support(settings.model).limit)
+        self._limit = min(support.limit for support in supports_of(settings.model))
         self._running: dict[int, float] = {}  # each environment's discounted sum of past rewards
         self._largest_return = self._total_size = 0.0
         self._count = 0
@@ -40,6 +40,7 @@ class RewardScale:
             self._count += reward != 0
         outgrown = self._largest_return > 0.75 * self._limit * self.value
         if self._automatic and self.reward_seen and (outgrown or not self.settled):
-            self.value = max(self._total_size / self._count, self._largest_return / (0.25 * self._limit))
+            roomy = self._largest_return / (0.25 * self._limit)
+            self.value = min(max(self._total_size / self._count, roomy), 10 * roomy)
             if self.settled:
                 logger.info(f"Returns have grown, so rewards are now divided by {self.value:.3g} inside the model.")

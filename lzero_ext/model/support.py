@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from lzero_ext.config.settings import ModelSettings
 from lzero_ext.kernels.jit import kernel_inline
-from lzero_ext.kernels.simd import LANES, exp, first, lane_numbers, largest, load, maximum, splat, total
+from lzero_ext.kernels.simd import LANES, exp, first, largest, load, maximum, padded, splat, total, where_less
 
 EPSILON = 0.001
 
@@ -24,41 +25,63 @@ def unsquash(y: torch.Tensor) -> torch.Tensor:
     return torch.sign(y) * u * (u + 2)
 
 
-class Support(NamedTuple):
-    """`size` bins from −`scale` to `scale`, after h."""
+class Bins(NamedTuple):
+    """A support as kernels take it."""
 
-    scale: float
-    size: int
+    centres: np.ndarray  # padded to whole vectors
+    after_h: bool
+    limit: float
 
-    @property
-    def limit(self) -> float:
-        """The largest scalar that can be represented."""
-        return float(unsquash(torch.tensor(self.scale)))
+
+class Support:
+    """`size` bins from −`scale` to `scale` after h.
+
+    With `after_h`, as in the paper, two-hot weights and means are also taken after h. The mean of an uncertain scalar
+    then comes out too near zero. Otherwise they are taken on the scalar itself, and the mean is unbiased.
+    """
+
+    def __init__(self, scale: float, size: int, after_h: bool, device: torch.device | str = "cpu") -> None:
+        grid = torch.linspace(-scale, scale, size, dtype=torch.float64)
+        centres = (grid if after_h else unsquash(grid)).float()
+        self.limit = float(unsquash(grid[-1]))  # the largest scalar that can be represented
+        self.bins = Bins(np.pad(centres.numpy(), (0, padded(size) - size)), after_h, self.limit)
+        self._centres = centres.to(device)
 
     def encode(self, x: torch.Tensor) -> torch.Tensor:
         """[...] to two-hot [..., size]. A scalar past the limit lands on the edge."""
-        position = (squash(x).clamp(-self.scale, self.scale) / self.scale + 1) * ((self.size - 1) / 2)
-        return (1 - (position.unsqueeze(-1) - torch.arange(self.size, device=x.device)).abs()).clamp(min=0)
+        x = (squash(x) if self.bins.after_h else x).unsqueeze(-1)
+        passed = ((x - self._centres[:-1]) / self._centres.diff()).clamp(0, 1)  # how much of each gap lies below x
+        return functional.pad(passed, (1, 0), value=1) - functional.pad(passed, (0, 1))
 
     def decode(self, logits: torch.Tensor) -> torch.Tensor:
         """[..., size] to [...]"""
-        centres = torch.linspace(-self.scale, self.scale, self.size, device=logits.device)
-        return unsquash((logits.float().softmax(-1) * centres).sum(-1))
+        mean = (logits.float().softmax(-1) * self._centres).sum(-1)
+        return unsquash(mean) if self.bins.after_h else mean
 
 
-def value_support(settings: ModelSettings) -> Support:
-    return Support(settings.support_scale, settings.value_support_size)
+class Supports(NamedTuple):
+    value: Support
+    reward: Support
 
 
-def reward_support(settings: ModelSettings) -> Support:
-    return Support(settings.reward_support_scale or settings.support_scale, settings.reward_support_size)
+def supports_of(settings: ModelSettings, device: torch.device | str = "cpu") -> Supports:
+    reward_scale, after_h = settings.reward_support_scale or settings.support_scale, not settings.unbiased_support
+    return Supports(
+        Support(settings.support_scale, settings.value_support_size, after_h, device),
+        Support(reward_scale, settings.reward_support_size, after_h, device),
+    )
 
 
 @kernel_inline
-def bin_position(x: float, scale: float, size: int) -> float:
-    """Compiled `Support.encode`: where x falls, from 0 to size − 1."""
-    squashed = x / (math.sqrt(abs(x) + 1) + 1) + EPSILON * x
-    return (min(max(squashed / scale, -1.0), 1.0) + 1) * (size - 1) / 2
+def locate(bins: Bins, size: int, x: float) -> tuple[int, float]:
+    """Compiled `Support.encode`: the lower of x's two bins, and the upper one's weight."""
+    if bins.after_h:
+        x = x / (math.sqrt(abs(x) + 1) + 1) + EPSILON * x
+    passed = splat(0.0)
+    for j in range(0, size, LANES):
+        passed += first(size - j, where_less(load(bins.centres, j), x, 1.0, 0.0), 0.0)
+    low = min(max(int(total(passed)) - 1, 0), size - 2)
+    return low, min(max((x - bins.centres[low]) / (bins.centres[low + 1] - bins.centres[low]), 0.0), 1.0)
 
 
 @kernel_inline
@@ -70,11 +93,10 @@ def largest_logit(data: np.ndarray, at: int, size: int) -> float:
 
 
 @kernel_inline
-def decode_rows(data: np.ndarray, place: tuple[int, int, int], rows: int, scale: float, out: np.ndarray) -> None:
+def decode_rows(data: np.ndarray, place: tuple[int, int, int], rows: int, bins: Bins, out: np.ndarray) -> None:
     """Compiled `Support.decode`, for the logits at place = (offset, stride, size)."""
     offset, stride, size = place
-    middle = np.float32((size - 1) / 2)
-    # Three short sweeps overlap better in the CPU than one long chain for each row.
+    # Short sweeps overlap better in the CPU than one long chain for each row.
     for row in range(rows):
         out[row] = largest_logit(data, offset + row * stride, size)
     for row in range(rows):
@@ -82,9 +104,9 @@ def decode_rows(data: np.ndarray, place: tuple[int, int, int], rows: int, scale:
         for j in range(0, size, LANES):
             weight = first(size - j, exp(load(data, offset + row * stride + j) - out[row]), 0.0)
             mass += weight
-            moment += weight * (lane_numbers() + (np.float32(j) - middle))
+            moment += weight * load(bins.centres, j)
         out[row] = total(moment) / total(mass)
-    for row in range(rows):
-        y = abs(out[row]) * (scale / middle)
+    for row in range(rows if bins.after_h else 0):
+        y = abs(out[row])
         u = 2 * y / (1 + 2 * EPSILON + math.sqrt((1 + 2 * EPSILON) ** 2 + 4 * EPSILON * y))
         out[row] = math.copysign(u * (u + 2), out[row])

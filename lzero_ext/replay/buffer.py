@@ -75,8 +75,13 @@ class ReplayBuffer:
             transitions, self._storage.observations, self._storage.legal.shape[1], len(self._streams)
         )
 
-    def push(self, transitions: Transitions, priorities: np.ndarray | None = None, update: int = 0) -> None:
+    def push(
+        self, transitions: Transitions, priorities: np.ndarray | None = None, update: int = 0, check: bool = True
+    ) -> None:
         """`update` is the learner's count now. A priority that is missing or NaN becomes the buffer's highest."""
+        if check:
+            transitions = self.checked(transitions)
+            priorities = None if priorities is None else np.broadcast_to(priorities, transitions.action.shape)
         weights = np.full(len(transitions.action), self._weights.peak or float(self._as_weights(np.float64(1))))
         if priorities is not None:
             weights = np.where(np.isnan(priorities), weights, self._as_weights(priorities))
@@ -98,6 +103,8 @@ class ReplayBuffer:
     def batch_at(self, slots: np.ndarray, weights: np.ndarray, rng: np.random.Generator, reward_scale: float) -> Batch:
         """The unrolls that start at the given slots."""
         observations, rows, unroll = self._storage.observations, len(slots), self._settings.num_unroll_steps
+        if (self._storage.slots["kind"][slots] != storage.STEP).any():
+            raise ValueError("An unroll must start at a slot that holds a step.")
         actions, window = self._storage.legal.shape[1], unroll + self._settings.td_steps + 1
         batch = Batch(
             slots=slots,

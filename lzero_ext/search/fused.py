@@ -10,7 +10,7 @@ from lzero_ext.kernels.jit import as_bool, as_int, kernel, kernel_inline
 from lzero_ext.kernels.simd import LANES, aligned_zeros, copy, splat, store
 from lzero_ext.model.inference import CHUNK, load_inputs, place_of
 from lzero_ext.model.network import Network
-from lzero_ext.model.support import decode_rows
+from lzero_ext.model.support import Bins, decode_rows
 from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
 from lzero_ext.search.tree import Trees, new_trees
@@ -33,13 +33,13 @@ class FusedSearch:
         self._network, self._rule, self._actions, self._threads = network, rule, actions, threads
         self._inference = inference = network.inference
         self._programs = inference.root_ops, inference.step_ops, inference.places
-        self._scales = network.reward_support.scale, network.value_support.scale
+        self._bins = network.supports.reward.bins, network.supports.value.bins
         self._workspaces: list[tuple[Trees, _Workspace]] = []
 
     def __call__(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, result: SearchResult) -> None:
         assert self._network.packed
         roots = self._network.kernel_inputs(observations), legal, noise
-        shared = self._rule, self._programs, self._scales, self._network.packed.weights, roots, result
+        shared = self._rule, self._programs, self._bins, self._network.packed.weights, roots, result
         threads = max(1, min(self._threads, len(legal) // _ROOTS_PER_THREAD))
         while len(self._workspaces) < threads:
             self._workspaces.append(self._new_workspace())
@@ -84,7 +84,7 @@ def _save(work: _Workspace, at: int, state_size: int, place: tuple[int, int, int
 def _search(
     rule: np.ndarray,
     programs: tuple[np.ndarray, np.ndarray, np.ndarray],
-    scales: tuple[float, float],
+    bins: tuple[Bins, Bins],
     weights: np.ndarray,
     roots: tuple[np.ndarray, np.ndarray, np.ndarray],
     result: SearchResult,
@@ -94,7 +94,7 @@ def _search(
     threads: int,
 ) -> None:
     (root_ops, step_ops, places), (inputs, legal, noise), data = programs, roots, work.data
-    at = places[0]
+    at, (prefix_bins, value_bins) = places[0], bins
     latent, hidden, cell = place_of(at.latent), place_of(at.hidden), place_of(at.cell)
     hidden_at, cell_at, state_size = latent[1], latent[1] + hidden[1], latent[1] + 2 * hidden[1]
     for first in range(thread * CHUNK, len(inputs), threads * CHUNK):
@@ -103,7 +103,7 @@ def _search(
 
         load_inputs(inputs[first:last], data, place_of(at.inputs))
         run_forward(root_ops, weights, data, rows)
-        decode_rows(data, place_of(at.root_value), rows, scales[1], values)
+        decode_rows(data, place_of(at.root_value), rows, value_bins, values)
         _save(work, as_int(0), state_size, place_of(at.root_latent), rows)
         logits = data[at.root_policy[0] :]
         steps.start(rule, trees, values, logits, at.root_policy[1], legal[first:last], noise[first:last])
@@ -121,7 +121,7 @@ def _search(
             _save(work, child, state_size, place_of(at.next_latent), rows)
             _save(work, child + hidden_at, state_size, place_of(at.next_hidden), rows)
             _save(work, child + cell_at, state_size, place_of(at.next_cell), rows)
-            decode_rows(data, place_of(at.prefix), rows, scales[0], prefixes)
-            decode_rows(data, place_of(at.value), rows, scales[1], values)
+            decode_rows(data, place_of(at.prefix), rows, prefix_bins, prefixes)
+            decode_rows(data, place_of(at.value), rows, value_bins, values)
             steps.expand(rule, trees, node, prefixes, values, data[at.policy[0] :], at.policy[1])
         steps.conclude(rule, trees, rows, result, first)

@@ -43,9 +43,9 @@ class TorchSearch:
 
     def _to_host(self, output: NetworkOutput, with_prefix: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Value prefixes [B], values [B] and flat policy logits [B · A]."""
-        values = prefixes = self._network.value_support.decode(output.value)
+        values = prefixes = self._network.supports.value.decode(output.value)
         if with_prefix:
             assert output.value_prefix is not None
-            prefixes = self._network.reward_support.decode(output.value_prefix)
+            prefixes = self._network.supports.reward.decode(output.value_prefix)
         joined, rows = torch.cat([prefixes, values, output.policy_logits.float().flatten()]).cpu().numpy(), len(values)
         return joined[:rows], joined[rows : 2 * rows], joined[2 * rows :]

@@ -1,0 +1,196 @@
+"""The speed benchmark, beside LightZero and Stable-Baselines3. Linux only; run it on an idle machine.
+
+    python benchmarks/run.py [score] [work] [overhead] [--rerun-lightzero]
+
+Prints Markdown tables. A figure is a median, with the lowest and the highest in brackets.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from processes import HERE, OURS, peer_python, run_once, side
+
+SEEDS = (101, 102, 103, 104, 105)  # never used for tuning
+ROUNDS = 7
+KEPT_RUNS = HERE / "results" / "lightzero_cartpole_v0.json"
+
+
+def processor() -> str:
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    name = fields.get("model name", platform.machine())
+    return f"{name} (family {fields.get('cpu family')}, model {fields.get('model')})"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def spread(values: Sequence[float], unit: str = "", factor: float = 1) -> str:
+    low, middle, high = (number(pick(values) * factor) for pick in (min, median, max))
+    return f"{middle}{unit}" + (f" ({low}–{high})" if low != high else "")
+
+
+def verdict(target: str, holds: bool) -> str:
+    return f"{target}: {'met' if holds else '**missed**'}"
+
+
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    lines = ("| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows))
+    print(f"\n### {title}\n", *lines, sep="\n", flush=True)
+
+
+def lightzero_runs(rerun: bool) -> list[dict[str, Any]]:
+    """They take about an hour, so they are kept, and reused on the same processor and torch."""
+    machine = {"processor": processor(), "torch": version("torch")}
+    kept = json.loads(KEPT_RUNS.read_text()) if KEPT_RUNS.exists() else {}
+    if rerun or kept.get("machine") != machine:
+        kept = {"machine": machine, "runs": []}
+    for seed in SEEDS[len(kept["runs"]) : 3]:
+        print(f"Training LightZero with seed {seed}. This can take half an hour.", file=sys.stderr)
+        kept["runs"].append(run_once(peer_python("lightzero"), "lightzero_score.py", seed))
+        KEPT_RUNS.write_text(json.dumps(kept) + "\n")
+    return kept["runs"]
+
+
+def score(rerun_lightzero: bool) -> None:
+    for env_id, target in (("CartPole-v0", 195), ("CartPole-v1", 475)):
+        runs: dict[str, list[dict[str, Any]]] = {"lzero-ext": [], "PPO": [], "DQN": []}
+        for seed in SEEDS:
+            runs["lzero-ext"].append(run_once(OURS, "our_score.py", env_id, target, seed))
+            for name in ("PPO", "DQN"):
+                runs[name].append(run_once(peer_python("sb3"), "sb3_score.py", name, env_id, target, seed))
+        if env_id == "CartPole-v0":
+            runs["LightZero"] = lightzero_runs(rerun_lightzero)
+        _print_scores(f"Defaults: time to {target} on {env_id}", runs, env_id == "CartPole-v0")
+
+
+def _print_scores(title: str, runs: dict[str, list[dict[str, Any]]], against_lightzero: bool) -> None:
+    def ratio(name: str, measure: Any) -> float:
+        return median(map(measure, runs[name])) / median(map(measure, runs["lzero-ext"]))
+
+    def training(run: dict[str, Any]) -> float:
+        return run["seconds"] - run["test_seconds"]
+
+    rows = []
+    for name, own in runs.items():
+        time_ratio, step_ratio = ratio(name, lambda run: run["seconds"]), ratio(name, lambda run: run["steps"])
+        aside, goal = "", ""
+        if "test_seconds" in own[0]:
+            aside = f"{number(median(map(training, own)))} s, {number(ratio(name, training))}×"
+        if name == "LightZero":
+            goal = verdict("300×", time_ratio >= 300)
+        elif name == "PPO" and not against_lightzero:
+            goal = verdict("2× in both times", min(time_ratio, ratio(name, training)) >= 2)
+            goal += "; " + verdict("3× in steps", step_ratio >= 3)
+        seconds = ", ".join(number(run["seconds"]) + ("" if run["reached"] else " (not reached)") for run in own)
+        times = f"{number(median(run['seconds'] for run in own))} s, {number(time_ratio)}×"
+        steps = f"{spread([run['steps'] for run in own])}, {number(step_ratio)}×"
+        rows.append([name, seconds, times, aside, steps, f"{median(run['import_seconds'] for run in own):.1f} s", goal])
+    table(title, ["", "Seconds by seed", "Time", "Without evaluation", "Steps", "Import", "Target"], rows)
+
+
+def work() -> None:
+    with side(OURS, "our_work.py") as ours, side(peer_python("lightzero"), "lightzero_work.py") as theirs:
+        rows = []
+        for label, job, target in (
+            ("Search, 1 root", "search 1", 30),
+            ("Search, 8 roots", "search 8", 8),
+            ("Search, 256 roots", "search 256", 1.5),
+            ("One update", "update", 1),
+            ("A batch with its targets, network aside", "batch", 30),
+            ("Replay per transition", "bytes", 3),
+        ):
+            mine, other = zip(*((ours.ask(job), theirs.ask(job)) for _ in range(ROUNDS)), strict=True)
+            ratios, unit = (
+                [b / a for a, b in zip(mine, other, strict=True)],
+                (" B", 1) if job == "bytes" else (" ms", 1e3),
+            )
+            goal = verdict(f"{target}×", median(ratios) >= target)
+            rows.append([label, spread(mine, *unit), spread(other, *unit), spread(ratios, "×"), goal])
+        table("Same work: LightZero's CartPole sizes", ["", "lzero-ext", "LightZero", "Ratio", "Target"], rows)
+
+        jobs = ("matmul rate", "default search", "fused update", "autograd update")
+        rounds = [[ours.ask(job) for job in jobs] for _ in range(ROUNDS)]
+        search_work, update_work = ours.ask("search operations"), ours.ask("update operations")
+    rates, searches, fused, plain = zip(*rounds, strict=True)
+    search_shares = [search_work / search / rate for rate, search, _, _ in rounds]
+    gains = [b / a for a, b in zip(fused, plain, strict=True)]
+    rows = [
+        ["This core's float32 matrix-multiply rate", spread(rates, " GFLOP/s", 1e-9), ""],
+        ["Search, 256 roots", spread(searches, " ms", 1e3), ""],
+        ["Its share of that rate", spread(search_shares, "%", 100), verdict("60%", median(search_shares) >= 0.6)],
+        ["One update, with its batch and targets", spread(fused, " ms", 1e3), ""],
+        [
+            "Its share of that rate",
+            spread([update_work / update / rate for rate, _, update, _ in rounds], "%", 100),
+            "",
+        ],
+        ["The same update through plain autograd", spread(plain, " ms", 1e3), ""],
+        ["Gain over autograd", spread(gains, "×"), verdict("2.5×", median(gains) >= 2.5)],
+    ]
+    table("The default model", ["", "Measured", "Target"], rows)
+
+
+def _two_runs_at_once() -> float:
+    arguments = OURS, "our_overhead.py", "run"
+    with side(*arguments, pinned=False) as first, side(*arguments, pinned=False) as second:
+        return max(first.answer(), second.answer())
+
+
+def overhead() -> None:
+    def measure(job: str, **options: Any) -> Any:
+        return run_once(OURS, "our_overhead.py", job, **options)
+
+    imports, starts = zip(*((measure("imports"), measure("start")) for _ in range(5)), strict=True)
+    extra = [start - base for base, start in zip(imports, starts, strict=True)]
+    with tempfile.TemporaryDirectory() as empty:
+        compiling = measure("start", variables={"NUMBA_CACHE_DIR": empty}) - median(starts)
+    shares = measure("shares")
+    parts = {name: shares[name] for name in ("pipeline", "env manager", "logging")}
+    listed = ", ".join(f"{name} {share:.1%}" for name, share in parts.items())
+    runs = [(measure("run"), measure("run", pinned=False), _two_runs_at_once()) for _ in range(3)]
+    pinned, free, together = (spread(seconds, " s") for seconds in zip(*runs, strict=True))
+    rows = [
+        ["Importing torch and DI-engine", spread(imports, " s"), ""],
+        ["Start-up beyond that, kernels cached", spread(extra, " s"), verdict("2 s", median(extra) <= 2)],
+        ["First compilation", f"{compiling:.0f} s", ""],
+        [
+            "Framework's share of a run",
+            f"{sum(parts.values()):.1%}: {listed}",
+            verdict("10%", sum(parts.values()) < 0.1),
+        ],
+        ["Checkpoints' share of it", f"{shares['checkpoints']:.1%}", ""],
+        ["5,000 steps on one core", pinned, ""],
+        [f"The same, free to use {len(os.sched_getaffinity(0))} cores", free, ""],
+        ["The slower of two such runs at once", together, ""],
+    ]
+    table("Start-up and overhead", ["", "Measured", "Target"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="score, work or overhead (default: all)")
+    parser.add_argument("--rerun-lightzero", action="store_true", help="do not reuse its kept training runs")
+    arguments = parser.parse_args()
+    parts = {"score": lambda: score(arguments.rerun_lightzero), "work": work, "overhead": overhead}
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(parts)}")
+    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "numpy"))
+    print(f"{processor()}; Python {platform.python_version()}, {packages}")
+    run_once(OURS, "our_overhead.py", "start")  # compiles the kernels and the bytecode
+    for name in arguments.parts or parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

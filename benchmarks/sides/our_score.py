@@ -1,0 +1,23 @@
+"""Time our agent, as it ships, to a score. Usage: python our_score.py ENV_ID TARGET SEED"""
+
+import sys
+import time
+
+from serving import answer
+
+STEP_LIMIT = 30_000
+
+
+def main(env_id: str, target: float, seed: int) -> None:
+    started = time.perf_counter()
+    from lzero_ext import EfficientZeroAgent
+
+    import_seconds, started = time.perf_counter() - started, time.perf_counter()
+    result = EfficientZeroAgent(env_id, seed, cfg={"env": {"stop_value": target}}).train(STEP_LIMIT)
+    seconds = time.perf_counter() - started
+    times = {"seconds": seconds, "test_seconds": result.test_time, "import_seconds": import_seconds}
+    answer({"seed": seed, "reached": result.stopped_early, "steps": result.train_steps, **times})
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]))

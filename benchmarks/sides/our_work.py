@@ -1,0 +1,147 @@
+"""Our search, update, batch and buffer, at LightZero's CartPole sizes and at our defaults."""
+
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from serving import Job, serve, timed
+
+from lzero_ext import EfficientZeroAgent
+from lzero_ext.envs.pool import Observations
+
+TRANSITIONS = 5000
+RNG = np.random.default_rng(0)
+
+# Layer for layer LightZero's widths. Its two shared prediction layers become one more layer in each head.
+LIGHTZERO_SIZES = {
+    "search": "puct",
+    "num_simulations": 25,
+    "batch_size": 256,
+    "td_steps": 5,
+    "td_lambda": 1,
+    "off_policy_correction": False,
+    "optim_type": "Adam",
+    "use_target_network": True,
+    "model": {
+        "latent_state_dim": 128,
+        "num_res_blocks": 2,
+        "lstm_hidden_size": 128,
+        "reward_head_hidden_channels": [32],
+        "value_head_hidden_channels": [128, 32],
+        "policy_head_hidden_channels": [128, 32],
+        "projector_hidden_channels": [1024, 1024],
+        "projection_dim": 1024,
+        "predictor_hidden_channels": [512],
+        "support_scale": 300,
+        "value_support_size": 601,
+        "reward_support_size": 601,
+    },
+}
+
+
+def new_agent(policy: dict[str, Any], steps: int, **arguments: Any) -> EfficientZeroAgent:
+    agent = EfficientZeroAgent("CartPole-v0", cfg={"policy": policy, "log": {"progress": False}}, **arguments)
+    agent.train(steps)
+    return agent
+
+
+@cache
+def at_lightzeros_sizes() -> EfficientZeroAgent:
+    """Untrained, with a buffer of random play, as on LightZero's side."""
+    return new_agent(LIGHTZERO_SIZES | {"random_collect_steps": TRANSITIONS}, TRANSITIONS)
+
+
+@cache
+def trained() -> EfficientZeroAgent:
+    """So that trees are as deep, and returns as long, as in a real run."""
+    return new_agent({}, 3000)
+
+
+def search(agent: EfficientZeroAgent, count: int) -> Job:
+    roots = Observations(agent.replay.sample(256, RNG).observations[0, :count], np.ones((count, 2), bool))
+    forward = agent.policy.eval_mode.forward
+    return timed(lambda: forward(roots))
+
+
+def update(agent: EfficientZeroAgent, sample_from: EfficientZeroAgent | None = None) -> Job:
+    """With `sample_from`, building the batch counts too."""
+    size, forward = agent.cfg.policy.batch_size, agent.policy.learn_mode.forward
+    if sample_from:
+        return timed(lambda: forward(sample_from.replay.sample(size, RNG), 1e-4).metrics)
+    data = agent.replay.sample(size, RNG)
+    return timed(lambda: forward(data, 1e-4).metrics)
+
+
+def default_update(fused: bool) -> Job:
+    cfg, state = {"policy": {"fused_update": fused, "fused_search": fused}}, trained().policy.learn_mode.state_dict()
+    return update(EfficientZeroAgent("CartPole-v0", cfg=cfg, policy_state_dict=state), sample_from=trained())
+
+
+def batch() -> Job:
+    replay, values = at_lightzeros_sizes().replay, np.ones(256 * 11, np.float32)
+
+    def work() -> np.ndarray:
+        data = replay.sample(256, RNG)
+        return data.value_base + np.einsum("kbw,bw->kb", data.bootstrap_weights, values[data.bootstrap_rows])
+
+    return timed(work)
+
+
+def replay_bytes() -> Job:
+    """From the arrays themselves, not from the buffer's own account."""
+    replay = at_lightzeros_sizes().replay
+    arrays = [array for part in vars(replay).values() if isinstance(part, tuple) for array in part]
+    per_slot = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)) / replay.capacity
+    return lambda: per_slot * (len(replay) + replay.statistics(0).segments) / len(replay)
+
+
+def matmul_rate() -> Job:
+    """Operations per second of the faster of NumPy's and torch's BLAS, at the faster of two sizes."""
+    pairs = [RNG.random((2, size, size), np.float32) for size in (256, 1024)]
+    pairs += [torch.from_numpy(pair) for pair in pairs]
+    return lambda: max(2 * len(a) ** 3 / timed(partial(a.__matmul__, b))() for a, b in pairs)
+
+
+def multiply_adds(*parts: str) -> int:
+    """For one row through the trained model's matrices. Padding, norms, activations and the tree count for nothing."""
+    weights = trained().policy.network.model.named_parameters()
+    return sum(
+        weight.numel() for name, weight in weights if name.startswith(parts) and "weight" in name and weight.dim() > 1
+    )
+
+
+def search_operations() -> Job:
+    heads = multiply_adds("value_head", "policy_head")
+    step = heads + multiply_adds("dynamics", "lstm", "prefix_summary", "reward_head")
+    return lambda: 2.0 * 256 * (multiply_adds("encoder") + heads + trained().cfg.policy.num_simulations * step)
+
+
+def update_operations() -> Job:
+    policy, encoder = trained().cfg.policy, multiply_adds("encoder")
+    unroll, rows = policy.num_unroll_steps, policy.batch_size
+    step = multiply_adds("dynamics", "lstm", "prefix_summary", "reward_head", "projector", "predictor")
+    learnt = encoder + (unroll + 1) * multiply_adds("value_head", "policy_head") + unroll * step
+    learnt -= multiply_adds("lstm.hidden_weight")  # skipped at the reset
+    bootstraps = np.mean([len(trained().replay.sample(rows, RNG).bootstrap_observations) for _ in range(50)])
+    forward_only = rows * unroll * (encoder + multiply_adds("projector")) + bootstraps * (
+        encoder + multiply_adds("value_head")
+    )
+    return lambda: 2.0 * (3 * rows * learnt + forward_only)  # the backward pass is two products for each one
+
+
+if __name__ == "__main__":
+    serve(
+        {
+            **{f"search {n}": lambda n=n: search(at_lightzeros_sizes(), n) for n in (1, 8, 256)},
+            "update": lambda: update(at_lightzeros_sizes()),
+            "batch": batch,
+            "bytes": replay_bytes,
+            "default search": lambda: search(trained(), 256),
+            "fused update": partial(default_update, True),
+            "autograd update": partial(default_update, False),
+            "matmul rate": matmul_rate,
+            "search operations": search_operations,
+            "update operations": update_operations,
+        }
+    )

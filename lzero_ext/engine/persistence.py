@@ -1,0 +1,32 @@
+"""Exploration for as long as nothing tells one action from another: each is held for a while.
+
+Independent random actions mostly cancel out, and a model that has seen no difference in reward cannot do better.
+Holding actions is the idea of εz-greedy (Dabney et al., arXiv 2006.01782).
+"""
+
+import numpy as np
+
+from lzero_ext.replay import Transitions
+
+
+class Persistence:
+    def __init__(self, longest_hold: int, envs: int, rng: np.random.Generator) -> None:
+        self._longest_hold, self._rng = longest_hold, rng
+        self._held, self._steps_left = np.zeros(envs, np.int64), np.zeros(envs, np.int64)
+        self._first_reward: float | None = None
+        self.is_active = longest_hold > 1
+
+    def hold(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """Keep each held action while it lasts and is legal. Otherwise take up the proposed one."""
+        renew = (self._steps_left == 0) | ~legal[np.arange(len(legal)), self._held]
+        lengths = ((self._longest_hold + 1) ** self._rng.random(len(legal))).astype(np.int64)  # log-uniform
+        self._held = np.where(renew, actions, self._held)
+        self._steps_left = np.where(renew, lengths, self._steps_left) - 1
+        return self._held.copy()
+
+    def observe(self, new: Transitions) -> None:
+        """It ends for good once two rewards differ, or a termination cuts a stream of non-zero ones."""
+        if self._first_reward is None:
+            self._first_reward = float(new.reward[0])
+        self.is_active = not ((new.reward != self._first_reward).any() or (self._first_reward and new.terminated.any()))
+        self._steps_left[new.terminated | new.truncated] = 0
