@@ -8,6 +8,8 @@ policy:
   value_delta_max: 0.01
   max_action_hold: 1
   manual_temperature_decay: true
+  num_unroll_steps: 5
+  lstm_horizon_len: 5
   td_steps: 5
   td_lambda: 1
   off_policy_method: age

@@ -76,6 +76,13 @@ def test_layers_merge_deeply_and_nothing_is_mutated():
     assert resolve_settings(cfg).seed == 5
 
 
+@pytest.mark.parametrize("name", ["a.yaml", "a.toml"])
+def test_an_empty_file_is_reported(name):
+    Path(name).touch()
+    with pytest.warns(UserWarning, match="is empty"):
+        assert resolve_settings(name) == Settings()
+
+
 def test_two_environment_ids_are_refused():
     with pytest.raises(ConfigError, match="Keep one"):
         resolve_settings({"env": {"env_id": "CartPole-v0"}}, {"env.env_id": "CartPole-v1"})
@@ -87,6 +94,7 @@ def test_two_environment_ids_are_refused():
         ({"policy.priority_prob_alpha": 0.3}, "priority_prob_alpha has no effect, because policy.use_priority is off"),
         ({"policy.eps.start": 0.3}, "eps.start has no effect"),
         ({"policy.replay_ratio": 1, "policy.update_per_collect": 3}, "replay_ratio has no effect"),
+        ({"policy.num_unroll_steps": 2}, "never trained"),
         ({"env.import_names": ["this"]}, "no effect here: env.import_names"),
     ],
 )

@@ -124,7 +124,12 @@ def test_a_masked_action_is_never_played(where, dtype, search):
 
 
 def test_a_users_model_learns():
-    agent = learn(Match, 1500, {"policy.num_simulations": 4, "policy.num_unroll_steps": 2}, model=OwnModel(2, 2))
+    agent = learn(
+        Match,
+        1500,
+        {"policy.num_simulations": 4, "policy.num_unroll_steps": 2, "policy.lstm_horizon_len": 2},
+        model=OwnModel(2, 2),
+    )
     assert agent.batch_evaluate(20).eval_value == 1
 
 

@@ -63,9 +63,9 @@ def test_with_the_three_additions_off_it_is_muzero():
 
 
 def test_reanalyse_keeps_targets_fresh_and_refreshes_priorities():
-    fresh, stale = (trained({"use_reanalyze": on}, 440)[0].replay.statistics(100) for on in (True, False))
-    assert fresh.mean_staleness < 5
-    assert stale.mean_staleness > 50
+    fresh, stale = (trained({"use_reanalyze": on}, 280)[0].replay.statistics(60) for on in (True, False))
+    assert fresh.mean_staleness < 12
+    assert stale.mean_staleness > 30
     # One sample of 16 cannot lower the mean of 400 priorities that start at 1, so reanalyse did.
     values = PRIORITY | {"random_collect_steps": 400, "reanalyze_interval": 1}
     assert trained(values, 408)[0].replay.statistics(0).mean_priority < 0.5

@@ -3,6 +3,7 @@
 from functools import cache, partial
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from serving import Job, serve, timed
@@ -41,7 +42,8 @@ LIGHTZERO_SIZES = {
 
 
 def new_agent(policy: dict[str, Any], steps: int, **arguments: Any) -> EfficientZeroAgent:
-    agent = EfficientZeroAgent("CartPole-v0", cfg={"policy": policy, "log": {"progress": False}}, **arguments)
+    """On CartPole, but without its preset, which is lighter than the defaults."""
+    agent = EfficientZeroAgent(env=partial(gymnasium.make, "CartPole-v0"), cfg={"policy": policy}, **arguments)
     agent.train(steps)
     return agent
 
@@ -74,8 +76,9 @@ def update(agent: EfficientZeroAgent, sample_from: EfficientZeroAgent | None = N
 
 
 def default_update(fused: bool) -> Job:
-    cfg, state = {"policy": {"fused_update": fused, "fused_search": fused}}, trained().policy.learn_mode.state_dict()
-    return update(EfficientZeroAgent("CartPole-v0", cfg=cfg, policy_state_dict=state), sample_from=trained())
+    state = trained().policy.learn_mode.state_dict()
+    agent = new_agent({"fused_update": fused, "fused_search": fused}, 4, policy_state_dict=state)
+    return update(agent, sample_from=trained())
 
 
 def batch() -> Job:

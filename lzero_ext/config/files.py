@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -100,6 +101,8 @@ def read_config_file(location: str | os.PathLike[str]) -> dict[str, Any]:
         raise ConfigError(f"Cannot read the config {path}: {error}{hint}") from None
     if content is not None and not isinstance(content, dict):
         raise ConfigError(f"The config {path} must hold `key: value` pairs, such as `policy: {{batch_size: 64}}`.")
+    if content is None or not raw.strip():
+        warnings.warn(f"The config {path} is empty, so it changes nothing.", stacklevel=2)
     return content or {}
 
 

@@ -42,6 +42,14 @@ def resolve_settings(
 
     before, after = flatten(_validate(below).model_dump()), flatten(settings.model_dump())
     notes = idle_settings(settings, [key for key in given if before[key] != after[key]], own_model)
+    policy = settings.policy
+    if policy.prefix_horizon > policy.num_unroll_steps and {"policy.lstm_horizon_len", "policy.num_unroll_steps"} & set(
+        given
+    ):
+        notes.append(
+            f"policy.lstm_horizon_len ({policy.lstm_horizon_len}) is longer than policy.num_unroll_steps "
+            f"({policy.num_unroll_steps}), so the search will use value prefixes that were never trained. Lower it."
+        )
     if unused:
         notes.append(f"These keys are for parts of DI-engine that have no effect here: {', '.join(unused)}.")
     for note in notes if report_idle else ():
