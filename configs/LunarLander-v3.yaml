@@ -1,4 +1,4 @@
-# Land between the flags. Solved at 200, which some seeds miss. Needs the box2d extra.
+# Land between the flags. Solved at 200, which this preset does not reach reliably. Needs the box2d extra.
 max_env_step: 60000
 env:
   env_id: LunarLander-v3

@@ -44,7 +44,7 @@ def test_several_calls_equal_one(values):
         {"values": {"env.manager.type": "subprocess"}},
         {"values": {"policy.eval_freq": 7}},
         {"values": {"policy.num_threads": 3}},
-        {"env": lambda: Slowed(gymnasium.make("CartPole-v1"))},
+        {"env": lambda: Slowed(gymnasium.make("CartPole-v1")), "env_id": "CartPole-v1"},
     ],
 )
 def test_what_is_learnt_does_not_depend_on(arguments):

@@ -45,7 +45,7 @@ class Monitor:
         self._warnings: set[str] = set()
 
     @contextlib.contextmanager
-    def session(self, first_step: int, steps: int) -> Iterator[None]:
+    def train_call(self, first_step: int, steps: int) -> Iterator[None]:
         """One `train` call."""
         with self.timed["all"], contextlib.ExitStack() as stack:
             self.curves = stack.enter_context(contextlib.closing(Curves(self._folder, self._settings, self._wandb_id)))

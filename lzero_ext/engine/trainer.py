@@ -58,10 +58,10 @@ class Trainer:
         self.pipeline = Pipeline({stage.__name__: stage for stage in stages})
 
     def train(self, steps: int) -> TrainingReturn:
-        collector, learner, session = self._collector, self._policy.learner, self._monitor.session
+        collector, learner, reporting = self._collector, self._policy.learner, self._monitor.train_call
         self._policy.restore_latest()
         self._last_step = collector.steps + steps
-        with self._isolation.active(), session(collector.steps, steps), contextlib.closing(self._evaluator):
+        with self._isolation.active(), reporting(collector.steps, steps), contextlib.closing(self._evaluator):
             try:
                 self.pipeline.run(self._new_context())
             except BaseException:
