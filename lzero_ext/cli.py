@@ -75,11 +75,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    from lzero_ext.config.files import parse_overrides, read_config_file
+    from lzero_ext.config.files import parse_overrides
     from lzero_ext.config.nested import unflatten
     from lzero_ext.config.resolve import flat_config, resolve_settings
 
-    values = flat_config(arguments.config and read_config_file(arguments.config), parse_overrides(arguments.set))
+    values = flat_config(arguments.config, parse_overrides(arguments.set))
     cfg = unflatten(values | ({"preset": arguments.preset} if arguments.preset else {}))
     # Before the slow imports, so that a slip is named at once.
     settings = resolve_settings(cfg, {"env.env_id": arguments.env_id, "seed": arguments.seed}, report_idle=False)

@@ -20,14 +20,14 @@ class Collector:
     def __init__(self, settings: Settings, function: EnvFunction | None) -> None:
         self._settings, self._function = settings.env, function
         self._rng = generator(settings.seed, Stream.EPISODES)
-        self._env_ids = np.arange(settings.env.collector_env_num)
-        self._persistence = Persistence(settings.policy.max_action_hold, len(self._env_ids), self._rng)
+        self._count = settings.env.collector_env_num
+        self._persistence = Persistence(settings.policy.max_action_hold, self._count, self._rng)
         self._pool: EnvPool | None = None
         self._serial = self.steps = self.episodes = 0
 
     def step(self, search: Callable[[Observations], SearchResult] | None) -> Transitions:
         """One step in each environment, at random if there is no `search`."""
-        pool, count = self._pool or self._open(), len(self._env_ids)
+        pool, count = self._pool or self._open(), self._count
         seen = Observations(pool.current.values.copy(), pool.current.legal.copy())
         if search:
             action, policy, search_value, network_value, *_ = search(seen)
@@ -68,11 +68,9 @@ class Collector:
             self._pool, self._serial = None, self._serial + 2  # a gap, even if a step was in flight
 
     def _open(self) -> EnvPool:
-        self._pool = EnvPool(
-            self._settings, self._function, len(self._env_ids), self._settings.collect_max_episode_steps
-        )
+        self._pool = EnvPool(self._settings, self._function, self._count, self._settings.collect_max_episode_steps)
         self._pool.steps = self.steps
-        self._reset(self._pool, self._env_ids.tolist())
+        self._reset(self._pool, list(range(self._count)))
         return self._pool
 
     def _reset(self, pool: EnvPool, env_ids: list[int]) -> None:
