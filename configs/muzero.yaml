@@ -14,6 +14,8 @@ policy:
   use_priority: true
   use_target_network: true
   value_loss_weight: 0.25
+  motion_loss_weight: 0
+  target_smoothing: 0
   use_value_prefix: false
   off_policy_correction: false
   model:

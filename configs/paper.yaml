@@ -16,5 +16,9 @@ policy:
   use_priority: true
   use_target_network: true
   value_loss_weight: 0.25
+  use_value_prefix: true
+  consistency_target: state
+  motion_loss_weight: 0
+  target_smoothing: 0
   model:
     unbiased_support: false

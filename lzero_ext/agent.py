@@ -1,33 +1,34 @@
 """The front door: `EfficientZeroAgent`."""
 
 import contextlib
-import numbers
 import os
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
+import gymnasium
 import torch
 
+from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.presets import tuned_env_ids
 from lzero_ext.config.resolve import ConfigSource, resolve_settings, with_values
 from lzero_ext.di_engine import create_policy
 from lzero_ext.engine.collector import Collector
-from lzero_ext.engine.compiling import compile_settings, with_env_shapes
+from lzero_ext.engine.compiling import compile_settings, describe_spaces, read_spaces, settings_of_model
 from lzero_ext.engine.evaluator import Evaluator, RewardMetric
 from lzero_ext.engine.isolation import Isolation, Stream, generator
 from lzero_ext.engine.pipeline import Middleware
 from lzero_ext.engine.policy import EfficientZeroPolicy
 from lzero_ext.engine.trainer import Trainer
 from lzero_ext.engine.warm_up import WarmUp, WarmUpHook
-from lzero_ext.envs.adapter import GymnasiumAdapter
-from lzero_ext.envs.making import EnvFunction
+from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
+from lzero_ext.envs.codecs import FrameStack
+from lzero_ext.envs.making import EnvFunction, make_configured_env
 from lzero_ext.envs.pool import Observations
 from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.messages import logger
-from lzero_ext.model import StateModel
 from lzero_ext.replay import ReplayBuffer
 from lzero_ext.report.recording import film_episodes, filmable_env
 from lzero_ext.runs.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
@@ -74,16 +75,15 @@ class EfficientZeroAgent:
             if hook is not None and not callable(hook):
                 raise ConfigError(f"{name} must be a function, not {hook!r}.")
         checkpoint = None if policy_state_dict is None else load_checkpoint(policy_state_dict)
-        stored = architecture_settings(checkpoint or {})
-        if isinstance(model, StateModel):
-            sizes = flatten({"policy": {"model": plain(model.settings.model_dump(exclude_none=True))}})
-            stored |= sizes | {"policy.use_value_prefix": model.lstm is not None}
+        stored = architecture_settings(checkpoint or {}) | settings_of_model(model)
         arguments = {"env.env_id": env_id, "seed": seed, "exp_name": exp_name}
-        settings = resolve_settings(cfg, arguments, stored, own_model=model is not None)
+        owned = {"own_model": model is not None, "own_env": env is not None}
+        settings = resolve_settings(cfg, arguments, stored, report_idle=False, **owned)
 
         with Isolation(generator(settings.seed, Stream.WEIGHTS)).active():
-            with contextlib.closing(GymnasiumAdapter(settings.env.model_dump(), env)) as sample:
-                settings = with_env_shapes(settings, sample)
+            with contextlib.closing(GymnasiumAdapter(adapter_config(settings), env)) as sample:
+                # Again, now that the spaces are known, since they choose presets too.
+                settings = resolve_settings(cfg, arguments | read_spaces(settings, sample), stored, **owned)
             self.cfg = compile_settings(settings)
             self.policy: EfficientZeroPolicy = create_policy(self.cfg.policy, model=model, seed=settings.seed)
         if checkpoint:
@@ -98,6 +98,8 @@ class EfficientZeroAgent:
         self.checkpoint_save_dir = os.path.join(self.exp_name, "ckpt")
         self._settings = settings = with_values(settings, {"exp_name": self.exp_name})
         self._env, self._observations, self._actions = env, sample.observations, sample.actions
+        self._choices_made = describe_spaces(settings, sample)
+        self._acting_stack = FrameStack(settings.policy.model.frame_stack_num)
         self._collector = Collector(settings, env)
         self._evaluator = Evaluator(settings, env, self.policy, reward_metric)
         agent = weakref.ref(self)  # no cycle, so that dropping the agent ends its worker processes at once
@@ -109,11 +111,11 @@ class EfficientZeroAgent:
 
     def train(self, step: int = 10_000_000) -> TrainingReturn:
         """Take `step` more environment steps, or fewer if `env.stop_value` is reached."""
-        step = _whole_number("step", step, least=1)
+        step = whole_number("step", step, least=1)
         self._refuse_edited_cfg()
         self._refuse_during_training("train")
         if not self.env_steps:
-            logger.info(f"Training in {self.exp_name} {self.policy.describe()}.")
+            logger.info(" ".join([f"Training in {self.exp_name} {self.policy.describe()}.", *self._choices_made]))
         return self._trainer.train(step)
 
     def deploy(
@@ -130,7 +132,7 @@ class EfficientZeroAgent:
         `concatenate_all_replay` adds `deploy.mp4` with all of them. `debug` logs each episode's result.
         """
         given = [0] if seed is None else list(seed) if isinstance(seed, Iterable) else [seed]
-        seeds = [_whole_number("seed", value, least=0) for value in given]
+        seeds = [whole_number("seed", value, least=0) for value in given]
         if not seeds:
             raise ConfigError("seed is an empty list. Give at least one.")
         if not enable_save_replay and (concatenate_all_replay or replay_save_path is not None):
@@ -145,15 +147,23 @@ class EfficientZeroAgent:
     def batch_evaluate(self, n_evaluator_episode: int | None = None) -> EvalReturn:
         """Play episodes that training has neither learnt from nor chosen the best weights by."""
         count = self._settings.env.n_evaluator_episode if n_evaluator_episode is None else n_evaluator_episode
-        return self._evaluate(self._evaluator.seeds(_whole_number("n_evaluator_episode", count, least=1)))
+        return self._evaluate(self._evaluator.seeds(whole_number("n_evaluator_episode", count, least=1)))
 
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """The search's best action, in the environment's own space."""
+    def act(self, observation: Any, action_mask: Any = None, *, new_episode: bool = False) -> Any:
+        """The search's best action, in the environment's own space.
+
+        With frame stacking, the agent remembers the observations of earlier calls until `new_episode` is set.
+        """
         try:
             encoded, legal = self._observations.encode(observation), self._actions.legal(observation, action_mask)
         except ValueError as error:
             raise ConfigError(f"Cannot act: {error}.") from None
-        return self._actions.decode(self._evaluator.choose(Observations(encoded[None], legal[None]))[0])
+        stacked = self._acting_stack.add(encoded, new_episode)
+        return self._actions.decode(self._evaluator.choose(Observations(stacked[None], legal[None]))[0])
+
+    def make_env(self, render: bool = False) -> gymnasium.Env:
+        """An environment as evaluation plays it, with action repeat and Atari's preprocessing, for use with `act`."""
+        return make_configured_env(adapter_config(self._settings), self._env, render)
 
     @property
     def best(self) -> "EfficientZeroAgent":
@@ -185,7 +195,7 @@ class EfficientZeroAgent:
             self._before_evaluation()
             if video_folder is None:
                 return evaluator.score(evaluator.play(seeds))
-            with filmable_env(self._settings.env, self._env) as adapter:
+            with filmable_env(self._settings, self._env) as adapter:
                 return evaluator.score(*film_episodes(adapter, evaluator.choose, seeds, video_folder, join))
 
     def _refuse_during_training(self, name: str) -> None:
@@ -199,10 +209,3 @@ class EfficientZeroAgent:
                 f"agent.cfg.{edited[0]} was changed, but settings are fixed once an agent is built. Make a new agent "
                 "with cfg=agent.cfg and policy_state_dict=agent.policy.learn_mode.state_dict()."
             )
-
-
-def _whole_number(name: str, value: Any, least: int) -> int:
-    """Takes 1e4 and NumPy's integers too."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0 or value < least:
-        raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)  # type: ignore[call-overload]

@@ -51,7 +51,10 @@ def _parser() -> argparse.ArgumentParser:
     train = command("train", _train, "Train an agent.")
     train.add_argument("env_id", nargs="?", metavar="ENV_ID", help="a Gymnasium id, or module:Id to import yours first")
     train.add_argument("--steps", type=_count, help="environment steps (default: the preset's max_env_step)")
-    train.add_argument("--seed", type=int, help="(default: 0)")
+    seeding = train.add_mutually_exclusive_group()
+    seeding.add_argument("--seed", type=int, help="(default: 0)")
+    seeding.add_argument("--seeds", type=int, nargs="+", help="train each of these, and report them together")
+    train.add_argument("--jobs", type=_count, help="with --seeds: runs at a time (default: one for each core)")
     train.add_argument("--out", metavar="DIR", help="the run folder (default: ENV_ID-EfficientZero)")
     train.add_argument("--config", metavar="FILE", help="settings in YAML, JSON or TOML")
     train.add_argument("--preset", metavar="NAME", help="a recipe, such as paper; see `lzero-ext presets`")
@@ -85,20 +88,35 @@ def _train(arguments: argparse.Namespace) -> None:
     settings = resolve_settings(cfg, {"env.env_id": arguments.env_id, "seed": arguments.seed}, report_idle=False)
     if settings.env.env_id is None:
         raise ConfigError("Name an environment, as in `lzero-ext train CartPole-v1`.")
+    if arguments.seeds:
+        return _train_seeds(arguments, cfg)
+    if arguments.jobs:
+        raise ConfigError("--jobs is for several runs. Add --seeds, or remove it.")
 
     from lzero_ext.agent import EfficientZeroAgent
     from lzero_ext.report.recording import check_filmable
 
     if arguments.video:
-        check_filmable(settings.env)
+        check_filmable(settings)
     agent = EfficientZeroAgent(arguments.env_id, arguments.seed, arguments.out, cfg=cfg)
-    result = agent.train(arguments.steps or settings.max_env_step)
+    result = agent.train(arguments.steps or agent.cfg.max_env_step)
     print(
         f"Best score {result.best_reward:.6g} ± {result.best_reward_std:.3g} at step {result.best_step:,}. "
         f"{result.train_steps:,} steps took {result.duration:.1f} s. The run is in {agent.exp_name}"
     )
     if arguments.video:
         _print_evaluation(agent.best.deploy(enable_save_replay=True))
+
+
+def _train_seeds(arguments: argparse.Namespace, cfg: dict[str, Any]) -> None:
+    if arguments.video:
+        raise ConfigError("--video films one run. With --seeds, use `lzero-ext deploy` on a seed's folder afterwards.")
+
+    from lzero_ext.seeds import train_seeds
+
+    result = train_seeds(arguments.env_id, arguments.seeds, arguments.steps, arguments.out, cfg, jobs=arguments.jobs)
+    print(f"Final agents, {result.episodes} episodes each: {', '.join(f'{run.score:.5g}' for run in result.runs)}")
+    print(f"Mean {result.mean}\nInterquartile mean {result.interquartile_mean}\nThe runs are in {result.exp_name}")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
@@ -114,18 +132,19 @@ def _deploy(arguments: argparse.Namespace) -> None:
 
 
 def _presets(arguments: argparse.Namespace) -> None:
-    from lzero_ext.config.presets import preset_text, recipe_names, tuned_env_ids
+    from lzero_ext.config.presets import FAMILIES, preset_text, recipe_names, tuned_env_ids
 
     if arguments.name:
         print(preset_text(arguments.name), end="")
         return
     for title, names in (
-        ("Environments (any other gets the defaults)", tuned_env_ids()),
+        ("Families, chosen from the environment", FAMILIES),
+        ("Environments with settings of their own", tuned_env_ids()),
         ("Recipes, for --preset", recipe_names()),
     ):
         print(f"{title}:")
         for name in names:
-            print(f"  {name:16}{preset_text(name).splitlines()[0].removeprefix('# ')}")
+            print(f"  {name:26}{preset_text(name).splitlines()[0].removeprefix('# ')}")
 
 
 @contextlib.contextmanager
@@ -163,5 +182,7 @@ def _print_evaluation(result: "EvalReturn") -> None:
     print(
         f"Score {result.eval_value:.6g} ± {result.eval_value_std:.3g} over {count} episode{'s' * (count > 1)}{success}"
     )
+    if result.human_normalized_score is not None:
+        print(f"Human-normalised: {result.human_normalized_score:.3f}")
     for video in result.videos:
         print(f"Video: {video}")

@@ -6,8 +6,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.config.nested import unflatten
-from lzero_ext.config.resolve import resolve_settings
+from lzero_ext.config.settings import Settings
 from lzero_ext.model import StateModel
+from lzero_ext.model.actions import actions_of
 from lzero_ext.model.network import Network
 from lzero_ext.replay import ReplayBuffer, Transitions
 
@@ -39,7 +40,7 @@ def curves_of(agent):
 
 def settings_with(size=3, actions=2, model=None, max_env_step=1000, **policy):
     sizes = {"observation_shape": size, "action_space_size": actions, **(model or {})}
-    return resolve_settings({"max_env_step": max_env_step, "policy": {"model": sizes, **policy}}, report_idle=False)
+    return Settings.model_validate({"max_env_step": max_env_step, "policy": {"model": sizes, **policy}})
 
 
 def random_network(settings, seed=0, device="cpu", **arguments):
@@ -52,7 +53,9 @@ def random_network(settings, seed=0, device="cpu", **arguments):
         for weight in model.parameters():
             weight += 0.15 * torch.randn_like(weight)
     network = Network(model, policy, torch.device(device))
-    network.observe(np.random.default_rng(seed).normal(0.3, 0.8, (50, size)).astype(np.float32))
+    rng, shape = np.random.default_rng(seed), (50, network.stored_size)
+    pixels = rng.integers(256, size=shape, dtype=np.uint8) if policy.model.images else None
+    network.observe(rng.normal(0.3, 0.8, shape).astype(np.float32) if pixels is None else pixels)
     return network
 
 
@@ -80,18 +83,24 @@ def random_buffer(settings, count=300, seed=0):
     """Short episodes that end in both ways."""
     rng, buffer = np.random.default_rng(seed), ReplayBuffer(settings)
     size, actions = settings.policy.model.observation_shape, settings.policy.model.action_space_size
-    observations = rng.normal(size=(2, count, size))
+    observations, kind = rng.normal(size=(2, count, size)), actions_of(settings.policy.model)
+    legal, policy = np.ones((count, actions), bool), rng.dirichlet(np.ones(actions), count)
+    if settings.policy.model.images:
+        observations = rng.integers(256, size=(2, count, size * settings.policy.model.frame_stack_num))
+    if kind.vector_size:
+        candidates = np.stack([kind.random(legal, rng) for _ in range(actions)], 1)
+        policy = kind.target(candidates, policy) * (rng.random((count, 1)) < 0.9)
     transitions = Transitions(
         env_id=np.zeros(count),
         serial=np.arange(count),
         observation=observations[0],
-        legal=np.ones((count, actions)),
-        action=rng.integers(actions, size=count),
+        legal=legal,
+        action=kind.random(legal, rng),
         reward=rng.normal(0, 3, count),
         terminated=rng.random(count) < 0.08,
         truncated=rng.random(count) < 0.08,
         next_observation=observations[1],
-        policy=rng.dirichlet(np.ones(actions), count),
+        policy=policy,
         search_value=rng.normal(size=count),
         network_value=rng.normal(size=count),
     )

@@ -1,5 +1,6 @@
 """A slow, plain search over Python objects in float64, written from the papers. It shares no code with the kernels."""
 
+import itertools
 import math
 
 import numpy as np
@@ -20,10 +21,21 @@ def scalar(logits, scale, settings):
     return weights @ inverse_h(grid) if settings.model.unbiased_support else inverse_h(weights @ grid)
 
 
+def sample(outputs, draw, settings):
+    if settings.model.continuous_action_space:
+        mean, std = np.split(outputs, 2)
+        return np.tanh(np.clip(5 * np.tanh(mean / 5) + (np.logaddexp(0, std + 1) + 0.1) * draw, -3, 3)).tolist()
+    parts = np.split(outputs / settings.prior_temperature + draw, np.cumsum(settings.model.action_counts)[:-1])
+    return [float(choice == part.argmax()) for part in parts for choice in range(len(part))]
+
+
 class Node:
-    def __init__(self, output, settings, depth, prefix=0.0, reward=0.0):
+    def __init__(self, output, settings, depth, draws, prefix=0.0, reward=0.0):
         self.output, self.depth, self.prefix, self.reward = output, depth, prefix, reward
-        self.logits = output.policy_logits[0].double().numpy() / settings.prior_temperature
+        outputs = output.policy_logits[0].double().numpy()
+        self.logits, self.actions = outputs / settings.prior_temperature, list(range(len(outputs)))
+        if draws is not None:
+            self.logits, self.actions = np.zeros(len(draws)), [sample(outputs, draw, settings) for draw in draws]
         self.prior, self.legal = softmax(self.logits), list(range(len(self.logits)))
         self.returns, self.children = [scalar(output.value, settings.model.support_scale, settings)], {}
 
@@ -37,8 +49,14 @@ class ReferenceSearch:
 
     @torch.no_grad()
     def run(self, observation, legal, noise):
-        """(action, policy, value, visits)"""
-        root = Node(self.model.initial_inference(torch.tensor(observation)[None]), self.settings, depth=0)
+        """(action, policy, value, visits). Sampled actions are given by their places in `self.root.actions`."""
+        settings, draws, self.later_draws = self.settings, None, itertools.repeat(None)
+        if settings.model.samples_actions:
+            slots = settings.num_sampled_actions
+            noise, all_draws = noise[:slots], noise[slots:].reshape(-1, len(legal))
+            draws, legal = np.where(legal, all_draws[:slots], -np.inf), np.ones(slots, bool)
+            self.later_draws = iter(np.split(all_draws[slots:], settings.num_simulations))
+        self.root = root = Node(self.model.initial_inference(torch.tensor(observation)[None]), settings, 0, draws)
         root.legal, root.logits = list(np.flatnonzero(legal)), np.where(legal, root.logits, -np.inf)
         root.prior, self.seen_q = softmax(root.logits), []
         action, policy = (self.gumbel if self.settings.search == "gumbel" else self.puct)(root, noise)
@@ -63,11 +81,12 @@ class ReferenceSearch:
         settings, memory = self.settings, node.output.reward_hidden_state
         is_reset = not settings.use_value_prefix or node.depth % settings.lstm_horizon_len == 0
         memory = tuple(torch.zeros_like(state) for state in memory) if is_reset else memory
-        output = self.model.recurrent_inference(node.output.latent_state, memory, torch.tensor([action]))
+        output = self.model.recurrent_inference(node.output.latent_state, memory, torch.tensor([node.actions[action]]))
         prefix = scalar(
             output.value_prefix, settings.model.reward_support_scale or settings.model.support_scale, settings
         )
-        return Node(output, settings, node.depth + 1, prefix, prefix if is_reset else prefix - node.prefix)
+        reward = prefix if is_reset else prefix - node.prefix
+        return Node(output, settings, node.depth + 1, next(self.later_draws), prefix, reward)
 
     def puct(self, root, noise):
         settings = self.settings
@@ -112,7 +131,9 @@ class ReferenceSearch:
             return sorted(actions, key=lambda a: -(noise[a] + self.improved_logits(root)[a]))
 
         budget = left = self.settings.num_simulations
-        survivors = ranked(root.legal)[: self.settings.max_num_considered_actions]
+        survivors = ranked(root.legal)[
+            : None if self.settings.model.samples_actions else self.settings.max_num_considered_actions
+        ]
         phases = max(1, math.ceil(math.log2(len(survivors))))
         while left:
             turns = (survivors * max(1, budget // (phases * len(survivors))))[:left]

@@ -10,7 +10,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import ROOT, curves_of, quick_agent, weights_of
-from toys import Faulty, Masked, Match, OwnModel, Steady
+from toys import Faulty, Masked, Match, OwnModel, Spot, Steady
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.errors import CheckpointError, ConfigError, DivergenceError, EnvError
@@ -114,16 +114,51 @@ def test_checkpoints_load_in_safe_mode_and_bring_their_sizes(form):
     path = Path(agent.checkpoint_save_dir, "ckpt_best.pth.tar")
     state = torch.load(path, weights_only=True)
     assert {"model", "target_model", "optimizer"} <= set(state)
-    assert (state["last_iter"], state["last_step"], state["format_version"]) == (40, 200, 1)
+    assert (state["last_iter"], state["last_step"], state["format_version"]) == (40, 200, 2)
     source = {"folder": agent.exp_name, "file": path, "dict": state, "weights": state["model"]}[form]
     loaded = quick_agent(values=sizes if form == "weights" else {}, policy_state_dict=source)
     assert weights_of(loaded).equal(weights_of(agent))
-    assert loaded.deploy(seed=[1, 2]).scores == agent.deploy(seed=[1, 2]).scores
+    if form != "weights":  # which are the latest ones alone, without their running mean
+        assert loaded.deploy(seed=[1, 2]).scores == agent.deploy(seed=[1, 2]).scores
 
 
 def test_a_checkpoint_of_format_1_still_plays():
     agent = EfficientZeroAgent("CartPole-v0", policy_state_dict=ROOT / "tests/data/checkpoint_format_1.pth.tar")
     assert agent.batch_evaluate(10).eval_value >= 190
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_checkpoint_of_format_1_keeps_its_flattened_images(bare):
+    state = torch.load(ROOT / "tests/data/checkpoint_format_1_grid.pth.tar")
+    source, sizes = (state["model"], state["settings"]["policy"]["model"]) if bare else (state, {})
+    agent = quick_agent(Spot, {"policy.model": sizes}, policy_state_dict=source)
+    assert agent.cfg.policy.model.model_type == "mlp"
+    assert agent.batch_evaluate(20).eval_value == 1
+
+
+def test_a_checkpoint_of_format_2_still_plays():
+    agent = EfficientZeroAgent("Pendulum-v1", policy_state_dict=ROOT / "tests/data/checkpoint_format_2.pth.tar")
+    assert agent.batch_evaluate(10).eval_value >= -250
+
+
+def test_the_agent_acts_with_the_running_mean_of_its_weights():
+    agent, biases = quick_agent(values={"policy.weight_averaging": 0.5}), []
+    bias = agent.policy.network.model.value_head.layers[-1].bias
+    agent.use(lambda ctx: ctx.updates_due and biases.append(bias.detach().clone())).train(120)
+    mean = torch.zeros_like(bias)
+    for update, latest in enumerate(biases, 1):
+        mean += (latest - mean) / (1 + 0.5 * update)
+    state = agent.policy.learn_mode.state_dict()
+    torch.testing.assert_close(state["averaged_model"]["value_head.layers.1.bias"], mean)
+
+    def value(policy):
+        return policy.eval_mode.forward({0: [0.0] * 4})[0]["predicted_value"]
+
+    averaged, latest = (
+        quick_agent(values={"policy.weight_averaging": 0}, policy_state_dict=state | {"model": state[name]}).policy
+        for name in ("averaged_model", "model")
+    )
+    assert value(agent.policy) == value(averaged) != value(latest)
 
 
 def test_a_failed_write_leaves_the_last_checkpoint_whole(monkeypatch):
@@ -183,10 +218,14 @@ def without_project():
         ({"values": {"policy.replay_buffer_size": 10}}, "at least 48"),
         ({"values": {"env.kwargs": {"colour": 1}}}, "colour"),
         ({"env": "CartPol-v1"}, "Did you mean.*CartPole"),
-        ({"env": "Pendulum-v1"}, "only Discrete"),
-        ({"env": "HalfCheetah-v5"}, "mujoco|only Discrete"),
+        ({"env": lambda: Match(action_space=spaces.Tuple([spaces.Discrete(2)]))}, "only Discrete"),
+        ({"values": {"env.manually_discretization": True}}, "is for a Box"),
+        ({"values": {"policy.model.model_type": "conv"}}, "no observation is a Box of two or three"),
+        ({"values": {"policy.num_sampled_actions": 2, "policy.num_inner_sampled_actions": 3}}, "cannot be above"),
+        ({"env": "Pendulum-v1", "model": StateModel(3, 1)}, "continuous_action_space is False .* but True"),
+        ({"env": "ALE/Pong-v5", "values": {"env.kwargs": {"frameskip": 2}}}, "Use env.action_repeat"),
         ({"env": lambda: Match(spaces.Dict(a=spaces.Dict(b=spaces.Text(5))))}, r"observation\['a'\]\['b'\]"),
-        ({"env": lambda: Match(action_space=spaces.MultiBinary(40))}, "1,099,511,627,776 actions"),
+        ({"env": lambda: Match(action_space=spaces.MultiBinary(600))}, "1,200 choices"),
         ({"env": Steady()}, "takes a function"),
         ({"env": lambda: "text"}, "must return"),
         ({"env": None}, "Name an environment"),

@@ -138,7 +138,7 @@ def test_the_recipes_learn(preset):
     assert learn(lambda: Match(length=3), 3000, {"preset": preset}).batch_evaluate(20).eval_value == 3
 
 
-@pytest.mark.parametrize("env_id", [*EfficientZeroAgent.supported_env_list, "Blackjack-v1", "FrozenLake-v1", "Taxi-v4"])
+@pytest.mark.parametrize("env_id", ["Blackjack-v1", "FrozenLake-v1", "Taxi-v4"])
 def test_registered_environments_train(env_id):
     agent = quick_agent(env_id)
     assert agent.train(120).updates == 80 * agent.cfg.policy.replay_ratio

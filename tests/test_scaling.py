@@ -84,3 +84,15 @@ def test_a_given_reward_scale_is_kept():
     scale = RewardScale(settings_with(reward_scale=7).policy)
     feed(scale, [1e6])
     assert scale.value == 7
+
+
+@given(st.floats(-400, 400), st.integers(0, 8), st.booleans())
+def test_smoothing_keeps_a_targets_mass_and_mean(x, rounds, after_h):
+    support = Support(20, 51, after_h, smoothing=rounds)
+    target = support.encode(torch.tensor(x))
+    assert float(target.sum()) == pytest.approx(1, abs=1e-5)
+    assert float(support.decode(target.log())) == pytest.approx(x, rel=1e-4, abs=1e-4)
+
+
+def test_smoothing_is_binomial_on_even_bins():
+    assert Support(3, 7, True, smoothing=2).encode(torch.tensor(0.0)).mul(16).tolist() == [0, 1, 4, 6, 4, 1, 0]

@@ -111,3 +111,34 @@ def test_value_targets_are_the_textbook_mix_of_n_step_returns(rewards, end, td_s
     for start in range(length):
         expected = [mixed(t) for t in range(start, min(length, start + 6))]
         assert values[start, : len(expected)] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("policy", "targets"),
+    [
+        ({"value_target": "td"}, [6, 6, 6, 6]),
+        ({"value_target": "search"}, [20, 6, 40, 50]),
+        ({"value_target": "mixed", "mixed_value_start": 4, "mixed_value_age": 2}, [20, 6, 40, 6]),
+        ({"value_target": "mixed", "mixed_value_start": 5, "mixed_value_age": 2}, [6, 6, 6, 6]),
+    ],
+)
+def test_search_values_are_targets_once_there_are_some_and_the_data_is_old(policy, targets):
+    buffer = buffer_with(episode([1] * 4, values=[20, np.nan, 40, 50]), discount_factor=0.5, td_steps=1, **policy)
+    assert unroll(buffer, [0])[1][0, :4] == pytest.approx(targets)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "action", "policy", "agreement"),
+    [
+        ({"continuous_action_space": True}, [0.5, 0.5], [np.arctanh(0.5)] * 2 + [1e-8] * 2, 1),
+        ({"continuous_action_space": True}, [0.3, 0.0], [0, 0, 1e-8, 1e-8], (np.exp(-0.5) + 1) / 2),
+        ({"continuous_action_space": True}, [0.9, -0.9], [0, 0, 0, 0], 1),
+        ({"action_counts": [2, 2]}, [0, 1, 1, 0], [0.8, 0.2, 0.6, 0.4], (0.25 + 1) / 2),
+    ],
+)
+def test_the_trace_is_cut_as_far_as_a_sampled_action_is_from_the_search(sizes, action, policy, agreement):
+    steps = episode([0, 8], "terminated")._replace(
+        action=np.array([action] * 2), policy=np.array([policy] * 2), legal=np.ones((2, len(action)), bool)
+    )
+    buffer = buffer_with(steps, actions=len(action), model=sizes, discount_factor=1, td_lambda=1)
+    assert unroll(buffer, [0], value=lambda _: 0)[1][0, 0] == pytest.approx(8 * agreement, rel=1e-4)

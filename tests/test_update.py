@@ -13,6 +13,8 @@ from lzero_ext.model import StateModel
 from lzero_ext.model.layers import LSTMCell
 from lzero_ext.model.network import Network
 
+IMAGES = {"images": [{"shape": [1, 12, 5, 1], "as_bytes": True, "peak": 255}], "frame_stack_num": 2, "num_channels": 4}
+PIXELS = {"size": 60, "model": IMAGES, "batch_size": 8, "motion_loss_weight": 3}
 CASES = {
     "defaults": {},
     "resets": {"lstm_horizon_len": 2, "use_priority": True},
@@ -22,6 +24,13 @@ CASES = {
     "the paper's supports": {"model": {"unbiased_support": False, "support_scale": 3}},
     "one step": {"num_unroll_steps": 1, "model": {"support_scale": 1.0}},
     "weights": {"policy_loss_weight": 0.3, "value_loss_weight": 0.25, "reward_loss_weight": 3, "ssl_loss_weight": 7},
+    "smoothed targets": {"target_smoothing": 3, "model": {"support_scale": 3, "reward_support_size": 9}},
+    "entropy bonus": {"actions": 5, "policy_entropy_weight": 0.3},
+    "consistency of changes": {"consistency_target": "change"},
+    "continuous": {"actions": 3, "policy_entropy_weight": 0.05, "model": {"continuous_action_space": True}},
+    "factored": {"actions": 24, "policy_entropy_weight": 0.1, "model": {"action_counts": [3, 19, 2]}},
+    "pixels": PIXELS,
+    "pixels and changes": PIXELS | {"consistency_target": "change"},
 }
 
 

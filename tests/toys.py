@@ -147,6 +147,68 @@ class GlobalNoise(gymnasium.ObservationWrapper):
         return observation + np.random.normal(0, 0.01, observation.shape)  # noqa: NPY002
 
 
+class Spot(gymnasium.Env):
+    """A bright spot on a noisy image. Action 0 pays if it is in the left half, and action 1 if in the right."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, shape=(7, 7, 3), axes=(0, 1), high=10, dtype=np.uint8):
+        self.observation_space, self.axes, self.high = spaces.Box(0, high, shape, dtype), axes, high
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        space, self.side = self.observation_space, int(self.np_random.integers(2))
+        self.image = (self.np_random.random(space.shape) * 0.2 * self.high).astype(space.dtype)
+        picture = np.moveaxis(self.image, self.axes, (0, 1))
+        height, width = picture.shape[:2]
+        size = max(1, width // 8)
+        top, left = self.np_random.integers([height - size + 1, width // 3])
+        (picture[:, ::-1] if self.side else picture)[top : top + size, left : left + size] = self.high
+        return self.image, {}
+
+    def step(self, action):
+        return self.image, float(action == self.side), True, False, {}
+
+
+class Drift(gymnasium.Env):
+    """A dot crosses a grid. The action that names its direction pays, which no single frame shows."""
+
+    observation_space, action_space = spaces.Box(0, 1, (5, 6, 1), bool), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.direction, self.steps = *self.np_random.integers([6, 2]), 0
+        return self._show(), {}
+
+    def step(self, action):
+        self.steps += 1
+        self.place = (self.place + 2 * self.direction - 1) % 6
+        return self._show(), float(self.steps > 1 and action == self.direction), self.steps == 5, False, {}
+
+    def _show(self):
+        frame = np.zeros((5, 6, 1), bool)
+        frame[2, self.place] = True
+        return frame
+
+
+class Aim(gymnasium.Env):
+    """Shows one of two cues, and pays less the further the action is from the cue's answer, in the given units."""
+
+    observation_space = spaces.Discrete(2)
+
+    def __init__(self, action_space, answers, units=1):
+        self.action_space, self.answers, self.units = action_space, np.array(answers), np.array(units)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        return self.cue, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return self.cue, -float(np.mean(np.abs(action - self.answers[self.cue]) / self.units)), True, False, {}
+
+
 class OwnModel(nn.Module):
     """Meets the protocol and shares nothing with the built-in model: a 2-D latent, a GRU, dropout."""
 

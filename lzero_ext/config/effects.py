@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
+from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import Settings
 
 # What DI-engine's `compile_config` adds to `agent.cfg`, for parts of DI-engine that we do not use.
@@ -10,6 +11,7 @@ _FRAMEWORK_KEYS = (
     "*.cfg_type",
     "*.import_names",
     "env.type",
+    "env.encoding.*",
     "policy.type",
     "policy.learn.learner.*",
     "policy.learn.resume_training",
@@ -28,12 +30,16 @@ def is_framework_key(key: str) -> bool:
     return any(fnmatchcase(key, pattern) for pattern in _FRAMEWORK_KEYS)
 
 
-def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool) -> list[str]:
+def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_env: bool = False) -> list[str]:
     """A sentence for each of `keys` that the other settings leave without effect."""
-    p = settings.policy
-    consistency = "model.projector_* model.predictor_* model.projection_dim"
+    p, env, model = settings.policy, settings.env, settings.policy.model
+    consistency = "model.projector_* model.predictor_* model.projection_dim consistency_target"
     sizes = "model.*_channels model.*_dim model.num_res_blocks model.lstm_hidden_size model.normalize_observations"
-    rules = [  # whether it applies, the reason, and the keys under `policy`
+    convolutions = (
+        "model.num_channels model.num_encoder_blocks model.spatial_latent *augmentation motion_* env.image_layout"
+    )
+    is_atari, is_listed = suite_of(env.env_id) == "atari" and not own_env, not model.samples_actions
+    rules = [  # whether it applies, the reason, and the keys: under `policy` unless they name a section
         (p.search != "gumbel", "policy.search is puct", "gumbel_* max_num_considered_actions"),
         (p.search != "puct", "policy.search is gumbel", "pb_c_* root_dirichlet_alpha root_noise_weight"),
         (not p.use_priority, "policy.use_priority is off", "priority_prob_* max_priority use_max_priority_*"),
@@ -52,17 +58,26 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool) -> l
         (p.update_per_collect is not None, "policy.update_per_collect is set", "replay_ratio"),
         (p.n_episode is not None, "policy.n_episode is set", "n_sample"),
         (p.random_collect_episode_num is not None, "policy.random_collect_episode_num is set", "random_collect_steps"),
-        (own_model, "the agent was given a model", sizes),
+        (own_model, "the agent was given a model", f"{sizes} {convolutions} weight_averaging"),
+        (model.images == (), "no observation is treated as an image", convolutions),
+        (model.spatial_latent, "policy.model.spatial_latent is on", "model.latent_state_dim fused_* motion_*"),
+        (not p.use_augmentation, "policy.use_augmentation is off", "augmentation"),
+        (p.value_target != "mixed", f"policy.value_target is {p.value_target}", "mixed_value_*"),
+        (is_listed, "the actions are listed, not sampled", "*sampled_* wide_sample_*"),
+        (not is_listed, "all the sampled actions are considered", "max_num_considered_actions"),
+        (model.continuous_action_space, "the actions are continuous", "prior_temperature env.max_listed_actions"),
+        (not env.manually_discretization, "env.manually_discretization is off", "env.each_dim_disc_size"),
+        (not is_atari, "the environment is not made from an Atari id", "env.atari.*"),
+        (not env.atari.preprocess, "env.atari.preprocess is off", "env.atari.[!p]*"),
+        (not settings.log.wandb, "log.wandb is off", "log.wandb_project"),
     ]
     sentences = []
     for key in keys:
         reasons = [
             reason
             for applies, reason, patterns in rules
-            if applies and any(fnmatchcase(key, f"policy.{pattern}") for pattern in patterns.split())
+            if applies and any(fnmatchcase(key.removeprefix("policy."), pattern) for pattern in patterns.split())
         ]
-        if key == "log.wandb_project" and not settings.log.wandb:
-            reasons.append("log.wandb is off")
         if reasons:
             sentences.append(f"{key} has no effect, because {reasons[0]}.")
     return sentences

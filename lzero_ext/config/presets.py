@@ -1,15 +1,27 @@
-"""Presets: short YAML files of what differs from the defaults. Those that name no environment are recipes."""
+"""Presets: short YAML files of what differs from the defaults.
 
+A family's preset is chosen by the environment's spaces or its suite, an environment's by its id, a recipe by the user.
+"""
+
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from lzero_ext.config.files import read_config_file
-from lzero_ext.config.nested import plain
+from lzero_ext.config.nested import merge, plain
 from lzero_ext.errors import ConfigError
 
 _PACKAGE = Path(__file__).parent.parent
 _FOLDER = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"  # or a checkout
+
+_SUITE_IDS = {
+    "atari": r"ALE/\w+-v5|\w+NoFrameskip-v[04]",
+    "dmc": r"dm_control/.+",
+    "minatar": r"MinAtar/.+",
+    "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d",
+}
+FAMILIES = ("continuous", "pixels", *_SUITE_IDS)
 
 
 @cache
@@ -17,17 +29,23 @@ def _presets() -> dict[str, dict[str, Any]]:
     return {path.stem: read_config_file(path) for path in sorted(_FOLDER.glob("*.yaml"))}
 
 
+def suite_of(env_id: str | None) -> str | None:
+    name = (env_id or "").rpartition(":")[2]
+    return next((suite for suite, pattern in _SUITE_IDS.items() if re.fullmatch(pattern, name)), None)
+
+
 def tuned_env_ids() -> list[str]:
     return [name for name, preset in _presets().items() if "env_id" in preset.get("env", {})]
 
 
 def recipe_names() -> list[str]:
-    return [name for name in _presets() if name not in tuned_env_ids()]
+    return [name for name in _presets() if name not in (*tuned_env_ids(), *FAMILIES)]
 
 
-def env_preset(env_id: str | None) -> dict[str, Any]:
-    """Empty for an environment that has none."""
-    return plain(_presets()[env_id]) if env_id in tuned_env_ids() else {}
+def env_preset(env_id: str | None, continuous: bool = False, pixels: bool = False) -> dict[str, Any]:
+    """The presets that apply to an environment, stacked from the general to the particular."""
+    names = [continuous and "continuous", pixels and "pixels", suite_of(env_id), env_id in tuned_env_ids() and env_id]
+    return merge(*(plain(_presets()[name]) for name in names if name))
 
 
 def recipe(name: object) -> dict[str, Any]:

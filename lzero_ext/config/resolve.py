@@ -27,6 +27,7 @@ def resolve_settings(
     stored: Mapping[str, Any] | None = None,
     own_model: bool = False,
     report_idle: bool = True,
+    own_env: bool = False,
 ) -> Settings:
     """`arguments` (by dotted key) win over `cfg`, that over `stored` (by dotted key), and that over the presets."""
     given = flat_config(cfg)
@@ -36,12 +37,17 @@ def resolve_settings(
     given = {key: value for key, value in given.items() if key not in unused}
     _refuse_unknown_keys(given)
 
-    below = merge(env_preset(env_id), recipe(given["preset"]) if given.get("preset") else {}, unflatten(stored or {}))
+    known = {**(stored or {}), **given, **arguments}
+    spaces = (bool(known.get(f"policy.model.{key}")) for key in ("continuous_action_space", "images"))
+    presets = merge(env_preset(env_id, *spaces), recipe(given["preset"]) if given.get("preset") else {})
+    if own_env:  # the user's function decides what one step is
+        presets.get("env", {}).pop("action_repeat", None)
+    below = merge(presets, unflatten(stored or {}))
     settings = _validate(merge(below, unflatten(given | arguments)))
     _check_together(settings)
 
     before, after = flatten(_validate(below).model_dump()), flatten(settings.model_dump())
-    notes = idle_settings(settings, [key for key in given if before[key] != after[key]], own_model)
+    notes = idle_settings(settings, [key for key in given if before[key] != after[key]], own_model, own_env)
     policy = settings.policy
     if policy.prefix_horizon > policy.num_unroll_steps and {"policy.lstm_horizon_len", "policy.num_unroll_steps"} & set(
         given
@@ -144,5 +150,7 @@ def _check_together(settings: Settings) -> None:
             f"policy.replay_buffer_size is {policy.replay_buffer_size}, too small for this policy.batch_size and "
             f"env.collector_env_num. Raise it to at least {smallest}."
         )
+    if policy.num_inner_sampled_actions > policy.num_sampled_actions:
+        raise ConfigError("policy.num_inner_sampled_actions cannot be above policy.num_sampled_actions. Lower it.")
     if policy.device == "cuda" and not policy.cuda:
         raise ConfigError("policy.device is cuda, but policy.cuda is false. Remove one of them.")

@@ -1,5 +1,6 @@
 """Every setting, with its default, range and help text. Keys keep LightZero's names where it has one."""
 
+import math
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
@@ -27,13 +28,23 @@ class Section(BaseModel):
         annotation = cls.model_fields[info.field_name or ""].annotation
         if get_origin(annotation) is Literal and isinstance(value, str):
             return {choice.lower(): choice for choice in get_args(annotation)}.get(value.lower(), value)
-        if isinstance(value, bool) and annotation is not bool:
+        if isinstance(value, bool) and annotation not in (bool, bool | None):
             raise ValueError("this setting is not a switch")
         return value
 
 
 class ManagerSettings(Section):
     type: Literal["base", "subprocess"] = setting("base", "DI-engine's env manager. `subprocess` suits costly steps.")
+
+
+class AtariSettings(Section):
+    preprocess: bool = setting(True, "Apply the protocol below. `false` gives the environment as it is registered.")
+    screen_size: Annotated[int, Field(ge=8, le=210)] = setting(48, "Frames are resized to this square.")
+    gray_scale: bool = setting(True, "Grey frames rather than colour.")
+    noop_max: Natural = setting(30, "A game starts with up to this many frames of doing nothing.")
+    sticky_actions: Fraction = setting(0.0, "The chance that a frame repeats the last frame's action.")
+    episode_life: bool = setting(True, "In training, a lost life ends the episode, and the game goes on in the next.")
+    clip_rewards: bool = setting(True, "In training, a reward is replaced by its sign.")
 
 
 class EnvSettings(Section):
@@ -47,13 +58,49 @@ class EnvSettings(Section):
     eval_max_episode_steps: Count | None = setting(
         None, "Cut evaluation episodes here. Unset: the registered time limit, or 10,000 if there is none."
     )
+    action_repeat: Count = setting(1, "Play each action this many times. They count as one step, with summed rewards.")
+    manually_discretization: bool = setting(False, "Turn a Box of actions into evenly spaced discrete ones.")
+    each_dim_disc_size: Annotated[int, Field(ge=2, le=1024)] = setting(11, "How many, for each of its dimensions.")
+    max_listed_actions: Annotated[int, Field(ge=1, le=4096)] = setting(
+        4096, "Actions of several discrete parts are listed up to this many combinations, and sampled past it."
+    )
+    image_layout: Literal["auto", "channels_first", "channels_last"] = setting(
+        "auto", "Of three-dimensional images: `channels_first`, `channels_last`, or `auto` to tell from the shape."
+    )
     manager: ManagerSettings = ManagerSettings()
+    atari: AtariSettings = AtariSettings()
+
+
+class Image(Section):
+    """An image among the observations. Its channels may come before the two sides, after them, or both."""
+
+    shape: tuple[Count, Count, Count, Count]  # channels before, height, width, channels after
+    as_bytes: bool  # stored as uint8 rather than float32
+    peak: Positive  # the largest stored value that its space allows, or 1 if there is none
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.size * (1 if self.as_bytes else 4)
 
 
 class ModelSettings(Section):
     observation_shape: Count | tuple[Count, ...] | None = setting(None, "Read from the environment; checked if given.")
     action_space_size: Count | None = setting(None, "Read from the environment; checked if given.")
+    continuous_action_space: bool | None = setting(None, "Read from the environment; checked if given.")
+    action_counts: tuple[Count, ...] | None = setting(None, "Likewise: the choices in each part of a sampled action.")
+    images: tuple[Image, ...] | None = setting(None, "Likewise: the images that get convolutions.")
+    model_type: Literal["auto", "mlp", "conv"] = setting(
+        "auto", "`conv` gives images a convolutional encoder, `mlp` flattens them. `auto`: `conv` if there are any."
+    )
+    frame_stack_num: Annotated[int, Field(ge=1, le=64)] = setting(1, "The model sees this many latest observations.")
     normalize_observations: bool = setting(True, "Standardise inputs by running statistics.")
+    num_channels: Annotated[int, Field(ge=2, le=4096)] = setting(32, "`conv`: channels of the feature maps.")
+    num_encoder_blocks: Annotated[int, Field(ge=0, le=64)] = setting(1, "`conv`: residual blocks that end the encoder.")
+    spatial_latent: bool = setting(False, "`conv`: the paper's model, whose latent is a feature map. It needs a GPU.")
     latent_state_dim: Width = setting(64, "Width of the latent state, the encoder and the dynamics.")
     num_res_blocks: Annotated[int, Field(ge=1, le=64)] = setting(1, "Residual blocks in the dynamics.")
     lstm_hidden_size: Width = setting(32, "Width of the value prefix's LSTM.")
@@ -69,6 +116,10 @@ class ModelSettings(Section):
     value_support_size: Bins = setting(51, "Value bins.")
     reward_support_size: Bins = setting(51, "Value prefix bins.")
     self_supervised_learning_loss: bool = setting(True, "Switch: self-supervised consistency.")
+
+    @property
+    def samples_actions(self) -> bool:
+        return bool(self.continuous_action_space or self.action_counts)
 
 
 class EpsilonSettings(Section):
@@ -103,6 +154,13 @@ class PolicySettings(Section):
     root_dirichlet_alpha: Positive = setting(0.3, "PUCT: concentration of the root's noise.")
     root_noise_weight: Fraction = setting(0.25, "PUCT: share of the root's prior that is noise.")
     value_delta_max: Positive = setting(0.3, "Smallest range by which Q values are normalised, in scaled rewards.")
+    num_sampled_actions: Annotated[int, Field(ge=2, le=1024)] = setting(16, "Sampled actions: candidates at the root.")
+    num_inner_sampled_actions: Annotated[int, Field(ge=1, le=1024)] = setting(2, "Candidates at the other nodes.")
+    wide_sample_share: Fraction = setting(0.75, "The share of the root's candidates that is drawn more widely.")
+    wide_sample_spread: Positive = setting(3.0, "Their standard deviation, or temperature, over the policy's own.")
+    sampled_policy_target: Literal["weighted", "best"] = setting(
+        "weighted", "The policy learns all the candidates, `weighted` by π′, or only the `best`."
+    )
 
     random_collect_steps: Natural = setting(200, "Random steps before learning starts.")
     random_collect_episode_num: Natural | None = setting(None, "Warm up for this many episodes instead.")
@@ -118,6 +176,10 @@ class PolicySettings(Section):
     update_per_collect: Count | None = setting(None, "Updates after each collect, instead of `replay_ratio`.")
     n_sample: Count | None = setting(None, "A collect lasts this many steps. Unset: one step in each environment.")
     n_episode: Count | None = setting(None, "A collect lasts until this many episodes have ended instead.")
+    weight_averaging: Fraction = setting(
+        0.05,
+        "The agent acts and is evaluated with its weights' mean over about this share of the updates. 0: the latest.",
+    )
     eval_freq: Count = setting(250, "Updates between evaluations. Each `train` call also ends with one.")
 
     discount_factor: Annotated[float, Field(gt=0, le=1)] = setting(0.99, "γ.")
@@ -133,6 +195,11 @@ class PolicySettings(Section):
     )
     off_policy_tau: Positive = setting(0.3, "`age`: one step is dropped per this share of `max_env_step`.")
     use_root_value: bool = setting(False, "Bootstrap from stored search values rather than from the network.")
+    value_target: Literal["td", "search", "mixed"] = setting(
+        "td", "`td`: the λ-return. `search`: the latest search's value. `mixed`: that, for older data only."
+    )
+    mixed_value_start: Natural = setting(10_000, "`mixed`: no search value is a target before this many steps.")
+    mixed_value_age: Natural = setting(5_000, "`mixed`: nor for data younger than this many steps.")
     use_target_network: bool = setting(False, "Switch: bootstrap and reanalyse with a delayed copy of the network.")
     target_update_freq: Count = setting(100, "Updates between refreshes of that copy.")
     use_reanalyze: bool = setting(True, "Switch: search stored positions again, stalest first.")
@@ -153,6 +220,10 @@ class PolicySettings(Section):
     )
 
     batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = setting(64, "Positions per update.")
+    use_augmentation: bool = setting(False, "Switch: disturb the images that are learnt from.")
+    augmentation: tuple[Literal["shift", "intensity"], ...] = setting(
+        ("shift", "intensity"), "`shift` moves by up to 1/24 of the side, except on grids. `intensity` scales by ±5%."
+    )
     optim_type: Literal["AdamW", "Adam", "SGD"] = setting("AdamW", "The optimiser: `AdamW`, `Adam` or `SGD`.")
     learning_rate: Positive = setting(3e-3, "The learning rate at the start.")
     lr_decay_updates: Count | None = setting(
@@ -165,9 +236,17 @@ class PolicySettings(Section):
     weight_decay: NonNegative = setting(1e-4, "Weight decay.")
     momentum: Annotated[float, Field(ge=0, lt=1)] = setting(0.9, "SGD's momentum, or Adam's β₁.")
     grad_clip_value: Positive = setting(5.0, "Largest gradient norm.")
+    target_smoothing: Annotated[int, Field(ge=0, le=100)] = setting(
+        0, "Times that two-hot targets are spread over the neighbouring bins, which keeps their mean."
+    )
     policy_loss_weight: NonNegative = setting(1.0, "Weight of the policy loss.")
+    policy_entropy_weight: Annotated[float, Field(ge=0, lt=1)] = setting(0.0, "Entropy bonus inside the policy loss.")
     value_loss_weight: NonNegative = setting(1.0, "Weight of the value loss.")
     reward_loss_weight: NonNegative = setting(1.0, "Weight of the value prefix loss.")
+    consistency_target: Literal["state", "change"] = setting(
+        "state", "Consistency compares each `state`, as in the paper, or its `change` since the unroll's first."
+    )
+    motion_loss_weight: NonNegative = setting(0.0, "Weight of predicting, from each latent, where its image changed.")
     ssl_loss_weight: NonNegative = setting(2.0, "Weight of the consistency loss.")
 
     @property
@@ -178,6 +257,10 @@ class PolicySettings(Section):
     @property
     def trains_consistency(self) -> bool:
         return self.model.self_supervised_learning_loss and self.ssl_loss_weight > 0
+
+    @property
+    def trains_motion(self) -> bool:
+        return bool(self.model.images) and not self.model.spatial_latent and self.motion_loss_weight > 0
 
 
 class LogSettings(Section):

@@ -9,19 +9,20 @@ from lzero_ext.engine.isolation import Stream, episode_seeds, generator
 from lzero_ext.engine.persistence import Persistence
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.envs.pool import EnvPool, Observations
+from lzero_ext.model.actions import actions_of
 from lzero_ext.replay import Transitions
 from lzero_ext.search import SearchResult
-from lzero_ext.search.searcher import random_legal_actions
 
 
 class Collector:
     """Its episodes run on from one `train` call to the next."""
 
     def __init__(self, settings: Settings, function: EnvFunction | None) -> None:
-        self._settings, self._function = settings.env, function
+        self._settings, self._function = settings, function
         self._rng = generator(settings.seed, Stream.EPISODES)
         self._count = settings.env.collector_env_num
-        self._persistence = Persistence(settings.policy.max_action_hold, self._count, self._rng)
+        self._actions = actions_of(settings.policy.model)
+        self._persistence = Persistence(settings.policy.max_action_hold, self._actions, self._count, self._rng)
         self._pool: EnvPool | None = None
         self._serial = self.steps = self.episodes = 0
 
@@ -32,7 +33,8 @@ class Collector:
         if search:
             action, policy, search_value, network_value, *_ = search(seen)
         else:
-            action, policy = random_legal_actions(seen.legal, self._rng), np.zeros(seen.legal.shape, np.float32)
+            action = self._actions.random(seen.legal, self._rng)
+            policy = np.zeros((count, self._actions.policy_size), np.float32)
             search_value, network_value = np.full((2, count), np.nan, np.float32)
         if self._persistence.is_active:
             action = self._persistence.hold(action, seen.legal)
@@ -68,7 +70,7 @@ class Collector:
             self._pool, self._serial = None, self._serial + 2  # a gap, even if a step was in flight
 
     def _open(self) -> EnvPool:
-        self._pool = EnvPool(self._settings, self._function, self._count, self._settings.collect_max_episode_steps)
+        self._pool = EnvPool(self._settings, self._function, self._count, is_train=True)
         self._pool.steps = self.steps
         self._reset(self._pool, list(range(self._count)))
         return self._pool

@@ -3,48 +3,69 @@
 import math
 from typing import Any
 
+import torch
 from easydict import EasyDict
+from gymnasium import spaces
 
-from lzero_ext.config.nested import plain
-from lzero_ext.config.resolve import with_values
+from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.settings import Settings
 from lzero_ext.di_engine import compile_config, get_env_manager_cls
 from lzero_ext.engine.policy import POLICY_TYPE, EfficientZeroPolicy
-from lzero_ext.envs.adapter import ENV_TYPE, GymnasiumAdapter
+from lzero_ext.envs.adapter import ENV_TYPE, GymnasiumAdapter, adapter_config
 from lzero_ext.envs.pool import manager_config
 from lzero_ext.errors import ConfigError
+from lzero_ext.model import StateModel
 
 _DEFAULT_EVALUATION_LIMIT = 10_000
 
 
-def with_env_shapes(settings: Settings, env: GymnasiumAdapter) -> Settings:
-    model, shape = settings.policy.model, env.observations.shape
-    given = (model.observation_shape,) if isinstance(model.observation_shape, int) else model.observation_shape
-    for key, said, actual, fits in (
-        ("observation_shape", given, shape, given in (None, shape, (math.prod(shape),))),
-        (
-            "action_space_size",
-            model.action_space_size,
-            env.actions.count,
-            model.action_space_size in (None, env.actions.count),
-        ),
-    ):
-        if not fits:
+def read_spaces(settings: Settings, env: GymnasiumAdapter) -> dict[str, Any]:
+    """The settings that the environment decides, by dotted key. Those that were given must agree."""
+    shape, actions, given = env.observations.shape, env.actions, plain(settings.policy.model.model_dump())
+    found: dict[str, Any] = {
+        "continuous_action_space": actions.is_continuous,
+        "observation_shape": shape[0] if len(shape) == 1 else shape,
+        "action_space_size": actions.count,
+        "action_counts": actions.sampled_counts,
+        "images": [image.model_dump() for image in env.observations.images],
+    }
+    for key, actual in found.items():
+        flattened = (math.prod(shape), [math.prod(shape)]) if key == "observation_shape" else ()
+        if given[key] not in (None, plain(actual), *flattened):
             raise ConfigError(
-                f"policy.model.{key} is {said} in the config or the checkpoint, but {actual} in the environment. "
-                "Leave it out of the config, and use a checkpoint with the environment that it was trained on."
+                f"policy.model.{key} is {getattr(settings.policy.model, key)} in the config, the model or the "
+                f"checkpoint, but {actual} in the environment. Leave it out of the config, and use a model or a "
+                "checkpoint with the environment that it was made for."
             )
+    if settings.env.manually_discretization and not isinstance(env.env.action_space, spaces.Box):
+        raise ConfigError(f"env.manually_discretization is for a Box, not for {env.env.action_space}. Remove it.")
+    found["model_type"] = "conv" if env.observations.images else "mlp"
     registered_limit = env.env.spec.max_episode_steps if env.env.spec else None
-    return with_values(
-        settings,
-        {
-            "policy.model.observation_shape": shape[0] if len(shape) == 1 else shape,
-            "policy.model.action_space_size": env.actions.count,
-            "env.eval_max_episode_steps": settings.env.eval_max_episode_steps
-            or registered_limit
-            or _DEFAULT_EVALUATION_LIMIT,
-        },
-    )
+    limit = settings.env.eval_max_episode_steps or registered_limit or _DEFAULT_EVALUATION_LIMIT
+    return {f"policy.model.{key}": value for key, value in found.items()} | {"env.eval_max_episode_steps": limit}
+
+
+def settings_of_model(model: torch.nn.Module | None) -> dict[str, Any]:
+    """The settings that a user's model decides, by dotted key."""
+    if not isinstance(model, StateModel):
+        return {} if model is None else {"policy.model.model_type": "mlp"}  # it gets observations as they are
+    sizes = plain(model.settings.model_dump(exclude_none=True)) | {
+        "model_type": "conv" if model.settings.images else "mlp",
+        "continuous_action_space": bool(model.settings.continuous_action_space),
+        "action_counts": model.settings.action_counts or (),
+    }
+    return flatten({"policy": {"model": sizes, "use_value_prefix": model.lstm is not None}})
+
+
+def describe_spaces(settings: Settings, env: GymnasiumAdapter) -> list[str]:
+    """A sentence for each choice that a user would not take for granted."""
+    model = settings.policy.model
+    scaling = "divided by its upper bound"
+    if model.normalize_observations:
+        scaling = "centred on each pixel's running mean and scaled by each channel's spread"
+    stacking = f", in stacks of {model.frame_stack_num}" * (model.frame_stack_num > 1)
+    sentences = [f"The {image}, {scaling}{stacking}." for image in env.observations.describe_images()]
+    return sentences + list(filter(None, [env.actions.describe()]))
 
 
 def compile_settings(settings: Settings) -> Any:
@@ -52,6 +73,7 @@ def compile_settings(settings: Settings) -> Any:
     cfg, manager = EasyDict(plain(settings.model_dump())), manager_config(settings.env)
     cfg.env.update(
         type=ENV_TYPE,
+        encoding=adapter_config(settings)["encoding"],
         import_names=[GymnasiumAdapter.__module__],
         manager={"type": manager.type, "shared_memory": False},
     )

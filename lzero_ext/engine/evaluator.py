@@ -10,6 +10,7 @@ import numpy as np
 from lzero_ext.config.settings import Settings
 from lzero_ext.engine.isolation import Isolation, Stream, episode_seeds, generator, torch_threads
 from lzero_ext.engine.policy import EfficientZeroPolicy
+from lzero_ext.envs.atari import human_normalised
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.envs.pool import EnvPool, Observations
 from lzero_ext.errors import ConfigError
@@ -55,7 +56,7 @@ class Evaluator:
             width = min(env.evaluator_env_num, len(seeds))
             if self._pool is None or self._pool.count < width:
                 self.close()
-                self._pool = EnvPool(env, self._function, width, env.eval_max_episode_steps)
+                self._pool = EnvPool(self._settings, self._function, width, is_train=False)
             return self._play(self._pool, seeds)
 
     def score(self, episodes: Sequence[Episode], videos: Sequence[Path] = ()) -> EvalReturn:
@@ -63,7 +64,9 @@ class Evaluator:
         flags = [episode.success for episode in episodes]
         rate = sum(map(bool, flags)) / len(flags) if any(flag is not None for flag in flags) else None
         lengths = [len(episode.rewards) for episode in episodes]
-        return EvalReturn(float(np.mean(scores)), float(np.std(scores)), scores, lengths, rate, list(videos))
+        mean = float(np.mean(scores))
+        normalised = None if self._reward_metric else human_normalised(self._settings.env.env_id, mean)
+        return EvalReturn(mean, float(np.std(scores)), scores, lengths, rate, list(videos), normalised)
 
     def close(self) -> None:
         if self._pool:

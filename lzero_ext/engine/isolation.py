@@ -43,7 +43,7 @@ def search_threads(settings: PolicySettings) -> int:
 
 
 def torch_threads(settings: PolicySettings, model: torch.nn.Module) -> int:
-    is_small = sum(weight.numel() for weight in model.parameters()) < _SMALL_MODEL
+    is_small = sum(weight.numel() for weight in model.parameters()) < _SMALL_MODEL and not settings.model.images
     return settings.num_threads or (1 if is_small else torch.get_num_threads())
 
 

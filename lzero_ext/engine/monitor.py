@@ -76,6 +76,8 @@ class Monitor:
         scalars |= {"length": float(np.mean(result.lengths)), "length_std": float(np.std(result.lengths))}
         if result.success_rate is not None:
             scalars["success_rate"] = result.success_rate
+        if result.human_normalized_score is not None:
+            scalars["human_normalized_score"] = result.human_normalized_score
         self.curves.write(step, {f"test/{name}": value for name, value in scalars.items()})
         self.note_step(step)
         self._progress.show_score(result.eval_value, self.best.eval_value)

@@ -6,21 +6,23 @@ Holding actions is the idea of εz-greedy (Dabney et al., arXiv 2006.01782).
 
 import numpy as np
 
+from lzero_ext.model.actions import Listed
 from lzero_ext.replay import Transitions
 
 
 class Persistence:
-    def __init__(self, longest_hold: int, envs: int, rng: np.random.Generator) -> None:
-        self._longest_hold, self._rng = longest_hold, rng
-        self._held, self._steps_left = np.zeros(envs, np.int64), np.zeros(envs, np.int64)
+    def __init__(self, longest_hold: int, actions: Listed, envs: int, rng: np.random.Generator) -> None:
+        self._longest_hold, self._actions, self._rng = longest_hold, actions, rng
+        self._held = np.zeros((envs, actions.size), np.float32) if actions.vector_size else np.zeros(envs, np.int64)
+        self._steps_left = np.zeros(envs, np.int64)
         self._first_reward: float | None = None
         self.is_active = longest_hold > 1
 
     def hold(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
         """Keep each held action while it lasts and is legal. Otherwise take up the proposed one."""
-        renew = (self._steps_left == 0) | ~legal[np.arange(len(legal)), self._held]
+        renew = (self._steps_left == 0) | ~self._actions.allowed(self._held, legal)
         lengths = ((self._longest_hold + 1) ** self._rng.random(len(legal))).astype(np.int64)  # log-uniform
-        self._held = np.where(renew, actions, self._held)
+        self._held[renew] = actions[renew]
         self._steps_left = np.where(renew, lengths, self._steps_left) - 1
         return self._held.copy()
 

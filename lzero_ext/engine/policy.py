@@ -16,11 +16,11 @@ from lzero_ext.envs.codecs import MASK_KEY
 from lzero_ext.envs.pool import Observations
 from lzero_ext.errors import CheckpointError
 from lzero_ext.learn import METRICS, Learner, UpdateResult
+from lzero_ext.learn.average import WeightAverage
 from lzero_ext.learn.records import OptimiserState
-from lzero_ext.model.network import Network, choose_device
-from lzero_ext.model.protocol import check_model, observation_shape
+from lzero_ext.model.network import Network, build_model, choose_device
+from lzero_ext.model.protocol import check_model
 from lzero_ext.model.reward_scale import RewardScale
-from lzero_ext.model.state_model import StateModel
 from lzero_ext.replay import Batch
 from lzero_ext.runs.checkpoint import CHECKPOINT_FORMAT, architecture_settings, load_checkpoint
 from lzero_ext.search import Searcher, SearchResult
@@ -40,15 +40,18 @@ class EfficientZeroPolicy(Policy):
 
     def __init__(self, cfg: EasyDict, model: Any = None, enable_field: Any = None, seed: int = 0) -> None:
         self.settings = settings = settings_of_compiled({"policy": cfg}).policy
+        averages = model is None and settings.weight_averaging > 0  # a user's model acts with the weights that it shows
         if model is None:
-            shape, actions = observation_shape(settings), settings.model.action_space_size or 0
-            model = StateModel(shape, actions, settings.model, use_value_prefix=settings.use_value_prefix)
+            model = build_model(settings)
         else:
             check_model(model, settings)
         device = choose_device(settings, model)
         self.network = Network(model, settings, device)
         self.reward_scale = RewardScale(settings)
-        self._searcher = Searcher(self.network, settings, search_threads(settings))
+        self._searcher = self._eval_searcher = Searcher(self.network, settings, search_threads(settings))
+        self._average = WeightAverage(self.network, settings) if averages else None
+        if self._average:
+            self._eval_searcher = Searcher(self._average.network, settings, search_threads(settings))
         self._exploration = generator(seed, Stream.EXPLORATION)
         self._latest: dict[str, Any] | None = None
         super().__init__(EasyDict(cfg, cuda=device.type == "cuda"), model, enable_field)
@@ -59,6 +62,12 @@ class EfficientZeroPolicy(Policy):
         update = "fused updates" if self.learner.is_fused else "autograd updates"
         reason = f" (the model is not compiled because {self.network.why_not_packed})" * (not self.network.packed)
         return f"on {self.network.device.type}, with {search} and {update}{reason}"
+
+    def observe(self, observations: np.ndarray) -> None:
+        """Update the input statistics."""
+        self.network.observe(observations)
+        if self._average:
+            self._average.is_stale = True
 
     def use_for_now(self, checkpoint: Mapping[str, Any]) -> None:
         """Put other weights in use until `restore_latest`."""
@@ -75,7 +84,10 @@ class EfficientZeroPolicy(Policy):
 
     def _forward_learn(self, data: Batch, learning_rate: float | None = None) -> UpdateResult:
         self.reward_scale.settle()
-        return self.learner.update(data, learning_rate or self.settings.learning_rate)
+        result = self.learner.update(data, learning_rate or self.settings.learning_rate)
+        if self._average:
+            self._average.update(self.learner.optimiser.steps)
+        return result
 
     def _monitor_vars_learn(self) -> list[str]:
         return list(METRICS)
@@ -105,7 +117,8 @@ class EfficientZeroPolicy(Policy):
         self.learner.optimiser.load_state(OptimiserState(saved["steps"], saved["first"], saved["second"]))
 
     def _state_dict_eval(self) -> dict[str, Any]:
-        return {
+        averaged = {"averaged_model": _snapshot(self._average.current().model.state_dict())} if self._average else {}
+        return averaged | {
             "format_version": CHECKPOINT_FORMAT,
             "settings": {"policy": plain(self.settings.model_dump())},
             "model": _snapshot(self.network.model.state_dict()),
@@ -116,6 +129,8 @@ class EfficientZeroPolicy(Policy):
         state = load_checkpoint(state_dict)
         self._check_fit(state)
         self.network.model.load_state_dict(state["model"])
+        if self._average:
+            self._average.network.model.load_state_dict(state.get("averaged_model", state["model"]))
         if "reward_scale" in state:
             self.reward_scale.value, self.reward_scale.settled = (
                 state["reward_scale"][k] for k in ("value", "settled")
@@ -127,7 +142,7 @@ class EfficientZeroPolicy(Policy):
     def _check_fit(self, state: Mapping[str, Any]) -> None:
         """Before anything is loaded, so that a refused checkpoint changes nothing."""
         ours = flatten({"policy": plain(self.settings.model_dump())})
-        stored = architecture_settings(state)
+        stored = {key: value for key, value in architecture_settings(state).items() if key.startswith("policy.")}
         if self.settings.reward_scale and "reward_scale" in state:
             stored["policy.reward_scale"] = state["reward_scale"]["value"]
         for key, value in stored.items():
@@ -136,9 +151,13 @@ class EfficientZeroPolicy(Policy):
                     f"The checkpoint was trained with {key} = {value}, but here it is {ours.get(key)}. "
                     "Use it with the environment and the model settings that it was made for."
                 )
+        for copy in ("model", "averaged_model", "target_model"):
+            self._check_shapes(state.get(copy, state["model"]))
+
+    def _check_shapes(self, stored: Mapping[str, Any]) -> None:
         shapes, theirs = (
             {name: tuple(getattr(tensor, "shape", ())) for name, tensor in weights.items()}
-            for weights in (self.network.model.state_dict(), state["model"])
+            for weights in (self.network.model.state_dict(), stored)
         )
         for name in shapes | theirs:
             if shapes.get(name) != theirs.get(name):
@@ -160,7 +179,9 @@ class EfficientZeroPolicy(Policy):
 
     def _forward_eval(self, data: Any, action_mask: Any = None, to_play: Any = None, ready_env_id: Any = None) -> Any:
         env_ids, batch = self._as_batch(data, action_mask, ready_env_id)
-        return self._answer(env_ids, self._searcher.search(*batch))
+        if self._average:
+            self._average.current()
+        return self._answer(env_ids, self._eval_searcher.search(*batch))
 
     def _as_batch(self, data: Any, masks: Any, env_ids: Any) -> tuple[Sequence[int] | None, Observations]:
         if isinstance(data, Observations):

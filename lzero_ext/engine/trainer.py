@@ -99,7 +99,7 @@ class Trainer:
         if new is None or not len(new.action):
             return
         with self._monitor.timed["collector"]:
-            self._policy.network.observe(new.observation)
+            self._policy.observe(new.observation)
             scale.update(new.env_id, new.reward, new.terminated | new.truncated)
             if not self._settings.policy.use_max_priority_for_new_data:
                 priorities = (new.search_value - new.network_value) / scale.value

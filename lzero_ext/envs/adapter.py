@@ -1,6 +1,5 @@
 """The one DI-engine environment that every other is wrapped in."""
 
-import copy
 import math
 import multiprocessing
 import random
@@ -12,17 +11,28 @@ import numpy as np
 from easydict import EasyDict
 from gymnasium import spaces
 
+from lzero_ext.config.settings import Settings
 from lzero_ext.di_engine import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
-from lzero_ext.envs.codecs import MASK_KEY, ActionCodec, ObservationCodec
-from lzero_ext.envs.making import EnvFunction, make_env
+from lzero_ext.envs.actions import MAX_LISTED, ActionCodec
+from lzero_ext.envs.codecs import MASK_KEY, FrameStack, ObservationCodec
+from lzero_ext.envs.making import EnvFunction, make_configured_env
 
 ENV_TYPE = "lzero_ext_gymnasium"
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
+def adapter_config(settings: Settings, is_train: bool = False) -> dict[str, Any]:
+    env = settings.env
+    return env.model_dump() | {
+        "encoding": settings.policy.model.model_dump(include={"model_type", "frame_stack_num"}),
+        "max_episode_steps": env.collect_max_episode_steps if is_train else env.eval_max_episode_steps,
+        "is_train": is_train,
+    }
+
+
 @ENV_REGISTRY.register(ENV_TYPE)
 class GymnasiumAdapter(BaseEnv):
-    """Takes numbered actions, and gives {"observation": flat array, "action_mask": [A] bool}.
+    """Takes actions as the search gives them, and gives {"observation": flat array, "action_mask": [A] bool}.
 
     An episode's last `info` holds `terminated`, `eval_episode_return`, and the environment's own as `env_info`.
     """
@@ -32,11 +42,16 @@ class GymnasiumAdapter(BaseEnv):
         return EasyDict(env_id=None, kwargs={})
 
     def __init__(self, cfg: Any, function: EnvFunction | None = None, render: bool = False) -> None:
-        self.env = make_env(cfg["env_id"], copy.deepcopy(cfg.get("kwargs", {})), function, render)
-        self.observations = ObservationCodec(self.env.observation_space)
-        self.actions = ActionCodec(self.env.action_space)
-        self.observation_space = spaces.Box(-np.inf, np.inf, (self.observations.size,))
-        self.action_space = spaces.Discrete(self.actions.count)
+        self.env = make_configured_env(cfg, function, render)
+        encoding, layout = cfg.get("encoding", {}), cfg.get("image_layout", "auto")
+        levels = cfg.get("each_dim_disc_size", 11) if cfg.get("manually_discretization") else None
+        self.observations = ObservationCodec(self.env.observation_space, encoding.get("model_type", "mlp"), layout)
+        self.actions = ActionCodec(self.env.action_space, levels, cfg.get("max_listed_actions", MAX_LISTED))
+        self._stack = FrameStack(encoding.get("frame_stack_num", 1))
+        self.observation_space = spaces.Box(-np.inf, np.inf, (self._stack.length * self.observations.size,))
+        self.action_space: spaces.Space = spaces.Discrete(self.actions.count)
+        if self.actions.is_continuous or self.actions.sampled_counts:
+            self.action_space = spaces.Box(-1, 1, (self.actions.count,))
         self.reward_space = spaces.Box(-np.inf, np.inf, ())
         self._limit = cfg.get("max_episode_steps") or math.inf
         self._next_seed: int | None = None
@@ -50,11 +65,10 @@ class GymnasiumAdapter(BaseEnv):
         observation, info = self.env.reset(seed=self._next_seed if seed is None else seed)
         self._steps, self._return, self._next_seed = 0, 0.0, None if self._dynamic_seed else self._next_seed
         legal = self.actions.legal(observation, info.get(MASK_KEY))
-        return {"observation": self.observations.encode(observation), MASK_KEY: legal}
+        return {"observation": self._stack.add(self.observations.encode(observation), is_first=True), MASK_KEY: legal}
 
     def step(self, action: Any) -> Any:
-        number = action if isinstance(action, int) else np.asarray(action).item()
-        observation, reward, terminated, truncated, info = self.env.step(self.actions.decode(number))
+        observation, reward, terminated, truncated, info = self.env.step(self.actions.decode(action))
         reward = float(reward if isinstance(reward, int | float) else np.asarray(reward).item())
         if not abs(reward) < _FLOAT32_MAX:
             raise ValueError(f"the reward is {reward}")
@@ -67,7 +81,7 @@ class GymnasiumAdapter(BaseEnv):
         if done:
             summary = {"terminated": bool(terminated), "eval_episode_return": self._return, "env_info": dict(info)}
             summary["cut"] = not (terminated or truncated)
-        encoded = {"observation": self.observations.encode(observation), MASK_KEY: legal}
+        encoded = {"observation": self._stack.add(self.observations.encode(observation)), MASK_KEY: legal}
         return BaseEnvTimestep(encoded, reward, done, summary)
 
     def close(self) -> None:

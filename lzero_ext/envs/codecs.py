@@ -1,16 +1,17 @@
-"""Translates between an environment's own spaces and the flat observations and numbered actions used inside."""
+"""Translates an environment's observations into the flat arrays used inside."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from lzero_ext.config.settings import Image
+from lzero_ext.envs.images import byte_gain, describe_image, image_of
 from lzero_ext.errors import ConfigError
 
 MASK_KEY = "action_mask"
-MAX_ACTIONS = 4096  # the tree has an edge for every action
 MAX_OBSERVATION_SIZE = 1_000_000
 
 
@@ -19,6 +20,8 @@ class _Part(NamedTuple):
     space: Any
     start: int
     stop: int
+    dtype: np.dtype  # of what is written there
+    image: Image | None
 
 
 def _name(path: tuple[str | int, ...]) -> str:
@@ -43,24 +46,36 @@ def _leaves(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[t
 
 
 class ObservationCodec:
-    """Joins all the parts into one vector, with discrete ones as one-hot."""
+    """Joins all the parts into one vector, with discrete ones as one-hot.
 
-    def __init__(self, space: spaces.Space) -> None:
-        self._parts: list[_Part] = []
-        self.size = 0
-        for path, leaf in _leaves(space):
-            self._parts.append(_Part(path, leaf, self.size, self.size + int(spaces.flatdim(leaf))))
-            self.size = self._parts[-1].stop
-        if not 0 < self.size <= MAX_OBSERVATION_SIZE:
+    Where there are images for a convolutional model, the vector is bytes, as `model/image_inputs.py` reads them.
+    """
+
+    def __init__(self, space: spaces.Space, model_type: str = "mlp", image_layout: str = "auto") -> None:
+        leaves = list(_leaves(space))
+        numbers = sum(int(spaces.flatdim(leaf)) for _, leaf in leaves)
+        if not 0 < numbers <= MAX_OBSERVATION_SIZE:
             raise ConfigError(
-                f"The observation space {space} encodes to {self.size:,} numbers; 1 to {MAX_OBSERVATION_SIZE:,} can "
+                f"The observation space {space} encodes to {numbers:,} numbers; 1 to {MAX_OBSERVATION_SIZE:,} can "
                 "be used. Wrap the environment to change its observations."
             )
-        boxes = [part.space for part in self._parts if isinstance(part.space, spaces.Box)]
-        self.dtype = np.dtype(np.uint8 if all(box.dtype in (np.uint8, np.bool_) for box in boxes) else np.float32)
+        found = _find_images([leaf for _, leaf in leaves], model_type, image_layout)
+        self.images = tuple(image for image in found if image)
+        boxes = [leaf for _, leaf in leaves if isinstance(leaf, spaces.Box)]
+        fits_bytes = self.images or all(box.dtype in (np.uint8, np.bool_) for box in boxes)
+        self.dtype = np.dtype(np.uint8 if fits_bytes else np.float32)
         # A model sees a lone Box in its own shape.
-        self.shape: tuple[int, ...] = (len(self._parts) == len(boxes) == 1 and boxes[0].shape) or (self.size,)
+        self.shape: tuple[int, ...] = (len(leaves) == len(boxes) == 1 and boxes[0].shape) or (numbers,)
         self._is_lone_box = isinstance(space, spaces.Box) and self.dtype == np.float32
+        self._parts: list[_Part] = []
+        self.size = 0
+        for (path, leaf), image in sorted(zip(leaves, found, strict=True), key=lambda pair: pair[1] is None):
+            dtype = np.dtype(np.uint8 if image and image.as_bytes else np.float32) if self.images else self.dtype
+            start, self.size = self.size, self.size + int(spaces.flatdim(leaf)) * dtype.itemsize // self.dtype.itemsize
+            self._parts.append(_Part(path, leaf, start, self.size, dtype, image))
+
+    def describe_images(self) -> list[str]:
+        return [f"{_name(p.path)} is {describe_image(p.space, p.image)}" for p in self._parts if p.image]
 
     def encode(self, observation: Any) -> np.ndarray:
         if self._is_lone_box and type(observation) is np.ndarray and observation.shape == self.shape:
@@ -68,7 +83,8 @@ class ObservationCodec:
             if math.isfinite(flat.dot(flat)):  # the common case, at a third of the cost
                 return flat
         flat = np.zeros(self.size, self.dtype)
-        for path, space, start, stop in self._parts:
+        for path, space, start, stop, dtype, image in self._parts:
+            target = flat[start:stop].view(dtype)
             try:
                 value = observation
                 for key in path:
@@ -79,21 +95,55 @@ class ObservationCodec:
                 ):
                     raise ValueError(f"its shape is {value.shape}")
                 if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-                    flat[start + _one_hot_positions(space, value)] = 1
+                    target[_one_hot_positions(space, value)] = 1
+                elif image and image.as_bytes and space.dtype.kind == "f":
+                    _copy_numbers(np.rint(value.ravel() * byte_gain(space, True)), target)
                 else:
-                    self._copy_numbers(value.ravel(), flat[start:stop])
+                    _copy_numbers(value.ravel(), target)
             except (LookupError, TypeError, ValueError) as error:
                 reason = f"it has no entry {error}" if isinstance(error, KeyError) else error
                 raise ValueError(f"the {_name(path)} does not fit its space {space}: {reason}") from None
         return flat
 
-    def _copy_numbers(self, values: np.ndarray, target: np.ndarray) -> None:
-        target[:] = values
-        if self.dtype == np.float32:
-            if np.count_nonzero(np.isfinite(target)) < len(target):
-                raise ValueError("it holds a NaN or an infinite value")
-        elif values.dtype != self.dtype and (target != values).any():
-            raise ValueError("it holds values other than whole numbers from 0 to 255")
+
+class FrameStack:
+    """The latest encoded observations in a row, oldest first. An episode starts with copies of its first."""
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self._frames: np.ndarray | None = None
+
+    def add(self, frame: np.ndarray, is_first: bool = False) -> np.ndarray:
+        if self.length == 1:
+            return frame
+        if is_first or self._frames is None:
+            self._frames = np.tile(frame, self.length)
+        else:
+            self._frames = np.concatenate([self._frames[len(frame) :], frame])
+        return self._frames
+
+
+def _find_images(leaves: list[Any], model_type: str, layout: str) -> list[Image | None]:
+    found = [None if model_type == "mlp" else image_of(leaf, layout) for leaf in leaves]
+    if model_type == "conv" and not any(found):
+        found = [image_of(leaf, layout, insist=True) for leaf in leaves]
+        if not any(found):
+            raise ConfigError(
+                "policy.model.model_type is conv, but no observation is a Box of two or three dimensions. "
+                "Leave it out, and use a checkpoint with the environment that it was trained on."
+            )
+    return found
+
+
+def _copy_numbers(values: np.ndarray, target: np.ndarray) -> None:
+    if values.dtype.kind == "f" and target.dtype == np.uint8 and not np.isfinite(values).all():
+        raise ValueError("it holds a NaN or an infinite value")
+    target[:] = values
+    if target.dtype == np.float32:
+        if np.count_nonzero(np.isfinite(target)) < len(target):
+            raise ValueError("it holds a NaN or an infinite value")
+    elif values.dtype not in (np.uint8, np.bool_) and (target != values).any():
+        raise ValueError("it holds values that are past its bounds, or are not whole numbers from 0 to 255")
 
 
 def _one_hot_positions(space: spaces.Discrete | spaces.MultiDiscrete, value: np.ndarray) -> np.ndarray:
@@ -102,47 +152,3 @@ def _one_hot_positions(space: spaces.Discrete | spaces.MultiDiscrete, value: np.
     if (chosen < 0).any() or (chosen >= counts).any():
         raise ValueError(f"it is {value}")
     return np.cumsum(counts) - counts + chosen
-
-
-class ActionCodec:
-    """Numbers the actions from 0. MultiDiscrete and MultiBinary ones are listed in row-major order."""
-
-    def __init__(self, space: spaces.Space) -> None:
-        self._space: Any = space
-        if isinstance(space, spaces.Discrete):
-            self._counts, self._starts = [int(space.n)], np.ravel(space.start)
-        elif isinstance(space, spaces.MultiDiscrete):
-            self._counts, self._starts = space.nvec.ravel().tolist(), space.start.ravel()
-        elif isinstance(space, spaces.MultiBinary):
-            self._counts, self._starts = [2] * math.prod(space.shape), np.zeros(1, np.int64)
-        else:
-            raise ConfigError(
-                f"The action space is {space}, but only Discrete, MultiDiscrete and MultiBinary actions are supported. "
-                "For a Box, pass an env= function that applies gymnasium.wrappers.DiscretizeAction."
-            )
-        self.count = math.prod(self._counts)
-        if self.count > MAX_ACTIONS:
-            raise ConfigError(
-                f"The action space {space} has {self.count:,} actions, and the search can list {MAX_ACTIONS:,}. "
-                "Wrap the environment so that it offers fewer."
-            )
-        self._all_legal = np.ones(self.count, np.bool_)
-
-    def decode(self, number: int) -> Any:
-        if isinstance(self._space, spaces.Discrete):
-            return int(number + self._starts[0])
-        parts = np.array(np.unravel_index(number, self._counts)) + self._starts
-        return parts.astype(self._space.dtype).reshape(self._space.shape)
-
-    def legal(self, observation: Any, mask: Any = None) -> np.ndarray:
-        """[A] bool, from the given mask or else from the observation's."""
-        if mask is None and isinstance(observation, Mapping):
-            mask = observation.get(MASK_KEY)
-        if mask is None:
-            return self._all_legal
-        legal = np.ravel(mask) > 0
-        if len(legal) != self.count:
-            raise ValueError(f"the action mask has {len(legal)} entries for {self.count} actions")
-        if not legal.any():
-            raise ValueError("the action mask allows no action, although the episode has not ended")
-        return legal

@@ -1,5 +1,6 @@
 """Makes an environment from an id or from the user's function, and explains why when it cannot."""
 
+import copy
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
@@ -7,11 +8,36 @@ from typing import Any
 
 import gymnasium
 
+from lzero_ext.config.presets import suite_of
+from lzero_ext.config.settings import AtariSettings
 from lzero_ext.di_engine import old_gym
+from lzero_ext.envs.atari import protocol_arguments, with_protocol
 from lzero_ext.envs.legacy import LegacyEnv
+from lzero_ext.envs.suites import missing_extra, register_suite
+from lzero_ext.envs.wrappers import ActionRepeat, MendedMinAtar
 from lzero_ext.errors import ConfigError
 
 EnvFunction = Callable[..., Any]
+
+
+def make_configured_env(cfg: Mapping[str, Any], function: EnvFunction | None, render: bool) -> gymnasium.Env:
+    """`cfg` has the keys of the `env` section, and `is_train`."""
+    env_id, kwargs, repeats = cfg["env_id"], copy.deepcopy(cfg.get("kwargs", {})), cfg.get("action_repeat", 1)
+    suite, atari = None if function else suite_of(env_id), AtariSettings(**cfg.get("atari", {}))
+    if suite == "atari" and atari.preprocess:
+        if clash := sorted(set(kwargs) & set(protocol_arguments(atari))):
+            raise ConfigError(
+                f"env.kwargs.{clash[0]} is set by the Atari protocol. Use env.action_repeat and the keys under "
+                "env.atari, or set env.atari.preprocess to false."
+            )
+        env = make_env(env_id, kwargs | protocol_arguments(atari), None, render)
+        return with_protocol(env, atari, repeats, cfg.get("is_train", False))
+    env = make_env(env_id, kwargs, function, render)
+    if suite == "minatar":
+        env = MendedMinAtar(env)
+    elif suite == "dmc":
+        env.metadata = {**env.metadata, "render_fps": 1 / env.get_wrapper_attr("dt")}
+    return ActionRepeat(env, repeats) if repeats > 1 else env
 
 
 def make_env(
@@ -46,15 +72,14 @@ def _takes_render_mode(function: EnvFunction) -> bool:
 
 def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env:
     try:
+        register_suite(suite_of(env_id))
         with warnings.catch_warnings():
             # CartPole-v0 is asked for on purpose, and the codecs check what Gymnasium's checker would.
             warnings.filterwarnings("ignore", ".*out of date")
             return gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        if "box2d" in str(error).lower():
-            raise ConfigError(
-                f"{env_id} needs the box2d extra. Install it with: pip install 'gymnasium[box2d]'"
-            ) from error
+        if extra := "box2d" if "box2d" in str(error).lower() else suite_of(env_id):
+            raise missing_extra(env_id, extra) from error
         raise ConfigError(f"{env_id} needs a package that is missing: {error}") from error
     except gymnasium.error.Error as error:
         raise ConfigError(

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from easydict import EasyDict
 
-from lzero_ext.config.settings import EnvSettings
+from lzero_ext.config.settings import EnvSettings, Settings
 from lzero_ext.di_engine import create_env_manager, get_env_manager_cls, root_logger_untouched
-from lzero_ext.envs.adapter import Failure, ManagedAdapter
+from lzero_ext.envs.adapter import Failure, ManagedAdapter, adapter_config
 from lzero_ext.envs.codecs import MASK_KEY
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import EnvError
@@ -31,12 +31,12 @@ def manager_config(settings: EnvSettings) -> Any:
 class EnvPool:
     """Every episode starts from an explicit seed. `current` is what each environment shows now."""
 
-    def __init__(self, settings: EnvSettings, function: EnvFunction | None, count: int, limit: int | None) -> None:
-        cfg = {"env_id": settings.env_id, "kwargs": settings.kwargs, "max_episode_steps": limit}
-        self._manager = create_env_manager(manager_config(settings), [partial(ManagedAdapter, cfg, function)] * count)
+    def __init__(self, settings: Settings, function: EnvFunction | None, count: int, is_train: bool) -> None:
+        make = partial(ManagedAdapter, adapter_config(settings, is_train), function)
+        self._manager = create_env_manager(manager_config(settings.env), [make] * count)
         sample = self._manager.env_ref
         self.current = Observations(
-            np.zeros((count, sample.observations.size), sample.observations.dtype),
+            np.zeros((count, *sample.observation_space.shape), sample.observations.dtype),
             np.ones((count, sample.actions.count), np.bool_),
         )
         sample.close()

@@ -32,7 +32,7 @@ def run_backward(
                 entry = op.weight + int(data[op.x + row * op.x_stride]) * op.y_stride
                 for j in range(0, op.y_width, LANES):
                     add_to(d_weights, entry + j, load(d_data, op.y + row * op.y_stride + j))
-        elif op.kind == Kind.SCALE_GRADIENT:
+        elif op.kind == Kind.SCALE_GRADIENT or op.kind == Kind.SUBTRACT:
             for at in range(0, op.rows * op.x_stride, LANES):
                 add_to(d_data, op.x + at, load(d_data, op.y + at) * op.factor)
 

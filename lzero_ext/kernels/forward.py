@@ -31,6 +31,9 @@ def run_forward(ops: np.ndarray, weights: np.ndarray, data: np.ndarray, row_limi
             for row in range(rows):
                 entry = op.weight + int(data[op.x + row * op.x_stride]) * op.y_stride
                 copy(weights, entry, data, op.y + row * op.y_stride, op.y_width)
+        elif op.kind == Kind.SUBTRACT:
+            for at in range(0, rows * op.x_stride, LANES):
+                store(data, op.y + at, load(data, op.x + at) - load(data, op.other + at))
         else:
             copy(data, op.x, data, op.y, rows * op.x_stride)
 

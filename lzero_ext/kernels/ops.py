@@ -13,6 +13,7 @@ class Kind(IntEnum):
     EMBED = 4  # y = weight[x]
     STANDARDISE = 5  # y = clip((x − bias) · weight, ±factor)
     SCALE_GRADIENT = 6  # y = x; the gradient is multiplied by `factor`
+    SUBTRACT = 7  # y = x − other; only x gets a gradient, multiplied by `factor`
 
 
 ABSENT = 2**60  # an offset past any end, so that slicing from it gives an empty array

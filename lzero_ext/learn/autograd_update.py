@@ -40,7 +40,9 @@ class AutogradUpdate:
         self.steps += 1
         clipped = (targets.values.abs() > self._limits[0]).sum() + (targets.prefixes.abs() > self._limits[1]).sum()
         return UpdateResult(
-            torch.cat([loss.total.detach()[None], loss.parts, norm[None], clipped[None], loss.priorities])
+            torch.cat(
+                [loss.total.detach()[None], loss.parts, norm[None], clipped[None], loss.motion[None], loss.priorities]
+            )
         )
 
     def targets(self, batch: Batch, bootstrap_values: torch.Tensor) -> Targets:

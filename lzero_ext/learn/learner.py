@@ -22,7 +22,7 @@ class Learner:
         self.is_fused = bool(
             settings.fused_update
             and network.packed
-            and network.packed.has_encoder
+            and network.packed.holds_encoder
             and all(weight.requires_grad for weight in network.model.parameters())
         )
         self.optimiser = FusedUpdate(network, settings) if self.is_fused else AutogradUpdate(network, settings)

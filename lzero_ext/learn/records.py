@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-METRICS = ("total_loss", "policy_loss", "value_loss", "value_prefix_loss", "consistency_loss", "grad_norm", "clipped")
+METRICS = (
+    *("total_loss", "policy_loss", "value_loss", "value_prefix_loss", "consistency_loss"),
+    *("grad_norm", "clipped", "motion_loss"),
+)
 DYNAMICS_GRADIENT_SCALE = 0.5
 ADAM_BETA2, ADAM_EPSILON = 0.999, 1e-8
 

@@ -18,7 +18,7 @@ _PLACES = np.dtype([(name, np.int64, 3) for name in _BLOCKS])  # each (offset, s
 
 
 class Inference:
-    """`inputs` are observations, or latents where the encoder is the user's and runs in torch."""
+    """`inputs` are observations, or latents where the encoder runs in torch."""
 
     def __init__(self, packed: PackedModel) -> None:
         model, program = packed.model, Program()
@@ -31,7 +31,7 @@ class Inference:
         root_policy = packed.mlp(program, model.policy_head, root_latent)
         self.root_ops = np.concatenate([self.value_ops, program.take_ops()], dtype=self.value_ops.dtype)
 
-        latent, action = program.block(CHUNK, width), program.block(CHUNK, 1)
+        latent, action = program.block(CHUNK, width), program.block(CHUNK, model.actions.vector_size or 1)
         hidden, cell = (program.block(CHUNK, model.lstm.width if model.lstm else 0) for _ in range(2))
         next_latent = packed.advance(program, latent, packed.embed(program, action))
         memory, summary = (hidden, cell), next_latent

@@ -26,17 +26,37 @@ class Normaliser(nn.Module):
         self.register_buffer("inverse_std", torch.ones(size))
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
-        flat = (observations.flatten(1) - self.mean) * self.inverse_std
-        return flat.clamp(-CLIP, CLIP).view_as(observations)
+        flat = (observations.flatten(1) - self.mean).mul_(self.inverse_std)
+        return flat.clamp_(-CLIP, CLIP).view_as(observations)
 
     def update(self, observations: np.ndarray) -> None:
         """Take in observations [B, size]."""
         buffers = (self.statistics, self.mean, self.inverse_std)
         on_host = [buffer.cpu() for buffer in buffers]
-        _accumulate(observations, *(buffer.numpy() for buffer in on_host))
+        self._take_in(observations, *(buffer.numpy() for buffer in on_host))
         if not self.mean.is_cpu:
             for buffer, updated in zip(buffers, on_host, strict=True):
                 buffer.copy_(updated)
+
+    def _take_in(self, values: np.ndarray, statistics: np.ndarray, mean: np.ndarray, inverse_std: np.ndarray) -> None:
+        _accumulate(values, statistics, mean, inverse_std)
+
+
+class ImageNormaliser(Normaliser):
+    """Each pixel loses its own mean, so that what moves stands out from the background.
+
+    A channel's pixels share one scale, so that a thing looks the same wherever it is.
+    """
+
+    def __init__(self, shape: tuple[int, int, int, int]) -> None:
+        super().__init__(math.prod(shape))
+        self._shape = shape[0], shape[1] * shape[2], shape[3]
+
+    def _take_in(self, values: np.ndarray, statistics: np.ndarray, mean: np.ndarray, inverse_std: np.ndarray) -> None:
+        _accumulate(values, statistics, mean, inverse_std)
+        count, _, squares, low, high = statistics.reshape(5, *self._shape)
+        std = np.maximum(np.sqrt(squares.mean(1) / count[:, 0]), (high - low).max(1) / CLIP)
+        inverse_std.reshape(self._shape)[:] = np.divide(1, std, out=np.zeros_like(std), where=std > 1e-37)[:, None]
 
 
 @kernel

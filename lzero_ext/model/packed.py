@@ -19,7 +19,7 @@ from lzero_ext.model.layers import MLP
 from lzero_ext.model.normaliser import CLIP
 from lzero_ext.model.state_model import StateModel
 
-_WITNESS = "action_embedding.weight"  # if this tensor is still in place, the others are taken to be
+_WITNESS = "value_head.layers.0.weight"  # if this tensor is still in place, the others are taken to be
 
 
 def why_not_packable(model: nn.Module) -> str | None:
@@ -38,7 +38,8 @@ class _Place(NamedTuple):
 class PackedModel:
     def __init__(self, model: StateModel) -> None:
         self.model = model
-        self.has_encoder = "encoder" not in model.changed_parts()
+        self.holds_encoder = "encoder" not in model.changed_parts()  # its weights are in the array
+        self.has_encoder = self.holds_encoder and not model.settings.images  # and the kernels run it
         self._places: dict[str, _Place] = {}
         self._tensors: dict[str, torch.Tensor] = {}
         size = self.trainable_size = 0  # parameters come first, the normaliser's statistics last
@@ -75,10 +76,13 @@ class PackedModel:
     def _layouts(self) -> Iterator[tuple[str, torch.Tensor, tuple[int, ...], int]]:
         """Each tensor with its strides and its extent. A matrix is stored [inputs, padded outputs]."""
         for prefix, module in self.model.named_modules():
-            if prefix.split(".")[0] == "encoder" and not self.has_encoder:
+            runs_in_torch = prefix.split(".")[0] == "encoder" and not self.has_encoder
+            if runs_in_torch and not self.holds_encoder:
                 continue
             for name, tensor in module.named_parameters(prefix, recurse=False):
-                if module is self.model.lstm:
+                if runs_in_torch:
+                    yield name, tensor, tensor.stride(), padded(tensor.numel())
+                elif module is self.model.lstm:
                     gate = padded(tensor.shape[-1])
                     stride = row_stride(4 * gate)
                     yield name, tensor, (stride, gate, 1)[-tensor.dim() :], math.prod(tensor.shape[:-2]) * stride
@@ -109,8 +113,10 @@ class PackedModel:
         return self._norm(program, self.model.encoder.norm, self.mlp(program, self.model.encoder.mlp, x), out)
 
     def embed(self, program: Program, actions: Block) -> Block:
-        table = self.model.action_embedding
-        return program.add(Kind.EMBED, actions, table.embedding_dim, weight=self._at(table.weight))
+        embedding = self.model.action_embedding
+        if self.model.actions.vector_size:
+            return self._norm(program, embedding[1], self._linear(program, embedding[0], actions))
+        return program.add(Kind.EMBED, actions, embedding.embedding_dim, weight=self._at(embedding.weight))
 
     def advance(self, program: Program, latent: Block, embedded: Block, out: Block | None = None) -> Block:
         blocks: list[Any] = list(self.model.dynamics)

@@ -6,13 +6,15 @@ import torch
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
+from lzero_ext.model.actions import actions_of
+from lzero_ext.model.image_inputs import frame_size
 
 
 class NetworkOutput(NamedTuple):
     """Any object with these attributes will do."""
 
     latent_state: torch.Tensor  # [B, ...]
-    policy_logits: torch.Tensor  # [B, A]
+    policy_logits: torch.Tensor  # [B, P]; see actions.py
     value: torch.Tensor  # [B, value_support_size] logits
     value_prefix: torch.Tensor | None = None  # [B, reward_support_size] logits; not read from initial_inference
     reward_hidden_state: tuple[torch.Tensor, ...] = ()  # each [layers, B, H]; zero at the start and at each reset
@@ -27,7 +29,7 @@ class Model(Protocol):
     def recurrent_inference(
         self, latent_state: torch.Tensor, reward_hidden_state: tuple[torch.Tensor, ...], action: torch.Tensor, /
     ) -> NetworkOutput:
-        """One step of the dynamics, with int64 actions [B] counted from 0."""
+        """One step of the dynamics, with int64 actions [B] counted from 0, or sampled ones as float32 [B, F]."""
 
     def project(self, latent_state: torch.Tensor, /, with_grad: bool = True) -> torch.Tensor:
         """[B, P]: predictor(projector(latent)), or the detached projector(latent). Only consistency needs it."""
@@ -38,6 +40,11 @@ def observation_shape(settings: PolicySettings) -> tuple[int, ...]:
     if shape is None or settings.model.action_space_size is None:
         raise ConfigError("Set policy.model.observation_shape and action_space_size, or use a config from agent.cfg.")
     return (shape,) if isinstance(shape, int) else shape
+
+
+def input_shape(settings: PolicySettings) -> tuple[int, ...]:
+    stack = settings.model.frame_stack_num
+    return observation_shape(settings) if stack == 1 else (stack, *observation_shape(settings))
 
 
 def check_model(model: torch.nn.Module, settings: PolicySettings) -> None:
@@ -53,16 +60,19 @@ def check_model(model: torch.nn.Module, settings: PolicySettings) -> None:
         )
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ConfigError("The model has no parameters to train.")
-    shape, rows = observation_shape(settings), 3
+    shape, rows, sizes = input_shape(settings), 3, settings.model
+    inputs = torch.zeros(rows, *shape)
+    if sizes.images:
+        inputs = torch.zeros(rows, sizes.frame_stack_num * frame_size(sizes), dtype=torch.uint8)
     try:
-        found = _output_shapes(model, torch.zeros(rows, *shape, device=next(model.parameters()).device), settings)
+        found = _output_shapes(model, inputs.to(next(model.parameters()).device), settings)
     except Exception as error:
         raise ConfigError(
             f"The model failed on a batch of observations of shape {shape}: {error!r}. "
             "lzero_ext.model.Model lists what it needs."
         ) from error
     for name, key, actual in found:
-        expected = (rows, getattr(settings.model, key))
+        expected = (rows, actions_of(sizes).policy_size if name == "policy_logits" else getattr(sizes, key))
         if actual != expected:
             raise ConfigError(
                 f"The model's {name} has shape {actual} for {rows} observations, but policy.model.{key} calls for "
@@ -77,8 +87,9 @@ def _output_shapes(
     model: Model = module.eval()  # type: ignore[assignment]
     rows = len(observations)
     root = model.initial_inference(observations)
-    actions = torch.full((rows,), (settings.model.action_space_size or 1) - 1, device=observations.device)
-    step = model.recurrent_inference(root.latent_state, root.reward_hidden_state, actions)
+    kind = actions_of(settings.model)
+    actions = torch.zeros(rows, kind.size) if kind.vector_size else torch.full((rows,), kind.size - 1)
+    step = model.recurrent_inference(root.latent_state, root.reward_hidden_state, actions.to(observations.device))
     if step.latent_state.shape != root.latent_state.shape:
         raise ValueError("recurrent_inference must keep the latent state's shape")
     if any(state.dim() != 3 or state.shape[1] != rows for state in step.reward_hidden_state):

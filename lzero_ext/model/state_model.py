@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from lzero_ext.config.settings import ModelSettings
+from lzero_ext.model.actions import actions_of
+from lzero_ext.model.image_encoder import ImageEncoder
 from lzero_ext.model.layers import MLP, Encoder, LSTMCell, PrefixSummary, ResidualBlock
 from lzero_ext.model.normaliser import Normaliser
 from lzero_ext.model.protocol import NetworkOutput
@@ -24,17 +27,18 @@ class StateModel(nn.Module):
         *,
         use_value_prefix: bool = True,
         encoder: nn.Module | None = None,
+        augmentation: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.settings = sizes = settings or ModelSettings()
-        self.observation_size = (
+        self.observation_size = sizes.frame_stack_num * (
             math.prod(observation_shape) if isinstance(observation_shape, Sequence) else int(observation_shape)
         )
-        width = sizes.latent_state_dim
-        self.normaliser = Normaliser(self.observation_size) if sizes.normalize_observations else None
-        self.encoder = Encoder(self.observation_size, width)
-        self.action_embedding = nn.Embedding(action_space_size, width)
-        nn.init.normal_(self.action_embedding.weight, std=0.5)
+        width, self.actions = sizes.latent_state_dim, actions_of(sizes, action_space_size)
+        standardises = sizes.normalize_observations and not sizes.images  # the image encoder does its own
+        self.normaliser = Normaliser(self.observation_size) if standardises else None
+        self.encoder: Any = ImageEncoder(sizes, augmentation) if sizes.images else Encoder(self.observation_size, width)
+        self.action_embedding: Any = self.actions.embedding(width)
         self.dynamics = nn.ModuleList(ResidualBlock(width) for _ in range(sizes.num_res_blocks))
         for layer in (*self.encoder.modules(), *self.dynamics.modules()):
             if isinstance(layer, nn.Linear):  # torch's smaller default would start the dynamics almost linear
@@ -45,14 +49,21 @@ class StateModel(nn.Module):
         reward_inputs = sizes.lstm_hidden_size if use_value_prefix else width
         self.reward_head = MLP(reward_inputs, sizes.reward_head_hidden_channels, sizes.reward_support_size, True)
         self.value_head = MLP(width, sizes.value_head_hidden_channels, sizes.value_support_size, True)
-        self.policy_head = MLP(width, sizes.policy_head_hidden_channels, action_space_size, True)
+        self.policy_head = MLP(width, sizes.policy_head_hidden_channels, self.actions.policy_size, True)
         if sizes.self_supervised_learning_loss:
             self.projector = MLP(width, sizes.projector_hidden_channels, sizes.projection_dim)
             self.projector_norm = nn.BatchNorm1d(sizes.projection_dim, track_running_stats=False)
             self.predictor = MLP(sizes.projection_dim, sizes.predictor_hidden_channels, sizes.projection_dim)
         self._as_built = self._blueprint()
         if encoder is not None:
-            self.encoder = encoder  # type: ignore[assignment]
+            self.encoder = encoder
+
+    def observe(self, observations: np.ndarray) -> None:
+        """Update the input statistics with stored observations [B, size]."""
+        if self.normaliser:
+            self.normaliser.update(observations)
+        elif isinstance(self.encoder, ImageEncoder):
+            self.encoder.inputs.observe(observations)
 
     def encode(self, observation: torch.Tensor) -> torch.Tensor:
         return self.encoder(self.normaliser(observation) if self.normaliser else observation)

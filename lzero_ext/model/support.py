@@ -31,6 +31,7 @@ class Bins(NamedTuple):
     centres: np.ndarray  # padded to whole vectors
     after_h: bool
     limit: float
+    spread: np.ndarray  # flat [size, padded size]: the target that each bin's own centre gets
 
 
 class Support:
@@ -38,20 +39,30 @@ class Support:
 
     With `after_h`, as in the paper, two-hot weights and means are also taken after h. The mean of an uncertain scalar
     then comes out too near zero. Otherwise they are taken on the scalar itself, and the mean is unbiased.
+
+    A softmax fits plain two-hot targets as a staircase, which distorts the small differences that the search compares.
+    Each round of `smoothing` hands half of every bin's weight to its neighbours, in shares that keep the mean.
     """
 
-    def __init__(self, scale: float, size: int, after_h: bool, device: torch.device | str = "cpu") -> None:
+    def __init__(
+        self, scale: float, size: int, after_h: bool, device: torch.device | str = "cpu", smoothing: int = 0
+    ) -> None:
         grid = torch.linspace(-scale, scale, size, dtype=torch.float64)
         centres = (grid if after_h else unsquash(grid)).float()
         self.limit = float(unsquash(grid[-1]))  # the largest scalar that can be represented
-        self.bins = Bins(np.pad(centres.numpy(), (0, padded(size) - size)), after_h, self.limit)
-        self._centres = centres.to(device)
+        spread, padding = _spread(centres.numpy(), smoothing), (0, padded(size) - size)
+        self.bins = Bins(
+            np.pad(centres.numpy(), padding), after_h, self.limit, np.pad(spread, ((0, 0), padding)).ravel()
+        )
+        self._centres, self._spread = centres.to(device), torch.from_numpy(spread).to(device) if smoothing else None
 
     def encode(self, x: torch.Tensor) -> torch.Tensor:
         """[...] to two-hot [..., size]. A scalar past the limit lands on the edge."""
         x = (squash(x) if self.bins.after_h else x).unsqueeze(-1)
         passed = ((x - self._centres[:-1]) / self._centres.diff()).clamp(0, 1)  # how much of each gap lies below x
-        return functional.pad(passed, (1, 0), value=1) - functional.pad(passed, (0, 1))
+        two_hot = functional.pad(passed, (1, 0), value=1) - functional.pad(passed, (0, 1))
+        with torch.autocast("cuda", enabled=False):
+            return two_hot if self._spread is None else two_hot @ self._spread
 
     def decode(self, logits: torch.Tensor) -> torch.Tensor:
         """[..., size] to [...]"""
@@ -59,16 +70,27 @@ class Support:
         return unsquash(mean) if self.bins.after_h else mean
 
 
+def _spread(centres: np.ndarray, rounds: int) -> np.ndarray:
+    gaps, spread = np.diff(centres), np.eye(len(centres), dtype=np.float32)
+    upwards = gaps[:-1] / (gaps[:-1] + gaps[1:])
+    for _ in range(rounds):
+        leaving = spread[:, 1:-1] / 2  # the outermost bins keep theirs
+        spread[:, 1:-1] -= leaving
+        spread[:, 2:] += leaving * upwards
+        spread[:, :-2] += leaving * (1 - upwards)
+    return spread
+
+
 class Supports(NamedTuple):
     value: Support
     reward: Support
 
 
-def supports_of(settings: ModelSettings, device: torch.device | str = "cpu") -> Supports:
+def supports_of(settings: ModelSettings, device: torch.device | str = "cpu", smoothing: int = 0) -> Supports:
     reward_scale, after_h = settings.reward_support_scale or settings.support_scale, not settings.unbiased_support
     return Supports(
-        Support(settings.support_scale, settings.value_support_size, after_h, device),
-        Support(reward_scale, settings.reward_support_size, after_h, device),
+        Support(settings.support_scale, settings.value_support_size, after_h, device, smoothing),
+        Support(reward_scale, settings.reward_support_size, after_h, device, smoothing),
     )
 
 

@@ -8,6 +8,8 @@ import psutil
 
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
+from lzero_ext.model.actions import actions_of
+from lzero_ext.model.image_inputs import frame_size
 from lzero_ext.model.protocol import observation_shape
 from lzero_ext.replay import storage
 from lzero_ext.replay.checking import check_transitions
@@ -47,7 +49,10 @@ class ReplayBuffer:
 
     def __init__(self, settings: Settings, observation_dtype: np.dtype | type = np.float32) -> None:
         self._settings = policy = settings.policy
-        layout = math.prod(observation_shape(policy)), np.dtype(observation_dtype), policy.model.action_space_size or 0
+        observation_shape(policy)  # which must be known
+        self._actions, self._stack = actions_of(policy.model), policy.model.frame_stack_num
+        dtype = np.dtype(np.uint8 if policy.model.images else observation_dtype)
+        layout = frame_size(policy.model), dtype, self._stack, self._actions
         self._slot_bytes = storage.bytes_per_slot(*layout)
         self.capacity = _choose_capacity(settings, self._slot_bytes)
         self._storage = storage.new_storage(self.capacity, *layout)
@@ -64,6 +69,8 @@ class ReplayBuffer:
             trace=policy.off_policy_correction and not by_age,
             steps_per_age=policy.off_policy_tau * settings.max_env_step if by_age else math.inf,
             use_root_value=policy.use_root_value,
+            search_value_start=float({"td": math.inf, "search": 0}.get(policy.value_target, policy.mixed_value_start)),
+            search_value_age=float(policy.mixed_value_age if policy.value_target == "mixed" else 0),
         )
 
     def __len__(self) -> int:
@@ -71,9 +78,7 @@ class ReplayBuffer:
 
     def checked(self, transitions: Transitions) -> Transitions:
         """Transitions from outside the collector, in the types and within the bounds that `push` relies on."""
-        return check_transitions(
-            transitions, self._storage.observations, self._storage.legal.shape[1], len(self._streams)
-        )
+        return check_transitions(transitions, self._new_observations(0), self._actions, len(self._streams))
 
     def push(
         self, transitions: Transitions, priorities: np.ndarray | None = None, update: int = 0, check: bool = True
@@ -81,11 +86,16 @@ class ReplayBuffer:
         """`update` is the learner's count now. A priority that is missing or NaN becomes the buffer's highest."""
         if check:
             transitions = self.checked(transitions)
-            priorities = None if priorities is None else np.broadcast_to(priorities, transitions.action.shape)
+            priorities = None if priorities is None else np.broadcast_to(priorities, transitions.reward.shape)
         weights = np.full(len(transitions.action), self._weights.peak or float(self._as_weights(np.float64(1))))
         if priorities is not None:
             weights = np.where(np.isnan(priorities), weights, self._as_weights(priorities))
-        storage.push(self._storage, self._weights, self._staleness, self._streams, transitions, weights, update)
+        vectors = np.empty((len(weights), 0), np.float32)
+        if self._actions.vector_size:
+            vectors, transitions = transitions.action, transitions._replace(action=np.zeros(len(weights), np.int64))
+        storage.push(
+            self._storage, self._weights, self._staleness, self._streams, transitions, vectors, weights, update
+        )
 
     def can_sample(self, batch_size: int) -> bool:
         if self._settings.max_use is None:
@@ -102,27 +112,32 @@ class ReplayBuffer:
 
     def batch_at(self, slots: np.ndarray, weights: np.ndarray, rng: np.random.Generator, reward_scale: float) -> Batch:
         """The unrolls that start at the given slots."""
-        observations, rows, unroll = self._storage.observations, len(slots), self._settings.num_unroll_steps
+        actions, rows, unroll = self._actions, len(slots), self._settings.num_unroll_steps
         if (self._storage.slots["kind"][slots] != storage.STEP).any():
             raise ValueError("An unroll must start at a slot that holds a step.")
-        actions, window = self._storage.legal.shape[1], unroll + self._settings.td_steps + 1
+        window, vectors = unroll + self._settings.td_steps + 1, np.empty((unroll, rows, 0), np.float32)
+        if actions.vector_size:
+            vectors = actions.random(np.ones((unroll * rows, actions.size), np.bool_), rng).reshape(unroll, rows, -1)
         batch = Batch(
             slots=slots,
             weights=weights,
-            observations=np.empty((unroll + 1, rows, observations.shape[1]), observations.dtype),
-            actions=(rng.random((unroll, rows)) * actions).astype(np.int64),  # for steps past an episode's end
+            observations=self._new_observations(unroll + 1, rows),
+            actions=(rng.random((unroll, rows)) * actions.size).astype(np.int64),  # for steps past an episode's end
             prefixes=np.zeros((unroll, rows), np.float32),
-            policies=np.zeros((unroll + 1, rows, actions), np.float32),
+            policies=np.zeros((unroll + 1, rows, actions.policy_size), np.float32),
             value_mask=np.zeros((unroll + 1, rows), np.float32),
             consistency_mask=np.zeros((unroll, rows), np.float32),
             value_base=np.zeros((unroll + 1, rows), np.float32),
             bootstrap_weights=np.zeros((unroll + 1, rows, window), np.float32),
             bootstrap_rows=np.empty((rows, window), np.int64),
-            bootstrap_observations=observations[:0],
+            bootstrap_observations=self._new_observations(0),
         )
-        needed = np.empty(rows * window, np.int64)
-        count = fill_batch(self._storage, self._rule, reward_scale, batch, np.empty(window, np.int64), needed)
-        return batch._replace(bootstrap_observations=observations.take(needed[:count], axis=0))
+        path, needed = np.empty(window, np.int64), np.empty(rows * window, np.int64)
+        count = fill_batch(self._storage, self._rule, actions.parts, reward_scale, batch, vectors, path, needed)
+        return batch._replace(
+            actions=vectors if actions.vector_size else batch.actions,
+            bootstrap_observations=self._observations_at(needed[:count]),
+        )
 
     def update_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None:
         if self._alpha:
@@ -133,7 +148,7 @@ class ReplayBuffer:
         """The positions that have gone longest without a search."""
         slots = np.empty(min(count, len(self)), np.int64)
         find_largest(self._staleness, slots, np.empty(len(slots)))
-        return Positions(slots, self._storage.observations[slots], self._storage.legal[slots])
+        return Positions(slots, self._observations_at(slots), self._storage.legal[slots])
 
     def refresh(self, slots: np.ndarray, policies: np.ndarray, search_values: np.ndarray, update: int) -> None:
         """Store the targets of a reanalysis."""
@@ -156,6 +171,15 @@ class ReplayBuffer:
             max_priority=self._weights.peak**root,
             mean_staleness=update - mean_search_update if len(self) else 0.0,
         )
+
+    def _new_observations(self, *shape: int) -> np.ndarray:
+        frames = self._storage.observations
+        return np.empty((*shape, self._stack * frames.shape[1]), frames.dtype)
+
+    def _observations_at(self, slots: np.ndarray) -> np.ndarray:
+        observations = self._new_observations(len(slots))
+        storage.read_observations(self._storage, slots, observations)
+        return observations
 
     def _as_weights(self, priorities: np.ndarray | np.float64) -> np.ndarray:
         ceiling = self._settings.max_priority or 1e30

@@ -1,4 +1,7 @@
-"""What goes into the buffer and what comes out. B rows, K unroll steps, A actions, W = K + td_steps + 1."""
+"""What goes into the buffer and what comes out. B rows, K unroll steps, W = K + td_steps + 1.
+
+For A listed actions, F and P are both A. `model/actions.py` says what they are for sampled ones.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,13 +15,13 @@ class Transitions(NamedTuple):
     env_id: np.ndarray  # [B] int64
     serial: np.ndarray  # [B] int64, counts that environment's steps; at a gap the episode counts as truncated
     observation: np.ndarray  # [B, size]
-    legal: np.ndarray  # [B, A] bool
-    action: np.ndarray  # [B] int64, counted from 0
+    legal: np.ndarray  # [B, F] bool
+    action: np.ndarray  # [B] int64, counted from 0; or sampled, [B, F] float32
     reward: np.ndarray  # [B] float32
     terminated: np.ndarray  # [B] bool
     truncated: np.ndarray  # [B] bool
     next_observation: np.ndarray  # [B, size]
-    policy: np.ndarray  # [B, A] float32; zeros where there was no search
+    policy: np.ndarray  # [B, P] float32; zeros where there was no search
     search_value: np.ndarray  # [B] float32; NaN where there was no search
     network_value: np.ndarray  # [B] float32; likewise
 
@@ -35,7 +38,7 @@ class Positions(NamedTuple):
 
     slots: np.ndarray  # [B]
     observations: np.ndarray  # [B, size]
-    legal: np.ndarray  # [B, A]
+    legal: np.ndarray  # [B, F]
 
 
 class Batch(NamedTuple):
@@ -48,9 +51,9 @@ class Batch(NamedTuple):
     slots: np.ndarray  # [B]
     weights: np.ndarray  # [B] importance weights
     observations: np.ndarray  # [K + 1, B, size]
-    actions: np.ndarray  # [K, B]
+    actions: np.ndarray  # [K, B] or [K, B, F]
     prefixes: np.ndarray  # [K, B]
-    policies: np.ndarray  # [K + 1, B, A] zeros where there is no target
+    policies: np.ndarray  # [K + 1, B, P] zeros where there is no target
     value_mask: np.ndarray  # [K + 1, B]; rows 1 to K also mask the prefixes
     consistency_mask: np.ndarray  # [K, B]
     value_base: np.ndarray  # [K + 1, B]

@@ -2,6 +2,7 @@
 
 Each slot links to the next of its episode. The ring overwrites the oldest slot and links point to newer ones, so
 whatever follows a live slot is live too. No observation is stored twice, and a running episode is usable at once.
+With frame stacking, a slot keeps only its newest frame, and a link back to the slot before.
 """
 
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lzero_ext.kernels.jit import as_float, as_int, kernel, kernel_inline
+from lzero_ext.model.actions import Listed
 from lzero_ext.replay.records import Transitions
 from lzero_ext.replay.segment_tree import SegmentTree, find_by_mass, new_tree, set_leaf
 
@@ -28,27 +30,32 @@ SLOT = np.dtype(
 COUNTS = np.dtype([(name, np.int64) for name in ("written", "pushed", "transitions", "episodes", "uses")])
 STREAM = np.dtype([("slot", np.int64), ("serial", np.int64), ("written", np.int64)])  # an environment's open episode
 NEVER_SEARCHED = 2**31 - 1  # a leaf of `staleness`; a search at update u makes it NEVER_SEARCHED − 1 − u
+_TREE_BYTES = 2 * (4 + 1)  # a leaf, and its share of the inner nodes, in each tree
 
 
 class Storage(NamedTuple):
     slots: np.ndarray  # [N] SLOT
-    observations: np.ndarray  # [N, size]
-    legal: np.ndarray  # [N, A]
-    policies: np.ndarray  # [N, A]
+    observations: np.ndarray  # [N, frame size]
+    previous: np.ndarray  # [N, 1] with frame stacking, else [N, 0]
+    legal: np.ndarray  # [N, F]
+    policies: np.ndarray  # [N, P]
+    vectors: np.ndarray  # [N, F] sampled actions, else [N, 0]
     counts: np.ndarray  # [1] COUNTS
 
 
-def bytes_per_slot(observation_size: int, dtype: np.dtype, actions: int) -> int:
-    return SLOT.itemsize + observation_size * dtype.itemsize + actions * (1 + 4) + 2 * (4 + 1)  # the last: two trees
+def bytes_per_slot(frame_size: int, dtype: np.dtype, stack: int, actions: Listed) -> int:
+    return sum(column.nbytes for column in new_storage(1, frame_size, dtype, stack, actions)[:-1]) + _TREE_BYTES
 
 
-def new_storage(capacity: int, observation_size: int, dtype: np.dtype, actions: int) -> Storage:
+def new_storage(capacity: int, frame_size: int, dtype: np.dtype, stack: int, actions: Listed) -> Storage:
     """Zeros cost no memory until they are written."""
     return Storage(
         np.zeros(capacity, SLOT),
-        np.zeros((capacity, observation_size), dtype),
-        np.zeros((capacity, actions), np.bool_),
-        np.zeros((capacity, actions), np.float32),
+        np.zeros((capacity, frame_size), dtype),
+        np.zeros((capacity, int(stack > 1)), np.int32),
+        np.zeros((capacity, actions.size), np.bool_),
+        np.zeros((capacity, actions.policy_size), np.float32),
+        np.zeros((capacity, actions.vector_size), np.float32),
         np.zeros(1, COUNTS),
     )
 
@@ -62,6 +69,24 @@ def new_trees(capacity: int) -> tuple[SegmentTree, SegmentTree]:
 def copy_row(source: np.ndarray, target: np.ndarray) -> None:
     for j in range(len(source)):
         target[j] = source[j]
+
+
+@kernel_inline
+def read_observation(storage: Storage, index: int, stack: np.ndarray) -> None:
+    """Fill `stack`, oldest frame first. Before the episode's start, or its oldest slot, the first frame repeats."""
+    size = storage.observations.shape[1]
+    for end in range(len(stack), 0, -size):
+        copy_row(storage.observations[index], stack[end - size : end])
+        if end > size:
+            earlier = storage.previous[index, 0]
+            if storage.slots[earlier].kind == STEP and storage.slots[earlier].next == index:
+                index = earlier
+
+
+@kernel
+def read_observations(storage: Storage, indices: np.ndarray, stacks: np.ndarray) -> None:
+    for i in range(len(indices)):
+        read_observation(storage, indices[i], stacks[i])
 
 
 @kernel_inline
@@ -86,18 +111,23 @@ def push(
     staleness: SegmentTree,
     streams: np.ndarray,
     new: Transitions,
+    vectors: np.ndarray,
     new_weights: np.ndarray,
     update: int,
 ) -> None:
-    counts = storage.counts[0]
+    """Sampled actions come as `vectors`, and `new.action` is then zeros."""
+    counts, newest = storage.counts[0], new.observation.shape[1] - storage.observations.shape[1]
     for i in range(len(new.action)):
         stream = streams[new.env_id[i]]
         # The open slot must outlive the claim of one more.
         continues = stream.serial == new.serial[i] and counts.written - stream.written < len(storage.slots) - 1
         index = stream.slot if continues else _claim_slot(storage, weights, staleness, as_int(LAST))
         following = _claim_slot(storage, weights, staleness, as_int(TERMINAL if new.terminated[i] else LAST))
-        copy_row(new.observation[i], storage.observations[index])
-        copy_row(new.next_observation[i], storage.observations[following])
+        copy_row(new.observation[i, newest:], storage.observations[index])
+        copy_row(new.next_observation[i, newest:], storage.observations[following])
+        if newest:
+            storage.previous[following, 0] = index
+        copy_row(vectors[i], storage.vectors[index])
         copy_row(new.legal[i], storage.legal[index])
         copy_row(new.policy[i], storage.policies[index])
         slot = storage.slots[index]

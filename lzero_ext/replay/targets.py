@@ -7,15 +7,20 @@ The value target at step t is a λ-return cut at a horizon l:
 Off-policy correction either multiplies each c by π′(a) / max π′ (`trace`), or shortens l with the data's age (`age`).
 A terminal state has v = 0 and absorbs: past it, reward and value targets are 0 for any action. Where the data just
 stops, the target bootstraps from the last observation and everything after it is masked.
+
+EfficientZero V2 uses the latest search's value in place of G_t: always (`search`), or for older data (`mixed`).
 """
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from lzero_ext.kernels.jit import kernel, kernel_inline
 from lzero_ext.replay.records import Batch
-from lzero_ext.replay.storage import STEP, TERMINAL, Storage, copy_row
+from lzero_ext.replay.storage import STEP, TERMINAL, Storage, copy_row, read_observation
+
+_NEAR = 0.3  # continuous actions this far apart, of a range of 2, count as one standard deviation apart at most
 
 
 class TargetRule(NamedTuple):
@@ -26,13 +31,22 @@ class TargetRule(NamedTuple):
     trace: bool
     steps_per_age: float  # the age at which one TD step is dropped; inf for never
     use_root_value: bool
+    search_value_start: float  # the transitions pushed before a search value can be a target; inf for never
+    search_value_age: float  # and the age that it takes
 
 
 @kernel
 def fill_batch(
-    storage: Storage, rule: TargetRule, reward_scale: float, batch: Batch, path: np.ndarray, bootstrap_slots: np.ndarray
+    storage: Storage,
+    rule: TargetRule,
+    parts: np.ndarray,
+    reward_scale: float,
+    batch: Batch,
+    vectors: np.ndarray,
+    path: np.ndarray,
+    bootstrap_slots: np.ndarray,
 ) -> int:
-    """Fill a zeroed batch whose `slots` are set and whose `actions` are random.
+    """Fill a zeroed batch whose `slots` are set and whose `actions`, or their `vectors` [K, B, F], are random.
 
     `path` [W] is scratch space. Returns M, having written the slots that need a network value to bootstrap_slots[:M].
     """
@@ -46,7 +60,7 @@ def fill_batch(
 
         prefix = 0.0
         for k in range(unroll + 1):
-            copy_row(storage.observations[path[min(k, steps)]], batch.observations[k, b])
+            read_observation(storage, path[min(k, steps)], batch.observations[k, b])
             batch.value_mask[k, b] = k <= steps or terminal
             if k < unroll and k % rule.prefix_horizon == 0:
                 prefix = 0.0
@@ -55,12 +69,13 @@ def fill_batch(
             if k < min(steps, unroll):
                 slot = storage.slots[path[k]]
                 batch.actions[k, b], batch.consistency_mask[k, b] = slot.action, 1
+                copy_row(storage.vectors[path[k]], vectors[k, b])
                 prefix += slot.reward / reward_scale
             if k < unroll:
                 batch.prefixes[k, b] = prefix
             if k <= steps:
                 batch.value_base[k, b] = _spread_return(
-                    storage, rule, path[: steps + 1], k, batch.bootstrap_weights[k, b]
+                    storage, rule, parts, path[: steps + 1], k, batch.bootstrap_weights[k, b]
                 )
                 batch.value_base[k, b] /= reward_scale
 
@@ -76,20 +91,25 @@ def fill_batch(
 
 
 @kernel_inline
-def _spread_return(storage: Storage, rule: TargetRule, path: np.ndarray, start: int, weights: np.ndarray) -> float:
+def _spread_return(
+    storage: Storage, rule: TargetRule, parts: np.ndarray, path: np.ndarray, start: int, weights: np.ndarray
+) -> float:
     """The target at path[start]: returns the part that is known, and writes the weight of each network value."""
     last = len(path) - 1
     if start == last:  # no step to learn from, so the target is the value of the true observation
         weights[start] = storage.slots[path[start]].kind != TERMINAL
         return 0.0
     age = (storage.counts[0].pushed - storage.slots[path[start]].born) % 2**32
+    searched = storage.slots[path[start]].search_value
+    if storage.counts[0].pushed >= rule.search_value_start and age >= rule.search_value_age and not np.isnan(searched):
+        return searched
     end = min(start + max(1, rule.td_steps - int(age / rule.steps_per_age)), last)
     known, weight = 0.0, 1.0
     for w in range(start + 1, end + 1):
         known += weight * storage.slots[path[w - 1]].reward
         weight *= rule.discount
         slot = storage.slots[path[w]]
-        carried = 0.0 if w == end else rule.td_lambda * (_agreement(storage, slot, path[w]) if rule.trace else 1.0)
+        carried = 0.0 if w == end else rule.td_lambda * (_agreement(storage, parts, path[w]) if rule.trace else 1.0)
         if rule.use_root_value and slot.kind == STEP and not np.isnan(slot.search_value):
             known += weight * (1 - carried) * slot.search_value
         elif slot.kind != TERMINAL:
@@ -101,9 +121,27 @@ def _spread_return(storage: Storage, rule: TargetRule, path: np.ndarray, start: 
 
 
 @kernel_inline
-def _agreement(storage: Storage, slot: Any, index: int) -> float:
-    """π′(stored action) / max π′, or 1 where there has been no search."""
-    policy, peak = storage.policies[index], np.float32(0)
-    for a in range(len(policy)):
-        peak = max(peak, policy[a])
-    return policy[slot.action] / peak if peak > 0 else 1.0
+def _agreement(storage: Storage, parts: np.ndarray, index: int) -> float:
+    """π′(stored action) / max π′, or 1 where there has been no search. For sampled actions, a mean over the parts."""
+    policy, vector = storage.policies[index], storage.vectors[index]
+    if not len(parts):
+        return _gaussian_agreement(policy, vector)
+    total = 0.0
+    for part in range(len(parts) - 1):
+        peak, chosen = np.float32(0), storage.slots[index].action
+        for a in range(parts[part], parts[part + 1]):
+            peak = max(peak, policy[a])
+            chosen = a if len(vector) and vector[a] else chosen
+        total += policy[chosen] / peak if peak > 0 else 1.0
+    return total / (len(parts) - 1)
+
+
+@kernel_inline
+def _gaussian_agreement(policy: np.ndarray, action: np.ndarray) -> float:
+    """After tanh, since actions that differ only far out before it are the same to the environment."""
+    size, total = len(action), 0.0
+    for f in range(size):
+        mean, std = math.tanh(policy[f]), math.sqrt(policy[size + f])
+        width = (math.tanh(policy[f] + std) - math.tanh(policy[f] - std)) / 2
+        total += math.exp(-((action[f] - mean) ** 2) / (2 * (width**2 + _NEAR**2))) if std > 0 else 1.0
+    return total / size

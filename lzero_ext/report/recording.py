@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lzero_ext.config.settings import EnvSettings
-from lzero_ext.envs.adapter import GymnasiumAdapter
+from lzero_ext.config.settings import Settings
+from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
 from lzero_ext.envs.codecs import MASK_KEY
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.envs.pool import Observations
@@ -16,13 +16,12 @@ from lzero_ext.runs.results import Episode
 
 
 @contextlib.contextmanager
-def filmable_env(settings: EnvSettings, function: EnvFunction | None = None) -> Iterator[GymnasiumAdapter]:
-    cfg = settings.model_dump() | {"max_episode_steps": settings.eval_max_episode_steps}
-    with headless(), contextlib.closing(GymnasiumAdapter(cfg, function, render=True)) as adapter:
+def filmable_env(settings: Settings, function: EnvFunction | None = None) -> Iterator[GymnasiumAdapter]:
+    with headless(), contextlib.closing(GymnasiumAdapter(adapter_config(settings), function, render=True)) as adapter:
         yield adapter
 
 
-def check_filmable(settings: EnvSettings) -> None:
+def check_filmable(settings: Settings) -> None:
     """Fail now, rather than after the training."""
     with filmable_env(settings) as adapter:
         adapter.reset(0)

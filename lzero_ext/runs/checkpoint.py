@@ -8,12 +8,30 @@ from typing import Any
 
 import torch
 
-from lzero_ext.config.nested import flatten, plain
+from lzero_ext.config.nested import flatten, merge, plain
 from lzero_ext.errors import CheckpointError
 from lzero_ext.runs.atomic import atomic_file
 from lzero_ext.runs.folder import RunFolder
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
+# What format 1 had no settings for, at the values that describe how it worked.
+_IMPLIED_BY_FORMAT_1 = {
+    "env": {"action_repeat": 1, "atari": {"preprocess": False}},
+    "policy": {
+        "model": {
+            "model_type": "mlp",
+            "frame_stack_num": 1,
+            "continuous_action_space": False,
+            "action_counts": [],
+            "images": [],
+        }
+    },
+}
+_ARCHITECTURE = (
+    *("policy.model.", "policy.use_value_prefix", "policy.lstm_horizon_len"),
+    *("env.action_repeat", "env.manually_discretization", "env.each_dim_disc_size", "env.max_listed_actions"),
+    *("env.image_layout", "env.atari."),
+)
 
 CheckpointSource = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -34,10 +52,16 @@ def load_checkpoint(source: CheckpointSource) -> Mapping[str, Any]:
     if not isinstance(state, Mapping) or not isinstance(state.get("model"), Mapping):
         raise CheckpointError("This is no checkpoint: expected a dictionary with the weights under 'model'.")
     version = state.get("format_version", CHECKPOINT_FORMAT)
-    if version != CHECKPOINT_FORMAT:
+    if version not in (1, CHECKPOINT_FORMAT):
         raise CheckpointError(
-            f"The checkpoint has format {version!r}, and this lzero-ext reads format {CHECKPOINT_FORMAT}. Upgrade it."
+            f"The checkpoint has format {version!r}, and this lzero-ext reads formats 1 to {CHECKPOINT_FORMAT}. "
+            "Upgrade it."
         )
+    if version == 1:
+        settings = merge(_IMPLIED_BY_FORMAT_1, plain(state.get("settings", {})))
+        return {**state, "format_version": CHECKPOINT_FORMAT, "settings": settings}
+    if "settings" not in state and "encoder.mlp.layers.0.weight" in state["model"]:  # bare weights of the flat encoder
+        return {**state, "settings": {"policy": {"model": {"model_type": "mlp"}}}}
     return state
 
 
@@ -64,5 +88,4 @@ def stored_settings(state: Mapping[str, Any]) -> dict[str, Any]:
 
 def architecture_settings(state: Mapping[str, Any]) -> dict[str, Any]:
     """Those of them without which the weights would not fit, or would mean something else."""
-    prefixes = ("policy.model.", "policy.use_value_prefix", "policy.lstm_horizon_len")
-    return {key: value for key, value in stored_settings(state).items() if key.startswith(prefixes)}
+    return {key: value for key, value in stored_settings(state).items() if key.startswith(_ARCHITECTURE)}

@@ -30,6 +30,7 @@ class EvalReturn:
     lengths: list[int]
     success_rate: float | None  # None if the environment reports no success
     videos: list[Path] = dataclasses.field(default_factory=list)
+    human_normalized_score: float | None = None  # for the games of Atari 100k: 0 is random play, 1 a human's
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lzero_ext.config.settings import PolicySettings
 from lzero_ext.kernels.forward import run_forward
 from lzero_ext.kernels.jit import as_bool, as_int, kernel, kernel_inline
 from lzero_ext.kernels.simd import LANES, aligned_zeros, copy, splat, store
@@ -13,7 +14,7 @@ from lzero_ext.model.network import Network
 from lzero_ext.model.support import Bins, decode_rows
 from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
-from lzero_ext.search.tree import Trees, new_trees
+from lzero_ext.search.tree import Trees, new_rule, new_trees
 
 _ROOTS_PER_THREAD = 4 * CHUNK  # with fewer, waking a thread costs more than it saves
 
@@ -28,9 +29,9 @@ class _Workspace(NamedTuple):
 
 
 class FusedSearch:
-    def __init__(self, network: Network, rule: np.ndarray, actions: int, threads: int) -> None:
+    def __init__(self, network: Network, settings: PolicySettings, threads: int) -> None:
         assert network.inference
-        self._network, self._rule, self._actions, self._threads = network, rule, actions, threads
+        self._network, self._rule, self._settings, self._threads = network, new_rule(settings), settings, threads
         self._inference = inference = network.inference
         self._programs = inference.root_ops, inference.step_ops, inference.places
         self._bins = network.supports.reward.bins, network.supports.value.bins
@@ -53,9 +54,9 @@ class FusedSearch:
             other.result()
 
     def _new_workspace(self) -> tuple[Trees, _Workspace]:
-        simulations, places = int(self._rule["simulations"][0]), self._inference.places[0]
+        simulations, places = self._settings.num_simulations, self._inference.places[0]
         state_size = places["latent"][1] + 2 * places["hidden"][1]
-        return new_trees(CHUNK, simulations, self._actions), _Workspace(
+        return new_trees(CHUNK, self._settings), _Workspace(
             self._inference.new_data(),
             aligned_zeros((simulations + 1) * CHUNK * state_size),
             np.zeros((2, CHUNK), np.float32),
@@ -115,7 +116,10 @@ def _search(
                 _restore(work, parent, latent, row, as_bool(True))
                 _restore(work, parent + hidden_at, hidden, row, keep)
                 _restore(work, parent + cell_at, cell, row, keep)
-                data[at.action[0] + row * at.action[1]] = work.choices[1, row]
+                action, action_at = work.choices[1, row], at.action[0] + row * at.action[1]
+                data[action_at] = action
+                for f in range(trees.samples.shape[2]):
+                    data[action_at + f] = trees.samples[row, action, f]
             run_forward(step_ops, weights, data, rows)
             child = node * CHUNK * state_size
             _save(work, child, state_size, place_of(at.next_latent), rows)

@@ -1,14 +1,13 @@
 """The search as the rest of the package sees it: observations in, improved policies and values out."""
 
-import math
-
 import numpy as np
 
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.model.actions import Sampled
 from lzero_ext.model.network import Network
 from lzero_ext.search.fused import FusedSearch
 from lzero_ext.search.steps import SearchResult, new_result
-from lzero_ext.search.tree import new_rule
+from lzero_ext.search.tree import slot_counts
 from lzero_ext.search.with_torch import TorchSearch
 
 
@@ -16,50 +15,62 @@ class Searcher:
     """Values are in scaled rewards. All randomness comes in as arguments."""
 
     def __init__(self, network: Network, settings: PolicySettings, threads: int = 1) -> None:
-        assert settings.model.action_space_size
-        self._settings, self._actions = settings, settings.model.action_space_size
-        self._observation_size = math.prod(network.observation_shape)
-        rule = new_rule(settings)
-        self._run = (
-            FusedSearch(network, rule, self._actions, threads)
-            if network.inference
-            else TorchSearch(network, rule, self._actions)
-        )
+        self._settings, self._actions, self._observation_size = settings, network.actions, network.stored_size
+        self._slots, inner = slot_counts(settings)
+        self._run = FusedSearch(network, settings, threads) if network.inference else TorchSearch(network, settings)
+        # How widely each of a tree's actions is sampled. A node's first is the policy's mode.
+        wide = min(round(settings.wide_sample_share * self._slots), self._slots - 1)
+        root = [0, *[1] * (self._slots - wide - 1), *[settings.wide_sample_spread] * wide]
+        self._spreads = np.array(root + [0, *[1] * (inner - 1)] * settings.num_simulations, np.float32)[:, None]
+        # Without noise there must still be candidates. The same draws each time make the choice repeatable.
+        self._no_noise = self.draw_noise(np.random.default_rng(0), 1)
+        self._no_noise[:, : self._slots] = 0
 
     def search(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray | None = None) -> SearchResult:
-        """For flat observations [B, size], legal [B, A], and noise [B, A] from `draw_noise`."""
-        shape = len(observations), self._actions
-        noise = np.zeros(shape, np.float32) if noise is None else np.ascontiguousarray(noise, np.float32)
-        # The kernels check no bounds.
-        if observations.shape[1:] != (self._observation_size,) or legal.shape != shape or noise.shape != shape:
-            raise ValueError(
-                f"Expected observations [B, {self._observation_size}], and masks and noise [B, {self._actions}], "
-                f"but got {observations.shape}, {legal.shape} and {noise.shape}."
-            )
-        result = new_result(*shape)
-        self._run(observations, np.ascontiguousarray(legal, np.bool_), noise, result)
-        return result
+        """For flat observations [B, size], their masks, and noise from `draw_noise`."""
+        return self._as_actions(self._search_slots(observations, legal, noise))
 
     def draw_noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
-        if self._settings.search == "gumbel":
-            return rng.gumbel(size=(rows, self._actions))
-        return rng.gamma(self._settings.root_dirichlet_alpha, size=(rows, self._actions))
+        shape, is_gumbel = (rows, self._slots), self._settings.search == "gumbel"
+        noise = rng.gumbel(size=shape) if is_gumbel else rng.gamma(self._settings.root_dirichlet_alpha, size=shape)
+        if not isinstance(self._actions, Sampled):
+            return noise
+        draws = self._actions.draw(rng, rows, len(self._spreads)) * self._spreads
+        return np.concatenate([noise, draws.reshape(rows, -1)], 1, dtype=np.float32)
 
     def explore(
         self, observations: np.ndarray, legal: np.ndarray, rng: np.random.Generator, temperature: float, epsilon: float
     ) -> SearchResult:
         """Search with noise, and sample the action to play."""
         noise, is_gumbel = self.draw_noise(rng, len(legal)), self._settings.search == "gumbel"
-        # argmax(T·g + x) samples from softmax(x / T), so in Gumbel search the temperature scales the noise.
-        result = self.search(observations, legal, noise * temperature if is_gumbel else noise)
+        if is_gumbel:  # argmax(T·g + x) samples from softmax(x / T), so the temperature scales the noise
+            noise[:, : self._slots] *= temperature
+        result = self._search_slots(observations, legal, noise)
         if not is_gumbel and temperature > 0:
             with np.errstate(divide="ignore"):
-                result.action[:] = (np.log(result.visits) + temperature * rng.gumbel(size=legal.shape)).argmax(1)
+                scores = np.log(result.visits) + temperature * rng.gumbel(size=result.visits.shape)
+            result.action[:] = scores.argmax(1)
+        result = self._as_actions(result)
         if epsilon > 0:
             at_random = rng.random(len(legal)) < epsilon
-            result.action[at_random] = random_legal_actions(legal[at_random], rng)
+            result.action[at_random] = self._actions.random(legal[at_random], rng)
         return result
 
+    def _search_slots(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray | None) -> SearchResult:
+        rows, sizes = len(observations), (self._observation_size, self._actions.size, self._no_noise.shape[1])
+        noise = np.ascontiguousarray(self._no_noise.repeat(rows, 0) if noise is None else noise, np.float32)
+        shapes = [observations.shape, legal.shape, noise.shape]
+        if shapes != [(rows, size) for size in sizes]:  # the kernels check no bounds
+            raise ValueError(f"Expected observations, masks and noise with rows of {sizes}, but got shapes {shapes}.")
+        result = new_result(rows, self._slots, self._actions.vector_size)
+        self._run(observations, np.ascontiguousarray(legal, np.bool_), noise, result)
+        return result
 
-def random_legal_actions(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return np.where(legal, rng.random(legal.shape), -1).argmax(1)
+    def _as_actions(self, result: SearchResult) -> SearchResult:
+        if not isinstance(self._actions, Sampled):
+            return result
+        weights = result.policy
+        if self._settings.sampled_policy_target == "best":
+            weights = np.eye(self._slots, dtype=np.float32)[weights.argmax(1)]
+        chosen = result.candidates[np.arange(len(weights)), result.action]
+        return result._replace(action=chosen, policy=self._actions.target(result.candidates, weights))

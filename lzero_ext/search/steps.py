@@ -9,19 +9,23 @@ import numpy as np
 
 from lzero_ext.kernels.jit import as_float, as_int, kernel
 from lzero_ext.search import gumbel, puct
-from lzero_ext.search.tree import Trees, back_up, open_edges, prefix_resets_at, set_priors, visits_of
+from lzero_ext.search.sampling import first_sample, is_sampled, load_noise, open_sampled
+from lzero_ext.search.tree import Trees, back_up, open_edges, prefix_resets_at, set_priors, slots_of, visits_of
 
 
 class SearchResult(NamedTuple):
-    action: np.ndarray  # [B] the search's choice
-    policy: np.ndarray  # [B, A] the improved policy, which is the policy target
+    """For sampled actions, the kernels leave a slot and the slots' weights as the first two. `Searcher` converts."""
+
+    action: np.ndarray  # [B] or [B, F] the search's choice
+    policy: np.ndarray  # [B, P] the improved policy, which is the policy target
     value: np.ndarray  # [B] the mean of the simulations' returns
     network_value: np.ndarray  # [B] the estimate before searching
     visits: np.ndarray  # [B, A]
     q_values: np.ndarray  # [B, A] NaN where unvisited
+    candidates: np.ndarray  # [B, A, F] the sampled actions that the last two are about
 
 
-def new_result(batch: int, actions: int) -> SearchResult:
+def new_result(batch: int, actions: int, vector_size: int = 0) -> SearchResult:
     return SearchResult(
         np.empty(batch, np.int64),
         np.empty((batch, actions), np.float32),
@@ -29,6 +33,7 @@ def new_result(batch: int, actions: int) -> SearchResult:
         np.empty(batch, np.float32),
         np.empty((batch, actions), np.int32),
         np.empty((batch, actions), np.float32),
+        np.empty((batch, actions, vector_size), np.float32),
     )
 
 
@@ -42,16 +47,23 @@ def start(
     legal: np.ndarray,
     noise: np.ndarray,
 ) -> None:
-    """Plant len(legal) roots. `logits` is flat, with `stride` between rows."""
+    """Plant len(legal) roots. `logits` is flat, with `stride` between rows.
+
+    A row of `noise` has the rule's draw for each slot, and then the draws for the whole tree's sampled actions.
+    """
     rule = rules[0]
     for b in range(len(legal)):
         root, node, edges = trees.roots[b], trees.nodes[b, 0], trees.edges[b, 0]
         root.q_low, root.q_high = np.inf, -np.inf
         node.visits, node.raw_value, node.value_sum = 1, values[b], values[b]
-        open_edges(rule, edges, logits[b * stride :])
-        for a in range(len(edges)):
-            if not legal[b, a]:
-                edges[a].logit = -np.inf
+        if is_sampled(trees):
+            load_noise(trees.samples[b], noise[b, len(edges) :], legal[b], len(edges))
+            open_sampled(rule, edges, logits[b * stride :], trees.parts, trees.samples[b])
+        else:
+            open_edges(rule, edges, logits[b * stride :])
+            for a in range(len(edges)):
+                if not legal[b, a]:
+                    edges[a].logit = -np.inf
         set_priors(edges)
         if rule.gumbel:
             gumbel.start(rule, root, edges, trees.candidates[b], noise[b])
@@ -61,12 +73,15 @@ def start(
 
 @kernel
 def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> None:
-    """Walk each tree to an unexpanded edge. choices [3, B] gets its node, its action, and whether memory is kept."""
+    """Walk each tree to an unexpanded edge. choices [3, B] gets its node, its action, and whether memory is kept.
+
+    A sampled action is given by its place in `trees.samples`.
+    """
     rule = rules[0]
     for b in range(rows):
         root, nodes, index, mean_q = trees.roots[b], trees.nodes[b], as_int(0), as_float(0)
         while True:
-            edges = trees.edges[b, index]
+            edges = trees.edges[b, index, : slots_of(rule, trees, index)]
             if not rule.gumbel:
                 action, mean_q = puct.choose(rule, root, nodes, edges, index, mean_q)
             elif index:
@@ -77,6 +92,8 @@ def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> N
                 break
             index = edges[action].child
         root.leaf, root.action = index, action
+        if is_sampled(trees):
+            action += first_sample(rule, trees, index)
         choices[0, b], choices[1, b], choices[2, b] = index, action, not prefix_resets_at(rule, nodes[index])
 
 
@@ -93,9 +110,13 @@ def expand(
     """Add node `index` to len(values) trees, at the edges that `select` chose."""
     rule = rules[0]
     for b in range(len(values)):
-        root, edges = trees.roots[b], trees.edges[b, index]
+        root, edges = trees.roots[b], trees.edges[b, index, : slots_of(rule, trees, index)]
         trees.edges[b, root.leaf, root.action].child = index
-        open_edges(rule, edges, logits[b * stride :])
+        if is_sampled(trees):
+            samples = trees.samples[b, first_sample(rule, trees, index) :]
+            open_sampled(rule, edges, logits[b * stride :], trees.parts, samples)
+        else:
+            open_edges(rule, edges, logits[b * stride :])
         set_priors(edges)
         back_up(rule, root, trees.nodes[b], index, prefixes[b], values[b])
 
@@ -114,3 +135,5 @@ def conclude(rules: np.ndarray, trees: Trees, rows: int, result: SearchResult, f
         for a in range(len(edges)):
             result.policy[row, a], result.visits[row, a] = edges[a].score, visits_of(nodes, edges[a])
             result.q_values[row, a] = nodes[edges[a].child].q if edges[a].child else np.nan
+            for f in range(trees.samples.shape[2]):
+                result.candidates[row, a, f] = trees.samples[b, a, f]

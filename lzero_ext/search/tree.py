@@ -1,7 +1,7 @@
 """A search tree as a few arrays, and the steps that both rules share. Node n is the one that simulation n adds.
 
-The tree knows an action only as a slot from 0 to A − 1. What a slot means is the model's business, so a node's slots
-can as well hold sampled actions.
+The tree knows an action only as a slot from 0 to A − 1. Listed actions are their own slots. Sampled ones are drawn for
+each node: A at the root, and I, in its first slots, at any other.
 """
 
 import math
@@ -11,6 +11,7 @@ import numpy as np
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.kernels.jit import kernel_inline
+from lzero_ext.model.actions import actions_of
 
 
 def _record(integers: str, floats: str, float_type: type = np.float32) -> np.dtype:
@@ -27,7 +28,7 @@ CANDIDATE = _record("action", "gumbel")
 # The edge chosen for this simulation, the bounds on Q, and the state of sequential halving.
 ROOT = _record("leaf action considered survivors turn phase_length", "q_low q_high")
 RULE = _record(
-    "gumbel simulations horizon max_considered",
+    "gumbel simulations horizon max_considered inner_slots",
     "discount logit_scale min_range c_visit c_scale c_init c_base noise_weight",
 )
 
@@ -37,24 +38,38 @@ class Trees(NamedTuple):
     edges: np.ndarray  # [B, S + 1, A] EDGE
     candidates: np.ndarray  # [B, A] CANDIDATE
     roots: np.ndarray  # [B] ROOT
+    samples: np.ndarray  # [B, A + S · I, F] each node's sampled actions; until it is opened, their noise
+    parts: np.ndarray  # the `parts` of the kind of action
 
 
-def new_trees(batch: int, simulations: int, actions: int) -> Trees:
+def slot_counts(settings: PolicySettings) -> tuple[int, int]:
+    """A and I"""
+    if settings.model.samples_actions:
+        return settings.num_sampled_actions, settings.num_inner_sampled_actions
+    return (settings.model.action_space_size or 0,) * 2
+
+
+def new_trees(batch: int, settings: PolicySettings) -> Trees:
+    simulations, (slots, inner), actions = settings.num_simulations, slot_counts(settings), actions_of(settings.model)
     return Trees(
         np.zeros((batch, simulations + 1), NODE),
-        np.zeros((batch, simulations + 1, actions), EDGE),
-        np.zeros((batch, actions), CANDIDATE),
+        np.zeros((batch, simulations + 1, slots), EDGE),
+        np.zeros((batch, slots), CANDIDATE),
         np.zeros(batch, ROOT),
+        np.zeros((batch, slots + simulations * inner, actions.vector_size), np.float32),
+        actions.parts,
     )
 
 
 def new_rule(settings: PolicySettings) -> np.ndarray:
     """The search's settings as kernels take them: [1] RULE."""
+    slots, inner = slot_counts(settings)
     values = {
         "gumbel": settings.search == "gumbel",
         "simulations": settings.num_simulations,
         "horizon": settings.prefix_horizon,
-        "max_considered": settings.max_num_considered_actions,
+        "max_considered": slots if settings.model.samples_actions else settings.max_num_considered_actions,
+        "inner_slots": inner,
         "discount": settings.discount_factor,
         "logit_scale": 1 / settings.prior_temperature,
         "min_range": settings.value_delta_max,
@@ -65,6 +80,11 @@ def new_rule(settings: PolicySettings) -> np.ndarray:
         "noise_weight": settings.root_noise_weight,
     }
     return np.array([tuple(values[name] for name in RULE.names or ())], RULE)
+
+
+@kernel_inline
+def slots_of(rule: Any, trees: Trees, index: int) -> int:
+    return rule.inner_slots if index else trees.edges.shape[2]
 
 
 @kernel_inline

@@ -1,0 +1,6 @@
+# Swing a pendulum up with a continuous torque. `env.manually_discretization: true` gives LightZero's 11 actions.
+max_env_step: 6000
+env:
+  env_id: Pendulum-v1
+policy:
+  replay_ratio: 1

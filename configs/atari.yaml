@@ -1,0 +1,13 @@
+# Atari 100k on a CPU: small grey frames, a light encoder, and the fused search. Needs the atari extra.
+max_env_step: 100000
+env:
+  action_repeat: 4
+  eval_max_episode_steps: 27000
+  n_evaluator_episode: 3
+policy:
+  random_collect_steps: 2000
+  discount_factor: 0.985
+  replay_ratio: 0.5
+  eval_freq: 5000
+  model:
+    frame_stack_num: 4

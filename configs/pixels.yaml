@@ -1,0 +1,19 @@
+# Any environment with an image among its observations.
+policy:
+  # Encoding images is most of the work, so an update looks at fewer of them.
+  batch_size: 32
+  num_unroll_steps: 3
+  lstm_horizon_len: 3
+  td_steps: 5
+  learning_rate: 1e-3
+  lr_decay_updates: 3000
+  use_priority: true
+  value_delta_max: 0.1
+  target_smoothing: 1
+  consistency_target: change
+  ssl_loss_weight: 1
+  motion_loss_weight: 50
+  eval_freq: 2500
+  model:
+    latent_state_dim: 128
+    value_head_hidden_channels: [128]

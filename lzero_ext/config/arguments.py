@@ -1,0 +1,13 @@
+"""Checks for the arguments of public functions."""
+
+import numbers
+from typing import Any
+
+from lzero_ext.errors import ConfigError
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """Takes 1e4 and NumPy's integers too."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0 or value < least:
+        raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)  # type: ignore[call-overload]

@@ -1,0 +1,55 @@
+"""Registers the environments of the suites that come as extras, and names the extra where one is missing."""
+
+import contextlib
+import ctypes.util
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+
+import gymnasium
+
+from lzero_ext.di_engine import root_logger_untouched
+from lzero_ext.errors import ConfigError
+
+# What each extra of pyproject.toml installs.
+EXTRA_PACKAGES = {
+    "atari": "ale-py opencv-python-headless",
+    "box2d": "'gymnasium[box2d]'",
+    "dmc": "'shimmy[dm-control]'",
+    "minatar": "minatar",
+    "mujoco": "'gymnasium[mujoco]'",
+}
+
+
+def missing_extra(env_id: str, extra: str) -> ConfigError:
+    return ConfigError(
+        f"{env_id} needs the {extra} extra. Install it with: pip install {EXTRA_PACKAGES[extra]} 'numpy<2'"
+    )
+
+
+def register_suite(suite: str | None) -> None:
+    if suite == "atari":
+        ale = importlib.import_module("ale_py")
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # or each environment prints a banner
+        importlib.import_module("cv2").setNumThreads(1)  # frames are too small to share, and workers are forked
+    elif suite == "minatar" and not any(name.startswith("MinAtar/") for name in gymnasium.registry):
+        importlib.import_module("minatar.gym").register_envs()
+    elif suite in ("dmc", "mujoco"):
+        with _renderer_chosen(), root_logger_untouched():
+            importlib.import_module("mujoco")
+            if suite == "dmc":
+                importlib.import_module("dm_control.suite")
+                importlib.import_module("shimmy")
+
+
+@contextlib.contextmanager
+def _renderer_chosen() -> Iterator[None]:
+    """MuJoCo picks its renderer at import. Its default needs a display, so without one take OSMesa if it is there."""
+    is_open = sys.platform == "linux" and "mujoco" not in sys.modules and not {"MUJOCO_GL", "DISPLAY"} & set(os.environ)
+    if is_open and ctypes.util.find_library("OSMesa"):
+        os.environ["MUJOCO_GL"] = "osmesa"
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="glfw")
+        yield

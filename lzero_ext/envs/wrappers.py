@@ -1,0 +1,58 @@
+"""Action repeat, and the small mends that some suites need."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from lzero_ext.envs.codecs import MASK_KEY
+
+_MINATAR_CELL_PIXELS = 32
+
+
+class ActionRepeat(gymnasium.Wrapper):
+    """Stops early at the episode's end, and when the action mask changes, since the action may no longer be legal."""
+
+    def __init__(self, env: gymnasium.Env, repeats: int) -> None:
+        super().__init__(env)
+        self._repeats = repeats
+        self.metadata = {**env.metadata, "render_fps": (env.metadata.get("render_fps") or 30) / repeats}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed)
+        self._mask = _mask_of(observation, info)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        total = 0.0
+        for _ in range(self._repeats):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += np.asarray(reward).item()
+            before, self._mask = self._mask, _mask_of(observation, info)
+            if terminated or truncated or before != self._mask:
+                break
+        return observation, total, terminated, truncated, info
+
+
+def _mask_of(observation: Any, info: dict[str, Any]) -> list | None:
+    mask = info.get(MASK_KEY)
+    if mask is None and isinstance(observation, Mapping):
+        mask = observation.get(MASK_KEY)
+    return None if mask is None else np.ravel(mask).tolist()
+
+
+class MendedMinAtar(gymnasium.Wrapper):
+    """Makes an episode depend on its seed alone, and renders pictures that can be watched."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self.metadata = {**env.metadata, "render_fps": 10}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.env.get_wrapper_attr("game").last_action = 0  # a sticky action would outlive its episode
+        return self.env.reset(seed=seed)
+
+    def render(self) -> Any:
+        cells = (np.asarray(self.env.render()) * 255).astype(np.uint8)
+        return cells.repeat(_MINATAR_CELL_PIXELS, 0).repeat(_MINATAR_CELL_PIXELS, 1)

@@ -1,0 +1,37 @@
+"""A running mean of the weights, which plays better and more steadily than the latest ones.
+
+Its window grows with the updates (Shamir and Zhang, arXiv 1212.1824), so it neither lags early nor wavers late.
+"""
+
+import copy
+
+import torch
+
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.model.network import Network
+
+
+class WeightAverage:
+    def __init__(self, source: Network, settings: PolicySettings) -> None:
+        self._source, self._share = source, settings.weight_averaging
+        self.network = Network(copy.deepcopy(source.model), settings, source.device)
+        self.is_stale = False  # whether the source's input statistics have moved on
+
+    @torch.no_grad()
+    def update(self, updates: int) -> None:
+        for mean, latest in zip(_weights(self.network), _weights(self._source), strict=True):
+            mean.lerp_(latest, 1 / (1 + self._share * updates))
+        self.is_stale = True
+
+    def current(self) -> Network:
+        if self.is_stale:
+            for ours, theirs in zip(self.network.model.buffers(), self._source.model.buffers(), strict=True):
+                ours.copy_(theirs)
+            self.is_stale = False
+        return self.network
+
+
+def _weights(network: Network) -> list[torch.Tensor]:
+    if network.packed:
+        return [torch.from_numpy(network.packed.weights[: network.packed.trainable_size])]
+    return list(network.model.parameters())

@@ -1,0 +1,133 @@
+"""The three kinds of action, as the model, the search and the buffer see them.
+
+A listed action is a number. A sampled one is a vector of F numbers. A mask has one entry for each of the `size` listed
+actions, or for each of the F numbers. The policy head has P outputs, and a policy target has P numbers too: for sampled
+actions, the statistics of the search's candidates that Σ π′ᵢ log p(aᵢ) depends on. All zeros means no target.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from lzero_ext.config.settings import ModelSettings
+from lzero_ext.kernels.jit import kernel_inline
+
+MEAN_LIMIT, LEAST_STD = 5.0, 0.1  # EfficientZero V2's (arXiv 2403.00564)
+SAMPLE_LIMIT = 3.0  # before tanh. Further out, actions no longer differ, and the policy would drift without end
+LEAST_VARIANCE = 1e-8  # tells a target from none
+
+
+class Listed:
+    """One of `size` actions. The policy is a softmax."""
+
+    vector_size = 0  # F
+
+    def __init__(self, size: int) -> None:
+        self.size = self.policy_size = size
+        self.parts = np.array([0, size])  # where each softmax starts and ends among the policy's outputs
+
+    def embedding(self, width: int) -> nn.Module:
+        table = nn.Embedding(self.size, width)
+        nn.init.normal_(table.weight, std=0.5)
+        return table
+
+    def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.where(legal, rng.random(legal.shape), -1).argmax(1)
+
+    def allowed(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """[B] whether each action is well formed and legal."""
+        return (actions >= 0) & (actions < self.size) & legal[np.arange(len(legal)), actions % self.size]
+
+    def policy_loss(self, outputs: torch.Tensor, targets: torch.Tensor, entropy_weight: float) -> torch.Tensor:
+        """[..., P] to [...]: cross-entropy, less the entropy bonus."""
+        sizes = np.diff(self.parts).tolist()
+        log_p = torch.cat([part.log_softmax(-1) for part in outputs.float().split(sizes, -1)], -1)
+        has_target = targets.sum(-1, keepdim=True) > 0
+        return -((targets - entropy_weight * has_target * log_p.exp()) * log_p).sum(-1)
+
+
+class Sampled(Listed):
+    """What the kinds share that are too many to list."""
+
+    def embedding(self, width: int) -> nn.Module:
+        return nn.Sequential(nn.Linear(self.size, width), nn.LayerNorm(width))
+
+    def draw(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        """[*shape, F] noise that `sample_action` turns into the policy's samples. Zeros give its mode."""
+        raise NotImplementedError
+
+    def target(self, candidates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Candidates [B, A, F] and their weights [B, A] to [B, P]."""
+        raise NotImplementedError
+
+
+class Factored(Sampled):
+    """Several discrete choices at once, as their one-hots in a row. The policy is a softmax for each."""
+
+    def __init__(self, counts: Sequence[int]) -> None:
+        self.size = self.policy_size = self.vector_size = sum(counts)
+        self.parts = np.cumsum([0, *counts])
+
+    def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        scores, actions = np.where(legal, rng.random(legal.shape), -1), np.zeros(legal.shape, np.float32)
+        for start, stop in itertools.pairwise(self.parts):
+            actions[np.arange(len(legal)), start + scores[:, start:stop].argmax(1)] = 1
+        return actions
+
+    def allowed(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        one_each = (np.add.reduceat(actions, self.parts[:-1], axis=1) == 1).all(1)
+        return one_each & ((actions == 0) | ((actions == 1) & legal)).all(1)
+
+    def draw(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        return rng.gumbel(size=(*shape, self.size)).astype(np.float32)
+
+    def target(self, candidates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return (weights[:, None] @ candidates)[:, 0]
+
+
+class Continuous(Sampled):
+    """F numbers between −1 and 1. The policy is tanh of a Gaussian; a target is a mean and a variance before tanh."""
+
+    def __init__(self, size: int) -> None:
+        self.size = self.vector_size = size
+        self.policy_size, self.parts = 2 * size, np.zeros(0, np.int64)
+
+    def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return (rng.uniform(-1, 1, legal.shape) * math.tanh(SAMPLE_LIMIT)).astype(np.float32)
+
+    def allowed(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        return (np.abs(actions) <= 1).all(1)
+
+    def draw(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        return rng.standard_normal((*shape, self.size), np.float32)
+
+    def target(self, candidates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        unsquashed = np.arctanh(candidates)
+        mean = weights[:, None] @ unsquashed
+        return np.concatenate([mean, weights[:, None] @ (unsquashed - mean) ** 2 + LEAST_VARIANCE], 2)[:, 0]
+
+    def policy_loss(self, outputs: torch.Tensor, targets: torch.Tensor, entropy_weight: float) -> torch.Tensor:
+        """−Σ π′ᵢ log p(aᵢ) less the Gaussian's entropy bonus, without constants, as a mean over the dimensions."""
+        (raw_mean, raw_std), (target_mean, variance) = outputs.float().chunk(2, -1), targets.chunk(2, -1)
+        mean, std = MEAN_LIMIT * (raw_mean / MEAN_LIMIT).tanh(), functional.softplus(raw_std + 1) + LEAST_STD
+        terms = (1 - entropy_weight) * std.log() + ((target_mean - mean) ** 2 + variance) / (2 * std**2)
+        return (terms * (variance > 0)).mean(-1)
+
+
+def actions_of(settings: ModelSettings, size: int | None = None) -> Listed:
+    size = size or settings.action_space_size or 0
+    if settings.action_counts:
+        return Factored(settings.action_counts)
+    return Continuous(size) if settings.continuous_action_space else Listed(size)
+
+
+@kernel_inline
+def gaussian(raw_mean: float, raw_std: float) -> tuple[float, float]:
+    """The mean and the standard deviation that two of the policy's outputs stand for."""
+    softplus = max(raw_std + 1, 0.0) + math.log1p(math.exp(-abs(raw_std + 1)))
+    return MEAN_LIMIT * math.tanh(raw_mean / MEAN_LIMIT), softplus + LEAST_STD

@@ -1,0 +1,107 @@
+"""Turns stored frames into what convolutions take: unpacked, standardised and, in training, augmented.
+
+A stored frame is bytes: each image in turn, then the rest of the observation as float32.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from lzero_ext.config.settings import Image, ModelSettings
+from lzero_ext.kernels.jit import kernel
+from lzero_ext.model.normaliser import CLIP, ImageNormaliser, Normaliser
+
+LARGEST_GRID = 10  # an image with no longer side is never downsampled or shifted: its cells are things, not pixels
+_SHIFT_SHARE, _INTENSITY_STD = 1 / 24, 0.05  # the paper's: 4 pixels of 96
+
+
+def vector_size(settings: ModelSettings) -> int:
+    """The numbers in one observation that belong to no image."""
+    shape = settings.observation_shape or 0
+    return (shape if isinstance(shape, int) else math.prod(shape)) - sum(image.size for image in settings.images or ())
+
+
+def frame_size(settings: ModelSettings) -> int:
+    """The length of one stored observation."""
+    images = settings.images or ()
+    return sum(image.stored_bytes for image in images) + vector_size(settings) * (4 if images else 1)
+
+
+def stacked_shape(image: Image, settings: ModelSettings) -> tuple[int, int, int]:
+    before, height, width, after = image.shape
+    return settings.frame_stack_num * before * after, height, width
+
+
+class ImageInputs(nn.Module):
+    def __init__(self, settings: ModelSettings, augmentation: Sequence[str] = ()) -> None:
+        super().__init__()
+        self._images, self._stack, self._augmentation = settings.images or (), settings.frame_stack_num, augmentation
+        self._ends = np.cumsum([image.stored_bytes for image in self._images]).tolist()
+        normalisers: list[Normaliser] = [ImageNormaliser(image.shape) for image in self._images]
+        normalisers += [Normaliser(vector_size(settings))] if vector_size(settings) else []
+        self.normalisers = nn.ModuleList(normalisers if settings.normalize_observations else ())
+
+    def forward(self, frames: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """uint8 [B, stack · frame size] to images, each [B, channels, H, W], and the other numbers [B, n]."""
+        *parts, numbers = self._unpack(frames.unflatten(1, (self._stack, -1)).flatten(0, 1))
+        images = [self._standardise(index, part).permute(0, 3, 1, 2) for index, part in enumerate(parts)]
+        if len(self.normalisers) > len(parts):
+            numbers = self.normalisers[-1](numbers)
+        numbers = numbers.float().view(len(frames), self._stack * numbers.shape[1])
+        return [self._augment(image) for image in images] if self.training else images, numbers
+
+    def observe(self, frames: np.ndarray) -> None:
+        """Update the statistics with the newest frame of each stack."""
+        newest = torch.from_numpy(frames).unflatten(1, (self._stack, -1))[:, -1]
+        for normaliser, part in zip(self.normalisers, self._unpack(newest), strict=False):
+            normaliser.update(part.float().numpy())  # type: ignore[operator]
+
+    def _unpack(self, frames: torch.Tensor) -> list[torch.Tensor]:
+        is_bytes = [*(image.as_bytes for image in self._images), False]
+        return [
+            part if as_bytes or not part.shape[1] else part.flatten().clone().view(torch.float32).view(len(part), -1)
+            for part, as_bytes in zip(frames.tensor_split(self._ends, 1), is_bytes, strict=True)
+        ]
+
+    def _standardise(self, index: int, part: torch.Tensor) -> torch.Tensor:
+        """[B · stack, size] to [B, H, W, channels]. Convolutions are fastest with the channels last in memory."""
+        image, rows = self._images[index], len(part) // self._stack
+        before, height, width, after = image.shape
+        normaliser: Any = self.normalisers[index] if self.normalisers else None
+        if normaliser and part.is_cpu and after == 1:  # torch takes as long to move the axis as to run the encoder
+            pixels = torch.empty(rows, height * width, self._stack * before)
+            mean, scale = (buffer.numpy().reshape(before, -1) for buffer in (normaliser.mean, normaliser.inverse_std))
+            _interleave(part.contiguous().view(rows, -1, height * width).numpy(), mean, scale, pixels.numpy())
+            return pixels.view(rows, height, width, -1)
+        scaled = normaliser(part.float()) if normaliser else part / image.peak
+        return scaled.view(rows, -1, height, width, after).permute(0, 2, 3, 1, 4).flatten(3)
+
+    def _augment(self, planes: torch.Tensor) -> torch.Tensor:
+        rows, _, height, width = planes.shape
+        if "shift" in self._augmentation and max(height, width) > LARGEST_GRID:
+            reach = max(1, round(min(height, width) * _SHIFT_SHARE))
+            count = partial(torch.arange, device=planes.device)
+            down, right = torch.randint(-reach, reach + 1, (2, rows, 1, 1), device=planes.device)
+            ys, xs = (count(height)[:, None] + down).clamp(0, height - 1), (count(width) + right).clamp(0, width - 1)
+            sources = (count(rows)[:, None, None] * height + ys) * width + xs  # [B, H, W]; the border repeats
+            pixels = planes.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, sources.flatten())
+            planes = pixels.view(rows, height, width, -1).permute(0, 3, 1, 2)
+        if "intensity" in self._augmentation:
+            planes = planes * (1 + _INTENSITY_STD * torch.randn(rows, 1, 1, 1, device=planes.device).clamp(-2, 2))
+        return planes
+
+
+@kernel
+def _interleave(planes: np.ndarray, mean: np.ndarray, inverse_std: np.ndarray, pixels: np.ndarray) -> None:
+    """Standardise planes [B, channels, H · W] into pixels [B, H · W, channels]. Stacked frames share statistics."""
+    for b in range(len(planes)):
+        for c in range(planes.shape[1]):
+            plane, centre, scale = planes[b, c], mean[c % len(mean)], inverse_std[c % len(mean)]
+            for p in range(len(plane)):
+                value = (np.float32(plane[p]) - centre[p]) * scale[p]
+                pixels[b, p, c] = min(max(value, np.float32(-CLIP)), np.float32(CLIP))

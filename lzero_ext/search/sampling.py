@@ -1,0 +1,59 @@
+"""Gives a node its sampled actions, under a uniform prior, as EfficientZero V2 does (arXiv 2403.00564)."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lzero_ext.kernels.jit import kernel_inline, kernel_part
+from lzero_ext.model.actions import SAMPLE_LIMIT, gaussian
+from lzero_ext.search.tree import Trees
+
+
+@kernel_inline
+def is_sampled(trees: Trees) -> bool:
+    return trees.samples.shape[2] > 0
+
+
+@kernel_inline
+def first_sample(rule: Any, trees: Trees, index: int) -> int:
+    """Where node `index` has its actions among a tree's samples."""
+    return trees.edges.shape[2] + (index - 1) * rule.inner_slots if index else 0
+
+
+@kernel_inline
+def load_noise(samples: np.ndarray, noise: np.ndarray, legal: np.ndarray, root_slots: int) -> None:
+    """A choice that is illegal at the root gets noise that it cannot win with."""
+    for slot in range(len(samples)):
+        for f in range(len(legal)):
+            samples[slot, f] = noise[slot * len(legal) + f] if legal[f] or slot >= root_slots else -np.inf
+
+
+@kernel_part
+def open_sampled(rule: Any, edges: np.ndarray, outputs: np.ndarray, parts: np.ndarray, samples: np.ndarray) -> None:
+    """Turn the noise in samples[:len(edges)] into actions of the policy whose outputs are given."""
+    size = samples.shape[1]
+    for a in range(len(edges)):
+        edges[a].child, edges[a].logit = 0, 0.0
+        for part in range(len(parts) - 1):
+            _choose(samples[a, parts[part] : parts[part + 1]], outputs[parts[part] :], rule.logit_scale)
+    for f in range(0 if len(parts) else size):
+        mean, std = gaussian(outputs[f], outputs[size + f])
+        for a in range(len(edges)):
+            unsquashed = mean + std * samples[a, f]
+            # An action stays valid even where the network has diverged, which the learner is about to report.
+            samples[a, f] = (
+                0.0 if math.isnan(unsquashed) else math.tanh(min(max(unsquashed, -SAMPLE_LIMIT), SAMPLE_LIMIT))
+            )
+
+
+@kernel_inline
+def _choose(noise: np.ndarray, logits: np.ndarray, scale: float) -> None:
+    """Replace Gumbel noise by the one-hot of argmax(logit + noise)."""
+    best, best_key = -1, -np.inf
+    for j in range(len(noise)):
+        key = logits[j] * scale + noise[j]
+        if noise[j] != -np.inf and (best < 0 or key > best_key):
+            best, best_key = j, key
+    for j in range(len(noise)):
+        noise[j] = j == best
