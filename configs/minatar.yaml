@@ -1,6 +1,9 @@
 # MinAtar's 10×10 games. Needs the minatar extra.
 max_env_step: 100000
 policy:
+  discount_factor: 0.98
+  learning_rate: 2e-3
+  motion_loss_weight: 20
   model:
-    num_channels: 16
+    num_channels: 12
     num_encoder_blocks: 0

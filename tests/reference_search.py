@@ -21,11 +21,12 @@ def scalar(logits, scale, settings):
     return weights @ inverse_h(grid) if settings.model.unbiased_support else inverse_h(weights @ grid)
 
 
-def sample(outputs, draw, settings):
+def sample(outputs, draw, settings, blind):
     if settings.model.continuous_action_space:
         mean, std = np.split(outputs, 2)
-        return np.tanh(np.clip(5 * np.tanh(mean / 5) + (np.logaddexp(0, std + 1) + 0.1) * draw, -3, 3)).tolist()
-    parts = np.split(outputs / settings.prior_temperature + draw, np.cumsum(settings.model.action_counts)[:-1])
+        unsquashed = draw if blind else 5 * np.tanh(mean / 5) + (np.logaddexp(0, std + 1) + 0.1) * draw
+        return np.tanh(np.clip(unsquashed, -3, 3)).tolist()
+    parts = np.split(draw if blind else outputs + draw, np.cumsum(settings.model.action_counts)[:-1])
     return [float(choice == part.argmax()) for part in parts for choice in range(len(part))]
 
 
@@ -35,7 +36,9 @@ class Node:
         outputs = output.policy_logits[0].double().numpy()
         self.logits, self.actions = outputs / settings.prior_temperature, list(range(len(outputs)))
         if draws is not None:
-            self.logits, self.actions = np.zeros(len(draws)), [sample(outputs, draw, settings) for draw in draws]
+            guided = round(len(draws) * (1 - settings.blind_sample_share * (depth == 0)))
+            self.logits = np.zeros(len(draws))
+            self.actions = [sample(outputs, draw, settings, slot >= guided) for slot, draw in enumerate(draws)]
         self.prior, self.legal = softmax(self.logits), list(range(len(self.logits)))
         self.returns, self.children = [scalar(output.value, settings.model.support_scale, settings)], {}
 

@@ -18,8 +18,9 @@ from lzero_ext.model.image_inputs import ImageInputs
 from lzero_ext.model.motion import MotionHead
 from lzero_ext.replay import ReplayBuffer
 
-SMALL = {"policy.model.num_channels": 8, "policy.model.latent_state_dim": 32, "policy.num_unroll_steps": 1}
+SMALL = {"policy.model.num_channels": 8, "policy.num_unroll_steps": 1}
 SMALL |= {"policy.lstm_horizon_len": 1, "policy.batch_size": 32, "policy.reanalyze_batch_size": 64}
+SMALL |= {"policy.learning_rate": 3e-3}
 
 
 def box(*shape, high=255, dtype=np.uint8, low=0):
@@ -154,13 +155,13 @@ def test_the_buffer_rebuilds_every_stack_from_single_frames(steps, length):
 )
 def test_a_pixel_task_is_learnt(make, values):
     agent = quick_agent(make, SMALL | values)
-    agent.train(1200)
+    agent.train(1600)
     assert quick_agent(make, policy_state_dict=agent.exp_name).batch_evaluate(40).eval_value >= 0.95
 
 
 def test_motion_is_learnt_from_a_stack_and_act_keeps_one():
     agent = quick_agent(Drift, SMALL | {"policy.model.frame_stack_num": 2})
-    agent.train(2000)
+    agent.train(3200)
     assert agent.batch_evaluate(20).eval_value == 4
     env = agent.make_env()
     for seed in range(6):

@@ -14,6 +14,7 @@ ODD_SIZES = {
     "latent_state_dim": 21,
     "lstm_hidden_size": 7,
     "num_res_blocks": 2,
+    "reward_from_action": True,
     "value_head_hidden_channels": [130, 9],
     "policy_head_hidden_channels": [],
     "value_support_size": 33,

@@ -19,7 +19,7 @@ BRIEF = {"env.eval_max_episode_steps": 5, "env.n_evaluator_episode": 1, "env.col
 BRIEF |= {"policy.batch_size": 4, "policy.random_collect_steps": 12, "policy.replay_ratio": 0.5}
 BRIEF |= {"policy.reanalyze_interval": 2, "policy.reanalyze_batch_size": 4}
 EXAMPLES = {
-    "continuous": ("MountainCarContinuous-v0", None),
+    "sampled": ("MountainCarContinuous-v0", None),
     "pixels": ("CarRacing-v3", None),
     "atari": ("PongNoFrameskip-v4", None),
     "minatar": ("MinAtar/Breakout-v1", None),

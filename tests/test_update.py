@@ -28,6 +28,7 @@ CASES = {
     "entropy bonus": {"actions": 5, "policy_entropy_weight": 0.3},
     "consistency of changes": {"consistency_target": "change"},
     "continuous": {"actions": 3, "policy_entropy_weight": 0.05, "model": {"continuous_action_space": True}},
+    "reward from action": {"use_value_prefix": False, "model": {"reward_from_action": True}},
     "factored": {"actions": 24, "policy_entropy_weight": 0.1, "model": {"action_counts": [3, 19, 2]}},
     "pixels": PIXELS,
     "pixels and changes": PIXELS | {"consistency_target": "change"},

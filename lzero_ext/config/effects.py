@@ -35,6 +35,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     p, env, model = settings.policy, settings.env, settings.policy.model
     consistency = "model.projector_* model.predictor_* model.projection_dim consistency_target"
     sizes = "model.*_channels model.*_dim model.num_res_blocks model.lstm_hidden_size model.normalize_observations"
+    sizes += " model.reward_from_action"
     convolutions = (
         "model.num_channels model.num_encoder_blocks model.spatial_latent *augmentation motion_* env.image_layout"
     )
@@ -60,12 +61,17 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (p.random_collect_episode_num is not None, "policy.random_collect_episode_num is set", "random_collect_steps"),
         (own_model, "the agent was given a model", f"{sizes} {convolutions} weight_averaging"),
         (model.images == (), "no observation is treated as an image", convolutions),
-        (model.spatial_latent, "policy.model.spatial_latent is on", "model.latent_state_dim fused_* motion_*"),
+        (
+            model.spatial_latent,
+            "policy.model.spatial_latent is on",
+            "model.latent_state_dim model.reward_from_action fused_* motion_*",
+        ),
         (not p.use_augmentation, "policy.use_augmentation is off", "augmentation"),
         (p.value_target != "mixed", f"policy.value_target is {p.value_target}", "mixed_value_*"),
-        (is_listed, "the actions are listed, not sampled", "*sampled_* wide_sample_*"),
+        (is_listed, "the actions are listed, not sampled", "*sampled_* *_sample_*"),
         (not is_listed, "all the sampled actions are considered", "max_num_considered_actions"),
-        (model.continuous_action_space, "the actions are continuous", "prior_temperature env.max_listed_actions"),
+        (not is_listed, "sampled actions have uniform priors", "prior_temperature"),
+        (model.continuous_action_space, "the actions are continuous", "env.max_listed_actions"),
         (not env.manually_discretization, "env.manually_discretization is off", "env.each_dim_disc_size"),
         (not is_atari, "the environment is not made from an Atari id", "env.atari.*"),
         (not env.atari.preprocess, "env.atari.preprocess is off", "env.atari.[!p]*"),

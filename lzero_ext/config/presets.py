@@ -21,7 +21,7 @@ _SUITE_IDS = {
     "minatar": r"MinAtar/.+",
     "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d",
 }
-FAMILIES = ("continuous", "pixels", *_SUITE_IDS)
+FAMILIES = ("sampled", "pixels", *_SUITE_IDS)
 
 
 @cache
@@ -42,9 +42,9 @@ def recipe_names() -> list[str]:
     return [name for name in _presets() if name not in (*tuned_env_ids(), *FAMILIES)]
 
 
-def env_preset(env_id: str | None, continuous: bool = False, pixels: bool = False) -> dict[str, Any]:
+def env_preset(env_id: str | None, sampled: bool = False, pixels: bool = False) -> dict[str, Any]:
     """The presets that apply to an environment, stacked from the general to the particular."""
-    names = [continuous and "continuous", pixels and "pixels", suite_of(env_id), env_id in tuned_env_ids() and env_id]
+    names = [sampled and "sampled", pixels and "pixels", suite_of(env_id), env_id in tuned_env_ids() and env_id]
     return merge(*(plain(_presets()[name]) for name in names if name))
 
 

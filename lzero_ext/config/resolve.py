@@ -38,8 +38,12 @@ def resolve_settings(
     _refuse_unknown_keys(given)
 
     known = {**(stored or {}), **given, **arguments}
-    spaces = (bool(known.get(f"policy.model.{key}")) for key in ("continuous_action_space", "images"))
-    presets = merge(env_preset(env_id, *spaces), recipe(given["preset"]) if given.get("preset") else {})
+    continuous, factored, pixels = (
+        bool(known.get(f"policy.model.{key}")) for key in ("continuous_action_space", "action_counts", "images")
+    )
+    presets = merge(
+        env_preset(env_id, continuous or factored, pixels), recipe(given["preset"]) if given.get("preset") else {}
+    )
     if own_env:  # the user's function decides what one step is
         presets.get("env", {}).pop("action_repeat", None)
     below = merge(presets, unflatten(stored or {}))
@@ -152,5 +156,7 @@ def _check_together(settings: Settings) -> None:
         )
     if policy.num_inner_sampled_actions > policy.num_sampled_actions:
         raise ConfigError("policy.num_inner_sampled_actions cannot be above policy.num_sampled_actions. Lower it.")
+    if policy.wide_sample_share + policy.blind_sample_share > 1:
+        raise ConfigError("policy.wide_sample_share and policy.blind_sample_share add up to more than 1. Lower one.")
     if policy.device == "cuda" and not policy.cuda:
         raise ConfigError("policy.device is cuda, but policy.cuda is false. Remove one of them.")

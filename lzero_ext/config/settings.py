@@ -104,6 +104,7 @@ class ModelSettings(Section):
     latent_state_dim: Width = setting(64, "Width of the latent state, the encoder and the dynamics.")
     num_res_blocks: Annotated[int, Field(ge=1, le=64)] = setting(1, "Residual blocks in the dynamics.")
     lstm_hidden_size: Width = setting(32, "Width of the value prefix's LSTM.")
+    reward_from_action: bool = setting(False, "The value prefix head also reads the action and the latent before it.")
     reward_head_hidden_channels: tuple[Width, ...] = setting((32,), "Hidden layers of the value prefix head.")
     value_head_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the value head.")
     policy_head_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the policy head.")
@@ -156,10 +157,11 @@ class PolicySettings(Section):
     value_delta_max: Positive = setting(0.3, "Smallest range by which Q values are normalised, in scaled rewards.")
     num_sampled_actions: Annotated[int, Field(ge=2, le=1024)] = setting(16, "Sampled actions: candidates at the root.")
     num_inner_sampled_actions: Annotated[int, Field(ge=1, le=1024)] = setting(2, "Candidates at the other nodes.")
-    wide_sample_share: Fraction = setting(0.75, "The share of the root's candidates that is drawn more widely.")
+    wide_sample_share: Fraction = setting(0.5, "The share of the root's candidates that is drawn more widely.")
     wide_sample_spread: Positive = setting(3.0, "Their standard deviation, or temperature, over the policy's own.")
-    sampled_policy_target: Literal["weighted", "best"] = setting(
-        "weighted", "The policy learns all the candidates, `weighted` by π′, or only the `best`."
+    blind_sample_share: Fraction = setting(0.25, "The share that is drawn from all actions, whatever the policy says.")
+    sampled_policy_target: Literal["auto", "weighted", "best"] = setting(
+        "auto", "Learn all the candidates, `weighted` by π′, or the `best`. `auto`: all for a single continuous action."
     )
 
     random_collect_steps: Natural = setting(200, "Random steps before learning starts.")
@@ -257,6 +259,11 @@ class PolicySettings(Section):
     @property
     def trains_consistency(self) -> bool:
         return self.model.self_supervised_learning_loss and self.ssl_loss_weight > 0
+
+    @property
+    def learns_best_candidate(self) -> bool:
+        is_single = self.model.action_space_size == 1
+        return self.sampled_policy_target == "best" or (self.sampled_policy_target == "auto" and not is_single)
 
     @property
     def trains_motion(self) -> bool:

@@ -48,7 +48,7 @@ class ActionCodec:
     def describe(self) -> str | None:
         """Nothing for plain discrete actions."""
         if self.is_continuous:
-            reach = "" if self._is_bounded else " Unbounded ones reach ±100, or 400 from their one bound."
+            reach = "" if self._is_bounded else " Unbounded ones reach ±10, or 20 from their one bound."
             return f"Actions are continuous, of size {self.count}.{reach}"
         if self.sampled_counts:
             return f"Actions are sampled from {math.prod(self._choices):,} combinations."
@@ -95,9 +95,11 @@ class ActionCodec:
         else:
             has_low, has_high = low > -_AS_GOOD_AS_INFINITE, high < _AS_GOOD_AS_INFINITE
             with np.errstate(all="ignore"):  # each formula is kept only where its bounds are finite
-                between, odds = low + (unit + 1) / 2 * (high - low), (1 + unit) / (1 - unit)
+                between, unsquashed = low + (unit + 1) / 2 * (high - low), np.arctanh(unit)
                 cases = [has_low & has_high, has_low, has_high]
-                values = np.select(cases, [between, low + odds, high - 1 / odds], unit / (1 - unit**2))
+                values = np.select(
+                    cases, [between, low + np.exp(unsquashed), high - np.exp(-unsquashed)], np.sinh(unsquashed)
+                )
         if self._space.dtype.kind != "f":
             values = np.rint(values)
         return np.minimum(np.maximum(values, low), high).astype(self._space.dtype).reshape(self._space.shape)

@@ -61,9 +61,12 @@ def _record_unroll(
     unrolled, embedded = latents.part(rows, latents.rows), packed.embed(program, actions)
     if packed.has_encoder:
         packed.encode(program, step(inputs, 0), step(latents, 0))
+    starts = program.block(unrolled.rows, latents.width, learns=True)
     for k in range(unroll):
-        latent = program.add(Kind.SCALE_GRADIENT, step(latents, k), latents.width, factor=DYNAMICS_GRADIENT_SCALE)
-        packed.advance(program, latent, step(embedded, k), step(unrolled, k))
+        program.add(
+            Kind.SCALE_GRADIENT, step(latents, k), latents.width, step(starts, k), factor=DYNAMICS_GRADIENT_SCALE
+        )
+        packed.advance(program, step(starts, k), step(embedded, k), step(unrolled, k))
 
     summaries = unrolled
     if model.lstm:
@@ -74,7 +77,7 @@ def _record_unroll(
                 program, step(gates, k), memory if k % settings.prefix_horizon else None, step(hidden, k)
             )
         summaries = packed.summarise(program, hidden, unrolled)
-    prefix = packed.mlp(program, model.reward_head, summaries)
+    prefix = packed.predict_prefix(program, summaries, starts, embedded)
     policy, value = packed.mlp(program, model.policy_head, latents), packed.mlp(program, model.value_head, latents)
 
     prediction = projection = program.block(0, 0)

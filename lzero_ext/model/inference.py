@@ -33,12 +33,13 @@ class Inference:
 
         latent, action = program.block(CHUNK, width), program.block(CHUNK, model.actions.vector_size or 1)
         hidden, cell = (program.block(CHUNK, model.lstm.width if model.lstm else 0) for _ in range(2))
-        next_latent = packed.advance(program, latent, packed.embed(program, action))
+        embedded = packed.embed(program, action)
+        next_latent = packed.advance(program, latent, embedded)
         memory, summary = (hidden, cell), next_latent
         if model.lstm:
             memory = packed.lstm_step(program, packed.lstm_inputs(program, next_latent), memory)
             summary = packed.summarise(program, memory[0], next_latent)
-        prefix = packed.mlp(program, model.reward_head, summary)
+        prefix = packed.predict_prefix(program, summary, latent, embedded)
         value = packed.mlp(program, model.value_head, next_latent)
         policy = packed.mlp(program, model.policy_head, next_latent)
         self.step_ops = program.take_ops()

@@ -63,6 +63,22 @@ class PrefixSummary(nn.Module):
         return self.norm(hidden + self.shortcut(latent))
 
 
+class ActionShortcut(nn.Module):
+    """Adds the last latent and the action to what the value prefix head reads.
+
+    Consistency pulls the next latent towards the next observation, which need not show what the reward was for.
+    """
+
+    def __init__(self, latent_width: int, width: int) -> None:
+        super().__init__()
+        self.inner, self.outer = nn.Linear(latent_width, latent_width), nn.Linear(latent_width, width, bias=False)
+        for layer in (self.inner, self.outer):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+
+    def forward(self, summary: torch.Tensor, last_latent: torch.Tensor, action: torch.Tensor) -> torch.Tensor:
+        return summary + self.outer((self.inner(last_latent) + action).relu())
+
+
 class LSTMCell(nn.Module):
     """Gates are input, forget, output, candidate. They have an axis of their own so that each can be padded."""
 

@@ -17,6 +17,7 @@ from lzero_ext.kernels.program import Block, Program, row_stride
 from lzero_ext.kernels.simd import aligned_zeros, padded
 from lzero_ext.model.layers import MLP
 from lzero_ext.model.normaliser import CLIP
+from lzero_ext.model.spatial_model import SpatialModel
 from lzero_ext.model.state_model import StateModel
 
 _WITNESS = "value_head.layers.0.weight"  # if this tensor is still in place, the others are taken to be
@@ -24,7 +25,7 @@ _WITNESS = "value_head.layers.0.weight"  # if this tensor is still in place, the
 
 def why_not_packable(model: nn.Module) -> str | None:
     if type(model) is not StateModel:
-        return "it is not the built-in model"
+        return "it has a spatial latent" if type(model) is SpatialModel else "it is not the built-in model"
     changed = model.changed_parts() - {"encoder"}
     return f"its {', '.join(sorted(changed))} differs from the built-in one" if changed else None
 
@@ -145,6 +146,12 @@ class PackedModel:
     def summarise(self, program: Program, hidden: Block, latent: Block) -> Block:
         summary = self.model.prefix_summary
         return self._norm(program, summary.norm, self._linear(program, summary.shortcut, latent, other=hidden))
+
+    def predict_prefix(self, program: Program, summary: Block, last_latent: Block, embedded: Block) -> Block:
+        if shortcut := self.model.action_shortcut:
+            hidden = self._linear(program, shortcut.inner, last_latent, other=embedded, relu=True)
+            summary = self._linear(program, shortcut.outer, hidden, other=summary)
+        return self.mlp(program, self.model.reward_head, summary)
 
     def project(self, program: Program, latent: Block) -> Block:
         return self._norm(program, self.model.projector_norm, self.mlp(program, self.model.projector, latent))

@@ -11,7 +11,7 @@ from torch import nn
 from lzero_ext.config.settings import ModelSettings
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_encoder import ImageEncoder
-from lzero_ext.model.layers import MLP, Encoder, LSTMCell, PrefixSummary, ResidualBlock
+from lzero_ext.model.layers import MLP, ActionShortcut, Encoder, LSTMCell, PrefixSummary, ResidualBlock
 from lzero_ext.model.normaliser import Normaliser
 from lzero_ext.model.protocol import NetworkOutput
 
@@ -47,6 +47,7 @@ class StateModel(nn.Module):
         if use_value_prefix:
             self.prefix_summary = PrefixSummary(width, sizes.lstm_hidden_size)
         reward_inputs = sizes.lstm_hidden_size if use_value_prefix else width
+        self.action_shortcut = ActionShortcut(width, reward_inputs) if sizes.reward_from_action else None
         self.reward_head = MLP(reward_inputs, sizes.reward_head_hidden_channels, sizes.reward_support_size, True)
         self.value_head = MLP(width, sizes.value_head_hidden_channels, sizes.value_support_size, True)
         self.policy_head = MLP(width, sizes.policy_head_hidden_channels, self.actions.policy_size, True)
@@ -80,7 +81,10 @@ class StateModel(nn.Module):
         for block in self.dynamics:
             latent = block(latent, embedded)
         memory: Any = self.lstm(latent, *reward_hidden_state) if self.lstm else ()
-        prefix = self.reward_head(self.prefix_summary(memory[0][0], latent) if self.lstm else latent)
+        summary = self.prefix_summary(memory[0][0], latent) if self.lstm else latent
+        prefix = self.reward_head(
+            self.action_shortcut(summary, latent_state, embedded) if self.action_shortcut else summary
+        )
         return NetworkOutput(latent, self.policy_head(latent), self.value_head(latent), prefix, memory)
 
     def project(self, latent_state: torch.Tensor, with_grad: bool = True) -> torch.Tensor:

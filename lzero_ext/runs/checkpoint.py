@@ -21,6 +21,7 @@ _IMPLIED_BY_FORMAT_1 = {
         "model": {
             "model_type": "mlp",
             "frame_stack_num": 1,
+            "reward_from_action": False,
             "continuous_action_space": False,
             "action_counts": [],
             "images": [],

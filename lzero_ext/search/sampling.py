@@ -30,29 +30,28 @@ def load_noise(samples: np.ndarray, noise: np.ndarray, legal: np.ndarray, root_s
 
 
 @kernel_part
-def open_sampled(rule: Any, edges: np.ndarray, outputs: np.ndarray, parts: np.ndarray, samples: np.ndarray) -> None:
-    """Turn the noise in samples[:len(edges)] into actions of the policy whose outputs are given."""
+def open_sampled(edges: np.ndarray, outputs: np.ndarray, parts: np.ndarray, samples: np.ndarray, blind: int) -> None:
+    """Turn the noise in samples[:len(edges)] into actions: the policy's, or from slot `blind` on, anyone's."""
     size = samples.shape[1]
     for a in range(len(edges)):
         edges[a].child, edges[a].logit = 0, 0.0
         for part in range(len(parts) - 1):
-            _choose(samples[a, parts[part] : parts[part + 1]], outputs[parts[part] :], rule.logit_scale)
+            _choose(samples[a, parts[part] : parts[part + 1]], outputs[parts[part] :], a < blind)
     for f in range(0 if len(parts) else size):
         mean, std = gaussian(outputs[f], outputs[size + f])
         for a in range(len(edges)):
-            unsquashed = mean + std * samples[a, f]
+            unsquashed = mean + std * samples[a, f] if a < blind else samples[a, f]
             # An action stays valid even where the network has diverged, which the learner is about to report.
-            samples[a, f] = (
-                0.0 if math.isnan(unsquashed) else math.tanh(min(max(unsquashed, -SAMPLE_LIMIT), SAMPLE_LIMIT))
-            )
+            unsquashed = 0.0 if math.isnan(unsquashed) else min(max(unsquashed, -SAMPLE_LIMIT), SAMPLE_LIMIT)
+            samples[a, f] = math.tanh(unsquashed)
 
 
 @kernel_inline
-def _choose(noise: np.ndarray, logits: np.ndarray, scale: float) -> None:
+def _choose(noise: np.ndarray, logits: np.ndarray, use_logits: bool) -> None:
     """Replace Gumbel noise by the one-hot of argmax(logit + noise)."""
     best, best_key = -1, -np.inf
     for j in range(len(noise)):
-        key = logits[j] * scale + noise[j]
+        key = logits[j] + noise[j] if use_logits else noise[j]
         if noise[j] != -np.inf and (best < 0 or key > best_key):
             best, best_key = j, key
     for j in range(len(noise)):

@@ -7,7 +7,7 @@ from lzero_ext.model.actions import Sampled
 from lzero_ext.model.network import Network
 from lzero_ext.search.fused import FusedSearch
 from lzero_ext.search.steps import SearchResult, new_result
-from lzero_ext.search.tree import slot_counts
+from lzero_ext.search.tree import first_blind_slot, slot_counts
 from lzero_ext.search.with_torch import TorchSearch
 
 
@@ -19,8 +19,9 @@ class Searcher:
         self._slots, inner = slot_counts(settings)
         self._run = FusedSearch(network, settings, threads) if network.inference else TorchSearch(network, settings)
         # How widely each of a tree's actions is sampled. A node's first is the policy's mode.
-        wide = min(round(settings.wide_sample_share * self._slots), self._slots - 1)
-        root = [0, *[1] * (self._slots - wide - 1), *[settings.wide_sample_spread] * wide]
+        blind = first_blind_slot(settings)
+        wide = min(round(settings.wide_sample_share * self._slots), blind - 1)
+        root = [0, *[1] * (blind - wide - 1), *[settings.wide_sample_spread] * wide, *[1] * (self._slots - blind)]
         self._spreads = np.array(root + [0, *[1] * (inner - 1)] * settings.num_simulations, np.float32)[:, None]
         # Without noise there must still be candidates. The same draws each time make the choice repeatable.
         self._no_noise = self.draw_noise(np.random.default_rng(0), 1)
@@ -70,7 +71,7 @@ class Searcher:
         if not isinstance(self._actions, Sampled):
             return result
         weights = result.policy
-        if self._settings.sampled_policy_target == "best":
+        if self._settings.learns_best_candidate:
             weights = np.eye(self._slots, dtype=np.float32)[weights.argmax(1)]
         chosen = result.candidates[np.arange(len(weights)), result.action]
         return result._replace(action=chosen, policy=self._actions.target(result.candidates, weights))

@@ -58,7 +58,7 @@ def start(
         node.visits, node.raw_value, node.value_sum = 1, values[b], values[b]
         if is_sampled(trees):
             load_noise(trees.samples[b], noise[b, len(edges) :], legal[b], len(edges))
-            open_sampled(rule, edges, logits[b * stride :], trees.parts, trees.samples[b])
+            open_sampled(edges, logits[b * stride :], trees.parts, trees.samples[b], as_int(rule.first_blind_slot))
         else:
             open_edges(rule, edges, logits[b * stride :])
             for a in range(len(edges)):
@@ -114,7 +114,7 @@ def expand(
         trees.edges[b, root.leaf, root.action].child = index
         if is_sampled(trees):
             samples = trees.samples[b, first_sample(rule, trees, index) :]
-            open_sampled(rule, edges, logits[b * stride :], trees.parts, samples)
+            open_sampled(edges, logits[b * stride :], trees.parts, samples, len(edges))
         else:
             open_edges(rule, edges, logits[b * stride :])
         set_priors(edges)

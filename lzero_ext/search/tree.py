@@ -28,7 +28,7 @@ CANDIDATE = _record("action", "gumbel")
 # The edge chosen for this simulation, the bounds on Q, and the state of sequential halving.
 ROOT = _record("leaf action considered survivors turn phase_length", "q_low q_high")
 RULE = _record(
-    "gumbel simulations horizon max_considered inner_slots",
+    "gumbel simulations horizon max_considered inner_slots first_blind_slot",
     "discount logit_scale min_range c_visit c_scale c_init c_base noise_weight",
 )
 
@@ -47,6 +47,11 @@ def slot_counts(settings: PolicySettings) -> tuple[int, int]:
     if settings.model.samples_actions:
         return settings.num_sampled_actions, settings.num_inner_sampled_actions
     return (settings.model.action_space_size or 0,) * 2
+
+
+def first_blind_slot(settings: PolicySettings) -> int:
+    """The root's last slots ignore the policy. Without them, one that has run into a bound never finds its way back."""
+    return max(1, round(settings.num_sampled_actions * (1 - settings.blind_sample_share)))
 
 
 def new_trees(batch: int, settings: PolicySettings) -> Trees:
@@ -70,6 +75,7 @@ def new_rule(settings: PolicySettings) -> np.ndarray:
         "horizon": settings.prefix_horizon,
         "max_considered": slots if settings.model.samples_actions else settings.max_num_considered_actions,
         "inner_slots": inner,
+        "first_blind_slot": first_blind_slot(settings),
         "discount": settings.discount_factor,
         "logit_scale": 1 / settings.prior_temperature,
         "min_range": settings.value_delta_max,
