@@ -1,6 +1,7 @@
 """Trains several seeds side by side, and reports them together."""
 
 import collections
+import contextlib
 import csv
 import dataclasses
 import io
@@ -8,6 +9,7 @@ import json
 import os
 import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from lzero_ext.agent import EfficientZeroAgent
 from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import ConfigSource, flat_config, resolve_settings
+from lzero_ext.engine.compiling import read_spaces
 from lzero_ext.engine.context import TrainingContext
 from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
 from lzero_ext.envs.making import EnvFunction
@@ -80,8 +83,11 @@ def train_seeds(
     jobs = min(len(seeds), joblib.cpu_count() if jobs is None else whole_number("jobs", jobs, least=1))
 
     values = flat_config(cfg)
-    settings = resolve_settings(unflatten(values), {"env.env_id": env_id, "exp_name": exp_name}, report_idle=False)
-    GymnasiumAdapter(adapter_config(settings), env).close()  # a wrong id is named before any file is written
+    arguments = {"env.env_id": env_id, "exp_name": exp_name}
+    resolve = partial(resolve_settings, unflatten(values), report_idle=False, own_env=env is not None)
+    settings = resolve(arguments=arguments)
+    with contextlib.closing(GymnasiumAdapter(adapter_config(settings), env)) as sample:  # before any file is written
+        settings = resolve(arguments=arguments | read_spaces(settings, sample))
     if jobs > 1:  # the runs would fight over the cores and the screen
         values |= {
             "log.progress": False,

@@ -118,8 +118,7 @@ def test_checkpoints_load_in_safe_mode_and_bring_their_sizes(form):
     source = {"folder": agent.exp_name, "file": path, "dict": state, "weights": state["model"]}[form]
     loaded = quick_agent(values=sizes if form == "weights" else {}, policy_state_dict=source)
     assert weights_of(loaded).equal(weights_of(agent))
-    if form != "weights":  # which are the latest ones alone, without their running mean
-        assert loaded.deploy(seed=[1, 2]).scores == agent.deploy(seed=[1, 2]).scores
+    assert loaded.deploy(seed=[1, 2]).scores == agent.deploy(seed=[1, 2]).scores
 
 
 def test_a_checkpoint_of_format_1_still_plays():
@@ -149,14 +148,14 @@ def test_the_agent_acts_with_the_running_mean_of_its_weights():
     for update, latest in enumerate(biases, 1):
         mean += (latest - mean) / (1 + 0.5 * update)
     state = agent.policy.learn_mode.state_dict()
-    torch.testing.assert_close(state["averaged_model"]["value_head.layers.1.bias"], mean)
+    torch.testing.assert_close(state["model"]["value_head.layers.1.bias"], mean)
 
     def value(policy):
         return policy.eval_mode.forward({0: [0.0] * 4})[0]["predicted_value"]
 
     averaged, latest = (
         quick_agent(values={"policy.weight_averaging": 0}, policy_state_dict=state | {"model": state[name]}).policy
-        for name in ("averaged_model", "model")
+        for name in ("model", "latest_model")
     )
     assert value(agent.policy) == value(averaged) != value(latest)
 
@@ -223,7 +222,10 @@ def without_project():
         ({"values": {"policy.model.model_type": "conv"}}, "no observation is a Box of two or three"),
         ({"values": {"policy.num_sampled_actions": 2, "policy.num_inner_sampled_actions": 3}}, "cannot be above"),
         ({"env": "Pendulum-v1", "model": StateModel(3, 1)}, "continuous_action_space is False .* but True"),
-        ({"env": "ALE/Pong-v5", "values": {"env.kwargs": {"frameskip": 2}}}, "Use env.action_repeat"),
+        (
+            {"env": "ALE/Pong-v5", "values": {"env.kwargs": {"frameskip": 2}, "env.atari.preprocess": True}},
+            "Use env.action_repeat",
+        ),
         ({"env": lambda: Match(spaces.Dict(a=spaces.Dict(b=spaces.Text(5))))}, r"observation\['a'\]\['b'\]"),
         ({"env": lambda: Match(action_space=spaces.MultiBinary(600))}, "1,200 choices"),
         ({"env": Steady()}, "takes a function"),

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from helpers import episode, quick_agent, settings_with, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import Drift, Match, Spot
+from toys import Drift, Match, OwnModel, Spot
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.config.settings import ModelSettings
@@ -209,3 +209,12 @@ def test_the_motion_loss_is_about_the_cells_that_changed(stack):
     head(torch.zeros(3, 1, 64), stacks, torch.tensor([[1.0], [0.0]]), torch.ones(1)).backward()
     # Cells are two pixels tall. The last change is masked, and the first is seen only in a stack.
     assert (head.linear.bias.grad.view(24, 20) < 0).nonzero().tolist() == [[0, 0], [23, 5]][2 - stack :]
+
+
+def test_a_users_model_gets_images_as_they_are():
+    with pytest.warns(UserWarning, match="model_type has no effect"):
+        agent = quick_agent(Spot, {"policy.model.model_type": "conv"}, model=OwnModel(7 * 7 * 3, 2))
+    seen = set()
+    agent.policy.network.model.encoder.register_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].shape[1:]))
+    assert agent.train(48).updates
+    assert seen == {(7, 7, 3)}

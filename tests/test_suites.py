@@ -10,6 +10,7 @@ from helpers import curves_of, quick_agent
 from toys import Masked, Steady
 
 from lzero_ext import EfficientZeroAgent
+from lzero_ext.cli import main
 from lzero_ext.config.presets import FAMILIES, recipe_names
 from lzero_ext.config.resolve import resolve_settings
 from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
@@ -145,3 +146,24 @@ for env_id in ("ALE/Pong-v5", "MinAtar/Breakout-v1", "dm_control/reacher-easy-v0
     errors = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stderr
     for package in ("ale-py", "minatar", "'shimmy[dm-control]'", "'gymnasium[mujoco]'"):
         assert f"pip install {package}" in errors
+
+
+@pytest.mark.parametrize(
+    ("values", "shape"), [({"env.kwargs": {"obs_type": "ram"}}, 128), ({"env.atari.preprocess": False}, [210, 160, 3])]
+)
+def test_the_atari_protocol_steps_aside_when_asked(values, shape):
+    agent = quick_agent("ale_py:ALE/Pong-v5", values)
+    model, env = agent.cfg.policy.model, agent.make_env()
+    assert (model.observation_shape, model.frame_stack_num) == (shape, 1)
+    env.step(agent.act(env.reset(seed=0)[0]))
+    assert env.unwrapped.ale.getEpisodeFrameNumber() == 4  # the registered frame skip, and no more
+
+
+@pytest.mark.parametrize("env_id", ["ALE/Pong-v5", "Pendulum-v1"])
+def test_a_run_is_rebuilt_from_its_config_and_evaluated_by_the_command(env_id, capsys):
+    agent = quick_agent(env_id, BRIEF | {"env.manager.type": "subprocess"})
+    agent.train(20)
+    with pytest.warns(UserWarning, match="parts of DI-engine"):
+        assert EfficientZeroAgent(cfg=agent.cfg).cfg.policy == agent.cfg.policy
+    assert main(["evaluate", agent.exp_name, "--episodes", "1"]) == 0
+    assert f"Score {agent.batch_evaluate(1).eval_value:.6g} " in capsys.readouterr().out

@@ -11,7 +11,7 @@ from lzero_ext.learn import METRICS, Learner, autograd_update
 from lzero_ext.learn.loss import compute_loss
 from lzero_ext.model import StateModel
 from lzero_ext.model.layers import LSTMCell
-from lzero_ext.model.network import Network
+from lzero_ext.model.network import Network, build_model
 
 IMAGES = {"images": [{"shape": [1, 12, 5, 1], "as_bytes": True, "peak": 255}], "frame_stack_num": 2, "num_channels": 4}
 PIXELS = {"size": 60, "model": IMAGES, "batch_size": 8, "motion_loss_weight": 3}
@@ -173,10 +173,13 @@ def test_a_frozen_part_stays_frozen():
     assert "dynamics" in changed
 
 
-def test_the_autograd_update_never_reads_from_its_device():
+@pytest.mark.parametrize(
+    "case", [{}, CASES["continuous"], CASES["factored"], PIXELS, PIXELS | {"model": IMAGES | {"spatial_latent": True}}]
+)
+def test_the_autograd_update_never_reads_from_its_device(case):
     """Tensors on the meta device hold no data, so any host synchronisation raises."""
-    settings = settings_with(use_target_network=True)
-    learner = Learner(Network(StateModel(3, 2), settings.policy, torch.device("meta")), settings.policy)
+    settings = settings_with(use_target_network=True, use_augmentation=True, target_smoothing=1, **case)
+    learner = Learner(Network(build_model(settings.policy), settings.policy, torch.device("meta")), settings.policy)
     assert isinstance(learner.optimiser, autograd_update.AutogradUpdate)
     result = learner.update(random_buffer(settings).sample(64, np.random.default_rng(0)), 1e-3)
     with pytest.raises((TypeError, NotImplementedError), match="meta"):

@@ -34,8 +34,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     """A sentence for each of `keys` that the other settings leave without effect."""
     p, env, model = settings.policy, settings.env, settings.policy.model
     consistency = "model.projector_* model.predictor_* model.projection_dim consistency_target"
-    sizes = "model.*_channels model.*_dim model.num_res_blocks model.lstm_hidden_size model.normalize_observations"
-    sizes += " model.reward_from_action"
+    sizes = "model.*_channels model.*_dim model.num_res_blocks model.lstm_* model.normalize_* model.reward_from_action"
     convolutions = (
         "model.num_channels model.num_encoder_blocks model.spatial_latent *augmentation motion_* env.image_layout"
     )

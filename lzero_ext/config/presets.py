@@ -4,6 +4,7 @@ A family's preset is chosen by the environment's spaces or its suite, an environ
 """
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ _SUITE_IDS = {
     "minatar": r"MinAtar/.+",
     "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d",
 }
+_ATARI_PROTOCOL_ARGUMENTS = {"frameskip", "obs_type", "repeat_action_probability"}
 FAMILIES = ("sampled", "pixels", *_SUITE_IDS)
 
 
@@ -46,6 +48,25 @@ def env_preset(env_id: str | None, sampled: bool = False, pixels: bool = False) 
     """The presets that apply to an environment, stacked from the general to the particular."""
     names = [sampled and "sampled", pixels and "pixels", suite_of(env_id), env_id in tuned_env_ids() and env_id]
     return merge(*(plain(_presets()[name]) for name in names if name))
+
+
+def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> dict[str, Any]:
+    """All the presets under the `known` settings, which are by dotted key."""
+    continuous, factored, pixels = (
+        bool(known.get(f"policy.model.{key}")) for key in ("continuous_action_space", "action_counts", "images")
+    )
+    layers = [
+        env_preset(env_id, continuous or factored, pixels),
+        recipe(known["preset"]) if known.get("preset") else {},
+    ]
+    kwargs = known.get("env.kwargs")
+    takes_over = isinstance(kwargs, dict) and bool(_ATARI_PROTOCOL_ARGUMENTS & set(kwargs))
+    if suite_of(env_id) == "atari" and not known.get("env.atari.preprocess", not takes_over):
+        own_env = True
+        layers.append({"env": {"atari": {"preprocess": False}}})
+    if own_env:  # the user decides what a step and an observation are
+        layers.append({"env": {"action_repeat": 1}, "policy": {"model": {"frame_stack_num": 1}}})
+    return merge(*layers)
 
 
 def recipe(name: object) -> dict[str, Any]:

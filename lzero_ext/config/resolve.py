@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from lzero_ext.config.effects import idle_settings, is_framework_key
 from lzero_ext.config.files import read_config_file
 from lzero_ext.config.nested import flatten, leaves, merge, plain, unflatten
-from lzero_ext.config.presets import env_preset, recipe
+from lzero_ext.config.presets import presets_for
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
 
@@ -37,21 +37,16 @@ def resolve_settings(
     given = {key: value for key, value in given.items() if key not in unused}
     _refuse_unknown_keys(given)
 
-    known = {**(stored or {}), **given, **arguments}
-    continuous, factored, pixels = (
-        bool(known.get(f"policy.model.{key}")) for key in ("continuous_action_space", "action_counts", "images")
-    )
-    presets = merge(
-        env_preset(env_id, continuous or factored, pixels), recipe(given["preset"]) if given.get("preset") else {}
-    )
-    if own_env:  # the user's function decides what one step is
-        presets.get("env", {}).pop("action_repeat", None)
-    below = merge(presets, unflatten(stored or {}))
+    stored, notes, model_type = stored or {}, [], "policy.model.model_type"
+    if own_model and model_type in stored and given.pop(model_type, "auto") not in ("auto", stored[model_type]):
+        notes.append(f"{model_type} has no effect, because the agent was given a model.")
+    known = {**stored, "preset": None, **given, **arguments}
+    below = merge(presets_for(env_id, known, own_env), unflatten(stored))
     settings = _validate(merge(below, unflatten(given | arguments)))
     _check_together(settings)
 
     before, after = flatten(_validate(below).model_dump()), flatten(settings.model_dump())
-    notes = idle_settings(settings, [key for key in given if before[key] != after[key]], own_model, own_env)
+    notes += idle_settings(settings, [key for key in given if before[key] != after[key]], own_model, own_env)
     policy = settings.policy
     if policy.prefix_horizon > policy.num_unroll_steps and {"policy.lstm_horizon_len", "policy.num_unroll_steps"} & set(
         given

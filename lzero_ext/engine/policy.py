@@ -94,9 +94,9 @@ class EfficientZeroPolicy(Policy):
 
     def _state_dict_learn(self) -> dict[str, Any]:
         optimiser, state = self.learner.optimiser.state(), self._state_dict_eval()
-        has_target = self.learner.target is not self.network
+        has_target, latest = self.learner.target is not self.network, state.get("latest_model", state["model"])
         return state | {
-            "target_model": _snapshot(self.learner.target.model.state_dict()) if has_target else state["model"],
+            "target_model": _snapshot(self.learner.target.model.state_dict()) if has_target else latest,
             "optimizer": {
                 "type": self.settings.optim_type,
                 "steps": optimiser.steps,
@@ -117,20 +117,25 @@ class EfficientZeroPolicy(Policy):
         self.learner.optimiser.load_state(OptimiserState(saved["steps"], saved["first"], saved["second"]))
 
     def _state_dict_eval(self) -> dict[str, Any]:
-        averaged = {"averaged_model": _snapshot(self._average.current().model.state_dict())} if self._average else {}
-        return averaged | {
+        """`model` holds the weights that play."""
+        latest = _snapshot(self.network.model.state_dict())
+        weights = {"model": latest}
+        if self._average:
+            weights = {"model": _snapshot(self._average.current().model.state_dict()), "latest_model": latest}
+        return weights | {
             "format_version": CHECKPOINT_FORMAT,
             "settings": {"policy": plain(self.settings.model_dump())},
-            "model": _snapshot(self.network.model.state_dict()),
             "reward_scale": {"value": self.reward_scale.value, "settled": self.reward_scale.settled},
         }
 
     def _load_state_dict_eval(self, state_dict: Mapping[str, Any]) -> None:
         state = load_checkpoint(state_dict)
         self._check_fit(state)
-        self.network.model.load_state_dict(state["model"])
+        self.network.model.load_state_dict(
+            state.get("latest_model", state["model"]) if self._average else state["model"]
+        )
         if self._average:
-            self._average.network.model.load_state_dict(state.get("averaged_model", state["model"]))
+            self._average.network.model.load_state_dict(state["model"])
         if "reward_scale" in state:
             self.reward_scale.value, self.reward_scale.settled = (
                 state["reward_scale"][k] for k in ("value", "settled")
@@ -151,7 +156,7 @@ class EfficientZeroPolicy(Policy):
                     f"The checkpoint was trained with {key} = {value}, but here it is {ours.get(key)}. "
                     "Use it with the environment and the model settings that it was made for."
                 )
-        for copy in ("model", "averaged_model", "target_model"):
+        for copy in ("model", "latest_model", "target_model"):
             self._check_shapes(state.get(copy, state["model"]))
 
     def _check_shapes(self, stored: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The Atari 100k protocol (Kaiser et al., arXiv 1903.00374), and the scores that its results are normalised by."""
+"""The Atari 100k protocol, and the scores that its results are normalised by."""
 
 import re
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 
 from lzero_ext.config.settings import AtariSettings
 
-# Random play, and a human tester (Wang et al., arXiv 1511.06581, table 2; as every Atari 100k paper quotes them).
+# Random play, and a human tester (the standard figures, as DeepMind's dqn_zoo and rliable tabulate them).
 REFERENCE_SCORES = {
     "Alien": (227.8, 7127.7),
     "Amidar": (5.8, 1719.5),
