@@ -6,8 +6,11 @@ env:
   n_evaluator_episode: 3
 policy:
   random_collect_steps: 2000
+  learning_rate: 1e-3
+  lr_decay_updates: 3000
   discount_factor: 0.985
   replay_ratio: 0.5
   eval_freq: 5000
   model:
     frame_stack_num: 4
+    reward_from_action: false

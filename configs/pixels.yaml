@@ -5,8 +5,6 @@ policy:
   num_unroll_steps: 3
   lstm_horizon_len: 3
   td_steps: 5
-  learning_rate: 1e-3
-  lr_decay_updates: 3000
   use_priority: true
   value_delta_max: 0.1
   target_smoothing: 1
@@ -15,5 +13,6 @@ policy:
   motion_loss_weight: 50
   eval_freq: 2500
   model:
+    reward_from_action: true
     latent_state_dim: 128
     value_head_hidden_channels: [128]

@@ -46,7 +46,7 @@ def test_files_as_people_save_them(name, encoding, newline):
         ("a.yaml", "policy: {num_simulations: yes}", "not a switch"),
         ("a.yaml", "policy: {learning_rate: .nan}", "finite"),
         ("a.yaml", "- 1", "key: value"),
-        ("a.yaml", "preset: papr", "Choose one of: muzero, paper"),
+        ("a.yaml", "preset: papr", "Choose one of: atari-paper, muzero, paper"),
         ("a.yaml", "seed: !!python/object/apply:os.getpid []", "constructor"),
         ("a.yaml", "env: {env_id: 'this:Env-v0'}", "would import a module"),
         ("a.yaml", "a: &a [1]\nb: [" + "*a, " * 30 + "]", "aliases"),

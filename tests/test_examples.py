@@ -51,3 +51,10 @@ def test_links_lead_somewhere(page):
 def test_the_settings_page_is_current():
     """Its tables are the output of `python -m lzero_ext.config.reference`."""
     assert settings_reference() in (ROOT / "docs" / "settings.md").read_text()
+
+
+def test_the_scores_page_shows_the_saved_results():
+    page = (ROOT / "docs" / "scores.md").read_text()
+    assert [
+        table for table in runpy.run_path(str(ROOT / "benchmarks" / "scores.py"))["tables"]() if table not in page
+    ] == []

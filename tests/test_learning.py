@@ -1,4 +1,4 @@
-"""Really learning. The slow tests are the published scores: their seeds were never used for tuning."""
+"""Really learning. The slow tests hold the best agents to solving their tasks, on seeds that were never used for tuning."""
 
 import gymnasium
 import numpy as np
@@ -25,7 +25,7 @@ def test_cartpole_is_solved_with_the_defaults():
     ("env_id", "preset", "steps", "target"),
     [("CartPole-v1", None, 10_000, 475), ("Acrobot-v1", None, 20_000, -100), ("CartPole-v0", "paper", 20_000, 195)],
 )
-def test_published_scores(env_id, preset, steps, target, seed):
+def test_the_best_agent_solves_its_task(env_id, preset, steps, target, seed):
     agent = EfficientZeroAgent(env_id, seed, cfg={"preset": preset, "log": {"progress": False}})
     result = agent.train(steps)
     score = agent.best.batch_evaluate(20).eval_value

@@ -20,7 +20,6 @@ from lzero_ext.replay import ReplayBuffer
 
 SMALL = {"policy.model.num_channels": 8, "policy.num_unroll_steps": 1}
 SMALL |= {"policy.lstm_horizon_len": 1, "policy.batch_size": 32, "policy.reanalyze_batch_size": 64}
-SMALL |= {"policy.learning_rate": 3e-3}
 
 
 def box(*shape, high=255, dtype=np.uint8, low=0):

@@ -32,8 +32,11 @@ def read_spaces(settings: Settings, env: GymnasiumAdapter) -> dict[str, Any]:
     for key, actual in found.items():
         flattened = (math.prod(shape), [math.prod(shape)]) if key == "observation_shape" else ()
         if given[key] not in (None, plain(actual), *flattened):
+            said = getattr(settings.policy.model, key)
+            if flattened:
+                said, actual = (said,) if isinstance(said, int) else said, shape
             raise ConfigError(
-                f"policy.model.{key} is {getattr(settings.policy.model, key)} in the config, the model or the "
+                f"policy.model.{key} is {said} in the config, the model or the "
                 f"checkpoint, but {actual} in the environment. Leave it out of the config, and use a model or a "
                 "checkpoint with the environment that it was made for."
             )

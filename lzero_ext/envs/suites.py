@@ -15,7 +15,7 @@ from lzero_ext.errors import ConfigError
 
 # What each extra of pyproject.toml installs.
 EXTRA_PACKAGES = {
-    "atari": "ale-py opencv-python-headless",
+    "atari": "ale-py 'opencv-python-headless<4.12'",
     "box2d": "'gymnasium[box2d]'",
     "dmc": "'shimmy[dm-control]'",
     "minatar": "minatar",
@@ -24,9 +24,7 @@ EXTRA_PACKAGES = {
 
 
 def missing_extra(env_id: str, extra: str) -> ConfigError:
-    return ConfigError(
-        f"{env_id} needs the {extra} extra. Install it with: pip install {EXTRA_PACKAGES[extra]} 'numpy<2'"
-    )
+    return ConfigError(f"{env_id} needs the {extra} extra. Install it with: pip install {EXTRA_PACKAGES[extra]}")
 
 
 def register_suite(suite: str | None) -> None:
