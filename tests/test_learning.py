@@ -1,4 +1,4 @@
-"""Really learning. The slow tests hold the best agents to solving their tasks, on seeds that were never used for tuning."""
+"""Really learning. The slow tests use seeds that were never used for tuning."""
 
 import gymnasium
 import numpy as np
