@@ -25,10 +25,6 @@ class Task(NamedTuple):
     cfg: dict[str, Any] | None = None
 
 
-def ablation(title: str, **policy: Any) -> Task:
-    return Task(title, "CartPole-v1", 2_000, seeds=tuple(range(101, 111)), cfg={"policy": policy})
-
-
 SCORES = {
     "cartpole-5k": Task("CartPole-v1", "CartPole-v1", 5_000, 490),
     "cartpole-20k": Task("CartPole-v1", "CartPole-v1", 20_000, 490),
@@ -40,12 +36,27 @@ SCORES = {
     "minatar-breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 100_000, 15),
     "pong": Task("Atari Pong, CPU preset", "ALE/Pong-v5", 100_000, 0, REPORTING_SEEDS[:1]),
 }
+REMOVALS = {
+    "nothing": {},
+    "consistency": {"policy.model.self_supervised_learning_loss": False},
+    "value-prefix": {"policy.use_value_prefix": False},
+    "off-policy": {"policy.off_policy_correction": False},
+    "reanalyse": {"policy.use_reanalyze": False},
+}
+ABLATED = {
+    "pendulum": Task(
+        "Pendulum-v1, 11 actions",
+        "Pendulum-v1",
+        3_000,
+        seeds=tuple(range(101, 106)),
+        cfg={"env.manually_discretization": True, "policy.replay_ratio": 0.5},
+    ),
+    "cartpole": Task("CartPole-v1", "CartPole-v1", 2_000, seeds=tuple(range(101, 111))),
+}
 ABLATION = {
-    "ablation-none": ablation("Everything on"),
-    "ablation-consistency": ablation("Without consistency", model={"self_supervised_learning_loss": False}),
-    "ablation-value-prefix": ablation("Without the value prefix", use_value_prefix=False),
-    "ablation-off-policy": ablation("Without off-policy correction", off_policy_correction=False),
-    "ablation-reanalyse": ablation("Without reanalyse", use_reanalyze=False),
+    f"{name}-without-{part}": task._replace(cfg={**(task.cfg or {}), **cfg})
+    for name, task in ABLATED.items()
+    for part, cfg in REMOVALS.items()
 }
 TASKS = SCORES | ABLATION
 
@@ -82,11 +93,11 @@ def tables() -> tuple[str, str]:
         each = ", ".join(number(run["score"]) for run in runs)
         minutes = sum(run["duration"] for run in runs) / len(runs) / 60
         scores.append(f"| {task.title} | {task.steps:,} | {verdict} | {estimate(mean)} | {each} | {minutes:.1f} |")
-    removed = ["| Agent | Mean (95% interval) | Interquartile mean (95% interval) |", "|---" * 3 + "|"]
-    for name, task in ABLATION.items():
-        removed.append(
-            f"| {task.title} | {estimate(saved[name]['mean'])} | {estimate(saved[name]['interquartile_mean'])} |"
-        )
+    columns = [f"{task.title}: {task.steps:,} steps, {len(task.seeds)} seeds" for task in ABLATED.values()]
+    removed = [f"| Without | {' | '.join(columns)} |", "|---" * (1 + len(columns)) + "|"]
+    for part in REMOVALS:
+        cells = [estimate(saved[f"{name}-without-{part}"]["mean"]) for name in ABLATED]
+        removed.append(f"| {part} | {' | '.join(cells)} |")
     return "\n".join(scores), "\n".join(removed)
 
 
