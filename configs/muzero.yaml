@@ -16,6 +16,7 @@ policy:
   value_loss_weight: 0.25
   motion_loss_weight: 0
   target_smoothing: 0
+  weight_averaging: 0
   use_value_prefix: false
   off_policy_correction: false
   model:

@@ -20,5 +20,6 @@ policy:
   consistency_target: state
   motion_loss_weight: 0
   target_smoothing: 0
+  weight_averaging: 0
   model:
     unbiased_support: false
