@@ -11,13 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import ray
 from ray import cloudpickle, exceptions
-from ray._private import ray_constants
 
+from lzero_ext.cluster.loopback import starting_quietly
 from lzero_ext.config.settings import RaySettings
 from lzero_ext.errors import ClusterError, ConfigError, LzeroError
 from lzero_ext.messages import logger
 
-_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # the first, on any system
 _STARTED_HERE = "lzero-ext-local"  # a resource that marks the Ray that we start
 _RETRIES = 3  # of one task, each on a fresh actor
 
@@ -31,14 +30,13 @@ def connect(address: str | None) -> None:
         if address not in ("local", "auto") and str(address).rpartition(":")[2] != joined.rpartition(":")[2]:
             raise ConfigError(f"ray.address is {address}, but this program is connected to {joined}. Use auto.")
         return
-    options: dict[str, Any] = {}
-    if address == "local":
-        os.environ.update(_LOOPBACK_ONLY)
-        ray_constants.ENABLE_RAY_CLUSTER = False  # it was read at import
-        options = {"include_dashboard": False, "resources": {_STARTED_HERE: 1}}
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(address, logging_level=logging.ERROR, **options)
+        if address == "local":
+            with starting_quietly():
+                ray.init(address, logging_level=logging.ERROR, include_dashboard=False, resources={_STARTED_HERE: 1})
+        else:
+            ray.init(address, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
         raise ClusterError(f"Cannot join Ray at {address}. Check it with `ray status`. {error}") from None
     finally:
