@@ -1,9 +1,12 @@
 """What earlier releases stored still opens. The files in data/ are never made again; a new format adds new ones."""
 
+import json
 import shutil
 
+import numpy as np
 import pytest
 from helpers import ROOT, quick_agent
+from make_release_fixtures import CASES, next_losses, plans
 
 from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions, resume_seeds, write_report
 from lzero_ext.report.reading import read_groups
@@ -43,3 +46,26 @@ def test_a_run_folder_from_before_there_were_saves_is_reported():
     seconds, scores = run.score_by_time()
     assert (scores[-1], seconds[-1]) == pytest.approx((439.1, run.seconds["all"]), abs=0.01)
     assert "It has no save" in write_report(DATA / "run_format_1", "out.html").read_text(encoding="utf-8")
+
+
+def assert_plans_as_stored(agent, name):
+    expected = json.loads((DATA / "f2bca4e" / name / "expected.json").read_text())
+    for field, values in plans(agent).items():
+        np.testing.assert_allclose(values, expected["plans"][field], rtol=2e-4, atol=2e-5, err_msg=field)
+    return expected
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_agent_that_f2bca4e_saved_gives_the_same_values(name):
+    assert_plans_as_stored(
+        EfficientZeroAgent.from_pretrained(DATA / "f2bca4e" / name / "agent", **CASES[name][2]()), name
+    )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_run_that_f2bca4e_saved_gives_the_same_values_and_losses_and_finishes(name):
+    agent = EfficientZeroAgent.resume(shutil.copytree(DATA / "f2bca4e" / name / "run", "run"), **CASES[name][2]())
+    expected = assert_plans_as_stored(agent, name)
+    np.testing.assert_allclose(next_losses(agent), expected["losses"], rtol=2e-4, atol=2e-5)
+    assert agent.finish().train_steps == 200
+    assert "It has no save" not in write_report("run").read_text(encoding="utf-8")
