@@ -19,8 +19,8 @@ from nodes import two_nodes
 from run import SEEDS, number, processor, spread, table, verdict
 
 from lzero_ext import EfficientZeroAgent, Transitions
-from lzero_ext.cluster.weights import Weights
 from lzero_ext.envs.pool import Observations
+from lzero_ext.integrations.ray.weights import Weights
 
 QUIET = {"log.progress": False}
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import ray
 from ray.cluster_utils import Cluster
 
-from lzero_ext.cluster.loopback import starting_quietly
+from lzero_ext.integrations.ray.loopback import starting_quietly
 
 
 @contextlib.contextmanager

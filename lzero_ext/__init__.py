@@ -7,12 +7,19 @@ from lzero_ext.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from lzero_ext.agent import EfficientZeroAgent
+    from lzero_ext.experiments.repeats import resume_seeds, train_seeds
     from lzero_ext.replay import ReplayBuffer, Transitions
     from lzero_ext.report.page import write_report
-    from lzero_ext.seeds import resume_seeds, train_seeds
 
 __all__ = ["EfficientZeroAgent", "ReplayBuffer", "Transitions", "resume_seeds", "train_seeds", "write_report"]
-_HOMES = dict(zip(__all__, ["agent", "replay", "replay", "seeds", "seeds", "report.page"], strict=True))
+_HOMES = {
+    "EfficientZeroAgent": "agent",
+    "ReplayBuffer": "replay",
+    "Transitions": "replay",
+    "resume_seeds": "experiments.repeats",
+    "train_seeds": "experiments.repeats",
+    "write_report": "report.page",
+}
 
 
 def __getattr__(name: str) -> Any:

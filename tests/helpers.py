@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import imageio_ffmpeg
 import numpy as np
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -13,6 +14,17 @@ from lzero_ext.model.network import Network
 from lzero_ext.replay import ReplayBuffer, Transitions
 
 ROOT = Path(__file__).parent.parent
+ODD_SIZES = {
+    "latent_state_dim": 21,
+    "lstm_hidden_size": 7,
+    "num_res_blocks": 2,
+    "reward_from_action": True,
+    "value_head_hidden_channels": [130, 9],
+    "policy_head_hidden_channels": [],
+    "value_support_size": 33,
+    "reward_support_size": 8,
+    "reward_support_scale": 3,
+}
 QUICK = {
     "policy.random_collect_steps": 40,
     "policy.batch_size": 16,
@@ -123,3 +135,9 @@ def learnt_by(agent):
     """All that decides how training goes on."""
     state = {key: value for key, value in agent.policy.learn_mode.state_dict().items() if key != "settings"}
     return state, list(agent.replay.transitions()), tuple(agent.replay.statistics(0)), agent.env_steps
+
+
+def frames_of(path):
+    reader = imageio_ffmpeg.read_frames(str(Path(path).absolute()))
+    width, height = next(reader)["size"]
+    return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader])

@@ -7,7 +7,7 @@ from helpers import learnt_by, quick_agent, random_buffer, random_network, same,
 from toys import Match, Spot
 
 from lzero_ext import EfficientZeroAgent
-from lzero_ext.learn import Learner
+from lzero_ext.algorithm.learner import Learner
 from lzero_ext.search import Searcher
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")

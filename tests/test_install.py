@@ -5,8 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT
-from test_video import frames_of
+from helpers import ROOT, frames_of
 
 pytestmark = pytest.mark.slow
 

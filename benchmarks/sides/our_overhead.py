@@ -34,12 +34,12 @@ def shares() -> dict[str, float]:
     from ding.envs import BaseEnvManager
 
     from lzero_ext import EfficientZeroAgent
-    from lzero_ext.engine.loop import Loop
-    from lzero_ext.engine.monitor import Monitor
-    from lzero_ext.engine.pipeline import Pipeline
+    from lzero_ext.algorithm.loop import Loop
     from lzero_ext.envs.adapter import ManagedAdapter
-    from lzero_ext.runs.curves import Curves
-    from lzero_ext.runs.results import TrainingReturn
+    from lzero_ext.integrations.ding.pipeline import Pipeline
+    from lzero_ext.run.curves import Curves
+    from lzero_ext.run.monitor import Monitor
+    from lzero_ext.run.results import TrainingReturn
 
     seconds, inner = collections.defaultdict[str, float](float), [0.0]
 

@@ -1,6 +1,6 @@
 """The front door. Its modules have the names of those in `lzero.agent`."""
 
 from lzero_ext.agent.efficientzero import EfficientZeroAgent
-from lzero_ext.runs.results import EvalReturn, Plan, TrainingReturn
+from lzero_ext.run.results import EvalReturn, Plan, TrainingReturn
 
 __all__ = ["EfficientZeroAgent", "EvalReturn", "Plan", "TrainingReturn"]

@@ -13,44 +13,44 @@ import torch
 
 from lzero_ext.agent.player import Player
 from lzero_ext.agent.user_code import UserCode
-from lzero_ext.cluster import ray_workers, require_ray
+from lzero_ext.algorithm.collector import Collector
+from lzero_ext.algorithm.evaluator import Evaluator, RewardMetric
+from lzero_ext.algorithm.warm_up import WarmUp, WarmUpHook
+from lzero_ext.algorithm.workers import Workers
 from lzero_ext.config.arguments import seed_list, whole_number
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.presets import tuned_env_ids
 from lzero_ext.config.resolve import ConfigSource, resolve_settings, with_values
 from lzero_ext.config.settings import Settings
-from lzero_ext.di_engine import create_policy
-from lzero_ext.engine.collector import Collector
-from lzero_ext.engine.compiling import (
+from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
+from lzero_ext.envs.making import EnvFunction, make_configured_env
+from lzero_ext.errors import CheckpointError, ConfigError
+from lzero_ext.integrations.ding.config import (
     compile_settings,
     describe_spaces,
     lightzero_views,
     read_spaces,
     settings_of_model,
 )
-from lzero_ext.engine.evaluator import Evaluator, RewardMetric
-from lzero_ext.engine.isolation import Isolation, Stream, generator
-from lzero_ext.engine.pipeline import Middleware
-from lzero_ext.engine.policy import EfficientZeroPolicy
-from lzero_ext.engine.resuming import check_warm_start, resumed_settings
-from lzero_ext.engine.trainer import Trainer
-from lzero_ext.engine.warm_up import WarmUp, WarmUpHook
-from lzero_ext.engine.workers import Workers
-from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
-from lzero_ext.envs.making import EnvFunction, make_configured_env
-from lzero_ext.errors import CheckpointError, ConfigError
-from lzero_ext.hub import sharing
-from lzero_ext.hub.export import export_agent
-from lzero_ext.hub.loading import load_agent, load_weights
-from lzero_ext.hub.sharing import CARD_SEEDS
+from lzero_ext.integrations.ding.imports import create_policy
+from lzero_ext.integrations.ding.pipeline import Middleware
+from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
+from lzero_ext.integrations.hub import sharing
+from lzero_ext.integrations.hub.loading import load_agent, load_weights
+from lzero_ext.integrations.hub.sharing import CARD_SEEDS
+from lzero_ext.integrations.lightzero.export import export_agent
+from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoint, settings_of_weights
+from lzero_ext.integrations.ray import ray_workers, require_ray
 from lzero_ext.messages import logger
-from lzero_ext.model.lightzero.weights import is_lightzero_checkpoint, settings_of_weights
 from lzero_ext.replay import ReplayBuffer
 from lzero_ext.report.recording import film_episodes, filmable_env
-from lzero_ext.runs.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
-from lzero_ext.runs.folder import RunFolder
-from lzero_ext.runs.results import EvalReturn, Plan, TrainingReturn
-from lzero_ext.runs.saves import Saves
+from lzero_ext.run.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
+from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.isolation import Isolation, Stream, generator
+from lzero_ext.run.results import EvalReturn, Plan, TrainingReturn
+from lzero_ext.run.resuming import check_warm_start, resumed_settings
+from lzero_ext.run.saves import Saves
+from lzero_ext.run.trainer import Trainer
 
 
 class EfficientZeroAgent:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.engine.policy import EfficientZeroPolicy
 from lzero_ext.envs.actions import ActionCodec
 from lzero_ext.envs.codecs import FrameStack, ObservationCodec
 from lzero_ext.envs.pool import Observations
 from lzero_ext.errors import ConfigError
-from lzero_ext.runs.results import Plan
+from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
+from lzero_ext.run.results import Plan
 
 
 class Player:

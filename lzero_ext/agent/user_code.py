@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lzero_ext.engine.evaluator import RewardMetric
-from lzero_ext.engine.warm_up import WarmUpHook
+from lzero_ext.algorithm.evaluator import RewardMetric
+from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import ConfigError
 

@@ -12,11 +12,11 @@ from pydantic import ValidationError
 
 from lzero_ext.config.effects import idle_settings, is_framework_key
 from lzero_ext.config.files import read_config_file
-from lzero_ext.config.lightzero_keys import successor_of, translate
 from lzero_ext.config.nested import flatten, leaves, merge, plain, unflatten
 from lzero_ext.config.presets import presets_for
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
+from lzero_ext.integrations.lightzero.keys import successor_of, translate
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
 

@@ -1,1 +1,1 @@
-"""The DI-engine policy, the stages of the pipeline, and the training loop (`trainer.py`)."""
+"""A released import path. Its code is in `integrations/ding`."""

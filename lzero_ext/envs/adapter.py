@@ -14,10 +14,10 @@ from easydict import EasyDict
 from gymnasium import spaces
 
 from lzero_ext.config.settings import Settings
-from lzero_ext.di_engine import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
 from lzero_ext.envs.actions import MAX_LISTED, ActionCodec
 from lzero_ext.envs.codecs import MASK_KEY, FrameStack, ObservationCodec
 from lzero_ext.envs.making import EnvFunction, make_configured_env
+from lzero_ext.integrations.ding.imports import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
 
 ENV_TYPE = "lzero_ext_gymnasium"
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from lzero_ext.di_engine import BaseEnv, old_gym
 from lzero_ext.envs.codecs import MASK_KEY
+from lzero_ext.integrations.ding.imports import BaseEnv, old_gym
 
 
 def _as_gymnasium_space(space: Any) -> Any:

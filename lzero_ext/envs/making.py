@@ -10,12 +10,12 @@ import gymnasium
 
 from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import AtariSettings
-from lzero_ext.di_engine import old_gym
 from lzero_ext.envs.atari import protocol_arguments, with_protocol
 from lzero_ext.envs.legacy import LegacyEnv
 from lzero_ext.envs.suites import missing_extra, register_suite
 from lzero_ext.envs.wrappers import ActionRepeat, MendedMinAtar
 from lzero_ext.errors import ConfigError
+from lzero_ext.integrations.ding.imports import old_gym
 
 EnvFunction = Callable[..., Any]
 

@@ -12,11 +12,11 @@ import numpy as np
 from easydict import EasyDict
 
 from lzero_ext.config.settings import EnvSettings, Settings
-from lzero_ext.di_engine import create_env_manager, get_env_manager_cls, root_logger_untouched
 from lzero_ext.envs.adapter import Failure, ManagedAdapter, adapter_config
 from lzero_ext.envs.codecs import MASK_KEY
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import EnvError
+from lzero_ext.integrations.ding.imports import create_env_manager, get_env_manager_cls, root_logger_untouched
 
 
 class Observations(NamedTuple):

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import gymnasium
 
-from lzero_ext.di_engine import root_logger_untouched
 from lzero_ext.errors import ConfigError
+from lzero_ext.integrations.ding.imports import root_logger_untouched
 
 # What each extra of pyproject.toml installs.
 EXTRA_PACKAGES = {

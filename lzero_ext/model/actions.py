@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from lzero_ext.config.settings import ModelSettings
-from lzero_ext.kernels.jit import kernel_inline
+from lzero_ext.fast.jit import kernel_inline
 
 MEAN_LIMIT, LEAST_STD = 5.0, 0.1  # EfficientZero V2's (arXiv 2403.00564)
 SAMPLE_LIMIT = 3.0  # before tanh. Further out, actions no longer differ, and the policy would drift without end

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from lzero_ext.config.settings import Image, ModelSettings
-from lzero_ext.kernels.jit import kernel
+from lzero_ext.fast.jit import kernel
 from lzero_ext.model.normaliser import CLIP, ImageNormaliser, Normaliser
 
 LARGEST_GRID = 10  # an image with no longer side is never downsampled or shifted: its cells are things, not pixels

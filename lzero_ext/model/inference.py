@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lzero_ext.kernels.forward import run_forward
-from lzero_ext.kernels.jit import kernel, kernel_inline
-from lzero_ext.kernels.program import Program
+from lzero_ext.fast.forward import run_forward
+from lzero_ext.fast.jit import kernel, kernel_inline
+from lzero_ext.fast.program import Program
 from lzero_ext.model.packed import PackedModel
 from lzero_ext.model.support import Bins, decode_rows
 

@@ -10,24 +10,13 @@ from lzero_ext.errors import ConfigError
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_inputs import frame_size
 from lzero_ext.model.inference import Inference
-from lzero_ext.model.lightzero import build_lightzero_model
 from lzero_ext.model.packed import PackedModel, why_not_packable
-from lzero_ext.model.protocol import input_shape, observation_shape
+from lzero_ext.model.protocol import input_shape
 from lzero_ext.model.spatial_model import SpatialModel
 from lzero_ext.model.state_model import StateModel
 from lzero_ext.model.support import supports_of
 
 _ENCODER_ROWS = 128  # images per pass: few enough that their feature maps stay in cache
-
-
-def build_model(settings: PolicySettings) -> torch.nn.Module:
-    sizes, augmentation = settings.model, settings.augmentation if settings.use_augmentation else ()
-    if sizes.is_lightzero:
-        return build_lightzero_model(settings, augmentation)
-    if sizes.images and sizes.spatial_latent:
-        return SpatialModel(sizes, settings.use_value_prefix, augmentation)
-    shape, actions = observation_shape(settings), sizes.action_space_size or 0
-    return StateModel(shape, actions, sizes, use_value_prefix=settings.use_value_prefix, augmentation=augmentation)
 
 
 def choose_device(settings: PolicySettings, model: torch.nn.Module) -> torch.device:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from lzero_ext.kernels.jit import kernel
+from lzero_ext.fast.jit import kernel
 
 CLIP = 10.0
 _COUNT, _MEAN, _SQUARES, _LOW, _HIGH = range(5)

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from lzero_ext.kernels.ops import ABSENT, Kind
-from lzero_ext.kernels.program import Block, Program, row_stride
-from lzero_ext.kernels.simd import aligned_zeros, padded
+from lzero_ext.fast.ops import ABSENT, Kind
+from lzero_ext.fast.program import Block, Program, row_stride
+from lzero_ext.fast.simd import aligned_zeros, padded
 from lzero_ext.model.layers import MLP
 from lzero_ext.model.normaliser import CLIP
 from lzero_ext.model.spatial_model import SpatialModel

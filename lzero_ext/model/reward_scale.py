@@ -5,7 +5,7 @@ import numpy as np
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.messages import logger
 from lzero_ext.model.support import supports_of
-from lzero_ext.saving.resumable import Resumable
+from lzero_ext.resumable import Resumable
 
 
 class RewardScale(Resumable):

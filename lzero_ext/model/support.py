@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 from lzero_ext.config.settings import ModelSettings
-from lzero_ext.kernels.jit import kernel_inline
-from lzero_ext.kernels.simd import LANES, exp, first, largest, load, maximum, padded, splat, total, where_less
+from lzero_ext.fast.jit import kernel_inline
+from lzero_ext.fast.simd import LANES, exp, first, largest, load, maximum, padded, splat, total, where_less
 
 EPSILON = 0.001
 

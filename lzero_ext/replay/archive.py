@@ -12,7 +12,7 @@ import torch
 from lzero_ext.errors import CheckpointError, DamagedError
 from lzero_ext.replay.segment_tree import SegmentTree, set_leaves
 from lzero_ext.replay.storage import EMPTY, STEP, TERMINAL, Storage
-from lzero_ext.saving.store import Store, newer_format
+from lzero_ext.run.store import Store, newer_format
 
 REPLAY_FORMAT = 1
 CHUNK_BYTES = 4 * 2**20

@@ -23,7 +23,7 @@ from lzero_ext.replay.episodes import steps_by_episode, transitions_at
 from lzero_ext.replay.records import Batch, Positions, Reanalysis, Transitions
 from lzero_ext.replay.segment_tree import find_largest, set_leaves
 from lzero_ext.replay.targets import TargetRule, fill_batch
-from lzero_ext.saving.store import Store
+from lzero_ext.run.store import Store
 
 PRIORITY_FLOOR = 1e-6  # ε, so that every transition can be sampled
 _INDEX = "replay.json"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lzero_ext.kernels.jit import as_float, kernel, kernel_inline, kernel_part
+from lzero_ext.fast.jit import as_float, kernel, kernel_inline, kernel_part
 
 FAN = 16
 

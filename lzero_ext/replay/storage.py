@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lzero_ext.kernels.jit import as_float, as_int, kernel, kernel_inline
+from lzero_ext.fast.jit import as_float, as_int, kernel, kernel_inline
 from lzero_ext.model.actions import Listed
 from lzero_ext.replay.records import Transitions
 from lzero_ext.replay.segment_tree import SegmentTree, find_by_mass, new_tree, set_leaf

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lzero_ext.kernels.jit import kernel, kernel_inline
+from lzero_ext.fast.jit import kernel, kernel_inline
 from lzero_ext.replay.records import Batch
 from lzero_ext.replay.storage import STEP, TERMINAL, Storage, copy_row, read_observation
 

@@ -8,10 +8,11 @@ import torch
 from lzero_ext.config.resolve import with_values
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import CheckpointError
-from lzero_ext.model.network import Network, build_model
+from lzero_ext.integrations.architectures import build_model
+from lzero_ext.model.network import Network
 from lzero_ext.replay import Batch, ReplayBuffer
-from lzero_ext.runs.folder import RunFolder
-from lzero_ext.saving.store import Store
+from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.store import Store
 
 _ROWS, _ROWS_WITH_IMAGES = 1024, 128
 _COLLAPSED = 0.01  # the latent's spread over observations, as a share of its size

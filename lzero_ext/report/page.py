@@ -15,7 +15,7 @@ import numpy as np
 from lzero_ext.errors import ConfigError
 from lzero_ext.report.charts import COLOURS, chart
 from lzero_ext.report.reading import Group, Line, Run, read_groups
-from lzero_ext.saving.atomic import atomic_file
+from lzero_ext.run.atomic import atomic_file
 
 _LARGEST_VIDEO = 20 * 2**20
 _LOSSES = {

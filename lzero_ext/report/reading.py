@@ -13,10 +13,10 @@ from lzero_ext.config.files import read_config_file
 from lzero_ext.config.nested import flatten
 from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.report.diagnosis import Diagnosis, diagnose
-from lzero_ext.runs.checkpoint import load_checkpoint
-from lzero_ext.runs.curves import Point, read_curves
-from lzero_ext.runs.folder import RunFolder
-from lzero_ext.runs.results import read_times
+from lzero_ext.run.checkpoint import load_checkpoint
+from lzero_ext.run.curves import Point, read_curves
+from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.results import read_times
 
 Line = tuple[np.ndarray, np.ndarray]  # x and y
 _PER_RUN = ("seed", "exp_name", "log.", "policy.num_threads")

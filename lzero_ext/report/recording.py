@@ -13,7 +13,7 @@ from lzero_ext.envs.making import EnvFunction
 from lzero_ext.envs.pool import Observations
 from lzero_ext.report.overlay import Overlay
 from lzero_ext.report.video import VideoFile, headless, render_frame
-from lzero_ext.runs.results import Episode, Plan
+from lzero_ext.run.results import Episode, Plan
 
 Decide = Callable[[Observations], tuple[np.ndarray, Plan | None]]  # an action, and the plan to draw beside the game
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lzero_ext.config.settings import PolicySettings
-from lzero_ext.kernels.forward import run_forward
-from lzero_ext.kernels.jit import as_bool, as_int, kernel, kernel_inline
-from lzero_ext.kernels.simd import LANES, aligned_zeros, copy, splat, store
+from lzero_ext.fast.forward import run_forward
+from lzero_ext.fast.jit import as_bool, as_int, kernel, kernel_inline
+from lzero_ext.fast.simd import LANES, aligned_zeros, copy, splat, store
 from lzero_ext.model.inference import CHUNK, load_inputs, place_of
 from lzero_ext.model.network import Network
 from lzero_ext.model.support import Bins, decode_rows

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.kernels.jit import as_int, kernel_inline, kernel_part
+from lzero_ext.fast.jit import as_int, kernel_inline, kernel_part
 from lzero_ext.search.tree import best_scored, is_legal, softmax_scores, visits_of
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.kernels.jit import kernel_inline
+from lzero_ext.fast.jit import kernel_inline
 from lzero_ext.search.tree import best_scored, is_legal, visits_of
 
 

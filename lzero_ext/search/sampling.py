@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.kernels.jit import kernel_inline, kernel_part
+from lzero_ext.fast.jit import kernel_inline, kernel_part
 from lzero_ext.model.actions import SAMPLE_LIMIT, gaussian
 from lzero_ext.search.tree import Trees
 

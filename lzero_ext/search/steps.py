@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lzero_ext.kernels.jit import as_float, as_int, kernel
+from lzero_ext.fast.jit import as_float, as_int, kernel
 from lzero_ext.search import gumbel, puct
 from lzero_ext.search.sampling import first_sample, is_sampled, load_noise, open_sampled
 from lzero_ext.search.tree import Trees, back_up, open_edges, prefix_resets_at, set_priors, slots_of, visits_of

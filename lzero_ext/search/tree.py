@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lzero_ext.config.settings import PolicySettings
-from lzero_ext.kernels.jit import kernel_inline
+from lzero_ext.fast.jit import kernel_inline
 from lzero_ext.model.actions import actions_of
 
 

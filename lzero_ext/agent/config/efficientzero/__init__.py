@@ -2,6 +2,6 @@
 
 from easydict import EasyDict
 
-from lzero_ext.config.lightzero_presets import LIGHTZERO_IDS, lightzero_preset
+from lzero_ext.integrations.lightzero.presets import LIGHTZERO_IDS, lightzero_preset
 
 supported_env_cfg = EasyDict({env_id: lightzero_preset(env_id) for env_id in LIGHTZERO_IDS})

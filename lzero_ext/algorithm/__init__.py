@@ -1,0 +1,1 @@
+"""EfficientZero itself. Start at `loop.py`; `loss.py` reads beside the paper."""

@@ -1,0 +1,145 @@
+"""Steps the training environments."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lzero_ext.algorithm.exploration import Persistence
+from lzero_ext.algorithm.trajectories import Trails
+from lzero_ext.config.settings import Settings
+from lzero_ext.envs.making import EnvFunction
+from lzero_ext.envs.pool import EnvPool, Observations
+from lzero_ext.errors import EnvError
+from lzero_ext.messages import logger
+from lzero_ext.model.actions import actions_of
+from lzero_ext.replay import Transitions
+from lzero_ext.resumable import Resumable
+from lzero_ext.run.isolation import Isolation, Stream, episode_seeds, generator
+from lzero_ext.search import SearchResult
+
+
+class Collector(Resumable):
+    """Its episodes run on from one `train` call to the next."""
+
+    saved = ("steps", "episodes", "_serials", "_rng", "persistence")
+
+    def __init__(self, settings: Settings, function: EnvFunction | None) -> None:
+        self._settings, self._function = settings, function
+        self._rng = generator(settings.seed, Stream.EPISODES)
+        self._count = settings.env.collector_env_num
+        self._actions = actions_of(settings.policy.model)
+        self.persistence = Persistence(settings.policy.max_action_hold, self._actions, self._count, self._rng)
+        self._pool: EnvPool | None = None
+        self._trails = Trails(settings.save.max_replayed_steps)
+        self._to_rebuild: list[Any] | None = None
+        self._serials = np.zeros(self._count, np.int64)
+        self.steps = self.episodes = 0
+
+    def step(self, search: Callable[[Observations], SearchResult] | None) -> Transitions:
+        """One step in each environment, at random if there is no `search`."""
+        pool, count = self._pool or self._open(), self._count
+        seen = Observations(pool.current.values.copy(), pool.current.legal.copy())
+        if search:
+            action, policy, search_value, network_value, *_ = search(seen)
+        else:
+            action = self._actions.random(seen.legal, self._rng)
+            policy = np.zeros((count, self._actions.policy_size), np.float32)
+            search_value, network_value = np.full((2, count), np.nan, np.float32)
+        if self.persistence.is_active:
+            action = self.persistence.hold(action, seen.legal)
+        timesteps = pool.step(range(count), action)
+        self._trails.extend(action, timesteps)
+        transitions = Transitions(
+            env_id=np.arange(count),
+            serial=self._serials.copy(),
+            observation=seen.values,
+            legal=seen.legal,
+            action=action,
+            reward=np.array([step.reward for step in timesteps], np.float32),
+            terminated=np.array([step.done and step.info["terminated"] for step in timesteps]),
+            truncated=np.array([step.done and not step.info["terminated"] for step in timesteps]),
+            next_observation=pool.current.values.copy(),
+            policy=policy,
+            search_value=search_value,
+            network_value=network_value,
+        )
+        if self.persistence.is_active:
+            self.persistence.observe(transitions)
+        ended = [env_id for env_id, step in enumerate(timesteps) if step.done]
+        if ended:
+            self._reset(pool, ended)
+        self._serials += 1
+        self.steps += count
+        self.episodes += len(ended)
+        return transitions
+
+    def hand_over(self) -> None:
+        """From now on, other collectors play the environments, and this one keeps the accounts."""
+        if self._to_rebuild:
+            logger.warning("On Ray, the running episodes are not rebuilt, and count as truncated.")
+        self._to_rebuild = [None] * self._count
+
+    def adopt(self, new: Transitions, first_env: int, is_after_gap: bool) -> Transitions:
+        """Count another collector's steps, whose environments are ours from `first_env` on, and number them as ours."""
+        envs = slice(first_env, first_env + new.env_id.max() + 1)
+        self._serials[envs] += is_after_gap
+        time = new.serial - new.serial[0]
+        new = new._replace(env_id=new.env_id + first_env, serial=self._serials[envs][new.env_id] + time)
+        if self.persistence.is_active:
+            self.persistence.note_rewards(new)
+        self._serials[envs] += time[-1] + 1
+        self.steps += len(new.action)
+        self.episodes += int((new.terminated | new.truncated).sum())
+        return new
+
+    def close(self) -> None:
+        """A later `step` starts new episodes, and the running ones count as truncated."""
+        if self._pool:
+            self._pool.close()
+            self._pool, self._serials = None, self._serials + 2  # a gap, even if a step was in flight
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"running": self._trails.describe(self._pool) if self._pool else self._to_rebuild}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        if len(state["serials"]) != self._count:
+            logger.warning("The number of environments has changed, so the running episodes count as truncated.")
+            rewards = {key: state["persistence"][key] for key in ("is_active", "first_reward")}
+            state = {**state, "serials": 0, "running": None, "persistence": self.persistence.state() | rewards}
+        super().restore(state)
+        self._to_rebuild = state["running"]
+
+    def _open(self) -> EnvPool:
+        episodes, self._to_rebuild = self._to_rebuild, None
+        pool, starting = self._rebuild(episodes) if episodes else (self._new_pool(), list(range(self._count)))
+        pool.steps = self.steps
+        if starting:
+            self._reset(pool, starting)
+        return pool
+
+    def _new_pool(self) -> EnvPool:
+        self._pool = EnvPool(self._settings, self._function, self._count, is_train=True)
+        return self._pool
+
+    def _rebuild(self, episodes: list[Any]) -> tuple[EnvPool, list[int]]:
+        """Returns the environments that need a new episode, too."""
+        with Isolation(np.random.default_rng(0)).active():  # an unbroken run would draw nothing here
+            pool = self._new_pool()
+            try:
+                lost = self._trails.rebuild(pool, episodes, self._actions)
+            except EnvError:  # the old actions made no sense in a different episode
+                pool.close()
+                pool, lost = self._new_pool(), list(range(self._count))
+        if lost:
+            self._serials[lost] += 1
+            logger.warning(
+                f"{len(lost)} of {self._count} running episodes could not be rebuilt, and count as truncated. They do "
+                "not follow from their seed and actions alone, are longer than save.max_replayed_steps, or were on Ray."
+            )
+        return pool, lost
+
+    def _reset(self, pool: EnvPool, env_ids: list[int]) -> None:
+        seeds = dict(zip(env_ids, episode_seeds(self._rng, len(env_ids)), strict=True))
+        pool.reset(seeds)
+        self._trails.start(seeds)

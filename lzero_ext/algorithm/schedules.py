@@ -1,0 +1,78 @@
+"""What changes over a run. All of it follows the settings and the counters, never the `step` of one `train` call."""
+
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+from lzero_ext.config.settings import Settings
+from lzero_ext.resumable import Resumable
+
+
+class Schedules:
+    def __init__(self, settings: Settings) -> None:
+        self._policy, self._planned_steps = settings.policy, settings.max_env_step
+
+    def exploration(self, env_steps: int, updates: int) -> dict[str, float]:
+        """The arguments of the policy's collect mode."""
+        return {"temperature": self.temperature(env_steps, updates), "epsilon": self.epsilon(env_steps)}
+
+    def is_reanalysis_due(self, updates: int) -> bool:
+        # An untrained network has nothing to say, so the first comes after one interval.
+        return self._policy.use_reanalyze and updates > 0 and updates % self._policy.reanalyze_interval == 0
+
+    def temperature(self, env_steps: int, updates: int) -> float:
+        if not self._policy.manual_temperature_decay:
+            return self._policy.fixed_temperature_value
+        done = self._share(env_steps, updates, self._policy.threshold_training_steps_for_final_temperature)
+        return 1.0 if done < 0.5 else 0.5 if done < 0.75 else 0.25
+
+    def epsilon(self, env_steps: int) -> float:
+        eps = self._policy.eps
+        if not eps.eps_greedy_exploration_in_collect:
+            return 0.0
+        left = max(0.0, 1 - env_steps / eps.decay) if eps.type == "linear" else math.exp(-env_steps / eps.decay)
+        return eps.end + (eps.start - eps.end) * left
+
+    def beta(self, env_steps: int) -> float:
+        start = self._policy.priority_prob_beta
+        return start + (1 - start) * min(1.0, env_steps / self._planned_steps)
+
+    def learning_rate(self, env_steps: int, updates: int) -> float:
+        if not self._policy.piecewise_decay_lr_scheduler:
+            # Quick at first and steady later, whatever the length of the run.
+            slowing = math.sqrt(1 + updates / (self._policy.lr_decay_updates or math.inf))
+            return self._policy.learning_rate / min(slowing, 10)
+        done = self._share(env_steps, updates, self._policy.threshold_training_steps_for_final_lr)
+        return self._policy.learning_rate * (1.0 if done < 0.5 else 0.1 if done < 1 else 0.01)
+
+    def _share(self, env_steps: int, updates: int, planned_updates: int | None) -> float:
+        return updates / planned_updates if planned_updates else env_steps / self._planned_steps
+
+
+class UpdateClock(Resumable):
+    """Says how many updates each collect has earned."""
+
+    saved = ("_steps", "_episodes")
+
+    def __init__(self, settings: Settings) -> None:
+        self._policy = settings.policy
+        self._ratio = Fraction(str(settings.policy.replay_ratio))  # exact, so that 0.1 × 10 steps is one update
+        self._steps = self._episodes = self._credit = 0
+
+    def advance(self, steps: int, episodes: int) -> int:
+        policy = self._policy
+        self._steps += steps
+        self._episodes += episodes
+        if self._episodes < policy.n_episode if policy.n_episode else self._steps < (policy.n_sample or 1):
+            return 0
+        due, self._credit = divmod(self._credit + self._steps * self._ratio.numerator, self._ratio.denominator)
+        self._steps = self._episodes = 0
+        return policy.update_per_collect or due
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"credit": [self._credit, self._ratio.denominator]}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        self._credit = int(Fraction(*state["credit"]) * self._ratio.denominator)  # the ratio may have been changed

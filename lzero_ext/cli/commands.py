@@ -1,0 +1,168 @@
+"""What each command does. Heavy imports wait until one needs them, so that `--help` is quick."""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lzero_ext.errors import ConfigError
+
+if TYPE_CHECKING:
+    from lzero_ext.agent import EfficientZeroAgent, EvalReturn, TrainingReturn
+    from lzero_ext.experiments.repeats import SeedsReturn
+
+
+def train(arguments: argparse.Namespace) -> None:
+    from lzero_ext.config.nested import unflatten
+    from lzero_ext.config.resolve import flat_config, resolve_settings
+
+    values = flat_config(arguments.config, _changes(arguments))
+    cfg = unflatten(values | ({"preset": arguments.preset} if arguments.preset else {}))
+    # Before the slow imports, so that a slip is named at once.
+    settings = resolve_settings(cfg, {"env.env_id": arguments.env_id, "seed": arguments.seed}, report_idle=False)
+    if settings.env.env_id is None:
+        order = " It goes before --ray, which would take it for an address." * (arguments.ray not in (None, "local"))
+        raise ConfigError(f"Name an environment, as in `lzero-ext train CartPole-v1`.{order}")
+    if arguments.seeds:
+        return _train_seeds(arguments, cfg)
+    _refuse(arguments, ("jobs",), "is for several runs. Add --seeds, or remove it.")
+
+    from lzero_ext.agent import EfficientZeroAgent
+    from lzero_ext.report.recording import check_filmable
+
+    if arguments.video:
+        check_filmable(settings)
+    start = {"policy_state_dict": arguments.weights, "replay": arguments.replay}
+    agent = EfficientZeroAgent(arguments.env_id, arguments.seed, arguments.out, cfg=cfg, **start)
+    _print_training(agent, agent.train(arguments.steps or agent.cfg.max_env_step), arguments.video)
+
+
+def resume(arguments: argparse.Namespace) -> None:
+    from lzero_ext.agent import EfficientZeroAgent
+    from lzero_ext.experiments.repeats import resume_seeds
+    from lzero_ext.run.folder import RunFolder
+
+    if RunFolder(arguments.folder).seeds_plan.exists():
+        _refuse(arguments, ("steps", "set", "video"), "is for one run. Give a seed's folder, or remove it.")
+        options = {"env_id": arguments.env, "jobs": arguments.jobs, "ray_address": arguments.ray}
+        return _print_seeds(resume_seeds(arguments.folder, **options))
+    _refuse(arguments, ("jobs",), "is for the folder of several seeds. Remove it.")
+    agent = EfficientZeroAgent.resume(arguments.folder, cfg=_changes(arguments), env_id=arguments.env)
+    steps = arguments.steps or agent.steps_left
+    outlook = f"with {steps:,} to go" if steps else "where its budget is spent. --steps N would train on"
+    print(f"Resuming at step {agent.env_steps:,}, {outlook}.", file=sys.stderr)
+    _print_training(agent, agent.train(steps) if arguments.steps else agent.finish(), arguments.video)
+
+
+def _changes(arguments: argparse.Namespace) -> dict[str, Any]:
+    from lzero_ext.config.files import parse_overrides
+
+    return parse_overrides(arguments.set) | ({"ray.address": arguments.ray} if arguments.ray else {})
+
+
+def _refuse(arguments: argparse.Namespace, flags: Sequence[str], reason: str) -> None:
+    for flag in flags:
+        if getattr(arguments, flag):
+            raise ConfigError(f"--{flag} {reason}")
+
+
+def _print_training(agent: "EfficientZeroAgent", result: "TrainingReturn", video: bool) -> None:
+    best = ""
+    if result.best_step is not None:
+        best = f"Best score {result.best_reward:.6g} ± {result.best_reward_std:.3g} at step {result.best_step:,}. "
+    print(f"{best}{result.train_steps:,} steps took {result.duration:.1f} s. The run is in {agent.exp_name}")
+    if video:
+        _print_evaluation(agent.best.deploy(enable_save_replay=True))
+
+
+def _train_seeds(arguments: argparse.Namespace, cfg: dict[str, Any]) -> None:
+    _refuse(arguments, ("video",), "films one run. With --seeds, use `lzero-ext deploy` on a seed's folder afterwards.")
+    _refuse(arguments, ("weights", "replay"), "is for one run. Use --seed in place of --seeds.")
+
+    from lzero_ext.experiments.repeats import train_seeds
+
+    _print_seeds(
+        train_seeds(arguments.env_id, arguments.seeds, arguments.steps, arguments.out, cfg, jobs=arguments.jobs)
+    )
+
+
+def _print_seeds(result: "SeedsReturn") -> None:
+    print(f"Final agents, {result.episodes} episodes each: {', '.join(f'{run.score:.5g}' for run in result.runs)}")
+    print(f"Mean {result.mean}\nInterquartile mean {result.interquartile_mean}\nThe runs are in {result.exp_name}")
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    with _loaded_agent(arguments) as agent:
+        _print_evaluation(agent.batch_evaluate(arguments.episodes))
+
+
+def deploy(arguments: argparse.Namespace) -> None:
+    source = Path(arguments.source).expanduser()
+    run = source if (source / "ckpt").is_dir() else source.parent.parent if source.parent.name == "ckpt" else Path()
+    with _loaded_agent(arguments) as agent:
+        folder = arguments.out or run / "videos"
+        _print_evaluation(agent.deploy(True, arguments.join, folder, arguments.seed, overlay=arguments.overlay))
+
+
+def save(arguments: argparse.Namespace) -> None:
+    with _loaded_agent(arguments) as agent:
+        _print_evaluation(agent.save_pretrained(arguments.out, seeds=range(arguments.episodes)))
+    print(f"The agent is in {arguments.out}")
+
+
+def push(arguments: argparse.Namespace) -> None:
+    with _loaded_agent(arguments) as agent:
+        print(agent.push_to_hub(arguments.repo_id, private=arguments.private or None, seeds=range(arguments.episodes)))
+
+
+def export(arguments: argparse.Namespace) -> None:
+    with _loaded_agent(arguments) as agent:
+        agent.export(arguments.out)
+    print(f"LightZero's pytorch_model.bin and policy_config.py are in {arguments.out}")
+
+
+def report(arguments: argparse.Namespace) -> None:
+    from lzero_ext.report.page import write_report
+
+    print(f"Report: {write_report(arguments.runs, arguments.out)}")
+
+
+def presets(arguments: argparse.Namespace) -> None:
+    from lzero_ext.config.presets import FAMILIES, preset_text, recipe_names, tuned_env_ids
+
+    if arguments.name:
+        print(preset_text(arguments.name), end="")
+        return
+    for title, names in (
+        ("Families, chosen from the environment", FAMILIES),
+        ("Environments with settings of their own", tuned_env_ids()),
+        ("Recipes, for --preset", recipe_names()),
+    ):
+        print(f"{title}:")
+        for name in names:
+            print(f"  {name:26}{preset_text(name).splitlines()[0].removeprefix('# ')}")
+
+
+@contextlib.contextmanager
+def _loaded_agent(arguments: argparse.Namespace) -> Iterator["EfficientZeroAgent"]:
+    from lzero_ext.agent import EfficientZeroAgent
+    from lzero_ext.config.files import parse_overrides
+
+    options = {"revision": arguments.revision, "env_id": arguments.env, "cfg": parse_overrides(arguments.set)}
+    with tempfile.TemporaryDirectory() as scratch:  # looking at an agent starts no new run
+        yield EfficientZeroAgent.from_pretrained(arguments.source, exp_name=scratch, **options)
+
+
+def _print_evaluation(result: "EvalReturn") -> None:
+    count = len(result.scores)
+    success = "" if result.success_rate is None else f", success rate {result.success_rate:.0%}"
+    print(
+        f"Score {result.eval_value:.6g} ± {result.eval_value_std:.3g} over {count} episode{'s' * (count > 1)}{success}"
+    )
+    if result.human_normalized_score is not None:
+        print(f"Human-normalised: {result.human_normalized_score:.3f}")
+    for video in result.videos:
+        print(f"Video: {video}")

@@ -1,0 +1,1 @@
+"""Many runs: one for each of several seeds, and their statistics."""

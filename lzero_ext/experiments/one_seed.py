@@ -1,0 +1,84 @@
+"""Trains, or finishes, and scores one seed of several, in whichever process it is sent to."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lzero_ext.agent import EfficientZeroAgent
+from lzero_ext.config.nested import unflatten
+from lzero_ext.config.resolve import flat_config
+from lzero_ext.envs.making import EnvFunction, register_again
+from lzero_ext.errors import ConfigError, LzeroError
+from lzero_ext.experiments.scores import CurvePoint, SeedResult
+from lzero_ext.run.curves import read_curves
+from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.store import Store
+
+_STOPPED = "It was stopped. Resume the folder of all the seeds to finish it."
+
+
+class SeedsPlan(NamedTuple):
+    seeds: list[int]
+    step: int | None
+    episodes: int
+    cfg: dict[str, Any]
+    env_id: str | None
+    own_env: bool
+
+
+class Task(NamedTuple):
+    plan: SeedsPlan
+    env: EnvFunction | None
+    registered: Any
+    overrides: dict[str, Any]
+    folder: Path
+    parent: int | None  # its process id, if the runs are its children
+
+    @property
+    def stop_file(self) -> Path:
+        return self.folder / ".stop"
+
+    def should_stop(self) -> bool:
+        return self.stop_file.exists() or self.parent not in (None, os.getpid(), os.getppid())
+
+
+def train_one(task: Task, seed: int) -> SeedResult | LzeroError:
+    """An error is returned, so that it does not cost the other seeds their runs."""
+    try:
+        if not RunFolder(str(task.folder)).seeds_plan.exists():
+            raise ConfigError(
+                f"Its node cannot see {task.folder}. Put the folder on a file system that all nodes share."
+            )
+        if task.should_stop():
+            raise LzeroError(_STOPPED)
+        return _train_and_score(task, seed)
+    except LzeroError as error:
+        return error
+    except (KeyboardInterrupt, SystemExit):
+        if os.getpid() == task.parent:
+            raise
+        return LzeroError(_STOPPED)
+
+
+def _train_and_score(task: Task, seed: int) -> SeedResult:
+    plan, folder = task.plan, RunFolder(str(task.folder / f"seed_{seed}"))
+    register_again(task.registered)
+    if was_begun := bool(Store(folder.saves).saves()):
+        agent = EfficientZeroAgent.resume(folder.path, cfg=task.overrides, env_id=plan.env_id, env=task.env)
+    else:
+        if folder.path.exists():  # it was stopped before it had a save
+            folder.path.rename(tempfile.mkdtemp(prefix=f"unsaved_{folder.path.name}_", dir=task.folder))
+        cfg = unflatten(flat_config(plan.cfg, task.overrides))
+        agent = EfficientZeroAgent(plan.env_id, seed, folder.path, cfg=cfg, env=task.env)
+    agent.use(lambda ctx: agent.interrupt() if task.should_stop() else None)
+    training = agent.finish() if was_begun else agent.train(plan.step or agent.cfg.max_env_step)
+    agent.close()
+    if agent.steps_left:
+        raise LzeroError(_STOPPED)
+    final, curves = agent.batch_evaluate(plan.episodes), read_curves(folder)
+    curve = [
+        CurvePoint(score.step, round(seconds.value, 1), score.value)
+        for seconds, score in zip(curves["test/seconds"], curves["test/reward"], strict=True)
+    ]
+    return SeedResult(seed, final.eval_value, final.human_normalized_score, agent.env_steps, training.duration, curve)

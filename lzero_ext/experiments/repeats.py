@@ -1,0 +1,157 @@
+"""Trains several seeds side by side, and reports them together."""
+
+import collections
+import contextlib
+import json
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import joblib
+
+from lzero_ext.config.arguments import whole_number
+from lzero_ext.config.nested import unflatten
+from lzero_ext.config.resolve import ConfigSource, flat_config, resolve_settings
+from lzero_ext.config.settings import RaySettings
+from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
+from lzero_ext.envs.making import EnvFunction, registration_of
+from lzero_ext.errors import CheckpointError, ConfigError, LzeroError
+from lzero_ext.experiments import statistics
+from lzero_ext.experiments.one_seed import SeedsPlan, Task, train_one
+from lzero_ext.experiments.scores import SCORES_FORMAT, CurvePoint, SeedResult, SeedsReturn, save_scores
+from lzero_ext.integrations.ding.config import read_spaces
+from lzero_ext.integrations.ray import require_ray
+from lzero_ext.messages import logger
+from lzero_ext.run.atomic import atomic_file
+from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.signals import StopRequest
+from lzero_ext.run.store import Store, newer_format
+
+__all__ = [
+    "CurvePoint",
+    "SeedResult",
+    "SeedsReturn",
+    "resume_seeds",
+    "train_seeds",
+]
+_RAY_KEYS = {"ray.address", "ray.cpus_per_actor", "ray.gpus_per_actor"}
+
+
+def train_seeds(
+    env_id: str | None = None,
+    seeds: Iterable[int] = (0, 1, 2),
+    step: int | None = None,
+    exp_name: str | os.PathLike[str] | None = None,
+    cfg: ConfigSource = None,
+    *,
+    env: EnvFunction | None = None,
+    episodes: int = 20,
+    jobs: int | None = None,
+) -> SeedsReturn:
+    """Train an agent for each seed, `jobs` at a time (default: one for each core), and score each final agent.
+
+    `step` defaults to the preset's `max_env_step`. The other arguments are `EfficientZeroAgent`'s.
+    """
+    if not isinstance(seeds, Iterable):
+        raise ConfigError(f"seeds must be a list, such as [0, 1, 2], not {seeds!r}.")
+    seeds = [whole_number("a seed", seed, least=0) for seed in seeds]
+    if not seeds or max(collections.Counter(seeds).values()) > 1:
+        raise ConfigError(f"seeds must hold at least one seed, and none twice, not {seeds}.")
+    step = None if step is None else whole_number("step", step, least=1)
+    episodes = whole_number("episodes", episodes, least=1)
+    jobs = None if jobs is None else whole_number("jobs", jobs, least=1)
+
+    values = flat_config(cfg)
+    ray, cfg = _checked_ray(values), _without_ray(values)
+    arguments = {"env.env_id": env_id, "exp_name": exp_name}
+    resolve = partial(resolve_settings, cfg, report_idle=False, own_env=env is not None)
+    settings = resolve(arguments=arguments)
+    with contextlib.closing(GymnasiumAdapter(adapter_config(settings), env)) as sample:  # before any file is written
+        settings = resolve(arguments=arguments | read_spaces(settings, sample))
+    folder = RunFolder.create(settings)
+    plan = SeedsPlan(seeds, step, episodes, cfg, settings.env.env_id, env is not None)
+    with atomic_file(folder.seeds_plan) as file:
+        file.write(json.dumps({"format_version": SCORES_FORMAT, **plan._asdict()}, indent=2).encode())
+    return _run(plan, folder, env, jobs, ray)
+
+
+def resume_seeds(
+    folder: str | os.PathLike[str],
+    *,
+    env_id: str | None = None,
+    env: EnvFunction | None = None,
+    jobs: int | None = None,
+    ray_address: str | None = None,
+) -> SeedsReturn:
+    """Finish what `train_seeds` began in a folder. As for one run, pass `env`, or an `env_id` that imports a module."""
+    run = RunFolder(os.fspath(folder))
+    try:
+        stored = json.loads(run.seeds_plan.read_bytes())
+        version = stored.pop("format_version")
+        plan = SeedsPlan(**stored) if version == SCORES_FORMAT else None
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise CheckpointError(f"Cannot read {run.seeds_plan} ({error}). Resume each seed's folder instead.") from None
+    if plan is None:
+        raise CheckpointError(newer_format(run.seeds_plan, version, SCORES_FORMAT))
+    if plan.own_env and env is None:
+        raise ConfigError("These runs were given env=, and code is never stored. Pass it to resume_seeds again.")
+    resolve_settings({"env": {"env_id": plan.env_id}}, {"env.env_id": env_id})  # refuses a stored id that imports
+    seeds = [whole_number("a seed", seed, least=0) for seed in plan.seeds]
+    plan = plan._replace(seeds=seeds, cfg=_without_ray(flat_config(plan.cfg)))
+    return _run(plan, run, env, jobs, _checked_ray({"ray.address": ray_address}))
+
+
+def _run(
+    plan: SeedsPlan, folder: RunFolder, env: EnvFunction | None, jobs: int | None, ray: RaySettings
+) -> SeedsReturn:
+    jobs = None if jobs is None else whole_number("jobs", jobs, least=1)
+    at_once = min(len(plan.seeds), jobs or joblib.cpu_count())
+    is_elsewhere, overrides = bool(ray.address) or at_once > 1, {}
+    if is_elsewhere:  # the runs would fight over the cores and the screen
+        cores = int(ray.cpus_per_actor) if ray.address else joblib.cpu_count() // at_once
+        threads = flat_config(plan.cfg).get("policy.num_threads") or max(1, cores)
+        overrides = {"log.progress": False, "policy.num_threads": threads}
+    registered = registration_of(plan.env_id)
+    task = Task(plan, env, registered, overrides, folder.path, None if ray.address else os.getpid())
+    runs, failures = [], []
+    # joblib would kill its workers at a Ctrl-C. Through the file, each is asked to save instead.
+    listening = StopRequest().listening(task.stop_file.touch) if is_elsewhere else contextlib.nullcontext()
+    with Store(folder.path).locked(), listening:
+        task.stop_file.unlink(missing_ok=True)
+        for seed, run in zip(plan.seeds, _results(task, ray, jobs if ray.address else at_once), strict=True):
+            if isinstance(run, SeedResult):
+                runs.append(run)
+                logger.info(f"Seed {seed}: {run.score:.5g} after {run.steps:,} steps and {run.duration:.0f} s.")
+            else:
+                failures.append(type(run)(f"Seed {seed} failed, so no mean is given. {run}"))
+    if failures:
+        raise failures[0]
+    scores = [run.score for run in runs]
+    means = statistics.mean(scores), statistics.interquartile_mean(scores)
+    result = SeedsReturn(folder.name, plan.episodes, runs, *means)
+    save_scores(result, folder.path)
+    return result
+
+
+def _results(task: Task, ray: RaySettings, jobs: int | None) -> Iterator[SeedResult | LzeroError]:
+    if not ray.address:
+        return joblib.Parallel(jobs, return_as="generator")(joblib.delayed(train_one)(task, s) for s in task.plan.seeds)
+    from lzero_ext.integrations.ray.tasks import spread
+
+    return spread(partial(train_one, task), task.plan.seeds, ray, jobs)
+
+
+def _without_ray(values: dict[str, Any]) -> dict[str, Any]:
+    """Each seed trains in one process, wherever that is."""
+    return unflatten({key: value for key, value in values.items() if not key.startswith("ray.")})
+
+
+def _checked_ray(values: dict[str, Any]) -> RaySettings:
+    ray = resolve_settings({key: value for key, value in values.items() if key.startswith("ray.")}).ray
+    if ray.address:
+        require_ray(ray)
+        for key in sorted({key for key in values if key.startswith("ray.")} - _RAY_KEYS):
+            warnings.warn(f"{key} has no effect, because each of several seeds trains in one process.", stacklevel=3)
+    return ray

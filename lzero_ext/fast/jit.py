@@ -1,0 +1,72 @@
+"""The decorator that every compiled function uses."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba import extending
+from numba.core import event
+
+from lzero_ext.messages import logger
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba compiles a callee afresh for each literal and each width of number that it is given. These casts prevent that.
+as_int: Any = np.int64
+as_float: Any = np.float64
+as_bool: Any = np.bool_
+# `numba.extending.intrinsic`, whose own annotation counts the typing context as an argument.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+
+
+def _source_digest() -> str:
+    package = Path(__file__).parent.parent
+    folders = ("fast", "model", "search", "replay")  # all that kernels take code or constants from
+    paths = sorted(path for folder in folders for path in (package / folder).glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+_SOURCE_DIGEST = _source_digest()
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    # Without Numba's runtime (_nrt) a kernel cannot allocate, and pays for no reference counts.
+    options |= {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(**options)(function)
+    if options.get("cache"):
+        # Numba watches only the function's own file, and would keep stale copies of callees from other files.
+        dispatcher._cache._cache_file._source_stamp = _SOURCE_DIGEST
+    return cast(Function, dispatcher)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. The machine code is cached on disk."""
+    return _compile(function, cache=True)
+
+
+def kernel_part(function: Function) -> Function:
+    """Compile a function that only kernels call. Calling it from Python is an error."""
+    return _compile(function, no_cpython_wrapper=True)
+
+
+def kernel_inline(function: Function) -> Function:
+    """As `kernel_part`, for a short function in an inner loop."""
+    return _compile(function, no_cpython_wrapper=True, forceinline=True)
+
+
+class _CompileNotice(event.Listener):
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("lzero_ext."):
+            self.given = True
+            logger.info("Compiling kernels for this machine. Later runs load them from a cache.")
+
+    def on_end(self, ended: event.Event) -> None:
+        """Nothing to say."""
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,1 @@
+"""Each outside system behind one door."""

@@ -1,0 +1,1 @@
+"""DI-engine: its config, its policy interface and its task pipeline."""

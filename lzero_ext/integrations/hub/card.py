@@ -1,0 +1,50 @@
+"""The model card, with the metadata that the Hub shows for reinforcement learning."""
+
+import re
+from collections.abc import Sequence
+
+from huggingface_hub import EvalResult, ModelCardData
+
+from lzero_ext.run.results import EvalReturn
+from lzero_ext.run.saved_agent import LIBRARY, VIDEO
+
+
+def model_card(
+    env_id: str | None, source: str, seeds: Sequence[int], result: EvalReturn, steps: int, needs: Sequence[str]
+) -> str:
+    """`source` is what `from_pretrained` will be given, and `needs` its arguments with code."""
+    name, score = env_id or "custom", f"{_figure(result.eval_value)} +/- {_figure(result.eval_value_std)}"
+    task = "reinforcement-learning"
+    metadata = ModelCardData(
+        library_name=LIBRARY,
+        pipeline_tag=task,
+        tags=[name, task, "deep-reinforcement-learning", "efficientzero"],
+        model_name="EfficientZero",
+        eval_results=[
+            EvalResult(
+                task, name, name, "mean_reward", score, task_name=task, metric_name="mean_reward", verified=False
+            )
+        ],
+    )
+    is_range = len(seeds) > 2 and list(seeds) == list(range(seeds[0], seeds[-1] + 1))
+    stated = f"{seeds[0]} to {seeds[-1]}" if is_range else ", ".join(map(str, seeds))
+    arguments = [repr(source), *(f"env_id={env_id!r}" if need == "env_id" else f"{need}=..." for need in needs)]
+    paragraphs = [
+        f"---\n{metadata.to_yaml()}\n---",
+        f"# EfficientZero for {_as_text(name)}",
+        f"Mean reward: {score}, over one episode for each of the seeds {stated}.",
+        *([f"It was trained for {steps:,} steps with {LIBRARY}."] if steps else []),
+        *([f"[{VIDEO}]({VIDEO}) shows seed {seeds[0]}."] if result.videos else []),
+        "```python\nfrom lzero_ext import EfficientZeroAgent\n\n"
+        f"agent = EfficientZeroAgent.from_pretrained({', '.join(arguments)})\n"
+        "agent.deploy(enable_save_replay=True)\n```",
+    ]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _figure(value: float) -> str:
+    return f"{value:.2f}" if abs(value) >= 1 or not value else f"{value:.3g}"
+
+
+def _as_text(text: str) -> str:
+    return re.sub(r"[^\w./ -]|_", lambda special: f"&#{ord(special[0])};", text)

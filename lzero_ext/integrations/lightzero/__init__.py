@@ -1,0 +1,1 @@
+"""LightZero: its config keys, its presets, its networks and its files."""

@@ -1,0 +1,100 @@
+"""Checkpoints: dictionaries of tensors and plain values, which load without running any code."""
+
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lzero_ext.config.nested import flatten, merge, plain
+from lzero_ext.errors import CheckpointError
+from lzero_ext.run.atomic import atomic_file
+from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.store import newer_format
+
+CHECKPOINT_FORMAT = 2
+# What format 1 had no settings for, at the values that describe how it worked.
+_IMPLIED_BY_FORMAT_1 = {
+    "env": {"action_repeat": 1, "atari": {"preprocess": False}},
+    "policy": {
+        "model": {
+            "model_type": "mlp",
+            "frame_stack_num": 1,
+            "reward_from_action": False,
+            "continuous_action_space": False,
+            "action_counts": [],
+            "images": [],
+        }
+    },
+}
+ARCHITECTURE = (
+    *("policy.model.", "policy.use_value_prefix", "policy.lstm_horizon_len"),
+    *("env.action_repeat", "env.manually_discretization", "env.each_dim_disc_size", "env.max_listed_actions"),
+    *("env.image_layout", "env.atari."),
+)
+
+_LOCAL = (
+    *("exp_name", "log.", "save.", "ray.", "env.manager."),
+    *("policy.device", "policy.num_threads", "policy.replay_buffer_size"),
+)
+
+CheckpointSource = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def save_checkpoint(state: Mapping[str, Any], *paths: Path) -> None:
+    content = io.BytesIO()
+    torch.save(state, content)
+    for path in paths:
+        with atomic_file(path) as file:
+            file.write(content.getbuffer())
+
+
+def load_checkpoint(source: CheckpointSource) -> Mapping[str, Any]:
+    """From a dictionary, a file, or a run folder (its best checkpoint). Bare model weights will do too."""
+    state = _read(Path(source).expanduser()) if isinstance(source, str | os.PathLike) else source
+    if isinstance(state, Mapping) and state and all(isinstance(value, torch.Tensor) for value in state.values()):
+        state = {"model": state}
+    if not isinstance(state, Mapping) or not isinstance(state.get("model"), Mapping):
+        raise CheckpointError("This is no checkpoint: expected a dictionary with the weights under 'model'.")
+    version = state.get("format_version", CHECKPOINT_FORMAT)
+    if version not in (1, CHECKPOINT_FORMAT):
+        raise CheckpointError(newer_format("The checkpoint", version, CHECKPOINT_FORMAT))
+    if version == 1:
+        settings = merge(_IMPLIED_BY_FORMAT_1, plain(state.get("settings", {})))
+        return {**state, "format_version": CHECKPOINT_FORMAT, "settings": settings}
+    if "settings" not in state and "encoder.mlp.layers.0.weight" in state["model"]:  # bare weights of the flat encoder
+        return {**state, "settings": {"policy": {"model": {"model_type": "mlp"}}}}
+    return state
+
+
+def _read(path: Path) -> Any:
+    if path.is_dir():
+        path = RunFolder(str(path)).best_checkpoint
+    if not path.is_file():
+        raise CheckpointError(
+            f"There is no checkpoint at {path}. Give a checkpoint file, or the folder of a trained run."
+        )
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises many kinds for a bad file
+        raise CheckpointError(
+            f"Cannot load {path}: it is damaged, or holds objects other than tensors and plain values, which are "
+            f"never unpickled ({type(error).__name__}). Use another checkpoint."
+        ) from error
+
+
+def stored_settings(state: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that the checkpoint was trained with, by dotted key."""
+    return flatten(plain(state.get("settings", {})))
+
+
+def portable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that describe a machine or a run, and not the agent."""
+    return {key: value for key, value in values.items() if not key.startswith(_LOCAL)}
+
+
+def architecture_settings(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of them without which the weights would not fit, or would mean something else."""
+    return {key: value for key, value in stored_settings(state).items() if key.startswith(ARCHITECTURE)}

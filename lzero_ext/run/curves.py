@@ -1,0 +1,116 @@
+"""Sends scalars to TensorBoard and, if asked, to Weights & Biases. The x axis is environment steps."""
+
+import collections
+import contextlib
+import struct
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import RecordWriter
+
+from lzero_ext.config.settings import Settings
+from lzero_ext.errors import ConfigError
+from lzero_ext.run.atomic import sync, writing
+from lzero_ext.run.folder import RunFolder
+
+_OUR_FILES = "events.out.tfevents.*.lzero-ext"
+
+
+class Point(NamedTuple):
+    step: int
+    wall_time: float
+    value: float
+
+
+class Curves:
+    """Open for the length of one `train` call."""
+
+    def __init__(self, folder: RunFolder, settings: Settings, wandb_id: str) -> None:
+        self._wandb = _start_wandb(folder, settings, wandb_id) if settings.log.wandb else None
+        self._latest_step = 0
+        self._path = folder.curves / _OUR_FILES.replace("*", f"{time.time():.6f}")
+        with writing(self._path):
+            folder.curves.mkdir(parents=True, exist_ok=True)
+            # One record for each point. SummaryWriter would write one for each scalar, through a queue and a thread.
+            self._records = RecordWriter(str(self._path))
+        self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+
+    @property
+    def wandb_url(self) -> str | None:
+        """None without wandb, and when it is offline."""
+        return self._wandb.url if self._wandb and not self._wandb.offline else None
+
+    def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])
+        self._write(Event(wall_time=time.time(), step=step, summary=summary))
+        if self._wandb:
+            self._latest_step = max(self._latest_step, step)  # it drops earlier ones, such as a score from Ray
+            self._wandb.log(dict(scalars), step=self._latest_step)
+
+    def mark(self) -> dict[str, int]:
+        """How far the curves have come, for `cut_back`."""
+        with writing(self._path):
+            sync(self._path)
+        return {path.name: path.stat().st_size for path in self._path.parent.glob(_OUR_FILES)}
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # each point was flushed, so `_write` has reported this already
+            self._records.close()
+        if self._wandb:
+            self._wandb.finish()
+
+    def _write(self, event: Event) -> None:
+        with writing(self._path):
+            self._records.write(event.SerializeToString())
+            self._records.flush()
+
+
+def cut_back(folder: RunFolder, mark: Mapping[str, int]) -> None:
+    """Drop the points since a save, which the resumed run is about to write again."""
+    for path in folder.curves.glob(_OUR_FILES):
+        with writing(path):
+            if path.name not in mark:
+                path.unlink()
+            elif path.stat().st_size > mark[path.name]:
+                with path.open("r+b") as file:
+                    file.truncate(mark[path.name])
+
+
+def read_curves(folder: RunFolder) -> dict[str, list[Point]]:
+    curves = collections.defaultdict(list)
+    for path in sorted(folder.curves.glob(_OUR_FILES)):
+        for event in _events(path):
+            for scalar in event.summary.value:
+                curves[scalar.tag].append(Point(event.step, event.wall_time, scalar.simple_value))
+    return dict(curves)
+
+
+def _events(path: Path) -> Iterator[Event]:
+    """Up to the first that is cut off. A record is its length, a checksum, the event, and another checksum."""
+    content, at = path.read_bytes(), 0
+    with contextlib.suppress(struct.error, DecodeError):
+        while (end := at + 16 + struct.unpack_from("<Q", content, at)[0]) <= len(content):
+            yield Event.FromString(content[at + 12 : end - 4])
+            at = end
+
+
+def _start_wandb(folder: RunFolder, settings: Settings, run_id: str) -> Any:
+    import wandb
+
+    try:
+        return wandb.init(
+            project=settings.log.wandb_project,
+            name=folder.path.name,
+            id=run_id,
+            resume="allow",
+            dir=str(folder.path),
+            config=settings.model_dump(),
+            reinit=True,
+        )
+    except wandb.Error as error:
+        raise ConfigError(f"wandb could not start: {error} Run `wandb login`, or turn log.wandb off.") from error

@@ -1,0 +1,160 @@
+"""Keeps the run's accounts: where the time went, the curves, the progress bar, and plain warnings."""
+
+import collections
+import contextlib
+import math
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import psutil
+
+from lzero_ext.algorithm.update_result import METRICS
+from lzero_ext.config.settings import Settings
+from lzero_ext.messages import logger
+from lzero_ext.replay.buffer import BufferStatistics
+from lzero_ext.resumable import Resumable
+from lzero_ext.run.curves import Curves, cut_back
+from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.progress import Progress
+from lzero_ext.run.results import EvalReturn, TrainingReturn
+
+_MEGABYTE = 2**20
+
+
+class Stopwatch:
+    """A context manager that adds up the time spent inside it."""
+
+    def __init__(self, seconds: float = 0.0) -> None:
+        self._finished = seconds
+        self._started: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self._finished + (0.0 if self._started is None else time.perf_counter() - self._started)
+
+    def __enter__(self) -> None:
+        self._started = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self._finished, self._started = self.seconds, None
+
+
+class Monitor(Resumable):
+    saved = ("_wandb_id", "_metric_sums", "_metric_count", "_test_steps", "_test_episodes", "_last_point")
+
+    def __init__(self, settings: Settings, folder: RunFolder) -> None:
+        self._settings, self._folder, self._wandb_id = settings, folder, uuid.uuid4().hex
+        self.timed: dict[str, Stopwatch] = collections.defaultdict(Stopwatch)
+        self.best: dict[str, Any] = {}  # the score, std and step of the best checkpoint
+        self._resumed_at: Mapping[str, int] | None = None
+        self._wandb_url: str | None = None
+        self._metric_sums, self._metric_count = np.zeros(len(METRICS)), 0
+        self._test_steps = self._test_episodes = self._last_point = 0
+        self._warnings: set[str] = set()
+
+    @contextlib.contextmanager
+    def train_call(self, first_step: int, steps: int) -> Iterator[None]:
+        """One `train` call."""
+        if self._resumed_at is not None:
+            cut_back(self._folder, self._resumed_at)
+            self._folder.record(self._settings)
+            self._resumed_at = None
+        with self.timed["all"], contextlib.ExitStack() as stack:
+            self.curves = stack.enter_context(contextlib.closing(Curves(self._folder, self._settings, self._wandb_id)))
+            self._progress = stack.enter_context(contextlib.closing(Progress(steps, self._settings.log.progress)))
+            self._first_step, self._wandb_url = first_step, self.curves.wandb_url
+            yield
+
+    def state(self) -> dict[str, Any]:
+        """During a `train` call."""
+        seconds = {name: stopwatch.seconds for name, stopwatch in self.timed.items()}
+        return super().state() | {"seconds": seconds, "curves": self.curves.mark()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        self.timed.clear()
+        self.timed.update({name: Stopwatch(seconds) for name, seconds in state["seconds"].items()})
+        self._resumed_at = state["curves"]
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logger.warning(message)
+
+    def note_update(self, metrics: np.ndarray) -> None:
+        self._metric_sums += metrics
+        self._metric_count += 1
+        if metrics[METRICS.index("clipped")]:
+            self.warn_once(
+                "Some targets lie past the supports and were clipped (see the curve train/clipped). Raise "
+                "policy.model.support_scale or reward_support_scale, or leave policy.reward_scale unset."
+            )
+
+    def note_evaluation(self, step: int, result: EvalReturn) -> None:
+        self._test_steps += sum(result.lengths)
+        self._test_episodes += len(result.lengths)
+        scalars = {"env_step": step, "reward": result.eval_value, "reward_std": result.eval_value_std}
+        scalars |= {"length": float(np.mean(result.lengths)), "length_std": float(np.std(result.lengths))}
+        scalars["seconds"] = self.timed["all"].seconds
+        if result.success_rate is not None:
+            scalars["success_rate"] = result.success_rate
+        if result.human_normalized_score is not None:
+            scalars["human_normalized_score"] = result.human_normalized_score
+        self.curves.write(step, {f"test/{name}": value for name, value in scalars.items()})
+        self._progress.advance(step - self._first_step)
+        self._progress.show_score(result.eval_value, max(result.eval_value, self.best.get("score", -math.inf)))
+
+    def note_step(self, step: int, scalars: Mapping[str, float]) -> None:
+        self._progress.advance(step - self._first_step)
+        if scalars:
+            self.curves.write(step, scalars)
+
+    def is_point_due(self, step: int) -> bool:
+        return step // self._settings.log.interval > self._last_point // self._settings.log.interval
+
+    def write_point(
+        self, step: int, buffer: BufferStatistics, state: Mapping[str, float], others: Mapping[str, float]
+    ) -> None:
+        """Losses are means since the last point. `others` come with their whole tags."""
+        losses = dict(zip(METRICS, self._metric_sums / self._metric_count, strict=True)) if self._metric_count else {}
+        self._metric_sums, self._metric_count, self._last_point = np.zeros(len(METRICS)), 0, step
+        scalars = {
+            "Buffer/num_of_all_collected_episodes": buffer.episodes,
+            "Buffer/num_of_game_segments": buffer.segments,
+            "Buffer/num_of_transitions": buffer.transitions,
+            "Buffer/memory_usage/game_segment_buffer": buffer.bytes_used / _MEGABYTE,
+            "Buffer/memory_usage/process": psutil.Process().memory_info().rss / _MEGABYTE,
+            "Buffer/mean_use_count": buffer.mean_use,
+            "Buffer/mean_priority": buffer.mean_priority,
+            "Buffer/max_priority": buffer.max_priority,
+            "Buffer/target_staleness": buffer.mean_staleness,
+        }
+        scalars |= {f"time/{name}": stopwatch.seconds for name, stopwatch in self.timed.items()} | dict(others)
+        self.curves.write(step, scalars | {f"train/{name}": value for name, value in {**losses, **state}.items()})
+
+    def summary(self, steps: int, episodes: int, updates: int, stopped_early: bool) -> TrainingReturn:
+        duration, test_time = self.timed["all"].seconds, self.timed["test"].seconds
+        return TrainingReturn(
+            wandb_url=self._wandb_url,
+            duration=duration,
+            model_time=self.timed["model"].seconds,
+            collector_time=self.timed["collector"].seconds,
+            batch_time=self.timed["batch"].seconds,
+            reanalyze_time=self.timed["reanalyse"].seconds,
+            test_time=test_time,
+            train_steps=steps,
+            train_episodes=episodes,
+            train_speed=steps / (duration - test_time) if duration else 0.0,
+            updates=updates,
+            test_steps=self._test_steps,
+            test_episodes=self._test_episodes,
+            test_speed=self._test_steps / test_time if test_time else 0.0,
+            best_reward=self.best.get("score"),
+            best_reward_std=self.best.get("std"),
+            best_step=self.best.get("step"),
+            stopped_early=stopped_early,
+            save_time=self.timed["save"].seconds,
+        )

@@ -1,0 +1,81 @@
+"""Decides whether stored state and stored data fit the agent that is to go on with them."""
+
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from lzero_ext.config.nested import flatten, plain, unflatten
+from lzero_ext.config.resolve import ConfigSource, flat_config, resolve_settings
+from lzero_ext.config.settings import Settings
+from lzero_ext.errors import ConfigError
+from lzero_ext.messages import logger
+from lzero_ext.replay import ReplayBuffer
+from lzero_ext.run.checkpoint import ARCHITECTURE
+
+# What the saved weights, optimiser, buffer and episodes are laid out by.
+_FIXED = (
+    *ARCHITECTURE,
+    *("seed", "exp_name", "preset", "policy.optim_type", "policy.reward_scale"),
+    *("policy.replay_buffer_size", "policy.use_priority", "policy.priority_prob_alpha", "policy.max_use"),
+)
+_DATA_LAYOUT = ("observation_shape", "action_space_size", "continuous_action_space", "action_counts", "images")
+
+
+def resumed_settings(
+    saved: Mapping[str, Any], cfg: ConfigSource, env_id: str | None, given: Collection[str]
+) -> Settings:
+    """The saved settings with the user's changes. `given` names the arguments with code that the user passed."""
+    _require_same_code(saved["trainer"]["given"], given, saved["trainer"]["warm_up"]["is_over"])
+    stored, changes = flatten(saved["settings"]), flat_config(cfg)
+    # A cluster runs code in whoever joins it, so only the user names one.
+    if stored.pop("ray.address", None) and "ray.address" not in changes:
+        logger.info("This run was on Ray, and goes on in this process. --ray, or ray.address, would use Ray again.")
+    owned: dict[str, Any] = {"own_model": "model" in given, "own_env": "env" in given}
+    settings = resolve_settings(unflatten(stored | changes), {"env.env_id": env_id}, report_idle=False, **owned)
+    now = flatten(plain(settings.model_dump()))
+    for key in (*changes, "env.env_id"):
+        if key.startswith((*_FIXED, "env.env_id")) and now.get(key) != stored.get(key):
+            raise ConfigError(
+                f"{key} is {stored.get(key)!r} in this run, and cannot change when it is resumed. Start a new run "
+                "from its weights (policy_state_dict=, --weights) and its data (replay=, --replay)."
+            )
+    resolve_settings(cfg, {"env.env_id": env_id}, stored, **owned)  # reports the changes that have no effect
+    return settings
+
+
+def _require_same_code(had: Collection[str], has: Collection[str], is_warm: bool) -> None:
+    needed = {"env", "model", "reward_metric"} | (set() if is_warm else {"warmup_hook"})
+    if missing := sorted(needed & set(had) - set(has)):
+        raise ConfigError(
+            f"This run was given {missing[0]}=, and code is never stored. From Python, pass it again: "
+            f"EfficientZeroAgent.resume(folder, {missing[0]}=...)."
+        )
+    if extra := sorted({"model", "reward_metric"} & set(has) - set(had)):
+        raise ConfigError(f"This run had no {extra[0]}=, and cannot be resumed with one. Leave it out.")
+    if "warmup_hook" in has and "warmup_hook" not in had and is_warm:
+        raise ConfigError("warmup_hook would never run, since this run's warm-up is over. Leave it out.")
+
+
+def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
+    """`data` is about to be copied into `replay`."""
+    if not hasattr(data, "transitions"):
+        raise ConfigError(f"replay= takes a ReplayBuffer or a folder, not {type(data).__name__}.")
+    theirs, ours = data.settings, replay.settings
+    for key in (*_DATA_LAYOUT, "frame_stack_num"):
+        there, here = (_comparable(getattr(settings.policy.model, key)) for settings in (theirs, ours))
+        if there != here:
+            raise ConfigError(
+                f"The replay data has policy.model.{key} = {there}, but here it is {here}. "
+                "Use it with the environment and the settings that it was collected with."
+            )
+    for key in ("env_id", "kwargs", "action_repeat"):
+        there, here = getattr(theirs.env, key), getattr(ours.env, key)
+        if there != here and there is not None:
+            warnings.warn(f"The replay data has env.{key} = {there}, but here it is {here}.", stacklevel=3)
+    if len(data) + data.statistics(0).segments > replay.capacity:
+        warnings.warn("Only the newest replay data fits. Raise policy.replay_buffer_size to keep all.", stacklevel=3)
+
+
+def _comparable(value: Any) -> Any:
+    """Unset is the same as empty, and 4 as (4,)."""
+    return value[0] if isinstance(value, tuple) and len(value) == 1 else value or None

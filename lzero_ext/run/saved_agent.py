@@ -1,0 +1,101 @@
+"""A saved agent's folder: `model.safetensors`, `config.json`, and for people, `README.md` and `replay.mp4`."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+from lzero_ext.config.nested import flatten, unflatten
+from lzero_ext.errors import CheckpointError, ConfigError
+from lzero_ext.run.atomic import atomic_file
+from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, portable
+from lzero_ext.run.store import newer_format
+from lzero_ext.version import __version__
+
+AGENT_FORMAT = 1
+LIBRARY = "lzero-ext"
+CONFIG, WEIGHTS, CARD, VIDEO = "config.json", "model.safetensors", "README.md", "replay.mp4"
+
+
+def write_agent(folder: Path, checkpoint: Mapping[str, Any], evaluation: Mapping[str, Any]) -> None:
+    """Of the checkpoint, it keeps the weights that play."""
+    weights = safetensors.torch.save(checkpoint["model"])
+    config = {
+        "library_name": LIBRARY,
+        "format_version": AGENT_FORMAT,
+        "library_version": __version__,
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+        "reward_scale": checkpoint["reward_scale"],
+        "updates": checkpoint["optimizer"]["steps"],
+        "env_steps": checkpoint["last_step"],
+        "needs": checkpoint["needs"],
+        "evaluation": evaluation,
+        "settings": unflatten(portable(flatten(checkpoint["settings"]))),
+    }
+    (folder / WEIGHTS).write_bytes(weights)
+    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
+def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
+    """As a checkpoint."""
+    config = read_config(config_path)
+    try:
+        if config["format_version"] != AGENT_FORMAT:
+            raise CheckpointError(newer_format("This agent", config["format_version"], AGENT_FORMAT))
+        content = weights_path.read_bytes()
+        if hashlib.sha256(content).hexdigest() != config["weights_sha256"]:
+            raise CheckpointError(_broken(weights_path, f"is cut off, or does not belong to this {CONFIG}"))
+        scale = {"value": float(config["reward_scale"]["value"]), "settled": bool(config["reward_scale"]["settled"])}
+        if not 0 < scale["value"] < float("inf") or config["updates"] < 0:
+            raise ValueError("reward_scale or updates is out of range")
+        optimiser = {"type": config["settings"]["policy"]["optim_type"], "steps": int(config["updates"])}
+        return {
+            "format_version": CHECKPOINT_FORMAT,
+            "model": safetensors.torch.load(content),
+            "optimizer": optimiser | {"first": {}, "second": {}},
+            "reward_scale": scale,
+            "settings": config["settings"],
+            "last_step": int(config["env_steps"]),
+            "needs": list(config["needs"]),
+        }
+    except CheckpointError:
+        raise
+    except OSError as error:
+        raise CheckpointError(_broken(weights_path, f"cannot be read ({error.strerror})")) from None
+    except (KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        raise CheckpointError(_broken(config_path, f"is malformed ({error!r})")) from None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Empty if it is another library's."""
+    try:
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise CheckpointError(_broken(path, f"is cut off or unreadable ({error})")) from None
+    return config if isinstance(config, dict) and config.get("library_name") == LIBRARY else {}
+
+
+def require_replaceable(folder: Path) -> None:
+    """An earlier saved agent may be replaced, but not someone's own README."""
+    if folder.is_file():
+        raise ConfigError(f"{folder} is a file. Give a folder to save the agent in.")
+    taken = [name for name in (CONFIG, WEIGHTS, CARD, VIDEO) if (folder / name).exists()]
+    if taken and not (CONFIG in taken and read_config(folder / CONFIG)):
+        raise ConfigError(f"{folder} holds a {taken[0]} that is no saved agent's. Choose another folder.")
+
+
+def move_agent(source: Path, folder: Path) -> None:
+    for name in (CONFIG, WEIGHTS, CARD, VIDEO):
+        if (source / name).exists():
+            with (source / name).open("rb") as new, atomic_file(folder / name) as file:
+                shutil.copyfileobj(new, file)
+        else:
+            (folder / name).unlink(missing_ok=True)  # an earlier agent's video
+
+
+def _broken(path: Path, fault: str) -> str:
+    return f"{path} {fault}. Copy the agent again; from the Hub, pass force_download=True."

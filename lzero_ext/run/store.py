@@ -1,0 +1,159 @@
+"""A folder of JSON indexes, and of the safetensors files that they list.
+
+A data file is named by its SHA-256, so indexes share whatever has not changed, and damage shows. An index is written
+after its files and atomically, so it is there only if all of it is.
+"""
+
+import contextlib
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import safetensors.torch
+import torch
+
+from lzero_ext.errors import CheckpointError, DamagedError, FolderInUseError, LzeroError
+from lzero_ext.messages import logger
+from lzero_ext.run import trees
+from lzero_ext.run.atomic import atomic_file, writing
+
+STORE_FORMAT = 1
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+_MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError, safetensors.SafetensorError)
+
+Result = TypeVar("Result")
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._data = folder, folder / "data"
+        self._sizes: dict[str, int] = {}  # of the files that were written or verified here; any other may be damaged
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock when its process ends, in whatever way."""
+        lock = filelock.FileLock(self.folder / ".lock", timeout=0)
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise FolderInUseError(
+                    f"Another agent or process is writing to {self.folder}. Stop it first, or work on a copy."
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def put(self, tensors: dict[str, torch.Tensor]) -> str:
+        content = safetensors.torch.save(tensors)
+        digest = hashlib.sha256(content).hexdigest()
+        if not self.holds(digest):
+            with atomic_file(self._path(digest)) as file:
+                file.write(content)
+            self._sizes[digest] = len(content)
+        return digest
+
+    def holds(self, digest: str) -> bool:
+        path = self._path(digest)
+        return digest in self._sizes and path.is_file() and path.stat().st_size == self._sizes[digest]
+
+    def get(self, digest: str) -> dict[str, torch.Tensor]:
+        content = _read(self._path(digest))
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise DamagedError(f"{self._path(digest)} is cut off or changed")
+        self._sizes[digest] = len(content)
+        return safetensors.torch.load(content)
+
+    def write_index(self, name: str, tree: Mapping[str, Any], files: Iterable[str]) -> None:
+        """`files` are those from `put` that the tree refers to. Its own arrays go to one more."""
+        tensors: dict[str, torch.Tensor] = {}
+        body = {"content": trees.split(tree, tensors), "arrays": self.put(tensors), "files": sorted(set(files))}
+        with atomic_file(self.folder / name) as file:
+            file.write(json.dumps({"format_version": STORE_FORMAT, "sha256": _checksum(body), **body}).encode())
+
+    def saves(self) -> list[str]:
+        """The indexes named by `save_name`, newest first."""
+        return sorted((path.name for path in self.folder.glob("step_*.json")), reverse=True)
+
+    def read_first_whole(self, names: Iterable[str], read: Callable[[dict[str, Any]], Result]) -> Result:
+        """`read` gets an index's tree, and may `get` its files. At any damage, the next index is tried."""
+        problems = []
+        for name in names:
+            try:
+                index = self._index(name)
+                result = read(trees.join(index["content"], self.get(index["arrays"])))
+            except _MALFORMED as error:
+                if isinstance(error, LzeroError) and not isinstance(error, DamagedError):
+                    raise
+                reason = error if isinstance(error, DamagedError) else f"its content is malformed ({error!r})"
+                problems.append(f"The save {self.folder / name} is damaged: {reason}.")
+            else:
+                for problem in problems:
+                    logger.warning(f"{problem} Using {name} instead.")
+                return result
+        raise CheckpointError("\n".join([*problems, f"{self.folder} holds no whole save. Restore it from a copy."]))
+
+    def is_whole_index(self, name: str) -> bool:
+        return bool(self._files_of(name))
+
+    def sweep(self) -> None:
+        """Delete the data files that no index lists, and what a crash left half written."""
+        listed = {digest for index in self.folder.glob("*.json") for digest in self._files_of(index.name)}
+        for path in self._data.glob("*.safetensors"):
+            if _DIGEST.fullmatch(path.stem) and path.stem not in listed:
+                path.unlink()
+                self._sizes.pop(path.stem, None)
+        for path in (*self._data.glob(".*.safetensors.partial"), *self.folder.glob(".*.json.partial")):
+            path.unlink()
+
+    def _files_of(self, name: str) -> list[str]:
+        try:
+            index = self._index(name)
+        except DamagedError:
+            return []
+        return [index["arrays"], *index["files"]]
+
+    def _index(self, name: str) -> dict[str, Any]:
+        content = _read(self.folder / name)
+        try:
+            index = json.loads(content)
+            version, checksum = index.pop("format_version"), index.pop("sha256", None)
+        except _MALFORMED:
+            raise DamagedError("it is cut off, or is no index") from None
+        if isinstance(version, int) and version > STORE_FORMAT:
+            raise CheckpointError(newer_format(self.folder / name, version, STORE_FORMAT))
+        if checksum != _checksum(index):
+            raise DamagedError("it does not match its checksum")
+        return index
+
+    def _path(self, digest: str) -> Path:
+        if not _DIGEST.fullmatch(digest):
+            raise DamagedError(f"{digest!r} is no name of a data file")
+        return self._data / f"{digest}.safetensors"
+
+
+def save_name(step: int) -> str:
+    return f"step_{step:012d}.json"
+
+
+def newer_format(what: object, version: object, known: int) -> str:
+    return f"{what} has format {version!r}, and this lzero-ext reads formats up to {known}. Upgrade it."
+
+
+def _checksum(body: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise DamagedError(f"{path} is missing") from None
+    except OSError as error:  # no sign of damage, so nothing is set aside for it
+        raise CheckpointError(f"Cannot read {path}: {error.strerror}. Mend that, and try again.") from error

@@ -1,0 +1,153 @@
+"""Each setting reaches the run. What the parts compute is tested beside them, on worked numbers."""
+
+import math
+
+import numpy as np
+import pytest
+from helpers import QUICK, curves_of, quick_agent, settings_with, weights_of
+from toys import Steady
+
+from lzero_ext.algorithm.schedules import Schedules
+from lzero_ext.errors import ConfigError
+
+PRIORITY, PUCT = {"use_priority": True}, {"search": "puct"}
+AGE, TARGET = {"off_policy_method": "age", "off_policy_tau": 0.01}, {"use_target_network": True}
+EPSILON = {"eps.eps_greedy_exploration_in_collect": True}
+CHANGES = [  # what it needs, and the change
+    ({}, {"use_value_prefix": False}),
+    ({}, {"lstm_horizon_len": 2}),
+    ({}, {"model.self_supervised_learning_loss": False}),
+    ({}, {"model.normalize_observations": False}),
+    ({}, {"off_policy_correction": False}),
+    (AGE, {"off_policy_tau": 0.002}),
+    ({}, {"use_root_value": True}),
+    ({}, {"use_reanalyze": False}),
+    ({}, {"reanalyze_interval": 5}),
+    ({}, {"reanalyze_batch_size": 5}),
+    (PUCT, {"reanalyze_noise": False}),
+    ({}, TARGET),
+    (TARGET, {"target_update_freq": 3}),
+    ({}, PRIORITY),
+    (PRIORITY, {"priority_prob_alpha": 1}),
+    (PRIORITY, {"priority_prob_beta": 1}),
+    (PRIORITY, {"max_priority": 2}),
+    (PRIORITY, {"use_max_priority_for_new_data": False}),
+    ({}, PUCT),
+    (PUCT, {"root_dirichlet_alpha": 5}),
+    ({}, {"fixed_temperature_value": 0}),
+    ({}, {"manual_temperature_decay": True, "threshold_training_steps_for_final_temperature": 4}),
+    ({}, EPSILON),
+    ({}, {"piecewise_decay_lr_scheduler": True, "threshold_training_steps_for_final_lr": 10}),
+    ({}, {"reward_scale": 5}),
+    ({}, {"replay_buffer_size": 60}),
+]
+
+
+def trained(policy, steps=200, env="CartPole-v1", **arguments):
+    agent = quick_agent(env, {f"policy.{key}": value for key, value in policy.items()}, **arguments)
+    return agent, agent.train(steps)
+
+
+@pytest.mark.parametrize(("base", "change"), CHANGES, ids=[next(iter(change)) for _, change in CHANGES])
+def test_the_setting_changes_what_is_learnt(base, change):
+    assert not weights_of(trained(base)[0]).equal(weights_of(trained(base | change)[0]))
+
+
+def test_with_the_three_additions_off_it_is_muzero():
+    paper, muzero = quick_agent(values={"preset": "paper"}), quick_agent(values={"preset": "muzero"})
+    differing = {key for key, value in paper.cfg.policy.items() if muzero.cfg.policy[key] != value}
+    assert differing == {"use_value_prefix", "off_policy_correction", "off_policy_method", "model"}
+    muzero.train(100)
+    assert not any(name.startswith(("lstm", "projector")) for name in muzero.policy.learn_mode.state_dict()["model"])
+    assert curves_of(muzero)["train/consistency_loss"] == {100: 0}
+
+
+def test_reanalyse_keeps_targets_fresh_and_refreshes_priorities():
+    fresh, stale = (trained({"use_reanalyze": on}, 280)[0].replay.statistics(60) for on in (True, False))
+    assert fresh.mean_staleness < 12
+    assert stale.mean_staleness > 30
+    # One sample of 16 cannot lower the mean of 400 priorities that start at 1, so reanalyse did.
+    values = PRIORITY | {"random_collect_steps": 400, "reanalyze_interval": 1}
+    assert trained(values, 408)[0].replay.statistics(0).mean_priority < 0.5
+
+
+@pytest.mark.parametrize(
+    ("policy", "updates"),
+    [
+        ({"replay_ratio": 0.1}, 16),
+        ({"replay_ratio": 1}, 160),
+        ({"update_per_collect": 2}, 80),
+        ({"update_per_collect": 7, "n_sample": 50}, 21),
+        ({"update_per_collect": 7, "n_episode": 8}, 28),
+        ({"random_collect_steps": 0}, 47),  # the first three collects do not fill a batch
+    ],
+)
+def test_the_number_of_updates(policy, updates):
+    assert trained(policy, env=Steady)[1].updates == updates
+
+
+def test_max_use_makes_learning_wait_for_data():
+    agent, result = trained({"max_use": 2, "replay_ratio": 1})
+    assert result.updates == 200 * 2 // QUICK["policy.batch_size"]
+    assert agent.replay.statistics(0).mean_use == 2
+
+
+def test_the_warm_up_hook_reworks_what_is_stored():
+    seen = []
+
+    def bonus(data):
+        seen.append(data)
+        return data._replace(reward=data.reward + 4).select(data.env_id != 1)
+
+    agent = quick_agent(
+        Steady, {"policy.random_collect_steps": 400, "policy.random_collect_episode_num": 8}, warmup_hook=bonus
+    )
+    agent.train(20)
+    assert not len(agent.replay)
+    assert agent.train(20).updates == 0
+    assert [(len(data.action), data.truncated.sum()) for data in seen] == [(40, 8)]
+    assert len(agent.replay) == 30
+    assert (agent.replay.sample(30, np.random.default_rng(0)).prefixes[0] == 5).all()
+    assert agent.train(20).updates == 5
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [lambda data: None, lambda data: data._replace(action=data.action + 9), lambda data: data._replace(reward=[1])],
+)
+def test_a_warm_up_hook_that_returns_nonsense_is_named(hook):
+    with pytest.raises(ConfigError, match="warmup_hook must return"):
+        trained({}, warmup_hook=hook)
+
+
+def test_eval_freq_counts_updates():
+    assert list(curves_of(trained({"eval_freq": 15})[0])["test/reward"]) == [100, 160, 200]
+
+
+def test_stop_value_ends_training():
+    result = quick_agent(Steady, {"env.stop_value": 5, "policy.eval_freq": 10}).train(1000)
+    assert (result.train_steps, result.stopped_early) == (80, True)
+
+
+def test_episode_limits(caplog):
+    agent = quick_agent(
+        lambda: Steady(length=-1), {"env.collect_max_episode_steps": 4, "env.eval_max_episode_steps": 9}
+    )
+    assert agent.train(64).train_episodes == 16
+    assert agent.batch_evaluate().lengths == [9, 9]
+    assert "env.eval_max_episode_steps = 9" in caplog.text
+
+
+def test_schedules_on_worked_numbers():
+    eps = {"eps_greedy_exploration_in_collect": True, "start": 1, "end": 0.2, "decay": 100}
+    plan = Schedules(settings_with(manual_temperature_decay=True, piecewise_decay_lr_scheduler=True, eps=eps))
+    steps = (0, 499, 500, 750, 1000, 5000)
+    assert [plan.temperature(step, 0) for step in steps] == [1, 1, 0.5, 0.25, 0.25, 0.25]
+    assert [plan.learning_rate(step, 0) * 1e3 for step in steps] == pytest.approx([3, 3, 0.3, 0.3, 0.03, 0.03])
+    assert [Schedules(settings_with()).learning_rate(0, n) for n in (0, 900, 10**6)] == pytest.approx(
+        [3e-3, 15e-4, 3e-4]
+    )
+    assert Schedules(settings_with(lr_decay_updates=None)).learning_rate(0, 900) == 3e-3
+    assert [plan.beta(step) for step in (0, 500, 1000, 5000)] == pytest.approx([0.4, 0.7, 1, 1])
+    assert [plan.epsilon(step) for step in (0, 50, 100, 900)] == pytest.approx([1, 0.6, 0.2, 0.2])
+    assert Schedules(settings_with(eps=eps | {"type": "exp"})).epsilon(100) == pytest.approx(0.2 + 0.8 / math.e)

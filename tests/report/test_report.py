@@ -1,0 +1,138 @@
+"""The HTML report."""
+
+import base64
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import QUICK, quick_agent
+from toys import Match, OwnModel, Painted, Steady
+
+from lzero_ext import train_seeds, write_report
+from lzero_ext.cli import main
+from lzero_ext.report.charts import band
+from lzero_ext.report.diagnosis import diagnose
+from lzero_ext.report.reading import read_groups
+from lzero_ext.run.folder import RunFolder
+
+NAME = "<img src=x onerror=\"document.title='ran'\"> $x_1$ {{ 7 * 7 }} & 跑"
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.links, self.texts = [], [], []
+        self.feed(text)
+        self.text = " ".join(" ".join(self.texts).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("src", "href"))]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def report_on(*runs):
+    return Page(write_report(runs, "out.html").read_text(encoding="utf-8"))
+
+
+@pytest.fixture
+def runs():
+    train_seeds(seeds=[1, 2], step=120, exp_name="seeds", cfg=QUICK | {"log.interval": 40}, env=Painted, jobs=1)
+    other = quick_agent(Painted, {"policy.batch_size": 8, "log.interval": 40}, exp_name=NAME)
+    other.train(120)
+    other.deploy(enable_save_replay=True)
+    return ["seeds", NAME]
+
+
+def test_one_page_holds_it_all_and_names_stay_text(runs):
+    assert main(["report", *runs]) == 0
+    page = Page(Path("report.html").read_text(encoding="utf-8"))
+    assert "seeds (2 runs)" in page.text
+    assert page.text.count(NAME) >= 4
+    assert not {"img", "script", "link"} & set(page.tags)
+    (video,) = (link for link in page.links if not link.startswith("#"))
+    assert (
+        base64.b64decode(video.removeprefix("data:video/mp4;base64,")) == Path(NAME, "videos/seed_0.mp4").read_bytes()
+    )
+    differing = page.text[page.text.index("Settings that differ") : page.text.index("Settings in common")]
+    assert differing.endswith(f"{NAME} policy.batch_size 16 8 ")
+    for part in (
+        "Against time",
+        "Error in reward",
+        "Value prefix",
+        "Reanalysing",
+        "Transitions held",
+        "Warnings None.",
+    ):
+        assert part in page.text
+
+
+@pytest.mark.slow
+def test_a_real_browser_shows_it(runs):
+    browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
+    quiet = "--disable-background-networking --disable-component-update --disable-sync --no-first-run --disable-gpu"
+    flags = [*quiet.split(), "--user-data-dir=profile", *["--no-sandbox"] * (os.geteuid() == 0)]
+    command = [browser, "--headless", *flags, "--dump-dom", write_report(runs).absolute().as_uri()]
+    page = Page(subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout)
+    assert page.text.startswith(f"seeds (2 runs), {NAME}: lzero-ext report")
+    assert page.tags.count("svg") >= 12
+    assert "img" not in page.tags
+
+
+def test_a_band_covers_the_seeds_that_reach_each_point():
+    x, mean, low, high = band([(np.array([0, 10]), np.array([0.0, 10])), (np.array([5, 20]), np.array([1.0, 4]))])
+    assert np.array([x, mean, low, high]).tolist() == [[0, 5, 10, 20], [0, 3, 6, 4], [0, 1, 2, 4], [0, 5, 10, 4]]
+
+
+def collapse(agent):
+    with torch.no_grad():
+        norm = agent.policy.network.model.encoder.norm
+        norm.weight.zero_(), norm.bias.fill_(1)
+
+
+@pytest.mark.parametrize(
+    ("env", "values", "warning"),
+    [
+        (lambda: Steady(reward=0.0), {}, "No reward has been seen"),
+        (lambda: Steady(reward=1e4), {"policy.reward_scale": 1}, "past the support"),
+        (Match, {"policy.weight_averaging": 0}, "latent has collapsed"),
+        (Steady, {"policy.random_collect_steps": 999}, "No update has run"),
+    ],
+)
+def test_each_warning_comes_alone(env, values, warning):
+    agent = quick_agent(env, values, exp_name="run")
+    agent.use(lambda ctx: env is Match and collapse(agent), after="learn").train(80)
+    (found,) = read_groups(["run"])[0].runs[0].warnings
+    assert warning in found
+    assert found in report_on("run").text
+
+
+def test_the_error_by_depth_is_that_of_a_model_whose_answers_are_known():
+    """Its heads are still zero, so each reward of 3 is missed by 3, and each value by the discounted rest."""
+    values = {"policy.learning_rate": 1e-30, "policy.discount_factor": 0.5, "policy.td_steps": 2, "policy.td_lambda": 1}
+    quick_agent(lambda: Steady(length=8, reward=3.0), values, exp_name="run").train(96)
+    found = diagnose(RunFolder("run"))
+    assert found.reward_errors == pytest.approx([3] * 8 + [np.nan] * 2, abs=1e-3, nan_ok=True)
+    assert found.value_errors[[0, 7, 8]] == pytest.approx([(7 * 4.5 + 3) / 8, 3 / 2, 0], abs=0.2)
+
+
+def test_a_trained_model_errs_less():
+    quick_agent(lambda: Steady(length=8, reward=3.0), exp_name="run").train(1200)
+    assert diagnose(RunFolder("run")).reward_errors[:5].max() < 0.5
+
+
+def test_runs_that_cannot_be_diagnosed_say_why(capsys):
+    quick_agent(Steady, model=OwnModel(1, 2), exp_name="own").train(48)
+    quick_agent(Steady, {"save.keep": 0}, exp_name="unsaved").train(48)
+    text = report_on("own", "unsaved").text
+    assert "Not for own. It has a model of its own" in text
+    assert "Not for unsaved. It has no save" in text
+    assert main(["report", "absent"]) == main(["report", "own", "--out", "own/policy_config.py"]) == 2
+    assert "absent holds no run" in capsys.readouterr().err
