@@ -1,37 +1,109 @@
-"""Turns batches into updates, and keeps the target network."""
+"""Turns a batch into an update: value targets, unroll, loss, gradient and the optimiser's step."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from lzero_ext.algorithm.autograd_update import AutogradUpdate
-from lzero_ext.algorithm.fused_update import FusedUpdate
-from lzero_ext.algorithm.update_result import UpdateResult
+from lzero_ext.algorithm import loss
+from lzero_ext.algorithm.extra_loss import ExtraLoss, check_extra_loss, extra_term
+from lzero_ext.algorithm.optimisers import FlatOptimiser, TorchOptimiser
+from lzero_ext.algorithm.update_result import METRICS, UpdateResult
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.fast.program import Program
 from lzero_ext.model.network import Network
-from lzero_ext.replay import Batch
+from lzero_ext.model.unroll import Targets, unroll_model
+from lzero_ext.replay.records import Batch
 
 
 class Learner:
-    def __init__(self, network: Network, settings: PolicySettings) -> None:
+    def __init__(self, network: Network, settings: PolicySettings, extra_loss: ExtraLoss | None = None) -> None:
         self.network, self._settings, self.updates = network, settings, 0
+        self._extra_loss = check_extra_loss(extra_loss, network.model)
         # The network that bootstraps and reanalyses.
         self.target = network
         if settings.use_target_network:
             self.target = Network(copy.deepcopy(network.model), settings, network.device)
-        self.is_fused = bool(
-            settings.fused_update
-            and network.packed
-            and network.packed.holds_encoder
-            and all(weight.requires_grad for weight in network.model.parameters())
+        self._compiler = network.compiler if settings.fused_update else None
+        self.optimiser = (
+            FlatOptimiser(self._compiler, settings) if self._compiler else TorchOptimiser(network, settings)
         )
-        self.optimiser = FusedUpdate(network, settings) if self.is_fused else AutogradUpdate(network, settings)
+        self._bfloat16 = settings.mixed_precision and network.device.type == "cuda" and torch.cuda.is_bf16_supported()
+        self._metric_names = METRICS
+
+    @property
+    def is_fused(self) -> bool:
+        self.optimiser.zero_grad()
+        return bool(self._program(self._settings.batch_size, self._settings.td_steps))
 
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
-        if self.target is not self.network and self.updates % self._settings.target_update_freq == 0:
-            self.target.model.load_state_dict(self.network.model.state_dict())
-        bootstrap_values = self.target.values(batch.bootstrap_observations)
-        with torch.enable_grad():
-            result = self.optimiser(batch, bootstrap_values, learning_rate)
+        """It never waits for a GPU."""
+        network, (steps, rows, window) = self.network, batch.bootstrap_weights.shape
+        if self.target is not network and self.updates % self._settings.target_update_freq == 0:
+            self.target.model.load_state_dict(network.model.state_dict())
+        bootstrap_values = self.target.values(batch.bootstrap_observations, batch.bootstrap_rows)
+        columns = [getattr(batch, name) for name in _COLUMNS]
+        self.optimiser.zero_grad()
+        if program := self._program(rows, window - steps):
+            observations = batch.observations.reshape(program.inputs[0].shape)
+            numbers: Any = program(observations, bootstrap_values.numpy(), *columns)[0].copy()
+        else:
+            tensors = network.as_input(batch.observations), bootstrap_values, *map(network.to_device, columns)
+            (numbers,) = self._backward(*tensors)
+        numbers[METRICS.index("grad_norm")] = self.optimiser.step(learning_rate)
         self.updates += 1
-        return result
+        return UpdateResult(self._metric_names, numbers)
+
+    def _backward(self, observations: Tensor, bootstrap_values: Tensor, *columns: Tensor) -> list[Tensor]:
+        """Add the loss's gradient to the weights' `grad`. Returns the numbers of an `UpdateResult`."""
+        model, supports, settings = self.network.model, self.network.supports, self._settings
+        actions, prefixes, policies, value_base, bootstrap_weights, *masks_and_weights = columns
+        values = value_base + (bootstrap_weights * bootstrap_values).sum(-1)
+        targets = Targets(observations, actions, prefixes, policies, values, *masks_and_weights)
+        try:
+            with torch.enable_grad(), torch.autocast("cuda", torch.bfloat16, enabled=self._bfloat16):
+                unroll = unroll_model(model.train(), targets, supports, settings.prefix_horizon)
+                terms = loss.compute_loss(model, unroll, settings) | extra_term(self._extra_loss, unroll)
+                total = torch.stack([weight * value for weight, value in terms.values()]).sum()
+        finally:
+            model.eval()
+        total.backward()
+
+        metrics = dict.fromkeys(METRICS, torch.zeros_like(total)) | {name: term.value for name, term in terms.items()}
+        metrics["total_loss"] = total
+        metrics["clipped"] = (values.abs() > supports.value.limit).sum() + (
+            prefixes.abs() > supports.reward.limit
+        ).sum()
+        self._metric_names = tuple(metrics)
+        priorities = (supports.value.decode(unroll.value_logits[0]) - values[0]).abs()
+        return [torch.cat([torch.stack([value.float() for value in metrics.values()]), priorities]).detach()]
+
+    def _program(self, rows: int, td_steps: int) -> Program | None:
+        """`_backward`, compiled."""
+        if not self._compiler or not isinstance(self.optimiser, FlatOptimiser):
+            return None
+        examples: Callable[[], list[Tensor]] = partial(self._blank_inputs, rows, td_steps)
+        return self._compiler.program((self.optimiser.identity, rows, td_steps), self._backward, examples)
+
+    def _blank_inputs(self, rows: int, td_steps: int) -> list[Tensor]:
+        network, steps, zeros = self.network, self._settings.num_unroll_steps + 1, torch.zeros
+        observations = network.as_input(np.zeros((steps, rows, network.stored_size), np.uint8))
+        columns = {
+            "actions": network.actions.blank(steps - 1, rows),
+            "policies": zeros(steps, rows, network.actions.policy_size),
+            "bootstrap_weights": zeros(steps, rows, steps + td_steps),
+            "weights": zeros(rows),
+        }
+        columns |= {name: zeros(steps, rows) for name in ("value_base", "value_mask")}
+        columns |= {name: zeros(steps - 1, rows) for name in ("prefixes", "consistency_mask")}
+        return [observations, zeros(rows, steps + td_steps), *(columns[name] for name in _COLUMNS)]
+
+
+_COLUMNS = (
+    *("actions", "prefixes", "policies", "value_base", "bootstrap_weights"),
+    *("value_mask", "consistency_mask", "weights"),
+)

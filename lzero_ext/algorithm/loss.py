@@ -1,111 +1,81 @@
-"""EfficientZero's loss in plain torch. This is the definition; `fused_loss.py` is tested against it."""
+"""EfficientZero's loss (arXiv 2111.00210, appendix A.2). It is written here alone: the compiled update is its trace."""
 
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
-from torch.nn import functional
+from torch import Tensor
 
-from lzero_ext.algorithm.update_result import DYNAMICS_GRADIENT_SCALE
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.fast.tracing import in_torch
 from lzero_ext.model.actions import actions_of
-from lzero_ext.model.protocol import Model
-from lzero_ext.model.support import Supports
+from lzero_ext.model.state_model import StateModel
+from lzero_ext.model.unroll import Unroll
 
 
-class Targets(NamedTuple):
-    """A batch on the device, with its value targets complete."""
-
-    observations: torch.Tensor  # [K + 1, B, ...]
-    actions: torch.Tensor  # [K, B] or [K, B, F]
-    prefixes: torch.Tensor  # [K, B]
-    policies: torch.Tensor  # [K + 1, B, P]
-    values: torch.Tensor  # [K + 1, B]
-    value_mask: torch.Tensor  # [K + 1, B]
-    consistency_mask: torch.Tensor  # [K, B]
-    weights: torch.Tensor  # [B]
+class Term(NamedTuple):
+    weight: float
+    value: Tensor  # a scalar
 
 
-class Loss(NamedTuple):
-    total: torch.Tensor
-    parts: torch.Tensor  # [4] policy, value, value prefix, consistency; detached, and without their weights
-    motion: torch.Tensor  # likewise
-    priorities: torch.Tensor  # [B]
+def compute_loss(model: Any, unroll: Unroll, settings: PolicySettings) -> dict[str, Term]:
+    """The loss is the weighted sum of these terms. Each is also logged, under its name and without its weight."""
+    batch, (values, prefixes) = unroll.batch, unroll.supports
 
+    def average(per_step: Tensor) -> Tensor:
+        """[steps, B] to a scalar."""
+        return (per_step.sum(0) * batch.weights).mean() / len(batch.actions)
 
-def compute_loss(model: Model, supports: Supports, targets: Targets, settings: PolicySettings) -> Loss:
-    unroll = len(targets.actions)
-    outputs = [model.initial_inference(targets.observations[0])]
-    blank = tuple(torch.zeros_like(state) for state in outputs[0].reward_hidden_state)
-    for k, action in enumerate(targets.actions):
-        latent = _scale_gradient(outputs[-1].latent_state, DYNAMICS_GRADIENT_SCALE)
-        memory = blank if k % settings.prefix_horizon == 0 else outputs[-1].reward_hidden_state
-        outputs.append(model.recurrent_inference(latent, memory, action))
-
-    def stacked(field: str, start: int = 0) -> torch.Tensor:
-        return torch.stack([getattr(output, field) for output in outputs[start:]])
-
-    def average(per_step: torch.Tensor) -> torch.Tensor:
-        return (per_step.sum(0) * targets.weights).mean() / unroll
-
-    values, prefixes = supports
-    actions = actions_of(settings.model)
-    policy = actions.policy_loss(stacked("policy_logits"), targets.policies, settings.policy_entropy_weight)
-    value = _cross_entropy(stacked("value"), values.encode(targets.values)) * targets.value_mask
-    prefix = _cross_entropy(stacked("value_prefix", 1), prefixes.encode(targets.prefixes)) * targets.value_mask[1:]
-    consistency = torch.zeros_like(prefix)
+    policy_loss = actions_of(settings.model).policy_loss
+    policy = policy_loss(unroll.policy_logits, batch.policies, settings.policy_entropy_weight)
+    value = _cross_entropy(unroll.value_logits, values.encode(batch.values)) * batch.value_mask
+    prefix = _cross_entropy(unroll.value_prefix_logits, prefixes.encode(batch.prefixes)) * batch.value_mask[1:]
+    terms = {
+        "policy_loss": Term(settings.policy_loss_weight, average(policy)),
+        "value_loss": Term(settings.value_loss_weight, average(value)),
+        "value_prefix_loss": Term(settings.reward_loss_weight, average(prefix)),
+    }
     if settings.trains_consistency:
-        pair = _states if settings.consistency_target == "state" else _changes
-        consistency = -_similarity(model, *pair(model, stacked("latent_state"), targets.observations))
-        consistency = consistency * targets.consistency_mask
-
-    parts = [average(term) for term in (policy, value, prefix, consistency)]
-    total = torch.stack([part * weight for part, weight in zip(parts, loss_weights(settings), strict=True)]).sum()
-    motion = torch.zeros_like(total)
+        pair: Callable[..., tuple[Tensor, Tensor]] = _states if settings.consistency_target == "state" else _changes
+        consistency = -_similarity(model, *pair(model, unroll, settings)) * batch.consistency_mask
+        terms["consistency_loss"] = Term(settings.ssl_loss_weight, average(consistency))
     if settings.trains_motion:
-        head = cast(Any, model).encoder.motion
-        motion = head(stacked("latent_state"), targets.observations, targets.consistency_mask, targets.weights)
-    priorities = (values.decode(outputs[0].value.detach()) - targets.values[0]).abs()
-    return Loss(total + settings.motion_loss_weight * motion, torch.stack(parts).detach(), motion.detach(), priorities)
+        inputs = unroll.latents, batch.observations, batch.consistency_mask, batch.weights
+        terms["motion_loss"] = Term(settings.motion_loss_weight, in_torch(model.encoder.motion, *inputs))
+    return terms
 
 
-def loss_weights(settings: PolicySettings) -> tuple[float, float, float, float]:
-    return (
-        settings.policy_loss_weight,
-        settings.value_loss_weight,
-        settings.reward_loss_weight,
-        settings.ssl_loss_weight,
-    )
+def _states(model: Any, unroll: Unroll, settings: PolicySettings) -> tuple[Tensor, Tensor]:
+    """The K predicted latents, and the K true ones."""
+    return unroll.latents[1:], _encode(model, unroll.batch.observations[1:])
 
 
-def _states(model: Model, unrolled: torch.Tensor, observations: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """From K + 1 steps, the K predicted and the K true latents."""
-    return unrolled[1:], _encode(model, observations[1:])
-
-
-def _changes(model: Any, unrolled: torch.Tensor, observations: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _changes(model: Any, unroll: Unroll, settings: PolicySettings) -> tuple[Tensor, Tensor]:
     """The same, less the first latent. What stays the same from step to step then earns nothing."""
-    was_training = model.training
-    true = _encode(model.eval(), observations)  # not augmented, which would swamp the changes
+    observations, first, was_training = unroll.batch.observations, unroll.latents[0].detach(), model.training
+    model.eval()  # not augmented, which would swamp the changes
+    is_first_true = isinstance(model, StateModel) and not settings.use_augmentation
+    true = _encode(model, observations[1:]) - (first if is_first_true else _encode(model, observations[:1]))
     model.train(was_training)
-    return unrolled[1:] - unrolled[0].detach(), true[1:] - true[0]
+    return unroll.latents[1:] - first, true
 
 
 @torch.no_grad()
-def _encode(model: Model, observations: torch.Tensor) -> torch.Tensor:
+def _encode(model: Any, observations: Tensor) -> Tensor:
     return model.initial_inference(observations.flatten(0, 1)).latent_state.unflatten(0, observations.shape[:2])
 
 
-def _similarity(model: Model, predicted: torch.Tensor, true: torch.Tensor) -> torch.Tensor:
+def _similarity(model: Any, predicted: Tensor, true: Tensor) -> Tensor:
     """[K, B] cos(predictor(projector(predicted)), stopgrad(projector(true)))"""
     with torch.no_grad():
-        target = model.project(true.flatten(0, 1), with_grad=False)
-    prediction = model.project(predicted.flatten(0, 1), with_grad=True)
-    return functional.cosine_similarity(prediction.float(), target.float(), dim=-1).view(predicted.shape[:2])
+        y = model.project(true.flatten(0, 1), with_grad=False).float()
+    x = model.project(predicted.flatten(0, 1), with_grad=True).float()
+    return ((x * y).sum(-1) / (_length(x) * _length(y))).view(predicted.shape[:2])
 
 
-def _cross_entropy(logits: torch.Tensor, probabilities: torch.Tensor) -> torch.Tensor:
+def _length(x: Tensor) -> Tensor:
+    return ((x * x).sum(-1) + 1e-16).sqrt()
+
+
+def _cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
     return -(probabilities * logits.float().log_softmax(-1)).sum(-1)
-
-
-def _scale_gradient(x: torch.Tensor, scale: float) -> torch.Tensor:
-    return x * scale + x.detach() * (1 - scale)

@@ -35,6 +35,6 @@ class WeightAverage:
 
 
 def _weights(network: Network) -> list[torch.Tensor]:
-    if network.packed:
-        return [torch.from_numpy(network.packed.weights[: network.packed.trainable_size])]
+    if network.compiler:
+        return [network.compiler.weights.flat]
     return [weight.detach() for weight in network.model.parameters()]

@@ -38,7 +38,10 @@ def _compile(function: Function, **options: Any) -> Function:
     dispatcher: Any = numba.njit(**options)(function)
     if options.get("cache"):
         # Numba watches only the function's own file, and would keep stale copies of callees from other files.
-        dispatcher._cache._cache_file._source_stamp = _SOURCE_DIGEST
+        index = dispatcher._cache._cache_file
+        if not hasattr(index, "_source_stamp"):
+            raise ImportError(f"Numba {numba.__version__} caches in a way that lzero-ext does not know. Install 0.68.")
+        index._source_stamp = _SOURCE_DIGEST
     return cast(Function, dispatcher)
 
 

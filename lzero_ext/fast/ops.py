@@ -1,26 +1,36 @@
-"""The record of one layer applied to one block of rows. A program is an array of them."""
+"""The record of one op on matrices of [rows, width], as the kernels read it. A program is an array of them."""
 
 from enum import IntEnum
 
 import numpy as np
+from llvmlite import ir
 
 
 class Kind(IntEnum):
-    DENSE = 0  # y = x @ weight + bias + other, then ReLU if `relu`
-    LAYER_NORM = 1
-    BATCH_NORM = 2
-    LSTM_CELL = 3  # x holds the four gates, `other` the last cell state; y is the hidden state, `extra` the cell state
-    EMBED = 4  # y = weight[x]
-    STANDARDISE = 5  # y = clip((x − bias) · weight, ±factor)
-    SCALE_GRADIENT = 6  # y = x; the gradient is multiplied by `factor`
-    SUBTRACT = 7  # y = x − other; only x gets a gradient, multiplied by `factor`
+    FUNCTION = 0  # out = function(a, b, ...), number by number
+    MATMUL = 1  # out = a @ b + c + d, then ReLU if `relu`; a is [rows, depth]
+    RESTRIDE = 2  # out = a, for any strides
+    ROW_SUM = 3  # out[row] = Σ a[row] · b[row]
+    ROW_MAX = 4  # out[row] = max a[row]
+    GATHER = 5  # out[row] = b[a[row]]; b has `depth` rows
+    SCATTER = 6  # out[a[row]] += b[row]; out has `depth` rows
 
 
-ABSENT = 2**60  # an offset past any end, so that slicing from it gives an empty array
-NORM_EPSILON = 1e-5  # torch's
+INPUTS = ("a", "b", "c", "d", "e")
+# An operand is its place (0 if absent), the distance between its rows, and that between the numbers in a row.
+_OPERANDS = [name + part for name in ("out", *INPUTS) for part in ("", "_row", "_step")]
+_NAMES = ["kind", "function", "rows", "width", "depth", "relu", *_OPERANDS]
+OP = np.dtype([(name, np.int64) for name in _NAMES], align=True)
 
-# `x`, `y`, `other` and `extra` are offsets into the activations; `weight` and `bias` into the weights. `other` has
-# y's shape and stride. Gradients live at the same offsets in arrays of their own.
-_OFFSETS = ("x", "y", "other", "extra", "weight", "bias", "transposed")
-_SIZES = ("kind", "rows", "x_width", "x_stride", "y_width", "y_stride", "relu", "learns", "x_learns")
-OP = np.dtype([*((name, np.int64) for name in _OFFSETS + _SIZES), ("factor", np.float32)], align=True)
+
+class Fields(dict[str, ir.Value]):
+    """An op's fields, in code that is being generated."""
+
+    def __init__(self, builder: ir.IRBuilder, op: ir.Value) -> None:
+        self._builder, numbers = builder, builder.bitcast(op, ir.IntType(64).as_pointer())
+        super().__init__(
+            {name: builder.load(builder.gep(numbers, [ir.IntType(64)(i)])) for i, name in enumerate(_NAMES)}
+        )
+
+    def row_start(self, name: str, row: ir.Value) -> ir.Value:
+        return self._builder.add(self[name], self._builder.mul(row, self[f"{name}_row"]))

@@ -1,87 +1,100 @@
-"""Records a network as a list of layers over one flat array, for the kernels to run forward and backward."""
+"""A torch function, compiled for inputs of fixed shapes."""
 
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from lzero_ext.fast.ops import ABSENT, OP, Kind
-from lzero_ext.fast.simd import LANES, aligned_zeros, padded
+from lzero_ext.fast.elementwise import FUNCTIONS
+from lzero_ext.fast.graph import Buffer, Call, Op
+from lzero_ext.fast.interpreter import run_ops
+from lzero_ext.fast.jit import kernel
+from lzero_ext.fast.ops import INPUTS, OP
+from lzero_ext.fast.passes import allocate, fuse, prune
+from lzero_ext.fast.tracing import trace
 
-
-def row_stride(width: int) -> int:
-    """Whole vectors, and never a multiple of 512 bytes, at which rows would compete for the same cache sets."""
-    return padded(width) + (LANES if padded(width) % 128 == 0 else 0)
-
-
-class Block(NamedTuple):
-    """A [rows, width] matrix among a program's activations."""
-
-    offset: int
-    rows: int
-    width: int
-    stride: int
-    learns: bool = False  # whether a gradient flows into it
-
-    def part(self, start: int, stop: int) -> "Block":
-        return self._replace(offset=self.offset + start * self.stride, rows=stop - start)
-
-    def detached(self) -> "Block":
-        return self._replace(learns=False)
-
-    def within(self, data: np.ndarray) -> np.ndarray:
-        """This block as a [rows, width] view of the activations."""
-        return data[self.offset : self.offset + self.rows * self.stride].reshape(self.rows, -1)[:, : self.width]
-
-    def place(self) -> tuple[int, int, int]:
-        return self.offset, self.stride, self.width
+_FUNCTION_NUMBERS = {name: number for number, name in enumerate(FUNCTIONS)}
 
 
 class Program:
-    """Allocates blocks, and records the layers between them."""
+    """Write into `inputs`, run it, and read `outputs`. One thread at a time.
 
-    def __init__(self, training: bool = False) -> None:
-        self.training = training  # may be switched off for a stretch, like torch.no_grad
-        self._records: list[dict[str, Any]] = []
-        self._transposed: dict[int, int] = {}
-        self._size = 0
+    It holds the addresses of the weights and of whatever else the function read, and sees changes made in place.
+    """
 
-    def block(self, rows: int, width: int, learns: bool = False) -> Block:
-        stride = row_stride(width)
-        return Block(self.reserve(rows * stride), rows, width, stride, learns)
+    def __init__(self, function: Callable[..., Sequence[Tensor]], examples: Sequence[Tensor]) -> None:
+        graph, results = trace(function, examples)
+        kept = dict.fromkeys(map(graph.buffer_of, [*examples, *results]))
+        self._steps = fuse(prune(graph.steps, kept), kept)  # they keep alive what they point to
+        offsets, size = allocate(self._steps, kept)
+        memory = torch.zeros(size, dtype=torch.float32)
+        for buffer, offset in offsets.items():
+            buffer.place = memory.data_ptr() // 4 + offset
 
-    def reserve(self, size: int) -> int:
-        offset = self._size
-        self._size += padded(size)
-        return offset
+        def placed(x: Tensor, buffer: Buffer) -> Tensor:
+            if buffer.outside is not None:
+                return x
+            return memory.as_strided(x.shape, x.stride(), offsets[buffer] + int(x.storage_offset()))
 
-    def add(
-        self, kind: Kind, x: Block, width: int, out: Block | None = None, other: Block | None = None, **fields: Any
-    ) -> Block:
-        """Record a layer from x to a block of the given width: a new one, or `out`."""
-        y = out or self.block(x.rows, width, self.training)
-        for block in (y, other or y):
-            if (block.rows, block.width) != (x.rows, width):  # the kernels check no bounds
-                raise ValueError(f"{kind.name} needs a [{x.rows}, {width}] block, not [{block.rows}, {block.width}]")
-        if kind == Kind.DENSE and self.training and x.learns:
-            if fields["weight"] not in self._transposed:
-                self._transposed[fields["weight"]] = self.reserve(width * x.stride)
-            fields["transposed"] = self._transposed[fields["weight"]]
-        sizes = {"rows": x.rows, "x_width": x.width, "x_stride": x.stride, "y_width": width, "y_stride": y.stride}
-        places = {"x": x.offset, "y": y.offset, "other": other.offset if other else ABSENT, "bias": ABSENT}
-        self._records.append({"kind": kind, "learns": self.training, "x_learns": x.learns} | sizes | places | fields)
-        return y
+        self.inputs, self.outputs = ([placed(x, graph.buffer_of(x)).numpy() for x in xs] for xs in (examples, results))
+        self.ops = np.array([_record(step) for step in self._steps if isinstance(step, Op)], OP)
+        self._parts: list[Callable[[], None]] = []
+        done = 0
+        for is_op, group in itertools.groupby(self._steps, lambda step: isinstance(step, Op)):
+            steps: list[Any] = list(group)
+            if is_op:
+                self._parts.append(partial(run_ops, self.ops[done : (done := done + len(steps))]))
+            for call in () if is_op else steps:
+                ins, outs = [*map(placed, call.inputs, call.reads)], [*map(placed, call.outputs, call.writes)]
+                self._parts.append(partial(_run_call, call, ins, outs))
+        self.is_all_ops = done == len(self._steps)  # and so a kernel can run it by itself
 
-    def take_ops(self) -> np.ndarray:
-        """The layers recorded since the last call."""
-        records, self._records = self._records, []
-        return np.array([tuple(record.get(name, 0) for name in OP.names or ()) for record in records], OP)
+    def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """The next run overwrites the results."""
+        for target, array in zip(self.inputs, arrays, strict=True):
+            if array.shape != target.shape:
+                raise ValueError(f"Expected an array of shape {target.shape}, but got one of {array.shape}.")
+            target[...] = array
+        for part in self._parts:
+            part()
+        return self.outputs
 
-    def new_data(self) -> np.ndarray:
-        """Activations, or their gradients, for every block allocated so far."""
-        return aligned_zeros(self._size)
+    def over_rows(self, rows: np.ndarray) -> np.ndarray:
+        """For a function from one matrix to another that treats each row by itself: any number of rows."""
+        if rows.shape[1:] != self.inputs[0].shape[1:]:
+            raise ValueError(f"Expected rows of shape {self.inputs[0].shape[1:]}, but got shape {rows.shape}.")
+        results = np.empty((len(rows), self.outputs[0].shape[1]), np.float32)
+        _run_in_chunks(self.ops, self.inputs[0], self.outputs[0], np.ascontiguousarray(rows, np.float32), results)
+        return results
 
 
-def ops_to_transpose(ops: np.ndarray) -> np.ndarray:
-    """One op for each dense layer whose input needs a gradient."""
-    dense = ops[(ops["kind"] == Kind.DENSE) & (ops["learns"] != 0) & (ops["x_learns"] != 0)]
-    return dense[np.unique(dense["weight"], return_index=True)[1]]
+def _record(op: Op) -> tuple[int, ...]:
+    operands = [number for x in (op.out, *op.inputs) for number in (x.buffer.place + x.offset, x.row, x.step)]
+    absent = [0] * 3 * (len(INPUTS) - len(op.inputs))
+    return op.kind, _FUNCTION_NUMBERS.get(op.function, 0), op.rows, op.width, op.depth, op.relu, *operands, *absent
+
+
+def _run_call(call: Call, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+    # Copies, since autograd keeps them for longer than the program keeps their places.
+    values = [x.to(like.dtype, copy=x is not like).detach() for x, like in zip(inputs, call.inputs, strict=True)]
+    for target, result in zip(outputs, call.function(*values), strict=True):
+        target.copy_(result)
+
+
+@kernel
+def _run_in_chunks(
+    ops: np.ndarray, chunk: np.ndarray, found: np.ndarray, rows: np.ndarray, results: np.ndarray
+) -> None:
+    for start in range(0, len(rows), len(chunk)):
+        count = min(len(chunk), len(rows) - start)
+        for row in range(count):
+            for j in range(rows.shape[1]):
+                chunk[row, j] = rows[start + row, j]
+        run_ops(ops)
+        for row in range(count):
+            for j in range(results.shape[1]):
+                results[start + row, j] = found[row, j]

@@ -2,5 +2,6 @@
 
 from lzero_ext.model.protocol import Model, NetworkOutput
 from lzero_ext.model.state_model import StateModel
+from lzero_ext.model.unroll import Unroll
 
-__all__ = ["Model", "NetworkOutput", "StateModel"]
+__all__ = ["Model", "NetworkOutput", "StateModel", "Unroll"]

@@ -36,6 +36,10 @@ class Listed:
         nn.init.normal_(table.weight, std=0.5)
         return table
 
+    def blank(self, *shape: int) -> torch.Tensor:
+        """Zeros, in the type and shape in which the model takes actions."""
+        return torch.zeros(*shape, self.size) if self.vector_size else torch.zeros(shape, dtype=torch.int64)
+
     def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return np.where(legal, rng.random(legal.shape), -1).argmax(1)
 
@@ -47,8 +51,9 @@ class Listed:
         """[..., P] to [...]: cross-entropy, less the entropy bonus."""
         sizes = np.diff(self.parts).tolist()
         log_p = torch.cat([part.log_softmax(-1) for part in outputs.float().split(sizes, -1)], -1)
-        has_target = targets.sum(-1, keepdim=True) > 0
-        return -((targets - entropy_weight * has_target * log_p.exp()) * log_p).sum(-1)
+        if entropy_weight:
+            targets = targets - entropy_weight * (targets.sum(-1, keepdim=True) > 0) * log_p.exp()
+        return -(targets * log_p).sum(-1)
 
 
 class Sampled(Listed):

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import nn
 
 from lzero_ext.config.settings import ModelSettings
+from lzero_ext.fast.tracing import in_torch
 from lzero_ext.model.image_inputs import LARGEST_GRID, ImageInputs, stacked_shape, vector_size
 from lzero_ext.model.motion import MotionHead
 
 _PATCH = 4
+_ROWS_PER_PASS = 128  # few enough that their feature maps stay in cache
 
 
 class ImageEncoder(nn.Module):
@@ -24,7 +27,14 @@ class ImageEncoder(nn.Module):
         self.motion = MotionHead(settings)  # only the loss calls it
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        images, numbers = self.inputs(frames)
+        encode = partial(self._encode_in_passes, augments=self.training)  # a program calls it later, in another mode
+        return in_torch(encode, frames, shape=(len(frames), self.outer.out_features))
+
+    def _encode_in_passes(self, frames: torch.Tensor, augments: bool) -> torch.Tensor:
+        passes = frames.split(_ROWS_PER_PASS) if frames.is_cpu and not torch.is_grad_enabled() else [frames]
+        return torch.cat([self._encode(*self.inputs(rows, augments)) for rows in passes])
+
+    def _encode(self, images: list[torch.Tensor], numbers: torch.Tensor) -> torch.Tensor:
         hidden = sum(tower(image) for tower, image in zip(self.towers, images, strict=True))
         if self.vector:
             hidden = hidden + self.vector(numbers)

@@ -46,14 +46,15 @@ class ImageInputs(nn.Module):
         normalisers += [Normaliser(vector_size(settings))] if vector_size(settings) else []
         self.normalisers = nn.ModuleList(normalisers if settings.normalize_observations else ())
 
-    def forward(self, frames: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
+    def forward(self, frames: torch.Tensor, augments: bool | None = None) -> tuple[list[torch.Tensor], torch.Tensor]:
         """uint8 [B, stack · frame size] to images, each [B, channels, H, W], and the other numbers [B, n]."""
+        augments = self.training if augments is None else augments
         *parts, numbers = self._unpack(frames.unflatten(1, (self._stack, -1)).flatten(0, 1))
         images = [self._standardise(index, part).permute(0, 3, 1, 2) for index, part in enumerate(parts)]
         if len(self.normalisers) > len(parts):
             numbers = self.normalisers[-1](numbers)
         numbers = numbers.float().view(len(frames), self._stack * numbers.shape[1])
-        return [self._augment(image) for image in images] if self.training else images, numbers
+        return [self._augment(image) for image in images] if augments else images, numbers
 
     def observe(self, frames: np.ndarray) -> None:
         """Update the statistics with the newest frame of each stack."""

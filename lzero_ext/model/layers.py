@@ -1,4 +1,4 @@
-"""The pieces of the built-in model. `packed.py` records each of them for the kernels."""
+"""The pieces of the built-in model."""
 
 import itertools
 import math
@@ -80,7 +80,7 @@ class ActionShortcut(nn.Module):
 
 
 class LSTMCell(nn.Module):
-    """Gates are input, forget, output, candidate. They have an axis of their own so that each can be padded."""
+    """Gates are input, forget, output, candidate."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()

@@ -1,32 +1,41 @@
-"""A model on its device, with the supports that give its outputs meaning."""
+"""A model on its device, with the supports that give its outputs meaning, and its inference as search needs it."""
 
-from typing import Any, cast
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
+from lzero_ext.fast.compiler import Compiler
+from lzero_ext.fast.program import Program
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_inputs import frame_size
-from lzero_ext.model.inference import Inference
-from lzero_ext.model.packed import PackedModel, why_not_packable
-from lzero_ext.model.protocol import input_shape
+from lzero_ext.model.protocol import check_model, input_shape
 from lzero_ext.model.spatial_model import SpatialModel
 from lzero_ext.model.state_model import StateModel
 from lzero_ext.model.support import supports_of
 
-_ENCODER_ROWS = 128  # images per pass: few enough that their feature maps stay in cache
+_MOST_ROWS = 32  # in one pass of a program: enough to reuse each weight, few enough to stay in cache
 
 
 def choose_device(settings: PolicySettings, model: torch.nn.Module) -> torch.device:
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise ConfigError("policy.device is cuda, but torch finds no CUDA device. Set it to auto or cpu.")
-    if settings.device != "auto":
-        return torch.device(settings.device)
-    # At the built-in model's sizes, a whole compiled simulation takes less time than one kernel launch on a GPU.
-    compiled = settings.fused_search and isinstance(model, StateModel) and not model.changed_parts()
-    return torch.device("cuda" if settings.cuda and not compiled and torch.cuda.is_available() else "cpu")
+    if settings.device != "auto" or not (settings.cuda and torch.cuda.is_available()):
+        return torch.device(settings.device.replace("auto", "cpu"))
+    # At these sizes, a whole compiled simulation takes less time than one kernel launch on a GPU.
+    on_cpu = Network(model, settings, torch.device("cpu"))
+    return torch.device("cpu" if on_cpu.step_program(1) and not on_cpu.why_not_compiled() else "cuda")
+
+
+def rows_per_pass(count: int) -> int:
+    """Each size is a program of its own, so there are few: 1, and the multiples of 4."""
+    passes = max(1, -(-count // _MOST_ROWS))
+    return 1 if count <= 1 else 4 * -(-count // (4 * passes))
 
 
 class Network:
@@ -34,45 +43,92 @@ class Network:
 
     def __init__(self, model: torch.nn.Module, settings: PolicySettings, device: torch.device) -> None:
         self.model: Any = model.to(device).eval()
-        self.device = device
+        self.device, self._fuses_search = device, settings.fused_search
         self.observation_shape, self.actions = input_shape(settings), actions_of(settings.model)
         self.stored_size = settings.model.frame_stack_num * frame_size(settings.model)
         self.takes_bytes = bool(settings.model.images)
         self.supports = supports_of(settings.model, device, settings.target_smoothing)
-        self.why_not_packed = why_not_packable(model) if device.type == "cpu" else f"it is on {device.type}"
-        self.packed = None if self.why_not_packed else PackedModel(cast(StateModel, model))
-        self.inference = Inference(self.packed) if self.packed and settings.fused_search else None
+        self._obstacle = _obstacle(model, device)
+        self.compiler = None if self._obstacle else Compiler(model, partial(check_model, model, settings))
 
-    def to_device(self, array: np.ndarray) -> torch.Tensor:
+    def why_not_compiled(self) -> str | None:
+        """Of all that has been asked for so far."""
+        self._row_program(self._root, 1)
+        return self.compiler.obstacle if self.compiler else self._obstacle
+
+    def to_device(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         if self.device.type == "cuda":
             tensor = tensor.pin_memory()  # so that the copy waits behind the GPU's work, and the CPU does not
         return tensor.to(self.device, non_blocking=True)
 
-    def as_input(self, observations: np.ndarray) -> torch.Tensor:
+    def as_input(self, observations: np.ndarray) -> Tensor:
         """Flat stored observations [..., size] as the model takes them: float32 [..., *observation_shape], or bytes."""
-        stored = self.to_device(observations)
-        return stored if self.takes_bytes else stored.float().unflatten(-1, self.observation_shape)
-
-    def kernel_inputs(self, observations: np.ndarray) -> np.ndarray:
-        """What `inference` takes for flat observations [B, size]."""
-        assert self.packed
-        if self.packed.has_encoder:
-            return np.ascontiguousarray(observations, np.float32)
-        with torch.no_grad():
-            latents = [self.model.encode(rows) for rows in self.as_input(observations).split(_ENCODER_ROWS)]
-        return torch.cat(latents).float().numpy()
-
-    def values(self, observations: np.ndarray) -> torch.Tensor:
-        """[B, size] to [B], on the device."""
-        if not len(observations):
-            return torch.zeros(0, device=self.device)
-        if self.inference:
-            return torch.from_numpy(self.inference.values(self.kernel_inputs(observations), self.supports.value.bins))
-        with torch.no_grad():
-            return self.supports.value.decode(self.model.initial_inference(self.as_input(observations)).value)
+        return self._shaped(self.to_device(observations))
 
     def observe(self, observations: np.ndarray) -> None:
         """Update the input statistics with [B, size]."""
         if isinstance(self.model, StateModel | SpatialModel):
             self.model.observe(observations)
+
+    def values(self, observations: np.ndarray, rows: np.ndarray | None = None) -> Tensor:
+        """[B, size] to [B], on the device; or the values at the given `rows`, of which −1 means any finite value."""
+        rows = np.arange(len(observations)) if rows is None else rows
+        if not len(observations):
+            return torch.zeros(rows.shape, device=self.device)
+        if program := self._row_program(self._value, _MOST_ROWS):
+            return torch.from_numpy(program.over_rows(observations)[:, 0][rows])
+        return self._value(self.to_device(observations))[0][:, 0][self.to_device(rows)]
+
+    def roots(self, observations: np.ndarray) -> np.ndarray:
+        """[B, size] to [B, 1 + P + latent size] on the CPU: the value, the policy's outputs and the latent."""
+        if program := self._row_program(self._root, rows_per_pass(len(observations))):
+            return program.over_rows(observations)
+        return self._root(self.to_device(observations))[0].numpy()
+
+    def step_program(self, rows: int, thread: int = 0) -> Program | None:
+        """`_step` for this many rows, if it can be compiled. Each thread needs its own."""
+        if not (self.compiler and self._fuses_search):
+            return None
+        return self.compiler.program(("step", rows, thread), self._step, partial(self._blank_step_inputs, rows))
+
+    @torch.no_grad()
+    def _value(self, stored: Tensor) -> list[Tensor]:
+        return [self.supports.value.decode(self.model.initial_inference(self._shaped(stored)).value)[:, None]]
+
+    @torch.no_grad()
+    def _root(self, stored: Tensor) -> list[Tensor]:
+        output = self.model.initial_inference(self._shaped(stored))
+        value = self.supports.value.decode(output.value)
+        return [torch.cat([value[:, None], output.policy_logits, output.latent_state.flatten(1)], 1).float()]
+
+    @torch.no_grad()
+    def _step(self, action: Tensor, latent: Tensor, *memory: Tensor) -> list[Tensor]:
+        """The value prefix, the value and the policy's outputs; then the next latent and memory, rows first."""
+        output = self.model.recurrent_inference(latent, tuple(state.transpose(0, 1) for state in memory), action)
+        scalars = self.supports.reward.decode(output.value_prefix), self.supports.value.decode(output.value)
+        states = output.latent_state, *(state.transpose(0, 1) for state in output.reward_hidden_state)
+        return [*scalars, output.policy_logits, *states]
+
+    @torch.no_grad()
+    def _blank_step_inputs(self, rows: int) -> list[Tensor]:
+        root = self.model.initial_inference(self.as_input(np.zeros((1, self.stored_size), np.uint8)))
+        shapes = root.latent_state.shape[1:], *(state[:, 0].shape for state in root.reward_hidden_state)
+        return [self.actions.blank(rows), *(torch.zeros(rows, *shape) for shape in shapes)]
+
+    def _row_program(self, function: Callable[[Tensor], list[Tensor]], rows: int) -> Program | None:
+        if not (self.compiler and self._fuses_search) or self.takes_bytes:  # an image encoder runs in torch
+            return None
+        return self.compiler.program((function.__name__, rows), function, lambda: [torch.zeros(rows, self.stored_size)])
+
+    def _shaped(self, stored: Tensor) -> Tensor:
+        return stored if self.takes_bytes else stored.float().unflatten(-1, self.observation_shape)
+
+
+def _obstacle(model: torch.nn.Module, device: torch.device) -> str | None:
+    if device.type != "cpu":
+        return f"it is on {device.type}"
+    if not isinstance(model, StateModel):
+        return "it has a spatial latent" if isinstance(model, SpatialModel) else "it is not the built-in model"
+    odd = [name for name, weight in model.named_parameters() if weight.dtype != torch.float32]
+    return f"{odd[0]} is not float32" if odd else None

@@ -17,7 +17,7 @@ from lzero_ext.model.protocol import NetworkOutput
 
 
 class StateModel(nn.Module):
-    """`encoder` may be any module from observations [B, *shape] to [B, latent_state_dim]; search stays fused."""
+    """`encoder` may be any module from observations [B, *shape] to [B, latent_state_dim]. Any part can be replaced."""
 
     def __init__(
         self,
@@ -55,7 +55,6 @@ class StateModel(nn.Module):
             self.projector = MLP(width, sizes.projector_hidden_channels, sizes.projection_dim)
             self.projector_norm = nn.BatchNorm1d(sizes.projection_dim, track_running_stats=False)
             self.predictor = MLP(sizes.projection_dim, sizes.predictor_hidden_channels, sizes.projection_dim)
-        self._as_built = self._blueprint()
         if encoder is not None:
             self.encoder = encoder
 
@@ -90,20 +89,3 @@ class StateModel(nn.Module):
     def project(self, latent_state: torch.Tensor, with_grad: bool = True) -> torch.Tensor:
         projection = self.projector_norm(self.projector(latent_state))
         return self.predictor(projection) if with_grad else projection.detach()
-
-    def changed_parts(self) -> set[str]:
-        """Top-level parts that were replaced, added or hooked since it was built. The kernels cannot run those."""
-        return {entry[0].split(".")[0] for entry in self._blueprint() ^ self._as_built}
-
-    def _blueprint(self) -> set[tuple]:
-        return {
-            (
-                name,
-                type(module).__module__,
-                type(module).__name__,
-                module.extra_repr(),
-                tuple((tuple(weight.shape), str(weight.dtype)) for weight in module.parameters(recurse=False)),
-                len(module._forward_hooks) + len(module._forward_pre_hooks),
-            )
-            for name, module in self.named_modules()
-        }

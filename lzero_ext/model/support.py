@@ -1,6 +1,5 @@
 """Scalars as distributions over bins that are evenly spaced after h(x) = sign(x)(√(|x|+1) − 1) + εx."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +7,6 @@ import torch
 from torch.nn import functional
 
 from lzero_ext.config.settings import ModelSettings
-from lzero_ext.fast.jit import kernel_inline
-from lzero_ext.fast.simd import LANES, exp, first, largest, load, maximum, padded, splat, total, where_less
 
 EPSILON = 0.001
 
@@ -23,15 +20,6 @@ def unsquash(y: torch.Tensor) -> torch.Tensor:
     """h⁻¹(y), arranged so that float32 subtracts no near-equal numbers. u = √(|x|+1) − 1."""
     u = 2 * y.abs() / (1 + 2 * EPSILON + torch.sqrt((1 + 2 * EPSILON) ** 2 + 4 * EPSILON * y.abs()))
     return torch.sign(y) * u * (u + 2)
-
-
-class Bins(NamedTuple):
-    """A support as kernels take it."""
-
-    centres: np.ndarray  # padded to whole vectors
-    after_h: bool
-    limit: float
-    spread: np.ndarray  # flat [size, padded size]: the target that each bin's own centre gets
 
 
 class Support:
@@ -50,24 +38,23 @@ class Support:
         grid = torch.linspace(-scale, scale, size, dtype=torch.float64)
         centres = (grid if after_h else unsquash(grid)).float()
         self.limit = float(unsquash(grid[-1]))  # the largest scalar that can be represented
-        spread, padding = _spread(centres.numpy(), smoothing), (0, padded(size) - size)
-        self.bins = Bins(
-            np.pad(centres.numpy(), padding), after_h, self.limit, np.pad(spread, ((0, 0), padding)).ravel()
-        )
-        self._centres, self._spread = centres.to(device), torch.from_numpy(spread).to(device) if smoothing else None
+        self._after_h, self._centres = after_h, centres.to(device)
+        # A bin's weight rises from the centre below and falls to the one above. The outermost fall no further out.
+        slopes = 1 / centres.diff()
+        self._rise, self._fall = (functional.pad(slopes, side).to(device) for side in ((1, 0), (0, 1)))
+        self._spread = torch.from_numpy(_spread(centres.numpy(), smoothing)).to(device) if smoothing else None
 
     def encode(self, x: torch.Tensor) -> torch.Tensor:
         """[...] to two-hot [..., size]. A scalar past the limit lands on the edge."""
-        x = (squash(x) if self.bins.after_h else x).unsqueeze(-1)
-        passed = ((x - self._centres[:-1]) / self._centres.diff()).clamp(0, 1)  # how much of each gap lies below x
-        two_hot = functional.pad(passed, (1, 0), value=1) - functional.pad(passed, (0, 1))
+        past = (squash(x) if self._after_h else x).unsqueeze(-1) - self._centres
+        two_hot = (1 + torch.minimum(past * self._rise, past * -self._fall)).relu()
         with torch.autocast("cuda", enabled=False):
             return two_hot if self._spread is None else two_hot @ self._spread
 
     def decode(self, logits: torch.Tensor) -> torch.Tensor:
         """[..., size] to [...]"""
         mean = (logits.float().softmax(-1) * self._centres).sum(-1)
-        return unsquash(mean) if self.bins.after_h else mean
+        return unsquash(mean) if self._after_h else mean
 
 
 def _spread(centres: np.ndarray, rounds: int) -> np.ndarray:
@@ -92,43 +79,3 @@ def supports_of(settings: ModelSettings, device: torch.device | str = "cpu", smo
         Support(settings.support_scale, settings.value_support_size, after_h, device, smoothing),
         Support(reward_scale, settings.reward_support_size, after_h, device, smoothing),
     )
-
-
-@kernel_inline
-def locate(bins: Bins, size: int, x: float) -> tuple[int, float]:
-    """Compiled `Support.encode`: the lower of x's two bins, and the upper one's weight."""
-    if bins.after_h:
-        x = x / (math.sqrt(abs(x) + 1) + 1) + EPSILON * x
-    passed = splat(0.0)
-    for j in range(0, size, LANES):
-        passed += first(size - j, where_less(load(bins.centres, j), x, 1.0, 0.0), 0.0)
-    low = min(max(int(total(passed)) - 1, 0), size - 2)
-    return low, min(max((x - bins.centres[low]) / (bins.centres[low + 1] - bins.centres[low]), 0.0), 1.0)
-
-
-@kernel_inline
-def largest_logit(data: np.ndarray, at: int, size: int) -> float:
-    peak = splat(-np.inf)
-    for j in range(0, size, LANES):
-        peak = maximum(peak, first(size - j, load(data, at + j), -np.inf))
-    return largest(peak)
-
-
-@kernel_inline
-def decode_rows(data: np.ndarray, place: tuple[int, int, int], rows: int, bins: Bins, out: np.ndarray) -> None:
-    """Compiled `Support.decode`, for the logits at place = (offset, stride, size)."""
-    offset, stride, size = place
-    # Short sweeps overlap better in the CPU than one long chain for each row.
-    for row in range(rows):
-        out[row] = largest_logit(data, offset + row * stride, size)
-    for row in range(rows):
-        mass, moment = splat(0.0), splat(0.0)
-        for j in range(0, size, LANES):
-            weight = first(size - j, exp(load(data, offset + row * stride + j) - out[row]), 0.0)
-            mass += weight
-            moment += weight * load(bins.centres, j)
-        out[row] = total(moment) / total(mass)
-    for row in range(rows if bins.after_h else 0):
-        y = abs(out[row])
-        u = 2 * y / (1 + 2 * EPSILON + math.sqrt((1 + 2 * EPSILON) ** 2 + 4 * EPSILON * y))
-        out[row] = math.copysign(u * (u + 2), out[row])

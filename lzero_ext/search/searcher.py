@@ -18,7 +18,7 @@ class Searcher:
     def __init__(self, network: Network, settings: PolicySettings, threads: int = 1) -> None:
         self._settings, self._actions, self._observation_size = settings, network.actions, network.stored_size
         self._network, (self._slots, inner) = network, slot_counts(settings)
-        self._run = FusedSearch(network, settings, threads) if network.inference else TorchSearch(network, settings)
+        self._fused, self._with_torch = FusedSearch(network, settings, threads), TorchSearch(network, settings)
         # How widely each of a tree's actions is sampled. A node's first is the policy's mode.
         blind = first_blind_slot(settings)
         wide = min(round(settings.wide_sample_share * self._slots), blind - 1)
@@ -27,6 +27,10 @@ class Searcher:
         # Without noise there must still be candidates. The same draws each time make the choice repeatable.
         self._no_noise = self.draw_noise(np.random.default_rng(0), 1)
         self._no_noise[:, : self._slots] = 0
+
+    @property
+    def is_fused(self) -> bool:
+        return bool(self._network.step_program(1))
 
     def search(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray | None = None) -> SearchResult:
         """For flat observations [B, size], their masks, and noise from `draw_noise`."""
@@ -43,7 +47,7 @@ class Searcher:
             q_values=result.q_values[0] * reward_scale,
             value=float(result.value[0] * reward_scale),
             network_value=float(result.network_value[0] * reward_scale),
-            best_line=best_line(self._run.last_trees, int(result.action[0]), slot_counts(self._settings)[1]),
+            best_line=best_line(self._last_trees, int(result.action[0]), slot_counts(self._settings)[1]),
             choice=int(result.action[0]),
         )
 
@@ -80,7 +84,8 @@ class Searcher:
         if shapes != [(rows, size) for size in sizes]:  # the kernels check no bounds
             raise ValueError(f"Expected observations, masks and noise with rows of {sizes}, but got shapes {shapes}.")
         result = new_result(rows, self._slots, self._actions.vector_size)
-        self._run(observations, np.ascontiguousarray(legal, np.bool_), noise, result)
+        arguments = observations, np.ascontiguousarray(legal, np.bool_), noise, result
+        self._last_trees = self._fused(*arguments) or self._with_torch(*arguments)
         return result
 
     def _as_actions(self, result: SearchResult) -> SearchResult:

@@ -8,7 +8,7 @@ from lzero_ext.model.network import Network
 from lzero_ext.model.protocol import NetworkOutput
 from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
-from lzero_ext.search.tree import new_rule, new_trees
+from lzero_ext.search.tree import Trees, new_rule, new_trees
 
 
 class TorchSearch:
@@ -16,7 +16,7 @@ class TorchSearch:
         self._network, self._rule, self._settings = network, new_rule(settings), settings
 
     @torch.no_grad()
-    def __call__(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, result: SearchResult) -> None:
+    def __call__(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, result: SearchResult) -> Trees:
         network, rule, rows = self._network, self._rule, len(legal)
         simulations, stride = self._settings.num_simulations, network.actions.policy_size
         trees, choices = new_trees(rows, self._settings), np.zeros((3, rows), np.int64)
@@ -43,7 +43,7 @@ class TorchSearch:
                 states[node] = state
             steps.expand(rule, trees, node, *self._to_host(output, with_prefix=True), stride)
         steps.conclude(rule, trees, rows, result, 0)
-        self.last_trees = trees
+        return trees
 
     def _to_host(self, output: NetworkOutput, with_prefix: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Value prefixes [B], values [B] and flat policy logits [B · P]."""

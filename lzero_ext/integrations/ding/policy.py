@@ -8,7 +8,8 @@ import torch
 from easydict import EasyDict
 
 from lzero_ext.algorithm.learner import Learner
-from lzero_ext.algorithm.update_result import METRICS, OptimiserState, UpdateResult
+from lzero_ext.algorithm.optimisers import OptimiserState
+from lzero_ext.algorithm.update_result import METRICS, UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.nested import plain
 from lzero_ext.config.resolve import settings_of_compiled
@@ -61,9 +62,10 @@ class EfficientZeroPolicy(Policy, Resumable):
 
     def describe(self) -> str:
         """Where the work runs, and why not on the compiled path if it does not."""
-        search = "fused search" if self.network.inference else "search through torch"
+        search = "fused search" if self._searcher.is_fused else "search through torch"
         update = "fused updates" if self.learner.is_fused else "autograd updates"
-        reason = f" (the model is not compiled because {self.network.why_not_packed})" * (not self.network.packed)
+        obstacle = self.network.why_not_compiled()
+        reason = f" (the model is not compiled because {obstacle})" if obstacle else ""
         return f"on {self.network.device.type}, with {search} and {update}{reason}"
 
     def observe(self, observations: np.ndarray) -> None:

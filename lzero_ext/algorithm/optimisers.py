@@ -1,0 +1,108 @@
+"""Clips the gradient and takes a step: in one kernel where the weights are flat, and otherwise with torch.optim."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.fast.compiler import Compiler
+from lzero_ext.fast.optimiser import ADAM_BETA2, ADAM_EPSILON, KINDS, OptimiserRule, optimise
+from lzero_ext.model.network import Network
+
+GradientHook = Callable[[list[torch.Tensor]], None]  # changes them in place, before they are clipped
+
+
+class OptimiserState(NamedTuple):
+    """By parameter name, so that either optimiser takes the other's. SGD keeps its momentum in `first`."""
+
+    steps: int
+    first: dict[str, torch.Tensor]
+    second: dict[str, torch.Tensor]
+
+
+class FlatOptimiser:
+    def __init__(self, compiler: Compiler, settings: PolicySettings) -> None:
+        self._compiler, self._weights, self.steps = compiler, compiler.weights, 0
+        self._rule = OptimiserRule(
+            KINDS.index(settings.optim_type), settings.momentum, settings.weight_decay, settings.grad_clip_value
+        )
+        self._work = torch.zeros(3, len(self._weights.flat), dtype=torch.float32)  # the gradient and the two moments
+        self._gradients = list(self._weights.views(self._work[0]).values())
+        self._learns: list[bool] = []
+        self.share_gradients: GradientHook | None = None
+
+    def zero_grad(self) -> None:
+        """Afterwards each weight's `grad` is a view of the flat gradient, which autograd and programs add to."""
+        self._compiler.refresh()
+        weights = self._weights.parameters.values()
+        self._work.numpy()[0] = 0
+        for weight, gradient in zip(weights, self._gradients, strict=True):
+            if weight.grad is not gradient:
+                weight.grad = gradient
+        if (learns := [weight.requires_grad for weight in weights]) != self._learns:
+            self._learns, self._spans = learns, np.array(list(self._weights.spans.values()))[learns]
+            self.identity = object()  # new whenever a program that was traced before would be wrong
+
+    def step(self, learning_rate: float) -> float:
+        """Returns the gradient's norm before clipping."""
+        if self.share_gradients:
+            self.share_gradients([self._work[0]])
+        self.steps += 1
+        arrays = self._weights.flat.numpy(), self._work.numpy(), self._spans
+        return optimise(self._rule, *arrays, float(learning_rate), self.steps)
+
+    def state(self) -> OptimiserState:
+        second = {} if KINDS[self._rule.kind] == "SGD" else self._weights.views(self._work[2])
+        return OptimiserState(self.steps, self._weights.views(self._work[1]), second)
+
+    def load_state(self, state: OptimiserState) -> None:
+        self.steps = state.steps
+        for flat, saved in zip(self._work[1:], (state.first, state.second), strict=True):
+            for name, view in self._weights.views(flat.zero_()).items():
+                if name in saved:
+                    view.copy_(saved[name])
+
+
+class TorchOptimiser:
+    def __init__(self, network: Network, settings: PolicySettings) -> None:
+        self._parameters = {name: weight for name, weight in network.model.named_parameters() if weight.requires_grad}
+        self._max_norm, self.steps = settings.grad_clip_value, 0
+        common = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay, "foreach": True}
+        adam = {"betas": (settings.momentum, ADAM_BETA2), "eps": ADAM_EPSILON}
+        is_sgd = settings.optim_type == "SGD"
+        self._moments = ("momentum_buffer",) if is_sgd else ("exp_avg", "exp_avg_sq")
+        self._optimiser = getattr(torch.optim, settings.optim_type)(
+            self._parameters.values(), **common, **({"momentum": settings.momentum} if is_sgd else adam)
+        )
+        self.share_gradients: GradientHook | None = None
+
+    def zero_grad(self) -> None:
+        self._optimiser.zero_grad()
+
+    def step(self, learning_rate: float) -> torch.Tensor:
+        if self.share_gradients:
+            self.share_gradients([weight.grad for weight in self._parameters.values() if weight.grad is not None])
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters.values(), self._max_norm)
+        self._optimiser.param_groups[0]["lr"] = learning_rate
+        self._optimiser.step()
+        self.steps += 1
+        return norm
+
+    def state(self) -> OptimiserState:
+        states = {name: self._optimiser.state.get(weight, {}) for name, weight in self._parameters.items()}
+        first, *second = (
+            {name: state[moment] for name, state in states.items() if moment in state} for moment in self._moments
+        )
+        return OptimiserState(self.steps, first, second[0] if second else {})
+
+    def load_state(self, state: OptimiserState) -> None:
+        self.steps = state.steps
+        self._optimiser.state.clear()
+        for name, weight in self._parameters.items():
+            if name in state.first:
+                entry = self._optimiser.state[weight]
+                entry["step"] = torch.tensor(float(state.steps))
+                for moment, saved in zip(self._moments, (state.first, state.second), strict=False):
+                    entry[moment] = torch.empty_like(weight).copy_(saved[name])

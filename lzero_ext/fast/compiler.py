@@ -1,0 +1,90 @@
+"""Compiles functions of one module when they are first needed, and says why where it cannot."""
+
+import traceback
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lzero_ext.fast.graph import NoKernelError
+from lzero_ext.fast.program import Program
+from lzero_ext.fast.weights import FlatWeights
+from lzero_ext.messages import logger
+
+_PLAIN = (bool, int, float, str, type(None))
+
+
+class _Programs(dict[Hashable, Program | None]):
+    def __reduce__(self) -> Any:
+        return _Programs, ()  # they hold addresses, so a copy must compile its own
+
+
+class Compiler:
+    """A program does not run the module's Python again, so code that is not torch's or ours is watched for changes."""
+
+    def __init__(self, module: nn.Module, try_out: Callable[[], object]) -> None:
+        """`try_out` raises if the module does not work."""
+        self._names = {layer: name for name, layer in module.named_modules()}
+        self._watched = [x for x in self._names if not type(x).__module__.startswith(("torch.", "lzero_ext."))]
+        self.weights, self._programs = FlatWeights(module), _Programs()
+        try:
+            if self._watched:
+                try_out()
+        except Exception:  # such code may take a view of a weight, which needs torch's own layout
+            self.weights = FlatWeights(module, transposes=False)
+        self._attributes = self._read_attributes()
+        self.obstacle: str | None = None  # the first reason for which something is left to torch
+        self._is_off = False
+        for layer in self._names:
+            hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
+            if any(hooks) or any(weight._backward_hooks for weight in layer.parameters(recurse=False)):
+                self.obstacle, self._is_off = f"{self._describe(layer)} has a hook", True
+
+    def program(
+        self, key: Hashable, function: Callable[..., Sequence[Tensor]], examples: Callable[[], Sequence[Tensor]]
+    ) -> Program | None:
+        """The one that is kept under `key`, or else a new one. None means that torch has to run the function."""
+        self.refresh()
+        if key not in self._programs and not self._is_off:
+            self._programs[key] = None
+            try:
+                self._programs[key] = Program(function, examples())
+            except Exception as error:  # if the fault is the model's, torch will raise it again
+                frames = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+                layers = [x for x in frames if isinstance(x, nn.Module) and x in self._names]
+                reason = str(error) if isinstance(error, NoKernelError) else f"raised {error!r}"
+                self.obstacle = self.obstacle or f"{self._describe(layers[-1]) if layers else 'the loss'} {reason}"
+            self._notice_changes()
+        return None if self._is_off else self._programs[key]
+
+    def refresh(self) -> None:
+        """Call before using `weights.flat`."""
+        if self.weights.has_moved:
+            self.weights.gather()
+            self._programs.clear()
+            self._attributes = self._read_attributes()
+        if self._watched and self._notice_changes():
+            logger.info(f"From now on the model runs in torch, because {self.obstacle}.")
+
+    def _notice_changes(self) -> bool:
+        now = self._attributes if self._is_off else self._read_attributes()
+        changed = [layer for layer, old, new in zip(self._watched, self._attributes, now, strict=True) if old != new]
+        if changed:
+            self.obstacle, self._is_off = f"{self._describe(changed[0])} has attributes that change", True
+        return bool(changed)
+
+    def _read_attributes(self) -> list[list[Any]]:
+        return [
+            [_summary(value) for name, value in (vars(layer) | layer._buffers).items() if name != "training"]
+            for layer in self._watched
+        ]
+
+    def _describe(self, layer: nn.Module) -> str:
+        return f"{self._names[layer] or 'the model'} ({type(layer).__name__})"
+
+
+def _summary(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.data_ptr()
+    return value if isinstance(value, _PLAIN) else (id(value), len(value) if isinstance(value, list | dict) else 0)

@@ -1,0 +1,117 @@
+"""The functions that a program can apply number by number, and the loop that applies them."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from lzero_ext.fast.jit import intrinsic
+from lzero_ext.fast.lanes import LANES, Lanes, exp, load, load_one, log, maximum, minimum, polynomial, splat, store
+from lzero_ext.fast.ops import INPUTS, Fields
+
+_GELU_SLOPE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+
+
+def _sigmoid(x: Lanes) -> Lanes:
+    return 1 / (1 + exp(x * -1, 30))
+
+
+def _normal_density(x: Lanes) -> Lanes:
+    return exp(x * x * -0.5, 30) * (1 / math.sqrt(2 * math.pi))
+
+
+def _normal_share(x: Lanes) -> Lanes:
+    """Φ(x) to 1e-7, by formula 26.2.17 of Abramowitz and Stegun."""
+    t = 1 / (1 + 0.2316419 * x.call("fabs"))
+    tail = _normal_density(x) * t * polynomial(t, 0.319381530, -0.356563782, 1.781477937, -1.821255978, 1.330274429)
+    return (x < 0).choose(tail, 1 - tail)
+
+
+def _gelu_tanh_gate(x: Lanes) -> Lanes:
+    return _sigmoid(_GELU_SLOPE * x * (1 + _GELU_CUBIC * x * x))
+
+
+def _gated_slope(x: Lanes, gate: Lanes, inner_slope: Any) -> Lanes:
+    """Of x · sigmoid(f(x))."""
+    return gate * (1 + x * (1 - gate) * inner_slope)
+
+
+# A backward function takes the gradient g, and the forward function's input x or its output y.
+FUNCTIONS: dict[str, Callable[..., Lanes]] = {
+    "copy": lambda x: x,
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "mul_add": lambda a, b, c: a * b + c,
+    "sub_mul": lambda a, b, c: (a - b) * c,
+    "lerp": lambda start, end, share: start + (end - start) * share,
+    "maximum": maximum,
+    "minimum": minimum,
+    "clamp": lambda x, low, high: minimum(maximum(x, low), high),
+    "lt": lambda a, b: (a < b).choose(1, 0),
+    "le": lambda a, b: (a <= b).choose(1, 0),
+    "eq": lambda a, b: a.equals(b).choose(1, 0),
+    "ne": lambda a, b: a.equals(b).choose(0, 1),
+    "where": lambda condition, then, otherwise: condition.equals(0).choose(otherwise, then),
+    "abs": lambda x: x.call("fabs"),
+    "sign": lambda x: (x < 0).choose(-1, (x <= 0).choose(0, 1)),
+    "sqrt": lambda x: x.call("sqrt"),
+    "rsqrt": lambda x, scale, epsilon: 1 / (x * scale + epsilon).call("sqrt"),
+    "exp": lambda x: exp(x),
+    "log": log,
+    "relu": lambda x: maximum(x, 0),
+    "threshold_backward": lambda g, x, threshold: (x <= threshold).choose(0, g),
+    "sigmoid": _sigmoid,
+    "sigmoid_backward": lambda g, y: g * y * (1 - y),
+    "tanh": lambda x: 2 * _sigmoid(2 * x) - 1,
+    "tanh_backward": lambda g, y: g * (1 - y * y),
+    "silu": lambda x: x * _sigmoid(x),
+    "silu_backward": lambda g, x: g * _gated_slope(x, _sigmoid(x), 1),
+    "gelu_none": lambda x: x * _normal_share(x),
+    "gelu_none_backward": lambda g, x: g * (_normal_share(x) + x * _normal_density(x)),
+    "gelu_tanh": lambda x: x * _gelu_tanh_gate(x),
+    "gelu_tanh_backward": lambda g, x: (
+        g * _gated_slope(x, _gelu_tanh_gate(x), _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x))
+    ),
+    "softplus": lambda x: maximum(x, 0) + log(1 + exp(x.call("fabs") * -1, 30)),
+    "exp_below": lambda x, peak: exp(x - peak, 30),
+    "log_softmax_backward": lambda g, y, total: g - exp(y, 30) * total,
+    "norm": lambda centred, inverse_std, gain, bias: centred * inverse_std * gain + bias,
+    "norm_backward": lambda g, normal, shift, tilt, inverse_std: (g - shift - normal * tilt) * inverse_std,
+}
+
+
+def _emit_loop(builder: ir.IRBuilder, op: Fields, function: Callable[..., Lanes]) -> None:
+    names, zero = INPUTS[: len(inspect.signature(function).parameters)], op["width"].type(0)
+    with cgutils.for_range(builder, op["rows"]) as rows:
+        starts = {name: op.row_start(name, rows.index) for name in ("out", *names)}
+        firsts = {name: load_one(builder, starts[name]) for name in names}
+        with cgutils.for_range_slice(builder, zero, op["width"], zero.type(LANES)) as (column, _):
+            arguments = []
+            for name in names:  # an input with a step of 0 has one number for the whole row
+                runs_along = splat(builder, builder.icmp_signed("!=", op[f"{name}_step"], zero))
+                along = load(builder, builder.add(starts[name], builder.mul(column, op[f"{name}_step"])))
+                arguments.append(runs_along.choose(along, firsts[name]))
+            store(function(*arguments), builder.add(starts["out"], column), builder.sub(op["width"], column))
+
+
+@intrinsic
+def apply_function(_: Any, op: Any) -> Any:
+    """out = FUNCTIONS[op.function](a, b, ...). Generated directly, since Numba would take seconds for each loop."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        fields, done = Fields(builder, arguments[0]), builder.append_basic_block()
+        switch = builder.switch(fields["function"], done)
+        for number, function in enumerate(FUNCTIONS.values()):
+            builder.position_at_end(builder.append_basic_block())
+            switch.add_case(number, builder.block)
+            _emit_loop(builder, fields, function)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.void(op), generate

@@ -1,0 +1,129 @@
+"""Arithmetic on 16 float32 at once, written as Python and emitted as LLVM code. LLVM maps it to the CPU's registers.
+
+Our rows are 32 to 128 numbers long, too short for LLVM's loop vectoriser to pay.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+LANES = 16
+FLOATS, INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+_ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float32's low bits
+
+
+def padded(width: int) -> int:
+    """The width, rounded up to whole vectors."""
+    return -(-width // LANES) * LANES
+
+
+def _operator(instruction: str, *condition: str, swapped: bool = False) -> Callable[["Lanes", Any], "Lanes"]:
+    def emit(self: "Lanes", other: Any) -> "Lanes":
+        operands = (self.of(other), self.value) if swapped else (self.value, self.of(other))
+        return self.new(getattr(self.builder, instruction)(*condition, *operands, flags=("contract",)))
+
+    return emit
+
+
+class Lanes:
+    """A vector in the code that is being generated. Python's numbers mix with it."""
+
+    def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
+        self.builder, self.value = builder, value
+
+    __add__, __radd__ = _operator("fadd"), _operator("fadd")
+    __mul__, __rmul__ = _operator("fmul"), _operator("fmul")
+    __sub__, __rsub__ = _operator("fsub"), _operator("fsub", swapped=True)
+    __truediv__, __rtruediv__ = _operator("fdiv"), _operator("fdiv", swapped=True)
+    __lt__, __le__, equals = (_operator("fcmp_ordered", condition) for condition in ("<", "<=", "=="))
+
+    def new(self, value: ir.Value) -> "Lanes":
+        return Lanes(self.builder, value)
+
+    def of(self, other: Any) -> ir.Value:
+        return other.value if isinstance(other, Lanes) else FLOATS([float(other)] * LANES)
+
+    def choose(self, then: Any, otherwise: Any) -> "Lanes":
+        """For the result of a comparison."""
+        return self.new(self.builder.select(self.value, self.of(then), self.of(otherwise)))
+
+    def call(self, name: str, *others: "Lanes") -> "Lanes":
+        signature = ir.FunctionType(FLOATS, [FLOATS] * (1 + len(others)))
+        function = cgutils.get_or_insert_function(self.builder.module, signature, f"llvm.{name}.v{LANES}f32")
+        return self.new(self.builder.call(function, [self.value, *map(self.of, others)]))
+
+
+def splat(builder: ir.IRBuilder, scalar: ir.Value) -> Lanes:
+    blank = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+    first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+    return Lanes(builder, builder.shuffle_vector(first, blank, INTS([0] * LANES)))
+
+
+def first_lanes(builder: ir.IRBuilder, count: ir.Value) -> Lanes:
+    """True in the first `count` lanes."""
+    counts = splat(builder, builder.trunc(count, INTS.element)).value
+    return Lanes(builder, builder.icmp_signed("<", INTS(list(range(LANES))), counts))
+
+
+def pointer(builder: ir.IRBuilder, at: ir.Value, kind: ir.Type = FLOATS) -> ir.Value:
+    """Kernels see memory as one array of float32, and `at` is a place in it: an address divided by four."""
+    return builder.inttoptr(builder.shl(at, at.type(2)), kind.as_pointer())
+
+
+def load(builder: ir.IRBuilder, at: ir.Value) -> Lanes:
+    """Reads a whole vector, so whatever kernels read must have that much room behind it."""
+    return Lanes(builder, builder.load(pointer(builder, at), align=4))
+
+
+def load_one(builder: ir.IRBuilder, at: ir.Value) -> Lanes:
+    return splat(builder, builder.load(pointer(builder, at, FLOATS.element)))
+
+
+def store(x: Lanes, at: ir.Value, count: ir.Value) -> None:
+    """Writes no more than `count` lanes."""
+    builder, target = x.builder, pointer(x.builder, at)
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (whole, part):
+        with whole:
+            builder.store(x.value, target, align=4)
+        with part:
+            arguments = [x.value, target, INTS.element(4), first_lanes(builder, count).value]
+            signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+            name = f"llvm.masked.store.v{LANES}f32.p0"
+            builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def maximum(a: Lanes, b: Any) -> Lanes:
+    """A NaN in `a` comes through, so that divergence is seen."""
+    return (a < b).choose(b, a)
+
+
+def minimum(a: Lanes, b: Any) -> Lanes:
+    return (a.new(a.of(b)) < a).choose(b, a)
+
+
+def polynomial(x: Lanes, *coefficients: float) -> Any:
+    """The constant comes first."""
+    return coefficients[0] + x * polynomial(x, *coefficients[1:]) if coefficients[1:] else coefficients[0]
+
+
+def exp(x: Lanes, limit: float = 87.0) -> Lanes:
+    """To about 1e-6, for x clipped to ±limit. A limit of 30 keeps products of results clear of slow subnormals."""
+    builder, x = x.builder, minimum(maximum(x, -limit), limit)
+    rounded = x * (1 / math.log(2)) + _ROUNDER
+    exponent = builder.add(builder.bitcast(rounded.value, INTS), INTS([127] * LANES))
+    power_of_two = x.new(builder.bitcast(builder.shl(exponent, INTS([23] * LANES)), FLOATS))
+    rest = x - (rounded - _ROUNDER) * math.log(2)
+    return polynomial(rest, *(1 / math.factorial(n) for n in range(7))) * power_of_two
+
+
+def log(x: Lanes) -> Lanes:
+    """With x = m · 2ⁿ and m near 1, the series of 2 · atanh((m − 1) / (m + 1))."""
+    builder, bits, shift = x.builder, x.builder.bitcast(x.value, INTS), INTS([23] * LANES)
+    n = builder.ashr(builder.sub(bits, INTS([0x3F3504F3] * LANES)), shift)  # the bits of √½
+    m = x.new(builder.bitcast(builder.sub(bits, builder.shl(n, shift)), FLOATS))
+    s = (m - 1) / (m + 1)
+    result = s * polynomial(s * s, 2, 2 / 3, 2 / 5, 2 / 7, 2 / 9) + x.new(builder.sitofp(n, FLOATS)) * math.log(2)
+    return (x <= 0).choose(x.equals(0).choose(-math.inf, math.nan), (x < math.inf).choose(result, x))

@@ -1,0 +1,230 @@
+"""Torch's operations, forward and backward, as the ops of a graph.
+
+A rule gets the graph, the tensor or tensors that torch gave as the result, and the operation's own arguments.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lzero_ext.fast.graph import Graph, NoKernelError, Value
+from lzero_ext.fast.ops import Kind
+
+RULES: dict[str, Callable[..., object]] = {}  # by the name in torch.ops.aten, which also covers the form in place
+
+
+def rule(*names: str) -> Callable[[Callable[..., object]], Callable[..., object]]:
+    def register(function: Callable[..., object]) -> Callable[..., object]:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _require(condition: object, what: str) -> None:
+    if not condition:
+        raise NoKernelError(f"uses {what}")
+
+
+def _elementwise(spell: Callable[..., tuple]) -> Callable[..., object]:
+    """`spell` turns an operation's arguments into a function's name and its operands."""
+    return lambda graph, out, *arguments, **options: graph.map(*spell(*arguments, **options), out=out)
+
+
+def _power(x: Tensor, exponent: float) -> tuple:
+    forms = {0: ("copy", 1), 1: ("copy", x), 2: ("mul", x, x), 3: ("norm", x, x, x, 0), -1: ("div", 1, x)}
+    forms |= {0.5: ("sqrt", x), -0.5: ("rsqrt", x, 1, 0)}
+    _require(exponent in forms, f"a power of {exponent}")
+    return forms[exponent]
+
+
+_SAME_NAME = "mul lerp maximum minimum lt le eq ne where abs sign sqrt exp log relu threshold_backward"
+_SPELLINGS: dict[str, Callable[..., tuple]] = {
+    **{name: partial(lambda *operands: operands, name) for name in _SAME_NAME.split()},
+    **{name: partial(lambda *operands: operands, name) for name in ("sigmoid", "tanh", "silu")},
+    **{name: partial(lambda *x: x, name) for name in ("sigmoid_backward", "tanh_backward", "silu_backward")},
+    "add": lambda a, b, alpha=1: ("add", a, b) if alpha == 1 else ("mul_add", b, alpha, a),
+    "sub": lambda a, b, alpha=1: ("sub", a, b) if alpha == 1 else ("mul_add", b, -alpha, a),
+    "rsub": lambda a, b, alpha=1: ("mul_add", a, -alpha, b),
+    "div": lambda a, b: ("div", a, b),
+    "neg": lambda x: ("mul", x, -1),
+    "reciprocal": lambda x: ("div", 1, x),
+    "rsqrt": lambda x: ("rsqrt", x, 1, 0),
+    "pow": _power,
+    "sgn": lambda x: ("sign", x),
+    "gt": lambda a, b: ("lt", b, a),
+    "ge": lambda a, b: ("le", b, a),
+    "clamp": lambda x, low=None, high=None: (
+        "clamp",
+        x,
+        -math.inf if low is None else low,
+        math.inf if high is None else high,
+    ),
+    "clamp_min": lambda x, low: ("maximum", x, low),
+    "clamp_max": lambda x, high: ("minimum", x, high),
+    "masked_fill": lambda x, mask, value: ("where", mask, value, x),
+    "logical_and": lambda a, b: ("where", a, b, 0),
+    "gelu": lambda x, approximate="none": (f"gelu_{approximate}", x),
+    "gelu_backward": lambda g, x, approximate="none": (f"gelu_{approximate}_backward", g, x),
+    "softplus": lambda x: ("softplus", x),  # torch leaves out the arguments that are at their defaults
+    "clone": lambda x, **_: ("copy", x),
+    **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros"), lambda *_, **__: ("copy", 0)),
+    **dict.fromkeys(("ones", "ones_like", "new_ones"), lambda *_, **__: ("copy", 1)),
+    **dict.fromkeys(("fill", "full", "full_like", "new_full", "scalar_tensor"), lambda *x, **_: ("copy", x[-1])),
+}
+RULES |= {name: _elementwise(spell) for name, spell in _SPELLINGS.items()}
+RULES |= dict.fromkeys(("empty", "empty_like", "new_empty"), lambda *_, **__: None)
+
+
+@rule("_to_copy", "copy")
+def _convert(graph: Graph, out: Tensor, *tensors: Tensor, **_: Any) -> None:
+    _require(out.is_floating_point() or out.dtype == tensors[-1].dtype, f"a conversion to {out.dtype}")
+    graph.map("copy", tensors[-1], out=out)
+
+
+@rule("randn", "randn_like")
+def _noise(graph: Graph, out: Tensor, *_: Any, **options: Any) -> None:
+    _require(options.get("generator") is None, "a generator of its own")
+    graph.call(lambda: [torch.randn(out.shape)], [], [out])
+
+
+@rule("softplus_backward")
+def _softplus_backward(graph: Graph, out: Tensor, g: Tensor, x: Tensor, *_: float) -> None:
+    graph.map("mul", g, graph.map("sigmoid", x), out=out)
+
+
+@rule("mm", "bmm")
+def _product(graph: Graph, out: Tensor, a: Tensor, b: Tensor) -> None:
+    for matrices in [(a, b, out)] if a.dim() == 2 else zip(a, b, out, strict=True):
+        graph.matmul(*matrices)
+
+
+@rule("addmm", "baddbmm")
+def _affine(graph: Graph, out: Tensor, bias: Tensor, a: Tensor, b: Tensor) -> None:
+    _product(graph, product := graph.empty(*out.shape), a, b)
+    graph.map("add", product, bias, out=out)
+
+
+@rule("cat", "stack")
+def _join(graph: Graph, out: Tensor, parts: Sequence[Tensor], axis: int = 0) -> None:
+    parts = [part for part in parts if part.numel()]
+    places = out.split([part.shape[axis] for part in parts], axis) if out.dim() == parts[0].dim() else out.unbind(axis)
+    for part, place in zip(parts, places, strict=True):
+        graph.map("copy", part, out=place)
+
+
+@rule("select_backward")
+def _select_backward(graph: Graph, out: Tensor, g: Tensor, _: Any, axis: int, index: int) -> None:
+    graph.map("copy", g, out=graph.map("copy", 0, out=out).select(axis, index))
+
+
+@rule("slice_backward")
+def _slice_backward(graph: Graph, out: Tensor, g: Tensor, _: Any, axis: int, *bounds: int) -> None:
+    graph.map("copy", g, out=torch.ops.aten.slice(graph.map("copy", 0, out=out), axis, *bounds))
+
+
+@rule("embedding")
+def _embedding(graph: Graph, out: Tensor, table: Tensor, indices: Tensor) -> None:
+    graph.by_index(Kind.GATHER, indices, table, out.view(-1, table.shape[1]))
+
+
+@rule("embedding_dense_backward")
+def _embedding_backward(graph: Graph, out: Tensor, g: Tensor, indices: Tensor, *_: Any) -> None:
+    graph.by_index(Kind.SCATTER, indices, graph.reshape(g, -1, out.shape[1]), graph.map("copy", 0, out=out))
+
+
+def _sum(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:
+    return graph.reduce(Kind.ROW_SUM, x, axes)
+
+
+def _mean(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:
+    return graph.reduce(Kind.ROW_SUM, x, axes, 1 / math.prod(x.shape[axis] for axis in axes))
+
+
+def _max(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:
+    return graph.reduce(Kind.ROW_MAX, x, axes)
+
+
+def _min(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:
+    return graph.map("mul", _max(graph, graph.map("mul", x, -1), axes), -1)
+
+
+def _reduction(reduce: Callable, graph: Graph, out: Tensor, x: Tensor, axes: Any = None, *_: bool, **__: Any) -> None:
+    graph.map("copy", reduce(graph, x, axes or range(x.dim())).view(out.shape), out=out)
+
+
+RULES |= {name: partial(_reduction, f) for name, f in {"sum": _sum, "mean": _mean, "amax": _max, "amin": _min}.items()}
+
+
+@rule("_softmax")
+def _softmax(graph: Graph, out: Tensor, x: Tensor, axis: int, _: bool) -> None:
+    powers = graph.map("exp_below", x, _max(graph, x, [axis]))
+    graph.map("mul", powers, graph.map("div", 1, _sum(graph, powers, [axis])), out=out)
+
+
+@rule("_softmax_backward_data")
+def _softmax_backward(graph: Graph, out: Tensor, g: Tensor, y: Tensor, axis: int, _: Any) -> None:
+    graph.map("sub_mul", g, _sum(graph, graph.map("mul", g, y), [axis]), y, out=out)
+
+
+@rule("_log_softmax")
+def _log_softmax(graph: Graph, out: Tensor, x: Tensor, axis: int, _: bool) -> None:
+    peak = _max(graph, x, [axis])
+    mass = _sum(graph, graph.map("exp_below", x, peak), [axis])
+    graph.map("sub", x, graph.map("add", peak, graph.map("log", mass)), out=out)
+
+
+@rule("_log_softmax_backward_data")
+def _log_softmax_backward(graph: Graph, out: Tensor, g: Tensor, y: Tensor, axis: int, _: Any) -> None:
+    graph.map("log_softmax_backward", g, y, _sum(graph, g, [axis]), out=out)
+
+
+def _or(tensor: Tensor | None, default: float) -> Value:
+    return default if tensor is None else tensor
+
+
+def _norm(graph: Graph, outs: Sequence[Tensor], x: Tensor, axes: range, gain: Any, bias: Any, epsilon: float) -> None:
+    y, mean, inverse_std = outs
+    graph.map("copy", _mean(graph, x, axes).view(mean.shape), out=mean)
+    centred = graph.map("sub", x, mean)
+    squares = _sum(graph, graph.map("mul", centred, centred), axes).view(mean.shape)
+    graph.map("rsqrt", squares, mean.numel() / x.numel(), epsilon, out=inverse_std)
+    graph.map("norm", centred, inverse_std, _or(gain, 1), _or(bias, 0), out=y)
+
+
+def _norm_backward(graph: Graph, outs: Sequence[Any], g: Tensor, x: Tensor, axes: range, *saved: Any) -> None:
+    gain, mean, inverse_std = saved
+    normal, scaled = graph.map("sub_mul", x, mean, inverse_std), graph.map("mul", g, _or(gain, 1))
+    if outs[0] is not None:
+        tilt = graph.map("mul", _sum(graph, graph.map("mul", scaled, normal), axes), mean.numel() / x.numel())
+        graph.map("norm_backward", scaled, normal, _mean(graph, scaled, axes), tilt, inverse_std, out=outs[0])
+    for out, terms in zip(outs[1:], (graph.map("mul", g, normal), g), strict=True):
+        if out is not None:
+            graph.map("copy", _sum(graph, terms, range(x.dim() - out.dim())).view(out.shape), out=out)
+
+
+@rule("native_layer_norm")
+def _layer_norm(graph: Graph, outs: Any, x: Tensor, shape: list[int], *rest: Any) -> None:
+    _norm(graph, outs, x, range(-len(shape), 0), *rest)
+
+
+@rule("native_layer_norm_backward")
+def _layer_norm_backward(graph: Graph, outs: Any, g: Tensor, x: Tensor, shape: list[int], *saved: Any) -> None:
+    mean, inverse_std, gain, *_ = saved
+    _norm_backward(graph, outs, g, x, range(-len(shape), 0), gain, mean, inverse_std)
+
+
+@rule("native_batch_norm")
+def _batch_norm(graph: Graph, outs: Any, x: Tensor, gain: Any, bias: Any, running_mean: Any, *rest: Any) -> None:
+    _require(running_mean is None and x.dim() == 2, "a batch norm with running statistics, or over more than rows")
+    _norm(graph, outs, x, range(1), gain, bias, rest[-1])
+
+
+@rule("native_batch_norm_backward")
+def _batch_norm_backward(graph: Graph, outs: Any, g: Tensor, x: Tensor, gain: Any, *saved: Any) -> None:
+    _, _, mean, inverse_std, *_ = saved
+    _norm_backward(graph, outs, g, x, range(1), gain, mean, inverse_std)

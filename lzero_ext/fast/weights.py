@@ -1,0 +1,47 @@
+"""Moves a module's parameters into one flat array, laid out for the kernels.
+
+The parameters become views of that array. Torch and the kernels therefore share one copy of the weights, nothing needs
+packing after an update or a `load_state_dict`, and an optimiser's step is one sweep.
+"""
+
+import torch
+from torch import nn
+
+from lzero_ext.fast.graph import row_stride
+from lzero_ext.fast.lanes import LANES, padded
+
+
+class FlatWeights:
+    def __init__(self, module: nn.Module, transposes: bool = True) -> None:
+        """With `transposes`, a Linear's weight lies as [inputs, padded outputs], which is how a product reads it."""
+        self.parameters = dict(module.named_parameters())
+        linear = {id(layer.weight) for layer in module.modules() if isinstance(layer, nn.Linear)}
+        self._strides: dict[str, tuple[int, ...]] = {}
+        self.spans: dict[str, tuple[int, int]] = {}  # where each starts and stops
+        size = 0
+        for name, weight in self.parameters.items():
+            self._strides[name], extent = torch.empty_like(weight).stride(), padded(weight.numel())
+            if id(weight) in linear and transposes:
+                self._strides[name], extent = (1, row_stride(len(weight))), weight.shape[1] * row_stride(len(weight))
+            elif id(weight) in linear:
+                self._strides[name] = weight.shape[1], 1
+            self.spans[name], size = (size, size + extent), size + extent
+        self.flat = torch.zeros(size + LANES, dtype=torch.float32)
+        self._first = next(iter(self.parameters.values()))
+        self.gather()
+
+    @property
+    def has_moved(self) -> bool:
+        """`module.to(...)`, a copy or another agent may have taken the parameters away."""
+        return self._first.data_ptr() != self.flat.data_ptr()
+
+    def gather(self) -> None:
+        for name, view in self.views(self.flat).items():
+            self.parameters[name].data = view.copy_(self.parameters[name].detach())
+
+    def views(self, flat: torch.Tensor) -> dict[str, torch.Tensor]:
+        """An array that is laid out like the weights (gradients, say), as tensors by name."""
+        return {
+            name: flat.as_strided(weight.shape, self._strides[name], self.spans[name][0])
+            for name, weight in self.parameters.items()
+        }
