@@ -1,5 +1,6 @@
 """Clips the gradient and takes a step: in one kernel where the weights are flat, and otherwise with torch.optim."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -29,7 +30,8 @@ class FlatOptimiser:
             KINDS.index(settings.optim_type), settings.momentum, settings.weight_decay, settings.grad_clip_value
         )
         self._work = torch.zeros(3, len(self._weights.flat), dtype=torch.float32)  # the gradient and the two moments
-        self._gradients = list(self._weights.views(self._work[0]).values())
+        self._gradients: list[torch.Tensor] = []
+        warnings.filterwarnings("ignore", "grad and param do not obey")  # torch does not expect padded rows
         self._learns: list[bool] = []
         self.share_gradients: GradientHook | None = None
 
@@ -38,6 +40,8 @@ class FlatOptimiser:
         self._compiler.refresh()
         weights = self._weights.parameters.values()
         self._work.numpy()[0] = 0
+        if not self._gradients or self._gradients[0].data_ptr() != self._work.data_ptr():  # `model.to` moves them too
+            self._gradients = list(self._weights.views(self._work[0]).values())
         for weight, gradient in zip(weights, self._gradients, strict=True):
             if weight.grad is not gradient:
                 weight.grad = gradient

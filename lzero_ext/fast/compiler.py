@@ -12,6 +12,7 @@ from lzero_ext.fast.program import Program
 from lzero_ext.fast.weights import FlatWeights
 from lzero_ext.messages import logger
 
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -32,20 +33,21 @@ class Compiler:
             if self._watched:
                 try_out()
         except Exception:  # such code may take a view of a weight, which needs torch's own layout
-            self.weights = FlatWeights(module, transposes=False)
+            self.weights = FlatWeights(module, for_products=False)
         self._attributes = self._read_attributes()
-        self.obstacle: str | None = None  # the first reason for which something is left to torch
+        self._hooks = [(layer, getattr(layer, kind)) for layer in self._names for kind in _HOOKS]
+        self._any_hooks = [hooks for _, hooks in self._hooks]  # the same, for a quick look at every call
+        self.obstacle: str | None = None  # why something is left to torch
         self._is_off = False
-        for layer in self._names:
-            hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
-            if any(hooks) or any(weight._backward_hooks for weight in layer.parameters(recurse=False)):
-                self.obstacle, self._is_off = f"{self._describe(layer)} has a hook", True
 
     def program(
         self, key: Hashable, function: Callable[..., Sequence[Tensor]], examples: Callable[[], Sequence[Tensor]]
     ) -> Program | None:
         """The one that is kept under `key`, or else a new one. None means that torch has to run the function."""
         self.refresh()
+        if any(self._any_hooks):
+            self.obstacle = f"{self._describe(next(layer for layer, hooks in self._hooks if hooks))} has a hook"
+            return None
         if key not in self._programs and not self._is_off:
             self._programs[key] = None
             try:
@@ -54,7 +56,7 @@ class Compiler:
                 frames = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
                 layers = [x for x in frames if isinstance(x, nn.Module) and x in self._names]
                 reason = str(error) if isinstance(error, NoKernelError) else f"raised {error!r}"
-                self.obstacle = self.obstacle or f"{self._describe(layers[-1]) if layers else 'the loss'} {reason}"
+                self.obstacle = self.obstacle or f"{self._describe(layers[-1]) if layers else 'its code'} {reason}"
             self._notice_changes()
         return None if self._is_off else self._programs[key]
 

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 
 from lzero_ext.fast.jit import intrinsic
-from lzero_ext.fast.lanes import LANES, Lanes, exp, load, load_one, log, maximum, minimum, polynomial, splat, store
+from lzero_ext.fast.lanes import FLOATS, LANES, Lanes, exp, load, load_one, log, maximum, minimum, polynomial, store
 from lzero_ext.fast.ops import INPUTS, Fields
 
 _GELU_SLOPE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
@@ -86,18 +86,20 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
 }
 
 
-def _emit_loop(builder: ir.IRBuilder, op: Fields, function: Callable[..., Lanes]) -> None:
-    names, zero = INPUTS[: len(inspect.signature(function).parameters)], op["width"].type(0)
+def _emit_loop(builder: ir.IRBuilder, op: Fields, function: Callable[..., Lanes], spare: ir.Value) -> None:
+    """An input with a step of 0 has one number for a whole row, which is spread over its vector of `spare`."""
+    names, index = INPUTS[: len(inspect.signature(function).parameters)], op["width"].type
     with cgutils.for_range(builder, op["rows"]) as rows:
-        starts = {name: op.row_start(name, rows.index) for name in ("out", *names)}
-        firsts = {name: load_one(builder, starts[name]) for name in names}
-        with cgutils.for_range_slice(builder, zero, op["width"], zero.type(LANES)) as (column, _):
-            arguments = []
-            for name in names:  # an input with a step of 0 has one number for the whole row
-                runs_along = splat(builder, builder.icmp_signed("!=", op[f"{name}_step"], zero))
-                along = load(builder, builder.add(starts[name], builder.mul(column, op[f"{name}_step"])))
-                arguments.append(runs_along.choose(along, firsts[name]))
-            store(function(*arguments), builder.add(starts["out"], column), builder.sub(op["width"], column))
+        starts = {}
+        for i, name in enumerate(names):
+            start, vector = op.row_start(name, rows.index), builder.gep(spare, [index(i)])
+            with builder.if_then(is_spread := builder.icmp_signed("==", op[f"{name}_step"], index(0))):
+                builder.store(load_one(builder, start).value, vector)
+            starts[name] = builder.select(is_spread, builder.lshr(builder.ptrtoint(vector, index), index(2)), start)
+        out, room = op.row_start("out", rows.index), op.room(rows.index, index(0))
+        with cgutils.for_range_slice(builder, index(0), op["width"], index(LANES)) as (column, _):
+            places = (builder.add(starts[name], builder.mul(column, op[f"{name}_step"])) for name in names)
+            store(function(*(load(builder, at) for at in places)), builder.add(out, column), builder.sub(room, column))
 
 
 @intrinsic
@@ -106,11 +108,12 @@ def apply_function(_: Any, op: Any) -> Any:
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         fields, done = Fields(builder, arguments[0]), builder.append_basic_block()
+        spare = cgutils.alloca_once(builder, FLOATS, len(INPUTS))
         switch = builder.switch(fields["function"], done)
         for number, function in enumerate(FUNCTIONS.values()):
             builder.position_at_end(builder.append_basic_block())
             switch.add_case(number, builder.block)
-            _emit_loop(builder, fields, function)
+            _emit_loop(builder, fields, function, spare)
             builder.branch(done)
         builder.position_at_end(done)
 

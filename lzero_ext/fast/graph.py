@@ -18,6 +18,7 @@ from lzero_ext.fast.lanes import LANES, padded
 from lzero_ext.fast.ops import Kind
 
 Value = Tensor | float
+_CACHE_PERIOD, _WORTH_A_COPY = 128, 96
 
 
 class NoKernelError(Exception):
@@ -72,7 +73,7 @@ class Call:
 
 def row_stride(width: int) -> int:
     """Whole vectors, and never a multiple of 512 bytes, at which rows would compete for the same cache sets."""
-    return padded(width) + (LANES if padded(width) % 128 == 0 else 0)
+    return padded(width) + (LANES if padded(width) % _CACHE_PERIOD == 0 else 0)
 
 
 class Graph:
@@ -121,6 +122,9 @@ class Graph:
     def matmul(self, a: Tensor, b: Tensor, out: Tensor) -> Tensor:
         """[M, K] @ [K, N], into rows with a step of 1."""
         a, b = self._readable(a), self._as_rows(b)
+        if min(out.shape) >= _WORTH_A_COPY:  # of an operand whose depths would compete for the same cache sets
+            a = self._padded(a.t()).t() if a.stride(1) and not a.stride(1) % _CACHE_PERIOD else a
+            b = self._padded(b) if b.stride(0) and not b.stride(0) % _CACHE_PERIOD else b
         self._emit(Op(Kind.MATMUL, *out.shape, self._matrix(out), [*map(self._matrix, (a, b))], depth=len(b)))
         return out
 
@@ -163,21 +167,31 @@ class Graph:
         last = value.storage_offset() + sum(
             (size - 1) * step for size, step in zip(value.shape, value.stride(), strict=True)
         )
-        return value if last + LANES <= buffer.size else self._copy_of(value, lambda: torch.empty_like(value))
+        return (
+            value if last + LANES <= buffer.size else self._cached("inside", value, lambda: self._moved_inside(value))
+        )
 
     def _as_rows(self, matrix: Tensor) -> Tensor:
         """With a step of 1 along each row. A weight that is needed transposed is copied once in each run."""
-        if matrix.stride(1) == 1 or matrix.shape[1] == 1:
-            return self._readable(matrix)
-        rows, width = matrix.shape
-        return self._copy_of(self._readable(matrix), lambda: self.empty(rows, row_stride(width))[:, :width])
+        matrix = self._readable(matrix)
+        return matrix if matrix.stride(1) == 1 or matrix.shape[1] == 1 else self._padded(matrix)
 
-    def _copy_of(self, x: Tensor, make: Callable[[], Tensor]) -> Tensor:
+    def _padded(self, matrix: Tensor) -> Tensor:
+        rows, width = matrix.shape
+        return self._cached(
+            "padded", matrix, lambda: self.map("copy", matrix, out=self.empty(rows, row_stride(width))[:, :width])
+        )
+
+    def _moved_inside(self, x: Tensor) -> Tensor:
+        out = self.own(torch.empty_like(x))
+        self._emit_over(_merged_axes(out, [x]), Kind.RESTRIDE, out, [x])
+        return out
+
+    def _cached(self, purpose: str, x: Tensor, make: Callable[[], Tensor]) -> Tensor:
         buffer = self.buffer_of(x)
-        key = make.__code__, buffer, buffer.writes, x.storage_offset(), x.shape, x.stride()
+        key = purpose, buffer, buffer.writes, x.storage_offset(), x.shape, x.stride()
         if key not in self._copies:
-            self._copies[key] = out = self.own(make())
-            self._emit_over(_merged_axes(out, [x]), Kind.RESTRIDE, out, [x])
+            self._copies[key] = make()
         return self._copies[key]
 
     def _matrix(self, x: Tensor) -> Operand:

@@ -1,4 +1,4 @@
-"""Runs a program's ops. It is compiled once, whatever the model, and checks no bounds: the graph's shapes are torch's."""
+"""Runs a program's ops. It is compiled once, whatever the model. It checks no bounds: torch has checked the shapes."""
 
 from typing import Any
 

@@ -1,6 +1,7 @@
 """The decorator that every compiled function uses."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -23,10 +24,9 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrin
 
 
 def _source_digest() -> str:
-    package = Path(__file__).parent.parent
-    folders = ("fast", "model", "search", "replay")  # all that kernels take code or constants from
-    paths = sorted(path for folder in folders for path in (package / folder).glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    """Of the files that have kernels or generate code. A kernel takes constants from no others."""
+    texts = (path.read_bytes() for path in sorted(Path(__file__).parent.parent.rglob("*.py")))
+    return hashlib.sha256(b"".join(text for text in texts if re.search(rb"@kernel|llvmlite", text))).hexdigest()
 
 
 _SOURCE_DIGEST = _source_digest()

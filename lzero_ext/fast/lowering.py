@@ -42,11 +42,33 @@ def _power(x: Tensor, exponent: float) -> tuple:
     return forms[exponent]
 
 
-_SAME_NAME = "mul lerp maximum minimum lt le eq ne where abs sign sqrt exp log relu threshold_backward"
+def _flags(x: Tensor) -> Tensor:
+    _require(x.dtype == torch.bool, f"logic on {x.dtype}")
+    return x
+
+
+_SAME_NAME = (
+    *(
+        "mul",
+        "lerp",
+        "maximum",
+        "minimum",
+        "lt",
+        "le",
+        "eq",
+        "ne",
+        "where",
+        "abs",
+        "sign",
+        "sqrt",
+        "exp",
+        "log",
+        "relu",
+    ),
+    *("sigmoid", "tanh", "silu", "threshold_backward", "sigmoid_backward", "tanh_backward", "silu_backward"),
+)
 _SPELLINGS: dict[str, Callable[..., tuple]] = {
-    **{name: partial(lambda *operands: operands, name) for name in _SAME_NAME.split()},
-    **{name: partial(lambda *operands: operands, name) for name in ("sigmoid", "tanh", "silu")},
-    **{name: partial(lambda *x: x, name) for name in ("sigmoid_backward", "tanh_backward", "silu_backward")},
+    **{name: partial(lambda *name_and_operands: name_and_operands, name) for name in _SAME_NAME},
     "add": lambda a, b, alpha=1: ("add", a, b) if alpha == 1 else ("mul_add", b, alpha, a),
     "sub": lambda a, b, alpha=1: ("sub", a, b) if alpha == 1 else ("mul_add", b, -alpha, a),
     "rsub": lambda a, b, alpha=1: ("mul_add", a, -alpha, b),
@@ -67,7 +89,7 @@ _SPELLINGS: dict[str, Callable[..., tuple]] = {
     "clamp_min": lambda x, low: ("maximum", x, low),
     "clamp_max": lambda x, high: ("minimum", x, high),
     "masked_fill": lambda x, mask, value: ("where", mask, value, x),
-    "logical_and": lambda a, b: ("where", a, b, 0),
+    **dict.fromkeys(("logical_and", "bitwise_and"), lambda a, b: ("mul", _flags(a), _flags(b))),
     "gelu": lambda x, approximate="none": (f"gelu_{approximate}", x),
     "gelu_backward": lambda g, x, approximate="none": (f"gelu_{approximate}_backward", g, x),
     "softplus": lambda x: ("softplus", x),  # torch leaves out the arguments that are at their defaults

@@ -15,11 +15,10 @@ from numba.core.codegen import get_host_cpu_features
 
 from lzero_ext.fast.jit import intrinsic, kernel_part
 from lzero_ext.fast.lanes import FLOATS, LANES, Lanes, load, load_one, maximum, splat, store
-from lzero_ext.fast.ops import Fields
+from lzero_ext.fast.ops import DEPTH_BLOCK, Fields
 
 # A tile's sums must fit in registers: 4 × 4 vectors do with AVX-512, 4 × 1 elsewhere.
 _HAS_WIDE_TILES = "+avx512f" in os.environ.get("NUMBA_CPU_FEATURES", get_host_cpu_features())
-_DEPTH_BLOCK = 128  # keeps a tile's slice of b in the L1 cache
 
 
 def _tile(rows: int, vectors: int) -> Any:
@@ -52,7 +51,7 @@ def _tile(rows: int, vectors: int) -> Any:
         rectifies = builder.and_(builder.trunc(op["relu"], ir.IntType(1)), builder.icmp_signed("==", stop, op["depth"]))
         floor = splat(builder, builder.select(rectifies, FLOATS.element(0), FLOATS.element(-math.inf)))
         for r, v in cells:
-            count = builder.sub(op["width"], add(column, index(v * LANES))) if v == vectors - 1 else index(LANES)
+            count = op.room(add(row, index(r)), add(column, index(v * LANES))) if v == vectors - 1 else index(LANES)
             store(maximum(total(r, v), floor), place("out", r, v), count)
 
     return intrinsic(lambda _, op, row, column, start, stop: (types.void(op, *[types.intp] * 4), generate))
@@ -66,22 +65,22 @@ _tile_1x4, _tile_1x1 = _tile(1, 4), _tile(1, 1)
 def matmul(op: Any) -> None:
     """`c` or `d` may be `out`."""
     whole = op.rows - op.rows % 4
-    for start in range(0, op.depth, _DEPTH_BLOCK):
-        stop, column = min(start + _DEPTH_BLOCK, op.depth), 0
-        while column < op.width:
-            vectors = 4 if op.width - column > 3 * LANES else 2 if op.width - column > LANES else 1
+    for start in range(0, op.depth, DEPTH_BLOCK):
+        stop, column = min(start + DEPTH_BLOCK, op.depth), -(-op.width // LANES) * LANES
+        while column:  # from the right, since the last vector may spill into the next row's first
+            vectors = 4 if column >= 4 * LANES else 2 if column >= 2 * LANES else 1
+            column -= vectors * LANES
             for row in range(0, whole, 4):
                 if vectors == 4 and _HAS_WIDE_TILES:
                     _tile_4x4(op, row, column, start, stop)
                 elif vectors == 2 and _HAS_WIDE_TILES:
                     _tile_4x2(op, row, column, start, stop)
                 else:
-                    for v in range(vectors):
+                    for v in range(vectors - 1, -1, -1):
                         _tile_4x1(op, row, column + v * LANES, start, stop)
             for row in range(whole, op.rows):
                 if vectors == 4:
                     _tile_1x4(op, row, column, start, stop)
                 else:
-                    for v in range(vectors):
+                    for v in range(vectors - 1, -1, -1):
                         _tile_1x1(op, row, column + v * LANES, start, stop)
-            column += vectors * LANES

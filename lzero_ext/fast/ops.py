@@ -16,10 +16,11 @@ class Kind(IntEnum):
     SCATTER = 6  # out[a[row]] += b[row]; out has `depth` rows
 
 
+DEPTH_BLOCK = 128  # a product sums this many depths at a time, which keeps their slice of b in cache
 INPUTS = ("a", "b", "c", "d", "e")
 # An operand is its place (0 if absent), the distance between its rows, and that between the numbers in a row.
 _OPERANDS = [name + part for name in ("out", *INPUTS) for part in ("", "_row", "_step")]
-_NAMES = ["kind", "function", "rows", "width", "depth", "relu", *_OPERANDS]
+_NAMES = ["kind", "function", "rows", "width", "depth", "relu", "spills", *_OPERANDS]
 OP = np.dtype([(name, np.int64) for name in _NAMES], align=True)
 
 
@@ -31,6 +32,16 @@ class Fields(dict[str, ir.Value]):
         super().__init__(
             {name: builder.load(builder.gep(numbers, [ir.IntType(64)(i)])) for i, name in enumerate(_NAMES)}
         )
+
+    def room(self, row: ir.Value, column: ir.Value) -> ir.Value:
+        """How many numbers may be written there.
+
+        Writing part of a vector is slow on many CPUs. An op that `spills` writes a row's last vector whole, into the
+        rows that follow, before it writes those.
+        """
+        builder = self._builder
+        later_rows = builder.mul(builder.sub(builder.sub(self["rows"], row), row.type(1)), self["spills"])
+        return builder.add(builder.sub(self["width"], column), builder.mul(later_rows, self["width"]))
 
     def row_start(self, name: str, row: ir.Value) -> ir.Value:
         return self._builder.add(self[name], self._builder.mul(row, self[f"{name}_row"]))

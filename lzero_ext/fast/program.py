@@ -13,7 +13,7 @@ from lzero_ext.fast.elementwise import FUNCTIONS
 from lzero_ext.fast.graph import Buffer, Call, Op
 from lzero_ext.fast.interpreter import run_ops
 from lzero_ext.fast.jit import kernel
-from lzero_ext.fast.ops import INPUTS, OP
+from lzero_ext.fast.ops import DEPTH_BLOCK, INPUTS, OP
 from lzero_ext.fast.passes import allocate, fuse, prune
 from lzero_ext.fast.tracing import trace
 
@@ -75,7 +75,9 @@ class Program:
 def _record(op: Op) -> tuple[int, ...]:
     operands = [number for x in (op.out, *op.inputs) for number in (x.buffer.place + x.offset, x.row, x.step)]
     absent = [0] * 3 * (len(INPUTS) - len(op.inputs))
-    return op.kind, _FUNCTION_NUMBERS.get(op.function, 0), op.rows, op.width, op.depth, op.relu, *operands, *absent
+    spills = op.out.row == op.width and op.out.buffer not in op.reads and op.depth <= DEPTH_BLOCK
+    function = _FUNCTION_NUMBERS.get(op.function, 0)
+    return op.kind, function, op.rows, op.width, op.depth, op.relu, spills, *operands, *absent
 
 
 def _run_call(call: Call, inputs: list[Tensor], outputs: list[Tensor]) -> None:

@@ -1,11 +1,15 @@
 """Runs a function once, and records each operation that torch's dispatcher sees, autograd's included."""
 
 import contextvars
+import pickle
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lzero_ext.fast.graph import Graph, NoKernelError
@@ -46,18 +50,33 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
+class _NoReading(TorchFunctionMode):
+    """These ways out of a tensor pass the dispatcher by."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
+            raise NoKernelError("reads a tensor in Python")
+        return function(*arguments, **(options or {}))
+
+
+def _random_states() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
+
+
 def trace(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> tuple[Graph, list[Tensor]]:
     """Also returns the function's results, each as a contiguous tensor with a buffer of its own."""
     graph = Graph()
     for tensor in inputs:
         if tensor.dtype in _HELD_TYPES:  # others, such as images in bytes, can only go to `in_torch`
             graph.own(tensor)
-    token = _GRAPH.set(graph)
+    token, random_states = _GRAPH.set(graph), _random_states()
     try:
-        with torch.random.fork_rng(devices=[]), _Recorder(graph):
+        with torch.random.fork_rng(devices=[]), _Recorder(graph), _NoReading():
             results = function(*inputs)
     finally:
         _GRAPH.reset(token)
+    if _random_states() != random_states:
+        raise NoKernelError("draws random numbers outside torch")
     return graph, [graph.map("copy", result.detach(), out=graph.empty(*result.shape)) for result in results]
 
 

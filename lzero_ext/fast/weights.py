@@ -12,20 +12,22 @@ from lzero_ext.fast.lanes import LANES, padded
 
 
 class FlatWeights:
-    def __init__(self, module: nn.Module, transposes: bool = True) -> None:
-        """With `transposes`, a Linear's weight lies as [inputs, padded outputs], which is how a product reads it."""
+    def __init__(self, module: nn.Module, for_products: bool = True) -> None:
+        """`for_products` gives matrices padded rows, and lays a Linear's weight out as [inputs, outputs]."""
         self.parameters = dict(module.named_parameters())
         linear = {id(layer.weight) for layer in module.modules() if isinstance(layer, nn.Linear)}
         self._strides: dict[str, tuple[int, ...]] = {}
         self.spans: dict[str, tuple[int, int]] = {}  # where each starts and stops
         size = 0
         for name, weight in self.parameters.items():
-            self._strides[name], extent = torch.empty_like(weight).stride(), padded(weight.numel())
-            if id(weight) in linear and transposes:
-                self._strides[name], extent = (1, row_stride(len(weight))), weight.shape[1] * row_stride(len(weight))
-            elif id(weight) in linear:
-                self._strides[name] = weight.shape[1], 1
-            self.spans[name], size = (size, size + extent), size + extent
+            strides, extent = torch.empty_like(weight).stride(), padded(weight.numel())
+            if weight.dim() in (2, 3):
+                strides = torch.empty(weight.shape).stride()
+            if for_products and id(weight) in linear:
+                strides, extent = (1, row_stride(len(weight))), weight.shape[1] * row_stride(len(weight))
+            elif for_products and weight.dim() in (2, 3):
+                strides, extent = (row_stride(strides[0]), *strides[1:]), len(weight) * row_stride(strides[0])
+            self._strides[name], self.spans[name], size = strides, (size, size + extent), size + extent
         self.flat = torch.zeros(size + LANES, dtype=torch.float32)
         self._first = next(iter(self.parameters.values()))
         self.gather()
@@ -42,6 +44,6 @@ class FlatWeights:
     def views(self, flat: torch.Tensor) -> dict[str, torch.Tensor]:
         """An array that is laid out like the weights (gradients, say), as tensors by name."""
         return {
-            name: flat.as_strided(weight.shape, self._strides[name], self.spans[name][0])
+            name: flat[self.spans[name][0] :].as_strided(weight.shape, self._strides[name])
             for name, weight in self.parameters.items()
         }

@@ -4,9 +4,9 @@ import math
 import numpy as np
 import pytest
 import torch
+from agreement import IMAGES, PIXELS, assert_same_updates, both_learners
 from helpers import ODD_SIZES, random_buffer, random_network, settings_with
 
-from lzero_ext.algorithm import autograd_update
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.algorithm.loss import compute_loss
 from lzero_ext.algorithm.update_result import METRICS
@@ -14,9 +14,8 @@ from lzero_ext.integrations.architectures import build_model
 from lzero_ext.model import StateModel
 from lzero_ext.model.layers import LSTMCell
 from lzero_ext.model.network import Network
+from lzero_ext.model.unroll import Targets, unroll_model
 
-IMAGES = {"images": [{"shape": [1, 12, 5, 1], "as_bytes": True, "peak": 255}], "frame_stack_num": 2, "num_channels": 4}
-PIXELS = {"size": 60, "model": IMAGES, "batch_size": 8, "motion_loss_weight": 3}
 CASES = {
     "defaults": {},
     "resets": {"lstm_horizon_len": 2, "use_priority": True},
@@ -37,51 +36,9 @@ CASES = {
 }
 
 
-def both_learners(**policy):
-    settings, plain_settings = settings_with(**policy), settings_with(fused_update=False, fused_search=False, **policy)
-    fused, plain = (
-        Learner(random_network(settings), settings.policy),
-        Learner(random_network(plain_settings), plain_settings.policy),
-    )
-    assert fused.is_fused
-    assert not plain.is_fused
-    buffer, rng = random_buffer(settings), np.random.default_rng(0)
-    return fused, plain, [buffer.sample(settings.policy.batch_size, rng, beta=0.7) for _ in range(8)]
-
-
-class KinkWatch(torch.overrides.TorchFunctionMode):
-    """Where a ReLU's input is within rounding of 0, two right implementations can give different gradients."""
-
-    touched = False
-
-    def __torch_function__(self, function, types, arguments=(), keywords=None):
-        if function is torch.Tensor.relu and arguments[0].requires_grad:
-            self.touched |= bool(arguments[0].abs().min() < 3e-6)
-        return function(*arguments, **(keywords or {}))
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_fused_losses_and_gradients_agree_with_autograd(case):
-    fused, plain, batches = both_learners(**{"grad_clip_value": 1e9, "batch_size": 30} | CASES[case])
-    compared = 0
-    for batch in batches:
-        with KinkWatch() as kinks:
-            theirs = plain.update(batch, 0.0)
-        ours = fused.update(batch, 0.0)
-        if kinks.touched:
-            continue
-        compared += 1
-        assert ours.metrics == pytest.approx(theirs.metrics, rel=1e-4, abs=1e-5)
-        assert ours.priorities == pytest.approx(theirs.priorities, rel=1e-3, abs=1e-3)
-        gradients = fused.network.packed.views(fused.optimiser.gradients)
-        for name, weight in plain.network.model.named_parameters():
-            expected = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            assert (gradients[name] - expected).abs().max() < 1e-5 + 2e-4 * expected.abs().max(), name
-        # The padding between the tensors must stay zero.
-        assert sum(int(view.count_nonzero()) for view in gradients.values()) == np.count_nonzero(
-            fused.optimiser.gradients
-        )
-    assert compared >= 2  # a later batch would show anything left over from an earlier one
+    assert_same_updates(*both_learners(**{"grad_clip_value": 1e9, "batch_size": 30} | CASES[case]))
 
 
 def assert_same_weights(first, second):
@@ -120,21 +77,16 @@ def test_the_loss_of_zero_heads_on_worked_numbers():
 
 def test_the_gradient_is_halved_at_each_dynamics_step():
     settings = settings_with(num_unroll_steps=2, fused_update=False, ssl_loss_weight=0, reward_loss_weight=0)
-    learner = Learner(random_network(settings), settings.policy)
-    batch, model = random_buffer(settings).sample(8, np.random.default_rng(0)), learner.network.model
-    targets = learner.optimiser.targets(batch, learner.network.values(batch.bootstrap_observations))
-    only_last = torch.zeros(3, 8, 2).index_fill(0, torch.tensor(2), 0.5)
-    loss = compute_loss(
-        model,
-        learner.network.supports,
-        targets._replace(policies=only_last, value_mask=torch.zeros(3, 8)),
-        settings.policy,
-    )
+    network, batch = random_network(settings), random_buffer(settings).sample(8, np.random.default_rng(0))
+    model, only_last = network.model, torch.zeros(3, 8, 2).index_fill(0, torch.tensor(2), 0.5)
+    known = {name: torch.from_numpy(getattr(batch, name)) for name in Targets._fields if name != "values"}
+    targets = Targets(values=torch.zeros(3, 8), **known | {"policies": only_last})
+    total = compute_loss(model, unroll_model(model, targets, network.supports, 5), settings.policy)["policy_loss"].value
     output = model.initial_inference(targets.observations[0])
     for action in targets.actions:
         output = model.recurrent_inference(output.latent_state, output.reward_hidden_state, action)
     unscaled = -(0.5 * output.policy_logits.log_softmax(-1)).sum(-1).mean() / 2
-    ours, theirs = (torch.autograd.grad(total, model.encoder.norm.weight)[0] for total in (loss.total, unscaled))
+    ours, theirs = (torch.autograd.grad(total, model.encoder.norm.weight)[0] for total in (total, unscaled))
     torch.testing.assert_close(ours, theirs / 4)
 
 
@@ -164,15 +116,31 @@ def test_the_target_network_lags_and_is_what_bootstraps():
     assert learner.update(batch, 0.0).priorities.mean() > 10 * before.mean()
 
 
-def test_a_frozen_part_stays_frozen():
+@pytest.mark.parametrize("updates_before", [0, 2])
+def test_a_frozen_part_stays_frozen_and_the_update_stays_fused(updates_before):
     settings = settings_with()
-    network = random_network(settings)
+    network, batch = random_network(settings), random_buffer(settings).sample(64, np.random.default_rng(0))
+    learner = Learner(network, settings.policy)
+    for _ in range(updates_before):
+        learner.update(batch, 0.01)
     before = copy.deepcopy(network.model.state_dict())
     network.model.encoder.requires_grad_(False)
-    Learner(network, settings.policy).update(random_buffer(settings).sample(64, np.random.default_rng(0)), 0.01)
+    learner.update(batch, 0.01)
     changed = {name.split(".")[0] for name, now in network.model.state_dict().items() if not now.equal(before[name])}
     assert "encoder" not in changed
     assert "dynamics" in changed
+    assert learner.is_fused
+
+
+def test_the_consistency_loss_is_torchs_cosine_similarity():
+    settings = settings_with(num_unroll_steps=1)
+    network, batch = random_network(settings), random_buffer(settings).sample(64, np.random.default_rng(0))
+    model, (now, then) = network.model, torch.from_numpy(batch.observations)
+    first = model.initial_inference(now)
+    predicted = model.recurrent_inference(first.latent_state, first.reward_hidden_state, torch.tensor(batch.actions[0]))
+    cosines = torch.cosine_similarity(model.project(predicted.latent_state), model.project(model.encode(then), False))
+    found = Learner(network, settings.policy).update(batch, 0.0).by_name["consistency_loss"]
+    assert found == pytest.approx(-cosines.mean().item(), abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -182,7 +150,7 @@ def test_the_autograd_update_never_reads_from_its_device(case):
     """Tensors on the meta device hold no data, so any host synchronisation raises."""
     settings = settings_with(use_target_network=True, use_augmentation=True, target_smoothing=1, **case)
     learner = Learner(Network(build_model(settings.policy), settings.policy, torch.device("meta")), settings.policy)
-    assert isinstance(learner.optimiser, autograd_update.AutogradUpdate)
+    assert not learner.is_fused
     result = learner.update(random_buffer(settings).sample(64, np.random.default_rng(0)), 1e-3)
     with pytest.raises((TypeError, NotImplementedError), match="meta"):
         result.metrics[len(METRICS) - 1]

@@ -3,53 +3,88 @@ import shutil
 import subprocess
 import sys
 
-import numba
 import numpy as np
 import pytest
+import torch
 from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn import functional
 
-from lzero_ext.fast import simd
-from lzero_ext.fast.matmul import matmul
-from lzero_ext.fast.program import row_stride
-
-
-@numba.njit
-def call_matmul(*arguments):
-    matmul(*arguments)
+from lzero_ext.fast.ops import Kind
+from lzero_ext.fast.program import Program
 
 
-@numba.njit
-def apply_functions(x, out):
-    for j in range(0, len(x), simd.LANES):
-        simd.store(out[0], j, simd.exp(simd.load(x, j)))
-        simd.store(out[1], j, simd.sigmoid(simd.load(x, j)))
-        simd.store(out[2], j, simd.tanh(simd.load(x, j)))
+def compiled(function, *inputs):
+    program = Program(function, [x.clone() for x in inputs])
+    return program, [torch.tensor(result) for result in program(*(x.numpy() for x in inputs))]
 
 
 @given(st.integers(1, 11), st.integers(1, 300), st.integers(1, 150), st.booleans(), st.booleans(), st.booleans())
-def test_matmul_agrees_with_numpy_and_stays_within_its_rows(rows, depth, width, has_bias, has_addend, relu):
-    rng, stride = np.random.default_rng(rows), row_stride(width)
-    a, b, bias, addend = (
-        rng.normal(size=shape).astype(np.float32) for shape in ((rows, depth), (depth, stride), stride, (rows, stride))
-    )
-    out = np.full((rows + 1, stride), 7, np.float32)
-    extras = bias[: stride * has_bias], (addend.ravel()[: addend.size * has_addend], stride)
-    call_matmul((rows, depth, width), (a.ravel(), depth, 1), (b.ravel(), stride), *extras, (out.ravel(), stride), relu)
-    expected = a.astype(float) @ b + bias * has_bias + addend * has_addend
-    assert out[:rows, :width] == pytest.approx((expected.clip(0) if relu else expected)[:, :width], abs=2e-4)
-    assert (out[rows] == 7).all()
-    assert (out[:, simd.padded(width) :] == 7).all()
+def test_a_layer_is_one_product_that_agrees_with_float64(rows, depth, width, has_bias, has_addend, relu):
+    def layer(a, b, bias, addend):
+        y = torch.addmm(bias, a, b) if has_bias else a @ b
+        y = addend + y if has_addend else y
+        return [y.relu() if relu else y]
+
+    torch.manual_seed(rows)
+    inputs = [torch.randn(shape) for shape in ((rows, depth), (depth, width), width, (rows, width))]
+    program, (found,) = compiled(layer, *inputs)
+    torch.testing.assert_close(found.double(), layer(*(x.double() for x in inputs))[0], rtol=0, atol=2e-4)
+    assert program.ops["kind"].tolist() == [Kind.MATMUL]
 
 
-def test_vector_functions_agree_with_numpy():
-    x = np.concatenate([np.linspace(-30, 30, 1597), [-1e30, 1e30, np.nan]]).astype(np.float32)
-    out, exact = np.empty((3, len(x)), np.float32), x.astype(float).clip(-30, 30)
-    apply_functions(x, out)
-    np.testing.assert_allclose(out[0], np.exp(exact), rtol=3e-6)
-    np.testing.assert_allclose(out[1], 1 / (1 + np.exp(-exact)), atol=3e-7)
-    np.testing.assert_allclose(out[2], np.tanh(exact), atol=5e-7)
+@given(st.integers(1, 9), st.integers(1, 70), st.integers(0, 3), st.integers(0, 3))
+def test_an_op_writes_its_own_part_of_a_tensor_and_no_more(rows, width, above, beside):
+    def fill_part(x, weight):
+        y = x.clone()
+        y[above : above + rows, beside : beside + width] = x[:rows, :width] @ weight
+        y[:1, :width].mul_(3)
+        return [y]
+
+    inputs = torch.randn(rows + 3, width + beside), torch.randn(width, width)
+    torch.testing.assert_close(compiled(fill_part, *inputs)[1], fill_part(*inputs), rtol=0, atol=1e-4)
+
+
+FUNCTIONS = {
+    **{name: getattr(torch, name) for name in ("exp", "sigmoid", "tanh", "relu", "abs", "neg", "square")},
+    **{name: getattr(functional, name) for name in ("silu", "gelu", "softplus")},
+    **{name: lambda x, name=name: getattr(x.abs() + 1e-3, name)() for name in ("log", "sqrt", "rsqrt", "reciprocal")},
+    "gelu by tanh": lambda x: functional.gelu(x, approximate="tanh"),
+    "clamp": lambda x: x.clamp(-1, 2) + x.clamp(min=0.5) + x.clamp(max=-3),
+    "extremes": lambda x: torch.maximum(x, x * x) + torch.minimum(x, 1 - x),
+    "choices": lambda x: torch.where((x > 1) & (x <= 5), x**3, 2.0).masked_fill(x < -7, 4),
+    "softmax": lambda x: x.view(-1, 20).softmax(1) * x.view(-1, 20),
+    "log softmax down": lambda x: x.view(20, -1).log_softmax(0),
+    "reductions": lambda x: x.view(4, 20, -1).amax(1).sum(0) + x.view(4, 20, -1).amin((0, 1)) + x.mean(),
+    "products": lambda x: x.view(4, 20, -1).transpose(1, 2) @ x.view(4, 20, -1).sigmoid() / 100,
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_functions_and_their_gradients_agree_with_float64(name):
+    def both_ways(x):
+        y = FUNCTIONS[name](x := x.detach().requires_grad_())
+        return [y, *torch.autograd.grad(y.sum(), x)]
+
+    x = torch.linspace(-25, 25, 1600) + 1e-3
+    found = [result.double() for result in compiled(both_ways, x)[1]]
+    torch.testing.assert_close(found, both_ways(x.double()), rtol=1e-5, atol=1e-5)
+
+
+def test_what_is_not_finite_comes_through():
+    x = torch.tensor([np.nan, np.inf, 0, -1])
+    for function in (torch.log, torch.relu, torch.tanh, torch.sigmoid, functional.softplus, lambda x: x.clamp(-1, 1)):
+        torch.testing.assert_close(compiled(lambda x, f=function: [f(x)], x)[1][0], function(x), equal_nan=True)
+
+
+def test_inputs_of_another_shape_are_refused():
+    program = Program(lambda x: [x + 1], [torch.zeros(4, 3)])
+    with pytest.raises(ValueError, match=r"\(4, 3\)"):
+        program(np.zeros((1, 3), np.float32))
+    with pytest.raises(ValueError, match=r"\(3,\)"):
+        program.over_rows(np.zeros((9, 4), np.float32))
+    assert (program.over_rows(np.arange(27).reshape(9, 3)).ravel() == np.arange(1, 28)).all()
 
 
 def test_the_cache_is_used_until_a_callee_in_another_file_changes(tmp_path):
@@ -72,5 +107,5 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(tmp_path):
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma"), ("x86-64", "")])
 def test_kernels_are_right_without_avx512(cpu, features, tmp_path):
     variables = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
-    tests = [str(ROOT / "tests" / name) for name in ("search", "algorithm/test_update.py")]
+    tests = [str(ROOT / "tests" / name) for name in ("search", "algorithm", "fast")]
     subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], env=os.environ | variables, check=True)

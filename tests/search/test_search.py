@@ -52,7 +52,7 @@ def assert_matches_reference(network, settings):
 def test_kernels_agree_with_the_reference(case, rule, fused):
     settings = settings_with(search=rule, fused_search=fused, **CASES[case])
     network = random_network(settings)
-    assert bool(network.inference) == fused
+    assert Searcher(network, settings.policy).is_fused == fused
     assert_matches_reference(network, settings.policy)
 
 
@@ -63,33 +63,35 @@ def test_a_users_model_agrees_with_the_reference(rule):
     assert_matches_reference(Network(OwnModel(3, 3), settings, torch.device("cpu")), settings)
 
 
-def test_replacing_the_encoder_keeps_the_fused_search():
+def test_an_encoder_that_runs_in_torch_keeps_the_fused_search():
     settings = settings_with()
-    network = random_network(settings, encoder=torch.nn.Sequential(torch.nn.Linear(3, 64), torch.nn.Tanh()))
-    assert network.inference
+    network = random_network(settings, encoder=torch.nn.Sequential(torch.nn.Linear(3, 64), torch.nn.Mish()))
+    assert Searcher(network, settings.policy).is_fused
     assert_matches_reference(network, settings.policy)
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "is_fused"),
     [
-        lambda model: setattr(model, "value_head", torch.nn.Linear(64, 51)),
-        lambda model: model.policy_head.register_forward_hook(lambda module, inputs, output: -output),
-        lambda model: setattr(model.dynamics[0].norm, "eps", 1.0),
+        (lambda model: setattr(model, "value_head", torch.nn.Linear(64, 51)), True),
+        (lambda model: setattr(model.dynamics[0].norm, "eps", 1.0), True),
+        (lambda model: model.policy_head.register_forward_hook(lambda module, inputs, output: -output), False),
+        (lambda model: model.policy_head.layers.append(torch.nn.Mish()), False),
     ],
 )
-def test_any_other_change_to_the_model_is_honoured_through_torch(change):
+def test_any_change_to_the_model_is_honoured(change, is_fused):
     settings = settings_with()
     model = random_network(settings).model
     change(model)
     network = Network(model, settings.policy, torch.device("cpu"))
-    assert not network.inference
+    assert Searcher(network, settings.policy).is_fused == is_fused
     assert_matches_reference(network, settings.policy)
 
 
 def test_the_fused_search_calls_no_torch_module():
     settings = settings_with()
     searcher, calls = Searcher(random_network(settings), settings.policy), []
+    searcher.search(*roots(searcher, 4, 2))
     with torch.nn.modules.module.register_module_forward_hook(lambda *_: calls.append(1)):
         assert searcher.search(*roots(searcher, 4, 2)).visits.sum() == 4 * 16
     assert not calls
