@@ -37,4 +37,4 @@ def extra_term(function: ExtraLoss | None, unroll: Unroll) -> dict[str, Term]:
             raise ConfigError(f"extra_loss must return a tensor with one number, such as a mean, not {found}.")
         return value.float().reshape(())
 
-    return {"extra_loss": Term(1.0, in_torch(call, *outputs, *batch))}  # type: ignore[arg-type]
+    return {"extra_loss": Term(1.0, in_torch(call, *outputs, *batch))}

@@ -125,7 +125,8 @@ class Graph:
         if min(out.shape) >= _WORTH_A_COPY:  # of an operand whose depths would compete for the same cache sets
             a = self._padded(a.t()).t() if a.stride(1) and not a.stride(1) % _CACHE_PERIOD else a
             b = self._padded(b) if b.stride(0) and not b.stride(0) % _CACHE_PERIOD else b
-        self._emit(Op(Kind.MATMUL, *out.shape, self._matrix(out), [*map(self._matrix, (a, b))], depth=len(b)))
+        inputs = [self._matrix(a), self._matrix(b)]
+        self._emit(Op(Kind.MATMUL, len(out), out.shape[1], self._matrix(out), inputs, depth=len(b)))
         return out
 
     def reduce(self, kind: Kind, x: Tensor, axes: Sequence[int], scale: float = 1.0) -> Tensor:
@@ -138,7 +139,7 @@ class Graph:
             self.matmul(self._readable(scale).expand(1, rows.shape[1]), rows.t(), out.view(1, -1))
         else:
             inputs = [self._matrix(self._as_rows(rows)), Operand(self.buffer_of(self._readable(scale)), 0, 0, 0)]
-            self._emit(Op(kind, *rows.shape, self._matrix(out.view(-1, 1)), inputs))
+            self._emit(Op(kind, len(rows), rows.shape[1], self._matrix(out.view(-1, 1)), inputs))
         return out
 
     def by_index(self, kind: Kind, indices: Tensor, rows: Tensor, out: Tensor) -> None:

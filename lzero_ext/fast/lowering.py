@@ -36,7 +36,13 @@ def _elementwise(spell: Callable[..., tuple]) -> Callable[..., object]:
 
 
 def _power(x: Tensor, exponent: float) -> tuple:
-    forms = {0: ("copy", 1), 1: ("copy", x), 2: ("mul", x, x), 3: ("norm", x, x, x, 0), -1: ("div", 1, x)}
+    forms: dict[float, tuple] = {
+        0: ("copy", 1),
+        1: ("copy", x),
+        2: ("mul", x, x),
+        3: ("norm", x, x, x, 0),
+        -1: ("div", 1, x),
+    }
     forms |= {0.5: ("sqrt", x), -0.5: ("rsqrt", x, 1, 0)}
     _require(exponent in forms, f"a power of {exponent}")
     return forms[exponent]
