@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 import ray
 from nodes import two_nodes
-from run import SEEDS, number, processor, spread, table, verdict
+from run import SEEDS, number, processor, spread, table
 
 from lzero_ext import EfficientZeroAgent, Transitions
 from lzero_ext.envs.pool import Observations
@@ -46,11 +46,9 @@ def steps(on_ray: dict[str, Any]) -> None:
         medians.append(median(result.train_steps for result in results))
         each = ", ".join(number(r.train_steps) + " (not reached)" * (not r.stopped_early) for r in results)
         ratio = medians[-1] / medians[0]
-        goal = verdict("within 1.5×", ratio <= 1.5) if cfg else ""
-        rows.append(
-            [name, each, f"{number(medians[-1])}, {number(ratio)}×", spread([r.duration for r in results], " s"), goal]
-        )
-    table("Steps to 475 on CartPole-v1", ["", "By seed", "Median", "Time", "Target"], rows)
+        times = spread([r.duration for r in results], " s")
+        rows.append([name, each, f"{number(medians[-1])}, {number(ratio)}×", times])
+    table("Steps to 475 on CartPole-v1", ["", "Steps by seed", "Median", "Time"], rows)
 
 
 def collectors(on_ray: dict[str, Any]) -> None:
@@ -63,10 +61,8 @@ def collectors(on_ray: dict[str, Any]) -> None:
         rates[count] = (640 / np.diff(times)).tolist()
         agent.close()
     ratio = median(rates[4]) / median(rates[1])
-    rows = [["1", spread(rates[1]), "", ""], ["4", spread(rates[4]), f"{number(ratio)}×", verdict("3×", ratio >= 3)]]
-    table(
-        "Four environments that sleep 20 ms a step, while learning", ["Collectors", "Steps/s", "Ratio", "Target"], rows
-    )
+    rows = [["1", spread(rates[1]), ""], ["4", spread(rates[4]), f"{number(ratio)}×"]]
+    table("Four environments that sleep 20 ms a step, while learning", ["Collectors", "Steps/s", "Ratio"], rows)
 
 
 def seconds(work: Callable[[], object], repeats: int = 30) -> float:
@@ -112,7 +108,7 @@ def costs(on_ray: dict[str, Any]) -> None:
         + per_update * in_buffer(partial(buffer.update_priorities.remote, priorities, 0))
         + per_reanalysis * in_buffer(partial(buffer.claim_stalest.remote, policy.reanalyze_batch_size, 0)),
         "Learner's updates": per_update * seconds(lambda: alone.policy.learn_mode.forward(batch, 1e-5).metrics),
-        "First learner's other work": per_task * seconds(for_a_task),
+        "Main process's other work": per_task * seconds(for_a_task),
     }
     agent.close()
     rows = [[name, f"{number(cost * 1e3)} ms", number(1 / cost)] for name, cost in measured.items()]

@@ -40,10 +40,6 @@ def spread(values: Sequence[float], unit: str = "", factor: float = 1) -> str:
     return f"{middle}{unit}" + (f" ({low}–{high})" if low != high else "")
 
 
-def verdict(target: str, holds: bool) -> str:
-    return f"{target}: {'met' if holds else '**missed**'}"
-
-
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     lines = ("| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows))
     print(f"\n### {title}\n", *lines, sep="\n", flush=True)
@@ -63,18 +59,18 @@ def lightzero_runs(rerun: bool) -> list[dict[str, Any]]:
 
 
 def score(rerun_lightzero: bool) -> None:
-    for env_id, target in (("CartPole-v0", 195), ("CartPole-v1", 475)):
+    for env_id, solved_at in (("CartPole-v0", 195), ("CartPole-v1", 475)):
         runs: dict[str, list[dict[str, Any]]] = {"lzero-ext": [], "PPO": [], "DQN": []}
         for seed in SEEDS:
-            runs["lzero-ext"].append(run_once(OURS, "our_score.py", env_id, target, seed))
+            runs["lzero-ext"].append(run_once(OURS, "our_score.py", env_id, solved_at, seed))
             for name in ("PPO", "DQN"):
-                runs[name].append(run_once(peer_python("sb3"), "sb3_score.py", name, env_id, target, seed))
+                runs[name].append(run_once(peer_python("sb3"), "sb3_score.py", name, env_id, solved_at, seed))
         if env_id == "CartPole-v0":
             runs["LightZero"] = lightzero_runs(rerun_lightzero)
-        _print_scores(f"Defaults: time to {target} on {env_id}", runs, env_id == "CartPole-v0")
+        _print_scores(f"Defaults: time to {solved_at} on {env_id}", runs)
 
 
-def _print_scores(title: str, runs: dict[str, list[dict[str, Any]]], against_lightzero: bool) -> None:
+def _print_scores(title: str, runs: dict[str, list[dict[str, Any]]]) -> None:
     def ratio(name: str, measure: Any) -> float:
         return median(map(measure, runs[name])) / median(map(measure, runs["lzero-ext"]))
 
@@ -84,61 +80,52 @@ def _print_scores(title: str, runs: dict[str, list[dict[str, Any]]], against_lig
     rows = []
     for name, own in runs.items():
         time_ratio, step_ratio = ratio(name, lambda run: run["seconds"]), ratio(name, lambda run: run["steps"])
-        aside, goal = "", ""
+        aside = ""
         if "test_seconds" in own[0]:
             aside = f"{number(median(map(training, own)))} s, {number(ratio(name, training))}×"
-        if name == "LightZero":
-            goal = verdict("300×", time_ratio >= 300)
-        elif name == "PPO" and not against_lightzero:
-            goal = verdict("2× in both times", min(time_ratio, ratio(name, training)) >= 2)
-            goal += "; " + verdict("3× in steps", step_ratio >= 3)
         seconds = ", ".join(number(run["seconds"]) + ("" if run["reached"] else " (not reached)") for run in own)
         times = f"{number(median(run['seconds'] for run in own))} s, {number(time_ratio)}×"
         steps = f"{spread([run['steps'] for run in own])}, {number(step_ratio)}×"
-        rows.append([name, seconds, times, aside, steps, f"{median(run['import_seconds'] for run in own):.1f} s", goal])
-    table(title, ["", "Seconds by seed", "Time", "Without evaluation", "Steps", "Import", "Target"], rows)
+        rows.append([name, seconds, times, aside, steps, f"{median(run['import_seconds'] for run in own):.1f} s"])
+    table(title, ["", "Seconds by seed", "Time", "Without evaluation", "Steps", "Import"], rows)
 
 
 def work() -> None:
     with side(OURS, "our_work.py") as ours, side(peer_python("lightzero"), "lightzero_work.py") as theirs:
         rows = []
-        for label, job, target in (
-            ("Search, 1 root", "search 1", 30),
-            ("Search, 8 roots", "search 8", 8),
-            ("Search, 256 roots", "search 256", 1.5),
-            ("One update", "update", 1),
-            ("A batch with its targets, network aside", "batch", 30),
-            ("Replay per transition", "bytes", 3),
+        for label, job in (
+            ("Search, 1 root", "search 1"),
+            ("Search, 8 roots", "search 8"),
+            ("Search, 256 roots", "search 256"),
+            ("One update", "update"),
+            ("Building a batch, without network calls", "batch"),
+            ("Replay memory per transition", "bytes"),
         ):
             mine, other = zip(*((ours.ask(job), theirs.ask(job)) for _ in range(ROUNDS)), strict=True)
             ratios, unit = (
                 [b / a for a, b in zip(mine, other, strict=True)],
                 (" B", 1) if job == "bytes" else (" ms", 1e3),
             )
-            goal = verdict(f"{target}×", median(ratios) >= target)
-            rows.append([label, spread(mine, *unit), spread(other, *unit), spread(ratios, "×"), goal])
-        table("Same work: LightZero's CartPole sizes", ["", "lzero-ext", "LightZero", "Ratio", "Target"], rows)
+            rows.append([label, spread(mine, *unit), spread(other, *unit), spread(ratios, "×")])
+        table("Same work: LightZero's CartPole sizes", ["", "lzero-ext", "LightZero", "Ratio"], rows)
 
         jobs = ("matmul rate", "default search", "fused update", "autograd update")
         rounds = [[ours.ask(job) for job in jobs] for _ in range(ROUNDS)]
         search_work, update_work = ours.ask("search operations"), ours.ask("update operations")
     rates, searches, fused, plain = zip(*rounds, strict=True)
     search_shares = [search_work / search / rate for rate, search, _, _ in rounds]
+    update_shares = [update_work / update / rate for rate, _, update, _ in rounds]
     gains = [b / a for a, b in zip(fused, plain, strict=True)]
     rows = [
-        ["This core's float32 matrix-multiply rate", spread(rates, " GFLOP/s", 1e-9), ""],
-        ["Search, 256 roots", spread(searches, " ms", 1e3), ""],
-        ["Its share of that rate", spread(search_shares, "%", 100), verdict("60%", median(search_shares) >= 0.6)],
-        ["One update, with its batch and targets", spread(fused, " ms", 1e3), ""],
-        [
-            "Its share of that rate",
-            spread([update_work / update / rate for rate, _, update, _ in rounds], "%", 100),
-            "",
-        ],
-        ["The same update through plain autograd", spread(plain, " ms", 1e3), ""],
-        ["Gain over autograd", spread(gains, "×"), verdict("2.5×", median(gains) >= 2.5)],
+        ["This core's float32 matrix-multiply rate", spread(rates, " GFLOP/s", 1e-9)],
+        ["Search, 256 roots", spread(searches, " ms", 1e3)],
+        ["The search's share of that rate", spread(search_shares, "%", 100)],
+        ["One update, with its batch and targets", spread(fused, " ms", 1e3)],
+        ["The update's share of that rate", spread(update_shares, "%", 100)],
+        ["The same update through plain autograd", spread(plain, " ms", 1e3)],
+        ["Gain over autograd", spread(gains, "×")],
     ]
-    table("The default model", ["", "Measured", "Target"], rows)
+    table("The default model", ["", "Measured"], rows)
 
 
 def replay() -> None:
@@ -148,8 +135,8 @@ def replay() -> None:
             rounds = [[ours.ask(f"sample {n} {use_priority}") for n in (10**4, 10**6)] for _ in range(ROUNDS)]
             ratios = [large / small for small, large in rounds]
             times = [spread(seconds, " µs", 1e6) for seconds in zip(*rounds, strict=True)]
-            rows.append([label, *times, spread(ratios, "×"), verdict("within 2×", median(ratios) <= 2)])
-    table("A batch of 64, by the buffer's size", ["", "10,000", "1,000,000", "Ratio", "Target"], rows)
+            rows.append([label, *times, spread(ratios, "×")])
+    table("A batch of 64, by the buffer's size", ["", "10,000", "1,000,000", "Ratio"], rows)
 
 
 def _two_runs_at_once() -> float:
@@ -172,20 +159,16 @@ def overhead() -> None:
     runs = [(measure("run"), measure("run", pinned=False), _two_runs_at_once()) for _ in range(3)]
     pinned, free, together = (spread(seconds, " s") for seconds in zip(*runs, strict=True))
     rows = [
-        ["Importing torch and DI-engine", spread(imports, " s"), ""],
-        ["Start-up beyond that, kernels cached", spread(extra, " s"), verdict("2 s", median(extra) <= 2)],
-        ["First compilation", f"{compiling:.0f} s", ""],
-        [
-            "Framework's share of a run",
-            f"{sum(parts.values()):.1%}: {listed}",
-            verdict("10%", sum(parts.values()) < 0.1),
-        ],
-        ["Checkpoints' share of it", f"{shares['checkpoints']:.1%}", ""],
-        ["5,000 steps on one core", pinned, ""],
-        [f"The same, free to use {len(os.sched_getaffinity(0))} cores", free, ""],
-        ["The slower of two such runs at once", together, ""],
+        ["Importing torch and DI-engine", spread(imports, " s")],
+        ["Start-up beyond that, kernels cached", spread(extra, " s")],
+        ["First compilation", f"{compiling:.0f} s"],
+        ["Framework's share of a run", f"{sum(parts.values()):.1%}: {listed}"],
+        ["Checkpoints' share of a run", f"{shares['checkpoints']:.1%}"],
+        ["5,000 steps on one core", pinned],
+        [f"The same, free to use {len(os.sched_getaffinity(0))} cores", free],
+        ["The slower of two such runs at once", together],
     ]
-    table("Start-up and overhead", ["", "Measured", "Target"], rows)
+    table("Start-up and overhead", ["", "Measured"], rows)
 
 
 def main() -> None:

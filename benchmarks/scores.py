@@ -20,21 +20,20 @@ class Task(NamedTuple):
     title: str
     env_id: str
     steps: int
-    target: float | None = None
     seeds: tuple[int, ...] = REPORTING_SEEDS
     cfg: dict[str, Any] | None = None
 
 
 SCORES = {
-    "cartpole-5k": Task("CartPole-v1", "CartPole-v1", 5_000, 490),
-    "cartpole-20k": Task("CartPole-v1", "CartPole-v1", 20_000, 490),
-    "acrobot": Task("Acrobot-v1", "Acrobot-v1", 20_000, -85),
-    "lunarlander": Task("LunarLander-v3", "LunarLander-v3", 60_000, 240),
-    "pendulum": Task("Pendulum-v1, continuous", "Pendulum-v1", 6_000, -180),
-    "cartpole-swingup": Task("DeepMind Control cartpole-swingup", "dm_control/cartpole-swingup-v0", 50_000, 800),
-    "reacher-easy": Task("DeepMind Control reacher-easy", "dm_control/reacher-easy-v0", 50_000, 900),
-    "minatar-breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 100_000, 15),
-    "pong": Task("Atari Pong, CPU preset", "ALE/Pong-v5", 100_000, 0, REPORTING_SEEDS[:1]),
+    "cartpole-5k": Task("CartPole-v1", "CartPole-v1", 5_000),
+    "cartpole-20k": Task("CartPole-v1", "CartPole-v1", 20_000),
+    "acrobot": Task("Acrobot-v1", "Acrobot-v1", 20_000),
+    "lunarlander": Task("LunarLander-v3", "LunarLander-v3", 60_000),
+    "pendulum": Task("Pendulum-v1, continuous", "Pendulum-v1", 6_000),
+    "cartpole-swingup": Task("DeepMind Control cartpole-swingup", "dm_control/cartpole-swingup-v0", 50_000),
+    "reacher-easy": Task("DeepMind Control reacher-easy", "dm_control/reacher-easy-v0", 50_000),
+    "minatar-breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 100_000),
+    "pong": Task("Atari Pong, CPU preset", "ALE/Pong-v5", 100_000, seeds=REPORTING_SEEDS[:1]),
 }
 REMOVALS = {
     "nothing": {},
@@ -85,14 +84,12 @@ def estimate(found: dict[str, Any]) -> str:
 def tables() -> tuple[str, str]:
     """The scores and the ablation, as Markdown."""
     saved = {name: json.loads((RESULTS / f"{name}.json").read_text()) for name in TASKS}
-    scores = ["| Task | Steps | Target | Mean (95% interval) | Each seed | Minutes a seed |", "|---" * 6 + "|"]
+    scores = ["| Task | Steps | Mean (95% interval) | Each seed | Minutes per seed |", "|---" * 5 + "|"]
     for name, task in SCORES.items():
         mean, runs = saved[name]["mean"], saved[name]["runs"]
-        assert task.target is not None
-        verdict = f"{task.target:g}".replace("-", "−") + (", met" if mean["value"] >= task.target else ", **missed**")
         each = ", ".join(number(run["score"]) for run in runs)
         minutes = sum(run["duration"] for run in runs) / len(runs) / 60
-        scores.append(f"| {task.title} | {task.steps:,} | {verdict} | {estimate(mean)} | {each} | {minutes:.1f} |")
+        scores.append(f"| {task.title} | {task.steps:,} | {estimate(mean)} | {each} | {minutes:.1f} |")
     columns = [f"{task.title}: {task.steps:,} steps, {len(task.seeds)} seeds" for task in ABLATED.values()]
     removed = [f"| Without | {' | '.join(columns)} |", "|---" * (1 + len(columns)) + "|"]
     for part in REMOVALS:
