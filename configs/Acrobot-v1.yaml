@@ -1,8 +1,8 @@
-# Swing a two-link arm up. Solved at -100.
+# Swing a two-link arm up. It counts as solved at a score of -100.
 max_env_step: 20000
 env:
   env_id: Acrobot-v1
-  # Scores have a long tail, so choosing the best weights takes more episodes.
+  # A few episodes score far below the rest, so choosing the best checkpoint takes more of them.
   n_evaluator_episode: 20
   evaluator_env_num: 20
 policy:

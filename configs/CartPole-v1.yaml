@@ -1,10 +1,10 @@
-# Balance a pole for 500 steps. Solved at 475.
+# Balance a pole for 500 steps. It counts as solved at a score of 475.
 max_env_step: 10000
 env:
   env_id: CartPole-v1
 policy:
   eval_freq: 100
-  # Less work for each update than the defaults do. It takes no more steps here.
+  # Updates are cheaper than with the defaults, and this task needs no more steps because of it.
   batch_size: 32
   num_unroll_steps: 3
   lstm_horizon_len: 3

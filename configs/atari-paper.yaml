@@ -25,7 +25,7 @@ policy:
   use_root_value: true
   use_target_network: true
   target_update_freq: 200
-  # As many searches as the paper's 99% of each batch's first positions, taken stalest first.
+  # The paper reanalyses 99% of each batch. This is as many searches: 0.99 × 256 positions × 4 updates.
   reanalyze_interval: 4
   reanalyze_batch_size: 1014
   replay_buffer_size: 110000
@@ -36,7 +36,7 @@ policy:
   optim_type: SGD
   learning_rate: 0.2
   piecewise_decay_lr_scheduler: true
-  threshold_training_steps_for_final_lr: 200000  # a tenth from update 100,000
+  threshold_training_steps_for_final_lr: 200000  # the rate drops to a tenth at update 100,000
   value_loss_weight: 0.25
   ssl_loss_weight: 2
   consistency_target: state

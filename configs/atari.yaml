@@ -1,4 +1,4 @@
-# Atari 100k on a CPU: small grey frames, a light encoder, and the fused search. Needs the atari extra.
+# Atari 100k on a CPU: small grey frames, a small encoder and the compiled search. Needs the atari extra.
 max_env_step: 100000
 env:
   action_repeat: 4

@@ -4,6 +4,6 @@ env:
   action_repeat: 2
   n_evaluator_episode: 5
 policy:
-  # Rewards are between 0 and 1, but start so small that a scale chosen from them would keep changing.
+  # Rewards lie between 0 and 1, but the first ones are so small that an automatic scale would keep changing.
   reward_scale: 1
   eval_freq: 2500

@@ -1,5 +1,5 @@
 # LightZero's network, search and value scale. Its checkpoints select this, and `lzero-ext export` needs it.
-# The optimiser and the pace of updates stay ours.
+# The optimiser and the number of updates per step keep our defaults.
 policy:
   search: puct
   num_simulations: 25
@@ -21,7 +21,7 @@ policy:
   target_smoothing: 0
   model:
     architecture: lightzero
-    # With its default, BN, one set of statistics serves encoded and predicted latents, and CartPole is learnt late.
+    # LightZero's default, BN, shares statistics between encoded and predicted latents, and learns CartPole slower.
     norm_type: LN
     normalize_observations: false
     unbiased_support: false

@@ -1,6 +1,6 @@
 # Any environment with an image among its observations.
 policy:
-  # Encoding images is most of the work, so an update looks at fewer of them.
+  # Encoding images is most of the work, so batches are smaller and unrolls shorter.
   batch_size: 32
   num_unroll_steps: 3
   lstm_horizon_len: 3

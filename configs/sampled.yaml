@@ -1,12 +1,12 @@
-# Any Box of actions, or too many combinations to list: EfficientZero V2's sampled search.
+# Continuous actions, or too many combinations to list: EfficientZero V2's sampled search.
 max_env_step: 50000
 policy:
   num_simulations: 32
-  # Neighbouring actions differ little, so the model must be precise and small differences must count.
+  # Similar actions have similar Q values, so the model must be precise and the search sensitive to small differences.
   value_delta_max: 0.01
   target_smoothing: 2
   ssl_loss_weight: 10
-  # A narrow Gaussian has steep gradients, which would drown the other losses.
+  # A narrow Gaussian has steep gradients, which would outweigh those of the other losses.
   policy_loss_weight: 0.1
   policy_entropy_weight: 0.05
   use_value_prefix: false

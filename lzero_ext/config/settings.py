@@ -37,26 +37,26 @@ class Section(BaseModel):
 
 
 class ManagerSettings(Section):
-    type: Literal["base", "subprocess"] = setting("base", "DI-engine's env manager. `subprocess` suits costly steps.")
-    step_timeout: Count | None = setting(None, "A step that takes more seconds than this ends the run with an error.")
-    reset_timeout: Count | None = setting(None, "The same for a reset.")
+    type: Literal["base", "subprocess"] = setting("base", "`subprocess` gives each environment its own process.")
+    step_timeout: Count | None = setting(None, "An environment step longer than this many seconds ends the run.")
+    reset_timeout: Count | None = setting(None, "The same limit for an environment reset.")
 
 
 class AtariSettings(Section):
-    preprocess: bool = setting(True, "Apply the protocol below. `false` gives the environment as it is registered.")
-    screen_size: Annotated[int, Field(ge=8, le=210)] = setting(48, "Frames are resized to this square.")
-    gray_scale: bool = setting(True, "Grey frames rather than colour.")
-    noop_max: Natural = setting(30, "A game starts with up to this many frames of doing nothing.")
-    sticky_actions: Fraction = setting(0.0, "The chance that a frame repeats the last frame's action.")
-    episode_life: bool = setting(True, "In training, a lost life ends the episode, and the game goes on in the next.")
+    preprocess: bool = setting(True, "Apply the Atari 100k preprocessing. `false` uses the environment as registered.")
+    screen_size: Annotated[int, Field(ge=8, le=210)] = setting(48, "Frames are resized to a square with this side.")
+    gray_scale: bool = setting(True, "Use grey frames rather than colour.")
+    noop_max: Natural = setting(30, "A game starts with up to this many no-op frames.")
+    sticky_actions: Fraction = setting(0.0, "The probability that a frame repeats the previous frame's action.")
+    episode_life: bool = setting(True, "In training, a lost life ends the episode, and the next continues the game.")
     clip_rewards: bool = setting(True, "In training, a reward is replaced by its sign.")
 
 
 class EnvSettings(Section):
     env_id: str | None = setting(None, "The Gymnasium id.")
-    kwargs: dict[str, Any] = setting({}, "Arguments for `gymnasium.make`, or for your `env=` function.")
-    collector_env_num: Count = setting(4, "Environments stepped together for training.")
-    evaluator_env_num: Count = setting(10, "Environments stepped together for evaluation.")
+    kwargs: dict[str, Any] = setting({}, "Keyword arguments for `gymnasium.make`, or for your `env=` function.")
+    collector_env_num: Count = setting(4, "The number of parallel environments for training.")
+    evaluator_env_num: Count = setting(10, "The number of parallel environments for evaluation.")
     n_evaluator_episode: Count = setting(10, "Episodes in one evaluation.")
     stop_value: float | None = setting(None, "Stop training when an evaluation's mean score reaches this.")
     collect_max_episode_steps: Count | None = setting(None, "Truncate training episodes at this length.")
@@ -64,13 +64,13 @@ class EnvSettings(Section):
         None, "Cut evaluation episodes here. Unset: the registered time limit, or 10,000 if there is none."
     )
     action_repeat: Count = setting(1, "Play each action this many times. They count as one step, with summed rewards.")
-    manually_discretization: bool = setting(False, "Turn a Box of actions into evenly spaced discrete ones.")
-    each_dim_disc_size: Annotated[int, Field(ge=2, le=1024)] = setting(11, "How many, for each of its dimensions.")
+    manually_discretization: bool = setting(False, "Discretise a Box of actions into evenly spaced values.")
+    each_dim_disc_size: Annotated[int, Field(ge=2, le=1024)] = setting(11, "Values per dimension when discretising.")
     max_listed_actions: Annotated[int, Field(ge=1, le=4096)] = setting(
-        4096, "Actions of several discrete parts are listed up to this many combinations, and sampled past it."
+        4096, "The search lists up to this many combinations of a multi-part action, and otherwise samples."
     )
     image_layout: Literal["auto", "channels_first", "channels_last"] = setting(
-        "auto", "Of three-dimensional images: `channels_first`, `channels_last`, or `auto` to tell from the shape."
+        "auto", "The axis order of images: `channels_first`, `channels_last`, or `auto` to guess from the shape."
     )
     manager: ManagerSettings = ManagerSettings()
     atari: AtariSettings = AtariSettings()
@@ -96,46 +96,46 @@ class ModelSettings(Section):
     observation_shape: Count | tuple[Count, ...] | None = setting(None, "Read from the environment; checked if given.")
     action_space_size: Count | None = setting(None, "Read from the environment; checked if given.")
     continuous_action_space: bool | None = setting(None, "Read from the environment; checked if given.")
-    action_counts: tuple[Count, ...] | None = setting(None, "Likewise: the choices in each part of a sampled action.")
-    images: tuple[Image, ...] | None = setting(None, "Likewise: the images that get convolutions.")
+    action_counts: tuple[Count, ...] | None = setting(None, "Read from the environment: choices per sampled part.")
+    images: tuple[Image, ...] | None = setting(None, "Read from the environment: its images' shapes and storage.")
     architecture: Literal["lzero-ext", "lightzero"] = setting(
-        "lzero-ext", "`lightzero` is LightZero's network, which its checkpoints select. It runs through torch."
+        "lzero-ext", "The network's design. `lightzero` is LightZero's, which its checkpoints select. It runs in torch."
     )
     model_type: Literal["auto", "mlp", "conv"] = setting(
-        "auto", "`conv` gives images a convolutional encoder, `mlp` flattens them. `auto`: `conv` if there are any."
+        "auto", "`conv` encodes images with convolutions, and `mlp` flattens them. `auto`: `conv` if there are any."
     )
-    frame_stack_num: Annotated[int, Field(ge=1, le=64)] = setting(1, "The model sees this many latest observations.")
-    normalize_observations: bool = setting(True, "Standardise inputs by running statistics.")
-    num_channels: Annotated[int, Field(ge=2, le=4096)] = setting(32, "`conv`: channels of the feature maps.")
-    num_encoder_blocks: Annotated[int, Field(ge=0, le=64)] = setting(1, "`conv`: residual blocks that end the encoder.")
-    spatial_latent: bool = setting(False, "`conv`: the paper's model, whose latent is a feature map. It needs a GPU.")
+    frame_stack_num: Annotated[int, Field(ge=1, le=64)] = setting(1, "Consecutive observations in one input.")
+    normalize_observations: bool = setting(True, "Standardise each input with its running mean and deviation.")
+    num_channels: Annotated[int, Field(ge=2, le=4096)] = setting(32, "Images: channels of the convolutions.")
+    num_encoder_blocks: Annotated[int, Field(ge=0, le=64)] = setting(1, "Images: the encoder's residual blocks.")
+    spatial_latent: bool = setting(False, "Images: use the paper's model, with a feature map as latent. For GPUs.")
     latent_state_dim: Width = setting(64, "Width of the latent state, the encoder and the dynamics.")
     num_res_blocks: Annotated[int, Field(ge=1, le=64)] = setting(1, "Residual blocks in the dynamics.")
     lstm_hidden_size: Width = setting(32, "Width of the value prefix's LSTM.")
-    reward_from_action: bool = setting(False, "The value prefix head also reads the action and the latent before it.")
+    reward_from_action: bool = setting(False, "The value prefix head also reads the action and the previous latent.")
     reward_head_hidden_channels: tuple[Width, ...] = setting((32,), "Hidden layers of the value prefix head.")
     value_head_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the value head.")
     policy_head_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the policy head.")
     projector_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the consistency projector.")
     predictor_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the consistency predictor.")
     projection_dim: Width = setting(64, "Width of the projections that consistency compares.")
-    support_scale: Positive = setting(20.0, "Value bins span ± this, after the squashing function h.")
+    support_scale: Positive = setting(20.0, "The value bins span ± this, after the value transform h.")
     reward_support_scale: Positive | None = setting(None, "The same for the value prefix. Unset: `support_scale`.")
-    unbiased_support: bool = setting(True, "Take two-hot weights and means before h. `false`: after it, as the paper.")
-    value_support_size: Bins = setting(51, "Value bins.")
-    reward_support_size: Bins = setting(51, "Value prefix bins.")
-    self_supervised_learning_loss: bool = setting(True, "Switch: self-supervised consistency.")
-    norm_type: Literal["BN", "LN"] = setting("BN", "`lightzero`, `mlp`: batch or layer normalisation.")
+    unbiased_support: bool = setting(True, "Compute two-hot weights and means before h. `false`: after, as the paper.")
+    value_support_size: Bins = setting(51, "The number of value bins.")
+    reward_support_size: Bins = setting(51, "The number of value prefix bins.")
+    self_supervised_learning_loss: bool = setting(True, "Train with the self-supervised consistency loss.")
+    norm_type: Literal["BN", "LN"] = setting("BN", "LightZero's MLP: batch (`BN`) or layer (`LN`) normalisation.")
     discrete_action_encoding_type: Literal["one_hot", "not_one_hot"] = setting(
-        "one_hot", "`lightzero`: the dynamics read an action as a one-hot, or as one number."
+        "one_hot", "LightZero's models: the dynamics read an action as a one-hot vector, or as one number."
     )
-    state_norm: bool = setting(False, "`lightzero`: scale each latent to run from 0 to 1.")
-    res_connection_in_dynamics: bool = setting(True, "`lightzero`, `mlp`: the dynamics add to the latent.")
-    sim_norm: bool = setting(True, "`lightzero`, `mlp`: GELU and SimNorm in the encoder, as since its version 0.1.0.")
-    downsample: bool = setting(True, "`lightzero`, `conv`: shrink the sides to a sixteenth, or from 64 to 8.")
-    reward_head_channels: Width = setting(16, "`lightzero`, `conv`: feature maps that the value prefix head reads.")
-    value_head_channels: Width = setting(16, "Likewise for the value head.")
-    policy_head_channels: Width = setting(16, "Likewise for the policy head.")
+    state_norm: bool = setting(False, "LightZero's models: rescale each latent state to the range 0 to 1.")
+    res_connection_in_dynamics: bool = setting(True, "LightZero's MLP: use a residual connection in the dynamics.")
+    sim_norm: bool = setting(True, "LightZero's MLP: use GELU and SimNorm in the encoder, as since its version 0.1.0.")
+    downsample: bool = setting(True, "LightZero's image model: shrink each side to a sixteenth, or from 64 to 8.")
+    reward_head_channels: Width = setting(16, "LightZero's image model: channels of the value prefix head.")
+    value_head_channels: Width = setting(16, "LightZero's image model: channels of the value head.")
+    policy_head_channels: Width = setting(16, "LightZero's image model: channels of the policy head.")
 
     @property
     def is_lightzero(self) -> bool:
@@ -147,11 +147,11 @@ class ModelSettings(Section):
 
 
 class EpsilonSettings(Section):
-    eps_greedy_exploration_in_collect: bool = setting(False, "Play a random legal action with probability ε.")
+    eps_greedy_exploration_in_collect: bool = setting(False, "Collect a random legal action with probability ε.")
     type: Literal["linear", "exp"] = setting("linear", "Shape of ε's decay: `linear` or `exp`.")
     start: Fraction = setting(1.0, "ε at the first step.")
     end: Fraction = setting(0.05, "ε after the decay.")
-    decay: Count = setting(100_000, "Environment steps of the decay (`exp`: its time constant).")
+    decay: Count = setting(100_000, "The decay's length in environment steps (for `exp`, its time constant).")
 
 
 class PolicySettings(Section):
@@ -159,122 +159,124 @@ class PolicySettings(Section):
     eps: EpsilonSettings = EpsilonSettings()
 
     device: Literal["auto", "cpu", "cuda"] = setting(
-        "auto", "`cpu`, `cuda` or `auto`: the CPU for the compiled path, otherwise CUDA if there is one."
+        "auto", "`cpu`, `cuda` or `auto`. `auto` uses the CPU for the compiled default model, and otherwise any GPU."
     )
-    cuda: bool = setting(True, "LightZero's switch. `false` keeps `device: auto` on the CPU.")
-    num_threads: Count | None = setting(None, "Threads for torch and for reanalyse. Unset: chosen by model size.")
-    fused_search: bool = setting(True, "Run the built-in model inside the search kernel. `false`: through torch.")
-    fused_update: bool = setting(True, "Train the built-in model with compiled kernels. `false`: with autograd.")
-    mixed_precision: bool = setting(True, "On CUDA, run the update's layers in bfloat16 where the GPU has it.")
+    cuda: bool = setting(True, "LightZero's key. `false` keeps `device: auto` on the CPU.")
+    num_threads: Count | None = setting(None, "Threads for torch and the compiled search. Unset: chosen automatically.")
+    fused_search: bool = setting(True, "Compile the model into the search where possible. `false`: call it in torch.")
+    fused_update: bool = setting(True, "Compile the gradient update where possible. `false`: use torch's autograd.")
+    mixed_precision: bool = setting(True, "On CUDA, run the update in bfloat16 if the GPU supports it.")
 
-    search: Literal["gumbel", "puct"] = setting("gumbel", "The search rule: `gumbel` or `puct`.")
+    search: Literal["gumbel", "puct"] = setting("gumbel", "The search algorithm: `gumbel` or `puct`.")
     num_simulations: Annotated[int, Field(ge=1, le=10_000)] = setting(16, "Simulations per search.")
     prior_temperature: Positive = setting(2.0, "The search divides the network's policy logits by this.")
     max_num_considered_actions: Count = setting(8, "Gumbel: root actions that enter sequential halving.")
-    gumbel_visit_offset: NonNegative = setting(50.0, "Gumbel: c_visit in σ.")
-    gumbel_value_scale: NonNegative = setting(0.1, "Gumbel: c_scale in σ.")
-    pb_c_init: NonNegative = setting(1.25, "PUCT: c₁.")
-    pb_c_base: Positive = setting(19_652.0, "PUCT: c₂.")
-    root_dirichlet_alpha: Positive = setting(0.3, "PUCT: concentration of the root's noise.")
-    root_noise_weight: Fraction = setting(0.25, "PUCT: share of the root's prior that is noise.")
-    value_delta_max: Positive = setting(0.3, "Smallest range by which Q values are normalised, in scaled rewards.")
+    gumbel_visit_offset: NonNegative = setting(50.0, "Gumbel: c_visit in σ(Q) = (c_visit + most visits) · c_scale · Q.")
+    gumbel_value_scale: NonNegative = setting(0.1, "Gumbel: c_scale in the same formula.")
+    pb_c_init: NonNegative = setting(1.25, "PUCT: the exploration constant c₁.")
+    pb_c_base: Positive = setting(19_652.0, "PUCT: the exploration constant c₂.")
+    root_dirichlet_alpha: Positive = setting(0.3, "PUCT: concentration of the Dirichlet noise at the root.")
+    root_noise_weight: Fraction = setting(0.25, "PUCT: the weight of that noise in the root's prior.")
+    value_delta_max: Positive = setting(0.3, "The smallest range that normalises Q values, in scaled reward units.")
     num_sampled_actions: Annotated[int, Field(ge=2, le=1024)] = setting(16, "Sampled actions: candidates at the root.")
-    num_inner_sampled_actions: Annotated[int, Field(ge=1, le=1024)] = setting(2, "Candidates at the other nodes.")
-    wide_sample_share: Fraction = setting(0.5, "The share of the root's candidates that is drawn more widely.")
-    wide_sample_spread: Positive = setting(3.0, "Their standard deviation, or temperature, over the policy's own.")
-    blind_sample_share: Fraction = setting(0.25, "The share that is drawn from all actions, whatever the policy says.")
+    num_inner_sampled_actions: Annotated[int, Field(ge=1, le=1024)] = setting(2, "Candidates at every other node.")
+    wide_sample_share: Fraction = setting(0.5, "The share of root candidates that is drawn from a widened policy.")
+    wide_sample_spread: Positive = setting(3.0, "The factor that widens its standard deviation or temperature.")
+    blind_sample_share: Fraction = setting(0.25, "The share of root candidates that is drawn without using the policy.")
     sampled_policy_target: Literal["auto", "weighted", "best"] = setting(
-        "auto", "Learn all the candidates, `weighted` by π′, or the `best`. `auto`: all for a single continuous action."
+        "auto", "Train the policy on all candidates, `weighted` by π′, or on the `best`. `auto`: all for a 1-D action."
     )
 
-    random_collect_steps: Natural = setting(200, "Random steps before learning starts.")
+    random_collect_steps: Natural = setting(200, "The warm-up: steps of random play before learning starts.")
     random_collect_episode_num: Natural | None = setting(None, "Warm up for this many episodes instead.")
     max_action_hold: Count = setting(
-        32, "Until rewards first differ, hold each action for up to this many steps, to explore further. 1: never."
+        32, "For exploration, repeat each action for up to this many steps until rewards first differ. 1: never."
     )
-    fixed_temperature_value: NonNegative = setting(1.0, "Temperature for collection. 0 plays the search's best.")
-    manual_temperature_decay: bool = setting(False, "Temperature 1, then 0.5 from half-way, 0.25 from three quarters.")
+    fixed_temperature_value: NonNegative = setting(1.0, "Exploration temperature in collection. 0 is greedy.")
+    manual_temperature_decay: bool = setting(False, "Use temperature 1, 0.5 from 50% of the run, and 0.25 from 75%.")
     threshold_training_steps_for_final_temperature: Count | None = setting(
-        None, "Length of that decay in updates. Unset: it follows `max_env_step`."
+        None, "The length of the temperature schedule in updates. Unset: it lasts `max_env_step` steps."
     )
-    replay_ratio: Positive = setting(0.25, "Updates per environment step.")
-    update_per_collect: Count | None = setting(None, "Updates after each collect, instead of `replay_ratio`.")
-    n_sample: Count | None = setting(None, "A collect lasts this many steps. Unset: one step in each environment.")
-    n_episode: Count | None = setting(None, "A collect lasts until this many episodes have ended instead.")
+    replay_ratio: Positive = setting(0.25, "Gradient updates per environment step.")
+    update_per_collect: Count | None = setting(None, "Updates after each collection phase, instead of `replay_ratio`.")
+    n_sample: Count | None = setting(None, "Steps in a collection phase. Unset: one in each environment.")
+    n_episode: Count | None = setting(None, "Instead, end a collection phase after this many episodes.")
     weight_averaging: Fraction = setting(
         0.05,
-        "The agent acts and is evaluated with its weights' mean over about this share of the updates. 0: the latest.",
+        "Evaluate and act with the weights averaged over about this share of the updates. 0: the latest weights.",
     )
     eval_freq: Count = setting(250, "Updates between evaluations. Each `train` call also ends with one.")
 
-    discount_factor: Annotated[float, Field(gt=0, le=1)] = setting(0.99, "γ.")
-    reward_scale: Positive | None = setting(None, "Rewards are divided by this inside. Unset: chosen from the data.")
-    num_unroll_steps: Annotated[int, Field(ge=1, le=100)] = setting(5, "Steps that the model is unrolled for.")
-    use_value_prefix: bool = setting(True, "Switch: predict reward sums with an LSTM, not single rewards.")
+    discount_factor: Annotated[float, Field(gt=0, le=1)] = setting(0.99, "The discount γ.")
+    reward_scale: Positive | None = setting(None, "Training divides rewards by this. Unset: chosen from the data.")
+    num_unroll_steps: Annotated[int, Field(ge=1, le=100)] = setting(5, "Steps of the model's unroll in training.")
+    use_value_prefix: bool = setting(True, "Predict sums of rewards with an LSTM, rather than single rewards.")
     lstm_horizon_len: Count = setting(5, "Steps after which the value prefix and its LSTM are reset.")
-    td_steps: Annotated[int, Field(ge=1, le=1000)] = setting(10, "Longest horizon of a value target.")
+    td_steps: Annotated[int, Field(ge=1, le=1000)] = setting(10, "The longest horizon of a value target.")
     td_lambda: Fraction = setting(0.9, "λ of the value target. 1 gives plain n-step returns.")
-    off_policy_correction: bool = setting(True, "Switch: shorten the horizon where the data is off-policy.")
+    off_policy_correction: bool = setting(True, "Shorten the value target's horizon where the data is off-policy.")
     off_policy_method: Literal["trace", "age"] = setting(
-        "trace", "`trace`: by how far the latest search disagrees with the stored action. `age`: the paper's rule."
+        "trace", "`trace` shortens it where the latest search disagrees with the stored action, and `age` for old data."
     )
-    off_policy_tau: Positive = setting(0.3, "`age`: one step is dropped per this share of `max_env_step`.")
+    off_policy_tau: Positive = setting(0.3, "`age`: the horizon loses a step per this share of `max_env_step` in age.")
     use_root_value: bool = setting(False, "Bootstrap from stored search values rather than from the network.")
     value_target: Literal["td", "search", "mixed"] = setting(
-        "td", "`td`: the λ-return. `search`: the latest search's value. `mixed`: that, for older data only."
+        "td", "`td` is the λ-return, `search` the latest search's value, and `mixed` the latter for old data only."
     )
-    mixed_value_start: Natural = setting(10_000, "`mixed`: no search value is a target before this many steps.")
-    mixed_value_age: Natural = setting(5_000, "`mixed`: nor for data younger than this many steps.")
-    use_target_network: bool = setting(False, "Switch: bootstrap and reanalyse with a delayed copy of the network.")
-    target_update_freq: Count = setting(100, "Updates between refreshes of that copy.")
-    use_reanalyze: bool = setting(True, "Switch: search stored positions again, stalest first.")
+    mixed_value_start: Natural = setting(10_000, "`mixed`: use search values only after this many training steps.")
+    mixed_value_age: Natural = setting(5_000, "`mixed`: use search values only for data at least this many steps old.")
+    use_target_network: bool = setting(False, "Bootstrap and reanalyse with a delayed copy of the network.")
+    target_update_freq: Count = setting(100, "Updates between refreshes of the target network.")
+    use_reanalyze: bool = setting(True, "Refresh targets by searching stored positions again, oldest search first.")
     reanalyze_interval: Count = setting(16, "Updates between reanalyses.")
     reanalyze_batch_size: Count = setting(512, "Positions in one reanalysis.")
-    reanalyze_noise: bool = setting(True, "Use the root's exploration noise in reanalyse too.")
+    reanalyze_noise: bool = setting(True, "Add exploration noise at the root in reanalysis too.")
 
-    replay_buffer_size: Count | None = setting(None, "Observations kept. Unset: 1,000,000, or as many as fit in 2 GB.")
-    use_priority: bool = setting(False, "Switch: prioritised replay.")
-    priority_prob_alpha: Fraction = setting(0.6, "α: sampling probability grows as priority to this power.")
-    priority_prob_beta: Fraction = setting(0.4, "β of the importance weights at first. It is 1 at `max_env_step`.")
-    max_priority: Positive | None = setting(None, "Ceiling on priorities, in scaled rewards.")
+    replay_buffer_size: Count | None = setting(
+        None, "The replay buffer's capacity in observations. Unset: 1,000,000, but at most 2 GB or half the memory."
+    )
+    use_priority: bool = setting(False, "Use prioritised replay.")
+    priority_prob_alpha: Fraction = setting(0.6, "α: sampling is proportional to the priority to this power.")
+    priority_prob_beta: Fraction = setting(0.4, "The importance weights' first β. It rises to 1 at `max_env_step`.")
+    max_priority: Positive | None = setting(None, "The highest priority allowed, in scaled reward units.")
     use_max_priority_for_new_data: bool = setting(
         True, "New data gets the buffer's highest priority. `false`: the gap between network and search value."
     )
     max_use: Annotated[int, Field(ge=1, le=65_535)] | None = setting(
-        None, "Times that a transition can be sampled. Learning waits for new data when the buffer is spent."
+        None, "How often a transition may be sampled. When all are used up, learning waits for new data."
     )
 
-    batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = setting(64, "Positions per update.")
+    batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = setting(64, "Sampled positions per update.")
     freeze_batch_norm: bool = setting(
-        False, "LightZero's architecture: keep the batch norms' statistics. Its MLP checkpoints turn this on."
+        False, "LightZero's models: do not update BatchNorm statistics. Loading one of its MLPs turns this on."
     )
-    use_augmentation: bool = setting(False, "Switch: disturb the images that are learnt from.")
+    use_augmentation: bool = setting(False, "Augment the images in training batches.")
     augmentation: tuple[Literal["shift", "intensity"], ...] = setting(
-        ("shift", "intensity"), "`shift` moves by up to 1/24 of the side, except on grids. `intensity` scales by ±5%."
+        ("shift", "intensity"), "`shift` moves an image by up to 1/24 of its side. `intensity` scales it by about 5%."
     )
     optim_type: Literal["AdamW", "Adam", "SGD"] = setting("AdamW", "The optimiser: `AdamW`, `Adam` or `SGD`.")
-    learning_rate: Positive = setting(3e-3, "The learning rate at the start.")
+    learning_rate: Positive = setting(3e-3, "The initial learning rate.")
     lr_decay_updates: Count | None = setting(
-        300, "It then falls as 1/√(1 + updates / this), down to a tenth. `null` keeps it constant."
+        300, "The learning rate decays as 1/√(1 + updates / this), down to a tenth. `null` keeps it constant."
     )
-    piecewise_decay_lr_scheduler: bool = setting(False, "Instead, × 0.1 from half-way and × 0.01 from the end.")
+    piecewise_decay_lr_scheduler: bool = setting(False, "Instead, scale it by 0.1 from half-way and 0.01 from the end.")
     threshold_training_steps_for_final_lr: Count | None = setting(
-        None, "Length of that decay in updates. Unset: it follows `max_env_step`."
+        None, "The length of the piecewise schedule in updates. Unset: it lasts `max_env_step` steps."
     )
     weight_decay: NonNegative = setting(1e-4, "Weight decay.")
     momentum: Annotated[float, Field(ge=0, lt=1)] = setting(0.9, "SGD's momentum, or Adam's β₁.")
-    grad_clip_value: Positive = setting(5.0, "Largest gradient norm.")
+    grad_clip_value: Positive = setting(5.0, "The gradient's norm is clipped to this.")
     target_smoothing: Annotated[int, Field(ge=0, le=100)] = setting(
-        0, "Times that two-hot targets are spread over the neighbouring bins, which keeps their mean."
+        0, "How many times value and prefix targets are smoothed over neighbouring bins. Their mean is unchanged."
     )
     policy_loss_weight: NonNegative = setting(1.0, "Weight of the policy loss.")
-    policy_entropy_weight: Annotated[float, Field(ge=0, lt=1)] = setting(0.0, "Entropy bonus inside the policy loss.")
+    policy_entropy_weight: Annotated[float, Field(ge=0, lt=1)] = setting(0.0, "Weight of the entropy bonus.")
     value_loss_weight: NonNegative = setting(1.0, "Weight of the value loss.")
     reward_loss_weight: NonNegative = setting(1.0, "Weight of the value prefix loss.")
     consistency_target: Literal["state", "change"] = setting(
-        "state", "Consistency compares each `state`, as in the paper, or its `change` since the unroll's first."
+        "state", "The consistency loss compares latent states (`state`), or their `change` since the unroll began."
     )
-    motion_loss_weight: NonNegative = setting(0.0, "Weight of predicting, from each latent, where its image changed.")
+    motion_loss_weight: NonNegative = setting(0.0, "Images: weight of the loss for predicting which regions changed.")
     ssl_loss_weight: NonNegative = setting(2.0, "Weight of the consistency loss.")
 
     @property
@@ -301,37 +303,37 @@ class LogSettings(Section):
     interval: Count = setting(1000, "Environment steps between points on the loss and buffer curves.")
     progress: bool = setting(True, "Show a progress bar, or plain lines when the output is not a terminal.")
     wandb: bool = setting(False, "Send the curves to Weights & Biases too.")
-    wandb_project: str = setting("lzero-ext", "The project there.")
+    wandb_project: str = setting("lzero-ext", "The Weights & Biases project.")
 
 
 class SaveSettings(Section):
-    keep: Natural = setting(3, "Saves and numbered checkpoints that are kept. 0: no save is written.")
-    interval_seconds: Positive = setting(60.0, "Time between saves. Each `train` call also starts and ends with one.")
+    keep: Natural = setting(3, "How many saves and numbered checkpoints are kept. 0 turns saves, and so resuming, off.")
+    interval_seconds: Positive = setting(60.0, "Seconds between saves. Each `train` also starts and ends with one.")
     interval_steps: Count | None = setting(None, "Also save every this many environment steps.")
     max_replayed_steps: Natural = setting(
-        10_000, "On resuming, a running episode of up to this length is rebuilt by playing its actions again."
+        10_000, "On resuming, an unfinished episode of up to this length is restored by replaying its actions."
     )
 
 
 class RaySettings(Section):
     address: Annotated[str, Field(min_length=1)] | None = setting(
-        None, "Train on Ray: `local` starts one here, and `auto` or `HOST:PORT` joins a cluster. Unset: no Ray."
+        None, "`local` starts Ray on this machine, and `auto` or `HOST:PORT` joins a cluster. Unset: Ray is not used."
     )
     collectors: Count | None = setting(None, "Actors that share the `env.collector_env_num` environments. Unset: two.")
     reanalysers: Count = setting(1, "Actors that search stored positions again.")
-    learners: Count = setting(1, "Processes that share each batch. The first is the one that calls `train`.")
-    steps_per_task: Count = setting(8, "Steps that a collector takes in each environment between two sets of weights.")
-    prefetch: Count = setting(4, "Batches that the buffer builds ahead.")
-    cpus_per_actor: NonNegative = setting(1.0, "What each actor reserves on a cluster, and so its threads.")
-    gpus_per_actor: Fraction = setting(0.0, "The same for collectors, reanalysers and the evaluator. 0: on the CPU.")
-    timeout: Positive = setting(600.0, "Seconds to wait for an actor to start or to answer, the evaluator aside.")
+    learners: Count = setting(1, "Processes that split each batch, counting the one that calls `train`.")
+    steps_per_task: Count = setting(8, "Steps that a collector takes in each environment before it gets new weights.")
+    prefetch: Count = setting(4, "Batches that the replay buffer builds in advance.")
+    cpus_per_actor: NonNegative = setting(1.0, "CPUs that each actor reserves on a cluster, and its thread count.")
+    gpus_per_actor: Fraction = setting(0.0, "GPUs for each collector, reanalyser and evaluator. 0: they use the CPU.")
+    timeout: Positive = setting(600.0, "Seconds to wait for an actor to start or answer. Evaluations have no limit.")
 
 
 class Settings(Section):
     exp_name: Annotated[str, Field(min_length=1)] | None = setting(None, "The run folder. Unset: `ENV-EfficientZero`.")
     seed: Annotated[int, Field(ge=0, lt=2**63)] = setting(0, "Seeds the weights, the environments and all sampling.")
-    preset: str | None = setting(None, "A recipe to apply over the environment's preset, such as `paper`.")
-    max_env_step: Count = setting(100_000, "The planned steps: the length of the schedules, and the command's budget.")
+    preset: str | None = setting(None, "A preset to apply over the automatic ones, such as `paper`.")
+    max_env_step: Count = setting(100_000, "The run's planned steps: the schedules' length, and the default `--steps`.")
     env: EnvSettings = EnvSettings()
     policy: PolicySettings = PolicySettings()
     log: LogSettings = LogSettings()
