@@ -8,6 +8,7 @@ from easydict import EasyDict
 from helpers import quick_agent
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.config.files import parse_overrides
@@ -21,19 +22,54 @@ WANTED = {"policy": {"learning_rate": 0.0003, "batch_size": 32, "optim_type": "A
 FILES = {
     "a.yaml": "policy:\n  learning_rate: 3e-4\n  batch_size: 032\n  optim_type: adam\nenv:\n",
     "b.YML": "# é\npolicy.learning_rate: 3.0E-4\npolicy: {batch_size: 3.2e1, optim_type: ADAM}\n",
-    "tabs.yaml": "Policy:\t\n\tLearning_Rate:\t3e-4\t# why\n\t\n\tBATCH_SIZE: 32\n\toptim_type: Adam\n\tmax_use: None\n"
-    "\tmodel:\n\t\tmodel_type: Auto\n\tcuda: TRUE\n",
+    "case.yaml": "Policy:\n Learning_Rate: 3e-4 # why\n\n BATCH_SIZE: 32\n optim_type: Adam\n max_use: None\n"
+    " model:\n  model_type: Auto\n cuda: TRUE\n",
     "c.json": '{\n\t"policy": {"learning_rate": 3e-4, "batch_size": 32, "optim_type": "Adam"}\n}\n',
     "d.toml": '[policy]\nlearning_rate = 3e-4\nbatch_size = 32\noptim_type = "Adam"\n',
+    "e.py": "exp_config = {\n\t'policy': {'learning_rate': 3e-4, 'batch_size': 32, 'optim_type': 'Adam'}\n}\n",
 }
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("name", FILES)
 def test_files_as_people_save_them(name, encoding, newline):
     Path(name).write_text(FILES[name], encoding, newline=newline)
     assert resolve_settings(name) == resolve_settings(WANTED)
+
+
+@pytest.mark.parametrize("name", ["a.yaml", "a.json", "a.toml", "a.py"])
+def test_a_file_in_a_code_page_is_refused_by_line(name):
+    Path(name).write_text("\n# é\n", "cp1252")
+    with pytest.raises(ConfigError, match="line 2 is not UTF-8; save the file as UTF-8"):
+        resolve_settings(name)
+
+
+@pytest.mark.parametrize("text", ["log:\n\twandb: no", "\nseed:\t1", "\nseed: 1\t# why", "seed: 1\n\t\n"])
+def test_a_tab_in_yaml_is_refused_by_line(text):
+    Path("a.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=r"(?s)line 2.*no tab here; use spaces"):
+        resolve_settings("a.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[yes, On, TRUE, no, OFF, False]", [True] * 3 + [False] * 3),
+        ("['no', y, n, north, only]", ["no", "y", "n", "north", "only"]),
+        ("[032, 08, 0x20, 1_000, 3e-4, 1:30, null]", [32, 8, 32, 1000, 0.0003, "1:30", None]),
+        ("[&a {x: 1, y: 2}, {<<: *a, y: 3}]", [{"x": 1, "y": 2}, {"x": 1, "y": 3}]),
+    ],
+)
+def test_an_environment_gets_its_arguments_as_they_were_meant(text, value):
+    Path("a.yaml").write_text(f"env:\n  kwargs:\n    given: {text}\n")
+    for cfg in ("a.yaml", parse_overrides([f"env.kwargs.given={text}"])):
+        assert repr(resolve_settings(cfg).env.kwargs["given"]) == repr(value)  # == would take 1 for True
+
+
+def test_other_users_of_the_yaml_library_are_left_alone():
+    assert parse_overrides(["a=no"]) == {"a": False}
+    assert YAML(typ="safe", pure=True).load("no") == "no"
 
 
 def alias_bomb(form):
@@ -49,8 +85,8 @@ def test_an_environments_own_arguments_keep_their_case_and_their_tabs():
 @given(
     rate=st.floats(1e-9, 10),
     notation=st.sampled_from(["{!r}", "{:.17e}", "{:.17E}"]),
-    indent=st.sampled_from([" ", "  ", "    ", "\t"]),
-    gap=st.sampled_from([" ", "\t", "  "]),
+    indent=st.sampled_from([" ", "  ", "    "]),
+    gap=st.sampled_from([" ", "  "]),
     case=st.sampled_from([str.lower, str.upper, str.title]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     newline=st.sampled_from(["\n", "\r\n", "\r"]),
@@ -83,7 +119,10 @@ def test_any_text_gives_settings_or_a_config_error(pieces, name):
         ("a.yaml", "seed: 1\nseed: 2", "appears twice"),
         ("a.json", '{"seed": 1, "seed": 2}', "appears twice"),
         ("a.yaml", "policy.batch_size: 8\npolicy: {batch_size: 16}", "given twice"),
-        ("a.yaml", "policy:\n    model:\n\tbatch_size: 8", "line 3 is indented with a tab, but others with spaces"),
+        ("a.yaml", "policy:\n    model:\n\tbatch_size: 8", r"(?s)line 3.*no tab here; use spaces"),
+        ("a.yaml", "policy: {<<: {td_steps: 1}, batch_size: 8, batch_size: 16}", "appears twice"),
+        ("a.yaml", "seed: !!bool maybe", "malformed"),
+        ("a.yaml", "%YAML 1.3\n---\nseed: 1", "malformed"),
         ("a.yaml", "Seed: 1\nseed: 2", "given twice"),
         ("a.yaml", "seed: 1:30", "seed cannot be '1:30'"),
         ("a.yaml", "# " + "x" * 300_000, "larger than 256 KB"),
