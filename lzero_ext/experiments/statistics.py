@@ -30,6 +30,8 @@ def interquartile_mean(scores: Sequence[float]) -> Estimate:
 
 def _estimate(scores: Sequence[float], statistic: Callable[..., np.ndarray]) -> Estimate:
     values = np.sort(np.asarray(scores, np.float64))
-    resampled = statistic(np.random.default_rng(0).choice(values, (_RESAMPLES, len(values))), axis=1)
-    low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
-    return Estimate(float(statistic(values)), (low, high) if len(values) > 1 else None)
+    if len(values) == 1:
+        return Estimate(float(values[0]), None)
+    result = stats.bootstrap([values], statistic, n_resamples=_RESAMPLES, method="percentile", rng=0)
+    low, high = map(float, result.confidence_interval)
+    return Estimate(float(statistic(values)), (low, high))

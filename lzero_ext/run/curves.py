@@ -2,13 +2,10 @@
 
 import collections
 import contextlib
-import struct
 import time
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from google.protobuf.message import DecodeError
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
@@ -82,21 +79,16 @@ def cut_back(folder: RunFolder, mark: Mapping[str, int]) -> None:
 
 
 def read_curves(folder: RunFolder) -> dict[str, list[Point]]:
+    """Each file up to its first record that is cut off or damaged."""
+    # Imported here because training never needs it.
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
     curves = collections.defaultdict(list)
     for path in sorted(folder.curves.glob(_OUR_FILES)):
-        for event in _events(path):
+        for event in LegacyEventFileLoader(str(path)).Load():  # the newer one turns scalars into tensors
             for scalar in event.summary.value:
                 curves[scalar.tag].append(Point(event.step, event.wall_time, scalar.simple_value))
     return dict(curves)
-
-
-def _events(path: Path) -> Iterator[Event]:
-    """Up to the first that is cut off. A record is its length, a checksum, the event, and another checksum."""
-    content, at = path.read_bytes(), 0
-    with contextlib.suppress(struct.error, DecodeError):
-        while (end := at + 16 + struct.unpack_from("<Q", content, at)[0]) <= len(content):
-            yield Event.FromString(content[at + 12 : end - 4])
-            at = end
 
 
 def _start_wandb(folder: RunFolder, settings: Settings, run_id: str) -> Any:
