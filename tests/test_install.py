@@ -1,11 +1,14 @@
 """The package, installed outside the checkout, runs the main job. The git URL installs what is committed."""
 
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import ROOT, frames_of
+from uv import find_uv_bin
 
 pytestmark = pytest.mark.slow
 
@@ -24,3 +27,42 @@ def test_from_a_git_url_and_from_a_wheel(tmp_path):
         assert "10,000 steps took" in run(command, "train", "CartPole-v1", "--video", "--out", name)
         assert len(frames_of(f"{name}/videos/seed_0.mp4")) > 475
         run(pip, "uninstall", "--yes", "lzero-ext")
+
+
+BESIDE_NUMPY_2 = """
+from importlib.metadata import version
+
+import gym
+from packaging.version import Version
+
+from lzero_ext import EfficientZeroAgent
+
+for name, floor in {"numpy": "2", "flask": "3", "wandb": "0.22.3"}.items():
+    assert Version(version(name)) >= Version(floor), name
+for env_id in ("CartPole-v1", "Acrobot-v1"):  # gym's step checker uses np.bool8, and its Acrobot np.float_
+    cfg = {"log.wandb": True, "env.n_evaluator_episode": 1, "env.eval_max_episode_steps": 20}
+    agent = EfficientZeroAgent(env=lambda: gym.make(env_id), exp_name=env_id, cfg=cfg)
+    assert agent.train(300).updates
+    agent.deploy(enable_save_replay=True)
+"""
+
+
+def test_beside_numpy_2_with_di_engines_pins_overridden(tmp_path, monkeypatch):
+    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "CACHE_DIR": ".", "CONFIG_DIR": "."}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    uv, python, command = find_uv_bin(), tmp_path / "venv/bin/python", tmp_path / "venv/bin/lzero-ext"
+    run("git", "clone", "--quiet", ROOT, "clone")
+    run(uv, "venv", "--python", sys.executable, "venv")
+    install = ["pip", "install", "--override", "overrides.txt", ".", "numpy>=2", "flask>=3"]
+    run(uv, "--directory", "clone", *install, "--python", python)
+
+    assert "10,000 steps took" in run(command, "train", "CartPole-v1", "--video", "--out", "run")
+    assert len(frames_of("run/videos/seed_0.mp4")) > 475
+    run(command, "report", "run")
+
+    run(python, "-c", BESIDE_NUMPY_2)
+    for folder in (Path("CartPole-v1"), Path("Acrobot-v1")):
+        assert len(frames_of(folder / "videos/seed_0.mp4")) > 5
+        (record,) = folder.glob("wandb/offline-*/*.wandb")
+        assert b"test/reward" in record.read_bytes()
+    shutil.rmtree("venv")  # gigabytes, which pytest would keep

@@ -31,6 +31,8 @@ def _as_gymnasium_space(space: Any) -> Any:
 
 class LegacyEnv(gymnasium.Env):
     def __init__(self, env: Any) -> None:
+        # Old gym's step checker and its Acrobot use these aliases, which NumPy 2 removed.
+        vars(np).update(bool8=np.bool_, float_=np.float64)
         self._env = env
         try:
             declared = env.observation_space, env.action_space
