@@ -23,6 +23,7 @@ KINDS = {
     "factored": {"actions": 60, "model": {"action_counts": [20, 30, 10]}},
 }
 WIDE = spaces.Box(np.float32([-1000, 2]), np.float32([0, 2.01]))
+UNBOUNDED = spaces.Box(-np.inf, np.inf, (1,))
 
 
 @pytest.mark.parametrize("fused", [True, False])
@@ -125,28 +126,46 @@ def test_boxes_of_other_shapes_and_types_and_their_discretisation():
         ActionCodec(spaces.Box(0, np.inf, (1,)), levels=3)
 
 
+def largest_miss_after_reloading(space, answers, units, seed=0):
+    agent = EfficientZeroAgent(env=lambda: Aim(space, answers, units), seed=seed)
+    agent.train(2500)
+    assert agent.policy.describe() == "on cpu, with fused search and fused updates"
+    reloaded = quick_agent(lambda: Aim(space, answers), policy_state_dict=agent.exp_name)
+    return (np.abs([reloaded.act(0), reloaded.act(1)] - np.array(answers)) / units).max()
+
+
 @pytest.mark.parametrize(
     ("space", "answers", "units"),
     [
         (WIDE, [[-800, 2.008], [-300, 2.001]], [1000, 0.01]),
-        (spaces.Box(-np.inf, np.inf, (1,)), [[-1.0], [2.0]], [10]),
+        (spaces.Box(-10, 10, (1,)), [[-1.0], [2.0]], [4]),
+        # To come within 1 of 2, an action must leave the range of ±1 that it has inside. The next test asks for more.
+        (UNBOUNDED, [[-1.0], [2.0]], [10]),
     ],
-    ids=["uneven bounds", "no bounds"],
+    ids=["uneven bounds", "wide bounds", "no bounds"],
 )
 def test_continuous_actions_are_learnt_also_after_reloading(space, answers, units):
-    agent = EfficientZeroAgent(env=lambda: Aim(space, answers, units))
-    agent.train(2400)
-    assert agent.policy.describe() == "on cpu, with fused search and fused updates"
-    reloaded = quick_agent(lambda: Aim(space, answers), policy_state_dict=agent.exp_name)
-    assert (np.abs([reloaded.act(0), reloaded.act(1)] - np.array(answers)) / units).max() < 0.1
+    assert largest_miss_after_reloading(space, answers, units) < 0.1
 
 
-def test_eight_million_combinations_are_sampled_and_learnt():
+@pytest.mark.slow
+@pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="It plays 1.56 for 2. Without bounds, all of 2 to 10 is squeezed into 5% of the range that the model reads.",
+)
+def test_unbounded_actions_are_learnt_as_precisely_as_those_with_wide_bounds():
+    for seed in range(3):
+        assert largest_miss_after_reloading(UNBOUNDED, [[-1.0], [2.0]], [4], seed) < 0.1
+
+
+@pytest.mark.parametrize("steps", [2000, pytest.param(4000, marks=pytest.mark.slow)])
+def test_eight_million_combinations_are_sampled_and_learnt(steps):
     space, answers = spaces.MultiDiscrete([11, 11] + [2] * 16), [[9, 1] + [0, 1] * 8, [2, 6] + [1, 1, 0, 0] * 4]
     agent = EfficientZeroAgent(env=lambda: Aim(space, answers, space.nvec - 1))
-    agent.train(1200)
+    agent.train(steps)
     assert agent.cfg.policy.model.action_space_size == 54
-    assert agent.batch_evaluate(20).eval_value > -0.1  # random play scores −0.49
+    assert agent.batch_evaluate(20).eval_value > -0.06  # random play scores −0.49
 
 
 class MaskedParts(Aim):
