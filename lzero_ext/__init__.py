@@ -8,13 +8,14 @@ from lzero_ext.version import __version__ as __version__
 if TYPE_CHECKING:
     from lzero_ext.agent import EfficientZeroAgent
     from lzero_ext.experiments.repeats import resume_seeds, train_seeds
-    from lzero_ext.replay import ReplayBuffer, Transitions
+    from lzero_ext.replay import Transitions
     from lzero_ext.report.page import write_report
+    from lzero_ext.run.replay_buffer import ReplayBuffer
 
 __all__ = ["EfficientZeroAgent", "ReplayBuffer", "Transitions", "resume_seeds", "train_seeds", "write_report"]
 _HOMES = {
     "EfficientZeroAgent": "agent",
-    "ReplayBuffer": "replay",
+    "ReplayBuffer": "run.replay_buffer",
     "Transitions": "replay",
     "resume_seeds": "experiments.repeats",
     "train_seeds": "experiments.repeats",

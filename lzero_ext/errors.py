@@ -1,5 +1,10 @@
 """The errors that name a cause and a fix. The command line prints these without a traceback."""
 
+__all__ = [
+    "CheckpointError", "ClusterError", "ConfigError", "DamagedError", "DivergenceError", "EnvError",
+    "FolderInUseError", "HubError", "LzeroError", "SaveError", "StateLostError", "VideoError",
+]  # fmt: skip
+
 
 class LzeroError(Exception):
     """Base of this package's errors."""

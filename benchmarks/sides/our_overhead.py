@@ -39,7 +39,8 @@ def shares() -> dict[str, float]:
     from lzero_ext.integrations.ding.pipeline import Pipeline
     from lzero_ext.run.curves import Curves
     from lzero_ext.run.monitor import Monitor
-    from lzero_ext.run.results import TrainingReturn
+    from lzero_ext.run.summary import TrainingReturn
+    from lzero_ext.run.trainer import Trainer
 
     seconds, inner = collections.defaultdict[str, float](float), [0.0]
 
@@ -62,7 +63,7 @@ def shares() -> dict[str, float]:
     for group, owner, names in (
         ("pipeline", Pipeline, "run"),
         ("env manager", BaseEnvManager, "step reset launch close"),
-        ("logging", Loop, "log"),
+        ("logging", Trainer, "_log"),
         ("logging", Monitor, "note_update note_evaluation"),
         ("logging", Curves, "__init__ close"),
         ("logging", TrainingReturn, "save"),

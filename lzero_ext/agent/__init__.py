@@ -1,6 +1,7 @@
 """The front door. Its modules have the names of those in `lzero.agent`."""
 
 from lzero_ext.agent.efficientzero import EfficientZeroAgent
-from lzero_ext.run.results import EvalReturn, Plan, TrainingReturn
+from lzero_ext.algorithm.results import EvalReturn, Plan
+from lzero_ext.run.summary import TrainingReturn
 
 __all__ = ["EfficientZeroAgent", "EvalReturn", "Plan", "TrainingReturn"]

@@ -12,44 +12,43 @@ import gymnasium
 import torch
 
 from lzero_ext.agent.player import Player
-from lzero_ext.agent.user_code import UserCode
+from lzero_ext.agent.user_code import UserCode, settings_of_model
 from lzero_ext.algorithm.collector import Collector
+from lzero_ext.algorithm.efficientzero import ExtraLoss
 from lzero_ext.algorithm.evaluator import Evaluator, RewardMetric
+from lzero_ext.algorithm.loop import Loop
+from lzero_ext.algorithm.randomness import Isolation, Stream, generator
+from lzero_ext.algorithm.results import EvalReturn, Plan
 from lzero_ext.algorithm.warm_up import WarmUp, WarmUpHook
-from lzero_ext.algorithm.workers import Workers
 from lzero_ext.config.arguments import seed_list, whole_number
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.presets import tuned_env_ids
-from lzero_ext.config.resolve import ConfigSource, resolve_settings, with_values
+from lzero_ext.config.resolve import Config, ConfigSource, with_values
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
+from lzero_ext.envs.atari import human_normalised
 from lzero_ext.envs.making import EnvFunction, make_configured_env
+from lzero_ext.envs.pool import EnvPool
+from lzero_ext.envs.spaces import describe_spaces, read_spaces, sample_env
 from lzero_ext.errors import CheckpointError, ConfigError
-from lzero_ext.integrations.ding.config import (
-    compile_settings,
-    describe_spaces,
-    lightzero_views,
-    read_spaces,
-    settings_of_model,
-)
-from lzero_ext.integrations.ding.imports import create_policy
+from lzero_ext.integrations.ding.config import ding_config
 from lzero_ext.integrations.ding.pipeline import Middleware
 from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
 from lzero_ext.integrations.hub import sharing
 from lzero_ext.integrations.hub.loading import load_agent, load_weights
 from lzero_ext.integrations.hub.sharing import CARD_SEEDS
-from lzero_ext.integrations.lightzero.export import export_agent
+from lzero_ext.integrations.lightzero.attributes import agent_attributes
+from lzero_ext.integrations.lightzero.files import export_agent
 from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoint, settings_of_weights
-from lzero_ext.integrations.ray import ray_workers, require_ray
+from lzero_ext.integrations.ray import ray_loop, require_ray
 from lzero_ext.messages import logger
-from lzero_ext.replay import ReplayBuffer
 from lzero_ext.report.recording import film_episodes, filmable_env
 from lzero_ext.run.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.isolation import Isolation, Stream, generator
-from lzero_ext.run.results import EvalReturn, Plan, TrainingReturn
+from lzero_ext.run.replay_buffer import ReplayBuffer
 from lzero_ext.run.resuming import check_warm_start, resumed_settings
 from lzero_ext.run.saves import Saves
+from lzero_ext.run.summary import TrainingReturn
 from lzero_ext.run.trainer import Trainer
 
 
@@ -68,6 +67,7 @@ class EfficientZeroAgent:
         before_evaluation: Called with the agent before every evaluation.
         reward_metric: Scores an evaluation `Episode`, in place of its return.
         replay: Data to start with: a buffer, a folder that one was saved to, or a run folder.
+        extra_loss: Gets each update's `Unroll`, and returns a scalar that is added to the loss and logged.
     """
 
     supported_env_list: ClassVar[list[str]] = tuned_env_ids()  # those with a preset; any other works too
@@ -87,8 +87,9 @@ class EfficientZeroAgent:
         before_evaluation: Callable[["EfficientZeroAgent"], object] | None = None,
         reward_metric: RewardMetric | None = None,
         replay: ReplayBuffer | str | os.PathLike[str] | None = None,
+        extra_loss: ExtraLoss | None = None,
     ) -> None:
-        code = UserCode(model, env, warmup_hook, before_evaluation, reward_metric).checked()
+        code = UserCode(model, env, warmup_hook, before_evaluation, reward_metric, extra_loss).checked()
         checkpoint = None if policy_state_dict is None else load_weights(policy_state_dict)
         stored = architecture_settings(checkpoint or {})
         if checkpoint and model is None and is_lightzero_checkpoint(checkpoint):
@@ -112,14 +113,16 @@ class EfficientZeroAgent:
         cache_dir: str | os.PathLike[str] | None = None,
         local_files_only: bool = False,
         force_download: bool = False,
+        extra_loss: ExtraLoss | None = None,
     ) -> "EfficientZeroAgent":
         """An agent with the settings that it was trained with, from the Hub, a saved folder, a run or a checkpoint.
 
         They may be ours or LightZero's, and nothing in them is run. `cfg` changes settings, and `env_id` the
-        environment. `revision` and the last four are as in `huggingface_hub`.
+        environment. `revision`, and `token` to `force_download`, are as in `huggingface_hub`.
         """
         options = {"cache_dir": cache_dir, "local_files_only": local_files_only, "force_download": force_download}
-        found, code = load_agent(source, revision=revision, token=token, **options), UserCode(model, env)
+        code = UserCode(model, env, extra_loss=extra_loss).checked()
+        found = load_agent(source, revision=revision, token=token, **options)
         cfg, stored = found.settings_for(cfg, env_id, code.given())
         agent = cls.__new__(cls)
         agent._start({"env.env_id": env_id, "seed": seed, "exp_name": exp_name}, cfg, stored, found.checkpoint, code)
@@ -137,25 +140,21 @@ class EfficientZeroAgent:
         warmup_hook: WarmUpHook | None = None,
         before_evaluation: Callable[["EfficientZeroAgent"], object] | None = None,
         reward_metric: RewardMetric | None = None,
+        extra_loss: ExtraLoss | None = None,
     ) -> "EfficientZeroAgent":
         """The agent of a run folder's newest whole save. `finish` or `train` then goes on in that folder.
 
         Code is never stored, so pass the same as before, and an `env_id` that imports a module. `cfg` changes settings.
         """
-        code = UserCode(model, env, warmup_hook, before_evaluation, reward_metric).checked()
+        code = UserCode(model, env, warmup_hook, before_evaluation, reward_metric, extra_loss).checked()
         run = RunFolder(os.fspath(folder))
         saves = Saves(run)
-
-        def read(saved: dict[str, Any]) -> tuple[Settings, ReplayBuffer, dict[str, Any]]:
-            settings = resumed_settings(saved, cfg, env_id, code.given())
-            return settings, ReplayBuffer.read_from(saves.store, saved["replay"], settings), saved["trainer"]
-
-        agent = cls.__new__(cls)
-        settings, replay, state = saves.read(read)
-        agent._build(settings, lambda found: settings, code)
-        agent._connect(settings, run, replay, WarmUp(settings.policy, warmup_hook), code)
-        agent._trainer.restore(state)
-        agent._trainer.saver.take_over(saves)
+        settings, replay, state = saves.read(lambda saved: resumed_settings(saved, cfg, env_id, code.given()))
+        agent, sample = cls.__new__(cls), sample_env(settings, env)
+        read_spaces(settings, sample)  # refuses another environment
+        agent._build(settings, sample, code)
+        agent._connect(settings, run, replay, WarmUp(settings.policy, warmup_hook))
+        agent._trainer.resume(saves, state)
         return agent
 
     def train(self, step: int = 10_000_000) -> TrainingReturn:
@@ -242,18 +241,21 @@ class EfficientZeroAgent:
         self._refuse_during_training("best")
         if not self._folder.best_checkpoint.exists():
             raise CheckpointError(f"There is no best checkpoint in {self.checkpoint_save_dir} yet. Call train first.")
-        self.policy.use_for_now(load_checkpoint(self._folder.best_checkpoint))
+        best = load_checkpoint(self._folder.best_checkpoint)
+        latest = self.policy.set_aside or self.policy.learn_mode.state_dict()
+        self.policy.learn_mode.load_state_dict(best)
+        self.policy.set_aside, self._best_step = latest, best["last_step"]
         return self
 
     @property
     def replay(self) -> ReplayBuffer:
         """While Ray's actors are up, a stand-in with the same methods."""
-        return self._trainer.workers.replay
+        return self._trainer.replay
 
     @property
     def env_steps(self) -> int:
         """Training steps so far, over all `train` calls."""
-        return self._collector.steps
+        return self._trainer.loop.collector.steps
 
     @property
     def steps_left(self) -> int:
@@ -271,7 +273,7 @@ class EfficientZeroAgent:
 
     def close(self) -> None:
         """Close the training environments and end any Ray actors, which otherwise stay for the next `train`."""
-        self._trainer.workers.close()
+        self._trainer.loop.close()
 
     def _start(
         self,
@@ -282,66 +284,66 @@ class EfficientZeroAgent:
         code: UserCode,
         data: ReplayBuffer | None = None,
     ) -> None:
-        """Begin a new run. The first three are `resolve_settings`'s."""
-        stored, own_model = stored | settings_of_model(code.model), code.model is not None
-        resolve = partial(resolve_settings, cfg, stored=stored, own_model=own_model, own_env=code.env is not None)
-        # The spaces choose presets too, so the settings are resolved again once they are known.
-        settings = self._build(resolve(arguments, report_idle=False), lambda found: resolve(arguments | found), code)
+        """Begin a new run. The first three are `Config`'s."""
+        own_model, own_env = code.model is not None, code.env is not None
+        config = Config(cfg, arguments, stored | settings_of_model(code.model), own_model, own_env)
+        sample = sample_env(before_spaces := config.settings(), code.env)
+        settings = config.settings(read_spaces(before_spaces, sample), report_idle=True)
+        self._build(settings, sample, code)
         if checkpoint:
             self.policy.learn_mode.load_state_dict(checkpoint)
-        replay = ReplayBuffer(settings, self._player.observations.dtype)
+            self._earlier_steps = checkpoint.get("last_step", 0)
+        replay, warm_up = ReplayBuffer(settings, sample.observations.dtype), WarmUp(settings.policy, code.warmup_hook)
         if data is not None:
             check_warm_start(data, replay)
-        warm_up = WarmUp(settings.policy, code.warmup_hook)
         # Everything has been checked, so files may now be written.
-        self._connect(settings, RunFolder.create(settings), replay, warm_up, code)
-        self._earlier_steps = (checkpoint or {}).get("last_step", 0)
-        for transitions in () if data is None else data.transitions():
-            self._trainer.loop.store(replay.checked(transitions))
+        self._connect(settings, RunFolder.create(settings), replay, warm_up)
+        if data is not None:
+            self._trainer.start_with(data)
 
-    def _build(self, settings: Settings, complete: Callable[[dict[str, Any]], Settings], code: UserCode) -> Settings:
-        """Look at the environment, `complete` the settings with what it decides, and make the policy."""
+    def _build(self, settings: Settings, sample: GymnasiumAdapter, code: UserCode) -> None:
+        """Make the parts that need no run folder."""
         if settings.ray.address:
             require_ray(settings.ray)
         with Isolation(generator(settings.seed, Stream.WEIGHTS)).active():
-            with contextlib.closing(GymnasiumAdapter(adapter_config(settings), code.env)) as sample:
-                settings = complete(read_spaces(settings, sample))
-            self.cfg = compile_settings(settings)
-            self.policy: EfficientZeroPolicy = create_policy(self.cfg.policy, model=code.model, seed=settings.seed)
+            self.cfg = ding_config(settings)
+            self.policy = EfficientZeroPolicy(
+                self.cfg.policy, code.model, seed=settings.seed, settings=settings.policy, extra_loss=code.extra_loss
+            )
         self._code, self._player = code, Player(self.policy, sample.observations, sample.actions)
         self._choices_made = describe_spaces(settings, sample)
-        return settings
 
-    def _connect(
-        self, settings: Settings, folder: RunFolder, replay: ReplayBuffer, warm_up: WarmUp, code: UserCode
-    ) -> None:
+    def _connect(self, settings: Settings, folder: RunFolder, replay: ReplayBuffer, warm_up: WarmUp) -> None:
         """Make the parts that work in the run folder."""
-        self._folder, self.seed, self.exp_name = folder, settings.seed, folder.name
+        self._folder, self.seed, self.exp_name, code = folder, settings.seed, folder.name, self._code
         self.cfg.exp_name, self.cfg.policy.device = self.exp_name, self.policy.network.device.type
         self.checkpoint_save_dir = os.path.join(self.exp_name, "ckpt")
         self._settings = settings = with_values(settings, {"exp_name": self.exp_name})
-        self.origin_cfg, env_setting = lightzero_views(self.cfg, settings, code.env)
-        self.env_fn, self.collector_env_cfg, self.evaluator_env_cfg = env_setting
-        self._collector = Collector(settings, code.env)
-        self._evaluator = Evaluator(settings, code.env, self.policy, code.reward_metric)
+        attributes = agent_attributes(self.cfg, settings, code.env)
+        self.origin_cfg, self.env_fn, self.collector_env_cfg, self.evaluator_env_cfg = attributes
+        self._cfg_as_built = flatten(plain(self.cfg))
+
+        make_envs, normalised = partial(EnvPool, settings, code.env), partial(human_normalised, settings.env.env_id)
+        self._evaluator = Evaluator(settings, self.policy, make_envs, code.reward_metric, normalised)
         agent = weakref.ref(self)  # no cycle, so that dropping the agent ends its worker processes at once
         self._before_evaluation = lambda: code.before_evaluation and code.before_evaluation(agent())
-        parts = settings, self.policy, replay, self._collector, self._evaluator
-        workers = ray_workers(*parts, code.env, code.model) if settings.ray.address else Workers(*parts)
-        self._trainer = Trainer(settings, folder, self.policy, workers, warm_up, self._before_evaluation)
-        self._cfg_as_built = flatten(plain(self.cfg))
-        weakref.finalize(self, workers.discard)
+        kind = ray_loop(code.env, code.model) if settings.ray.address else Loop
+        make_loop = partial(kind, settings, self.policy, replay, Collector(settings, self.policy, make_envs), warm_up)
+        self._trainer = Trainer(settings, folder, self._evaluator, self._before_evaluation, make_loop)
+        weakref.finalize(self, self._trainer.loop.close, keep_replay=False)
 
     def _train_until(self, last_step: int) -> TrainingReturn:
         self._refuse_edited_cfg()
         self._refuse_during_training("train")
         trainer = self._trainer
-        given = self._code.given() + ["middleware"] * trainer.pipeline.has_middleware
+        given = self._code.given() + ["middleware"] * any(trainer.pipeline.middleware.values())
         for name in sorted({"before_evaluation", "middleware"} & set(trainer.given) - set(given)):
             logger.warning(f"This run had {name} before it was resumed, and goes on without.")
         trainer.given = given
         if not self.env_steps:
             logger.info(" ".join([f"Training in {self.exp_name} {self.policy.describe()}.", *self._choices_made]))
+        if self.policy.set_aside:
+            self.policy.learn_mode.load_state_dict(self.policy.set_aside)
         return trainer.train_until(last_step)
 
     def _evaluate(
@@ -354,14 +356,14 @@ class EfficientZeroAgent:
             if video_folder is None:
                 return evaluator.score(evaluator.play(seeds))
             with filmable_env(self._settings, self._code.env) as adapter:
-                decide = self._player.plan if overlay else lambda seen: (evaluator.choose(seen)[0], None)
+                decide = self._player.plan if overlay else lambda seen: (self.policy.search(seen).action[0], None)
                 return evaluator.score(*film_episodes(adapter, decide, seeds, video_folder, join))
 
     def _checkpoint(self) -> dict[str, Any]:
         self._refuse_edited_cfg()
         needs = ["env_id"] * (":" in (self._settings.env.env_id or ""))
         needs += [name for name in self._code.given() if name in ("env", "model")]
-        steps = self._earlier_steps + (self.policy.borrowed_step or self.env_steps)
+        steps = self._earlier_steps + (self._best_step if self.policy.set_aside else self.env_steps)
         state = {"settings": plain(self._settings.model_dump()), "needs": needs, "last_step": steps}
         return self.policy.learn_mode.state_dict() | state
 

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from lzero_ext.algorithm.efficientzero import EfficientZero
+from lzero_ext.algorithm.environments import Observations
+from lzero_ext.algorithm.results import Plan
 from lzero_ext.envs.actions import ActionCodec
 from lzero_ext.envs.codecs import FrameStack, ObservationCodec
-from lzero_ext.envs.pool import Observations
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
-from lzero_ext.run.results import Plan
 
 
 class Player:
-    def __init__(self, policy: EfficientZeroPolicy, observations: ObservationCodec, actions: ActionCodec) -> None:
+    def __init__(self, policy: EfficientZero, observations: ObservationCodec, actions: ActionCodec) -> None:
         self._policy, self.observations, self._actions = policy, observations, actions
         self._stack = FrameStack(policy.settings.model.frame_stack_num)
 
@@ -25,7 +25,7 @@ class Player:
         return Observations(self._stack.add(encoded, new_episode)[None], legal[None])
 
     def act(self, seen: Observations) -> Any:
-        return self._actions.decode(self._policy.eval_mode.forward(seen).action[0])
+        return self._actions.decode(self._policy.search(seen).action[0])
 
     def plan(self, seen: Observations) -> tuple[np.ndarray, Plan]:
         """Also returns the action as the search has it."""

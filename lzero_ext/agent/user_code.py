@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from lzero_ext.algorithm.efficientzero import ExtraLoss
 from lzero_ext.algorithm.evaluator import RewardMetric
 from lzero_ext.algorithm.warm_up import WarmUpHook
+from lzero_ext.config.nested import flatten, plain
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import ConfigError
+from lzero_ext.model import StateModel
 
 
 class UserCode(NamedTuple):
@@ -17,6 +20,7 @@ class UserCode(NamedTuple):
     warmup_hook: WarmUpHook | None = None
     before_evaluation: Callable[[Any], object] | None = None
     reward_metric: RewardMetric | None = None
+    extra_loss: ExtraLoss | None = None
 
     def given(self) -> list[str]:
         return [name for name, value in self._asdict().items() if value is not None]
@@ -26,3 +30,15 @@ class UserCode(NamedTuple):
             if not callable(getattr(self, name)):
                 raise ConfigError(f"{name} must be a function, not {getattr(self, name)!r}.")
         return self
+
+
+def settings_of_model(model: torch.nn.Module | None) -> dict[str, Any]:
+    """The settings that a user's model decides, by dotted key."""
+    if not isinstance(model, StateModel):
+        return {} if model is None else {"policy.model.model_type": "mlp"}  # it gets observations as they are
+    sizes = plain(model.settings.model_dump(exclude_none=True)) | {
+        "model_type": "conv" if model.settings.images else "mlp",
+        "continuous_action_space": bool(model.settings.continuous_action_space),
+        "action_counts": model.settings.action_counts or (),
+    }
+    return flatten({"policy": {"model": sizes, "use_value_prefix": model.lstm is not None}})

@@ -1,55 +1,52 @@
 """Steps the training environments."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from lzero_ext.algorithm.exploration import Persistence
-from lzero_ext.algorithm.trajectories import Trails
+from lzero_ext.algorithm.efficientzero import EfficientZero
+from lzero_ext.algorithm.environments import Environments, MakeEnvironments, Observations
+from lzero_ext.algorithm.exploration import ActionHold
+from lzero_ext.algorithm.randomness import Isolation, Stream, episode_seeds, generator
+from lzero_ext.algorithm.trajectories import Trajectories
 from lzero_ext.config.settings import Settings
-from lzero_ext.envs.making import EnvFunction
-from lzero_ext.envs.pool import EnvPool, Observations
 from lzero_ext.errors import EnvError
 from lzero_ext.messages import logger
-from lzero_ext.model.actions import actions_of
 from lzero_ext.replay import Transitions
 from lzero_ext.resumable import Resumable
-from lzero_ext.run.isolation import Isolation, Stream, episode_seeds, generator
-from lzero_ext.search import SearchResult
 
 
 class Collector(Resumable):
     """Its episodes run on from one `train` call to the next."""
 
-    saved = ("steps", "episodes", "_serials", "_rng", "persistence")
+    saved = ("steps", "episodes", "_serials", "_rng", "action_hold")
 
-    def __init__(self, settings: Settings, function: EnvFunction | None) -> None:
-        self._settings, self._function = settings, function
+    def __init__(self, settings: Settings, policy: EfficientZero, make_envs: MakeEnvironments) -> None:
+        self._policy, self._actions, self._make_envs = policy, policy.network.actions, make_envs
         self._rng = generator(settings.seed, Stream.EPISODES)
         self._count = settings.env.collector_env_num
-        self._actions = actions_of(settings.policy.model)
-        self.persistence = Persistence(settings.policy.max_action_hold, self._actions, self._count, self._rng)
-        self._pool: EnvPool | None = None
-        self._trails = Trails(settings.save.max_replayed_steps)
+        self.action_hold = ActionHold(settings.policy.max_action_hold, self._actions, self._count, self._rng)
+        self._pool: Environments | None = None
+        self._trajectories = Trajectories(settings.save.max_replayed_steps)
         self._to_rebuild: list[Any] | None = None
         self._serials = np.zeros(self._count, np.int64)
         self.steps = self.episodes = 0
 
-    def step(self, search: Callable[[Observations], SearchResult] | None) -> Transitions:
-        """One step in each environment, at random if there is no `search`."""
+    def step(self, exploration: Mapping[str, float] | None) -> Transitions:
+        """One step in each environment, at random if there is no `exploration`."""
         pool, count = self._pool or self._open(), self._count
         seen = Observations(pool.current.values.copy(), pool.current.legal.copy())
-        if search:
-            action, policy, search_value, network_value, *_ = search(seen)
+        if exploration:
+            action, policy, search_value, network_value, *_ = self._policy.explore(seen, **exploration)
         else:
             action = self._actions.random(seen.legal, self._rng)
             policy = np.zeros((count, self._actions.policy_size), np.float32)
             search_value, network_value = np.full((2, count), np.nan, np.float32)
-        if self.persistence.is_active:
-            action = self.persistence.hold(action, seen.legal)
+        if self.action_hold.is_active:
+            action = self.action_hold.apply(action, seen.legal)
         timesteps = pool.step(range(count), action)
-        self._trails.extend(action, timesteps)
+        self._trajectories.extend(action, timesteps)
         transitions = Transitions(
             env_id=np.arange(count),
             serial=self._serials.copy(),
@@ -64,8 +61,8 @@ class Collector(Resumable):
             search_value=search_value,
             network_value=network_value,
         )
-        if self.persistence.is_active:
-            self.persistence.observe(transitions)
+        if self.action_hold.is_active:
+            self.action_hold.observe(transitions)
         ended = [env_id for env_id, step in enumerate(timesteps) if step.done]
         if ended:
             self._reset(pool, ended)
@@ -86,8 +83,8 @@ class Collector(Resumable):
         self._serials[envs] += is_after_gap
         time = new.serial - new.serial[0]
         new = new._replace(env_id=new.env_id + first_env, serial=self._serials[envs][new.env_id] + time)
-        if self.persistence.is_active:
-            self.persistence.note_rewards(new)
+        if self.action_hold.is_active:
+            self.action_hold.note_rewards(new)
         self._serials[envs] += time[-1] + 1
         self.steps += len(new.action)
         self.episodes += int((new.terminated | new.truncated).sum())
@@ -100,17 +97,19 @@ class Collector(Resumable):
             self._pool, self._serials = None, self._serials + 2  # a gap, even if a step was in flight
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"running": self._trails.describe(self._pool) if self._pool else self._to_rebuild}
+        return super().state() | {
+            "running": self._trajectories.describe(self._pool) if self._pool else self._to_rebuild
+        }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         if len(state["serials"]) != self._count:
             logger.warning("The number of environments has changed, so the running episodes count as truncated.")
-            rewards = {key: state["persistence"][key] for key in ("is_active", "first_reward")}
-            state = {**state, "serials": 0, "running": None, "persistence": self.persistence.state() | rewards}
+            rewards = {key: state["action_hold"][key] for key in ("is_active", "first_reward")}
+            state = {**state, "serials": 0, "running": None, "action_hold": self.action_hold.state() | rewards}
         super().restore(state)
         self._to_rebuild = state["running"]
 
-    def _open(self) -> EnvPool:
+    def _open(self) -> Environments:
         episodes, self._to_rebuild = self._to_rebuild, None
         pool, starting = self._rebuild(episodes) if episodes else (self._new_pool(), list(range(self._count)))
         pool.steps = self.steps
@@ -118,16 +117,16 @@ class Collector(Resumable):
             self._reset(pool, starting)
         return pool
 
-    def _new_pool(self) -> EnvPool:
-        self._pool = EnvPool(self._settings, self._function, self._count, is_train=True)
+    def _new_pool(self) -> Environments:
+        self._pool = self._make_envs(self._count, True)
         return self._pool
 
-    def _rebuild(self, episodes: list[Any]) -> tuple[EnvPool, list[int]]:
+    def _rebuild(self, episodes: list[Any]) -> tuple[Environments, list[int]]:
         """Returns the environments that need a new episode, too."""
         with Isolation(np.random.default_rng(0)).active():  # an unbroken run would draw nothing here
             pool = self._new_pool()
             try:
-                lost = self._trails.rebuild(pool, episodes, self._actions)
+                lost = self._trajectories.rebuild(pool, episodes, self._actions)
             except EnvError:  # the old actions made no sense in a different episode
                 pool.close()
                 pool, lost = self._new_pool(), list(range(self._count))
@@ -139,7 +138,7 @@ class Collector(Resumable):
             )
         return pool, lost
 
-    def _reset(self, pool: EnvPool, env_ids: list[int]) -> None:
+    def _reset(self, pool: Environments, env_ids: list[int]) -> None:
         seeds = dict(zip(env_ids, episode_seeds(self._rng, len(env_ids)), strict=True))
         pool.reset(seeds)
-        self._trails.start(seeds)
+        self._trajectories.start(seeds)

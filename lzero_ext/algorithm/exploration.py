@@ -11,7 +11,7 @@ from lzero_ext.replay import Transitions
 from lzero_ext.resumable import Resumable
 
 
-class Persistence(Resumable):
+class ActionHold(Resumable):
     saved = ("is_active", "_held", "_steps_left", "_first_reward")
 
     def __init__(self, longest_hold: int, actions: Listed, envs: int, rng: np.random.Generator) -> None:
@@ -21,7 +21,7 @@ class Persistence(Resumable):
         self._first_reward: float | None = None
         self.is_active = longest_hold > 1
 
-    def hold(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
+    def apply(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
         """Keep each held action while it lasts and is legal. Otherwise take up the proposed one."""
         renew = (self._steps_left == 0) | ~self._actions.allowed(self._held, legal)
         lengths = ((self._longest_hold + 1) ** self._rng.random(len(legal))).astype(np.int64)  # log-uniform

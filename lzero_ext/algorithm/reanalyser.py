@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from lzero_ext.algorithm.randomness import Stream, generator
+from lzero_ext.algorithm.threads import search_threads
 from lzero_ext.config.settings import Settings
 from lzero_ext.model.network import Network
 from lzero_ext.replay.records import Positions, Reanalysis
 from lzero_ext.resumable import Resumable
-from lzero_ext.run.isolation import Stream, generator, search_threads
 from lzero_ext.search import Searcher
 
 

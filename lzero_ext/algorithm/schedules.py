@@ -14,7 +14,7 @@ class Schedules:
         self._policy, self._planned_steps = settings.policy, settings.max_env_step
 
     def exploration(self, env_steps: int, updates: int) -> dict[str, float]:
-        """The arguments of the policy's collect mode."""
+        """The arguments of `EfficientZero.explore`."""
         return {"temperature": self.temperature(env_steps, updates), "epsilon": self.epsilon(env_steps)}
 
     def is_reanalysis_due(self, updates: int) -> bool:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.envs.pool import EnvPool
+from lzero_ext.algorithm.environments import Environments
 from lzero_ext.model.actions import Listed
 
 
-class Trails:
-    """An episode past `limit` steps loses its trail, so that memory stays flat in one that never ends."""
+class Trajectories:
+    """An episode past `limit` steps is forgotten, so that memory stays flat in one that never ends."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -25,13 +25,13 @@ class Trails:
     def extend(self, actions: np.ndarray, timesteps: list[Any]) -> None:
         """With one step of every environment."""
         for env_id, action in enumerate(actions.tolist()):
-            if (trail := self._actions.get(env_id)) is not None:
-                trail.append(action)
+            if (played := self._actions.get(env_id)) is not None:
+                played.append(action)
                 self._returns[env_id] += timesteps[env_id].reward
-                if len(trail) > self._limit:
+                if len(played) > self._limit:
                     del self._actions[env_id]
 
-    def describe(self, pool: EnvPool) -> list[dict[str, Any] | None]:
+    def describe(self, pool: Environments) -> list[dict[str, Any] | None]:
         """For each environment, how its episode came about, and where that must lead."""
         return [
             {
@@ -46,7 +46,7 @@ class Trails:
             for env_id in range(pool.count)
         ]
 
-    def rebuild(self, pool: EnvPool, episodes: list[dict[str, Any] | None], kind: Listed) -> list[int]:
+    def rebuild(self, pool: Environments, episodes: list[dict[str, Any] | None], kind: Listed) -> list[int]:
         """Play them again. Returns the environments that did not arrive where they had been."""
         known = {i: episode for i, episode in enumerate(episodes) if episode and len(episode["actions"]) <= self._limit}
         if known:

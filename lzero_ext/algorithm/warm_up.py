@@ -5,7 +5,8 @@ from typing import Any
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
-from lzero_ext.replay import ReplayBuffer, Transitions
+from lzero_ext.replay import Transitions
+from lzero_ext.replay.buffer import Buffer
 from lzero_ext.resumable import Resumable
 
 WarmUpHook = Callable[[Transitions], Transitions]
@@ -24,7 +25,7 @@ class WarmUp(Resumable):
                 "warmup_hook would never run, since the warm-up's length is 0. Set one, or drop the hook."
             )
 
-    def take(self, new: Transitions, steps: int, episodes: int, replay: ReplayBuffer) -> Transitions | None:
+    def take(self, new: Transitions, steps: int, episodes: int, replay: Buffer) -> Transitions | None:
         """What can be pushed now. A hook gets all the data at once, so until then it is held back."""
         self.is_over = (episodes if self._by_episodes else steps) >= (self._length or 0)
         if self._hook is None:

@@ -12,7 +12,7 @@ from lzero_ext.errors import ConfigError
 
 if TYPE_CHECKING:
     from lzero_ext.agent import EfficientZeroAgent, EvalReturn, TrainingReturn
-    from lzero_ext.experiments.repeats import SeedsReturn
+    from lzero_ext.experiments.scores import SeedsReturn
 
 
 def train(arguments: argparse.Namespace) -> None:

@@ -45,19 +45,14 @@ def recipe_names() -> list[str]:
     return [name for name in _presets() if name not in (*tuned_env_ids(), *FAMILIES)]
 
 
-def env_preset(env_id: str | None, sampled: bool = False, pixels: bool = False) -> dict[str, Any]:
-    """The presets that apply to an environment, stacked from the general to the particular."""
-    names = [sampled and "sampled", pixels and "pixels", suite_of(env_id), env_id in tuned_env_ids() and env_id]
-    return merge(*(plain(_presets()[name]) for name in names if name))
-
-
 def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> dict[str, Any]:
-    """All the presets under the `known` settings, which are by dotted key."""
+    """All the presets under the `known` settings, which are by dotted key, from the general to the particular."""
     continuous, factored, pixels = (
         bool(known.get(f"policy.model.{key}")) for key in ("continuous_action_space", "action_counts", "images")
     )
+    families = [(continuous or factored) and "sampled", pixels and "pixels", suite_of(env_id)]
     layers = [
-        env_preset(env_id, continuous or factored, pixels),
+        *(plain(_presets()[name]) for name in (*families, env_id in tuned_env_ids() and env_id) if name),
         recipe("lightzero") if str(known.get("policy.model.architecture")).lower() == "lightzero" else {},
         recipe(known["preset"]) if known.get("preset") else {},
     ]

@@ -5,7 +5,7 @@ import os
 import re
 import reprlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,71 +16,86 @@ from lzero_ext.config.nested import flatten, leaves, merge, plain, unflatten
 from lzero_ext.config.presets import presets_for
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.lightzero.keys import successor_of, translate
+from lzero_ext.integrations.lightzero.keys import REANALYZE_RATIO, reanalysis_settings, successor_of, translate
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
+Dotted = Mapping[str, Any]  # settings by dotted key
 
 _MOST_NAMED = 10
-_RATIO = "policy.reanalyze_ratio"
 _KEYS = list(flatten(Settings().model_dump()))
 _SECTIONS = {key.rsplit(".", depth)[0] for key in _KEYS for depth in range(1, key.count(".") + 1)}
 
 
+class Config:
+    """The user's config, parsed once.
+
+    `arguments` (by dotted key) win over `cfg`, that over `stored` (by dotted key), and that over the presets.
+    """
+
+    def __init__(
+        self, cfg: ConfigSource, arguments: Dotted, stored: Dotted, own_model: bool = False, own_env: bool = False
+    ) -> None:
+        self._arguments, self._stored, self._own_model, self._own_env = _if_set(arguments), stored, own_model, own_env
+        self._given, self._unused = _under_our_keys(cfg, self._arguments.get("env.env_id"), own_env)
+        _refuse_unknown_keys(self._given)
+        self._notes: list[str] = []
+
+        named = [values.get("env.env_id") for values in (self._arguments, self._given)]
+        self._env_id = _choose_env_id(*map(successor_of, named))
+        if (first := next((name for name in named if name is not None), None)) != self._env_id:
+            self._notes.append(f"Gymnasium has retired {first}, so its successor {self._env_id} is used.")
+            self._arguments["env.env_id"] = self._env_id
+        key = "policy.model.model_type"
+        if own_model and key in stored and self._given.pop(key, "auto") not in ("auto", stored[key]):
+            self._notes.append(f"{key} has no effect, because the agent was given a model.")
+        self._ratio = self._given.pop(REANALYZE_RATIO, None)
+
+    def settings(self, spaces: Dotted | None = None, report_idle: bool = False) -> Settings:
+        """`spaces` is what the environment decides. Without it, these are enough to make that environment."""
+        chosen, unused = self._given | self._arguments | _if_set(spaces or {}), self._unused
+        known = {**self._stored, "preset": None, **chosen}
+        below = merge(presets_for(self._env_id, known, self._own_env), unflatten(self._stored))
+        settings = _validate(merge(below, unflatten(chosen)))
+        if self._ratio is not None:
+            values = reanalysis_settings(self._ratio, settings.policy)
+            if any(self._given.get(key, value) != value for key, value in values.items()):
+                unused = [*unused, REANALYZE_RATIO]  # overruled by our own keys
+            else:
+                settings = with_values(settings, values)
+        _check_together(settings)
+        for note in self._notes_on(settings, _validate(below), unused) if report_idle else ():
+            warnings.warn(note, stacklevel=3)
+        return settings
+
+    def _notes_on(self, settings: Settings, below: Settings, unused: list[str]) -> Iterator[str]:
+        before, after, policy = flatten(below.model_dump()), flatten(settings.model_dump()), settings.policy
+        changed = [key for key in self._given if before[key] != after[key]]
+        yield from self._notes + idle_settings(settings, changed, self._own_model, self._own_env)
+        is_chosen = self._given.keys() & {"policy.lstm_horizon_len", "policy.num_unroll_steps"}
+        if is_chosen and policy.prefix_horizon > policy.num_unroll_steps:
+            yield (
+                f"policy.lstm_horizon_len ({policy.lstm_horizon_len}) is longer than policy.num_unroll_steps "
+                f"({policy.num_unroll_steps}), so the search will use value prefixes that were never trained. Lower it."
+            )
+        if unused:
+            yield f"These keys of LightZero or DI-engine have no effect here: {', '.join(sorted(unused))}."
+
+
 def resolve_settings(
     cfg: ConfigSource = None,
-    arguments: Mapping[str, Any] | None = None,
-    stored: Mapping[str, Any] | None = None,
+    arguments: Dotted | None = None,
+    stored: Dotted | None = None,
     own_model: bool = False,
     report_idle: bool = True,
     own_env: bool = False,
 ) -> Settings:
-    """`arguments` (by dotted key) win over `cfg`, that over `stored` (by dotted key), and that over the presets."""
-    arguments = {key: plain(value) for key, value in (arguments or {}).items() if value is not None}
-    given, unused = _under_our_keys(cfg, arguments.get("env.env_id"), own_env)
-    _refuse_unknown_keys(given)
-
-    stored, notes, model_type = stored or {}, [], "policy.model.model_type"
-    named = [values["env.env_id"] for values in (arguments, given) if values.get("env.env_id") is not None]
-    env_id = _choose_env_id(*(successor_of(values.get("env.env_id")) for values in (arguments, given)))
-    if named and named[0] != env_id:
-        notes.append(f"Gymnasium has retired {named[0]}, so its successor {env_id} is used.")
-        arguments["env.env_id"] = env_id
-    if own_model and model_type in stored and given.pop(model_type, "auto") not in ("auto", stored[model_type]):
-        notes.append(f"{model_type} has no effect, because the agent was given a model.")
-    known = {**stored, "preset": None, **given, **arguments}
-    below = merge(presets_for(env_id, known, own_env), unflatten(stored))
-    ratio = given.pop(_RATIO, None)
-    settings = _validate(merge(below, unflatten(given | arguments)))
-    if ratio is not None:
-        settings, overruled = _with_reanalyze_ratio(settings, ratio, given)
-        unused += [_RATIO] * overruled
-    _check_together(settings)
-
-    before, after = flatten(_validate(below).model_dump()), flatten(settings.model_dump())
-    notes += idle_settings(settings, [key for key in given if before[key] != after[key]], own_model, own_env)
-    policy = settings.policy
-    if policy.prefix_horizon > policy.num_unroll_steps and {"policy.lstm_horizon_len", "policy.num_unroll_steps"} & set(
-        given
-    ):
-        notes.append(
-            f"policy.lstm_horizon_len ({policy.lstm_horizon_len}) is longer than policy.num_unroll_steps "
-            f"({policy.num_unroll_steps}), so the search will use value prefixes that were never trained. Lower it."
-        )
-    if unused:
-        notes.append(f"These keys of LightZero or DI-engine have no effect here: {', '.join(sorted(unused))}.")
-    for note in notes if report_idle else ():
-        warnings.warn(note, stacklevel=3)
-    return settings
+    """For where no environment is looked at."""
+    return Config(cfg, arguments or {}, stored or {}, own_model, own_env).settings(report_idle=report_idle)
 
 
 def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
     """A copy with some dotted keys replaced."""
     return _validate(merge(settings.model_dump(), unflatten(values)))
-
-
-def settings_of_compiled(cfg: Mapping[str, Any]) -> Settings:
-    """From the whole or a part of what DI-engine's `compile_config` returns."""
-    return resolve_settings(cfg, report_idle=False)
 
 
 def flat_config(*sources: ConfigSource) -> dict[str, Any]:
@@ -102,12 +117,8 @@ def _under_our_keys(cfg: ConfigSource, env_id: Any, own_env: bool) -> tuple[dict
     return {key: value for key, value in values.items() if key not in unused}, unused
 
 
-def _with_reanalyze_ratio(settings: Settings, ratio: float, given: Mapping[str, Any]) -> tuple[Settings, bool]:
-    """As many searches as LightZero's share of each batch takes. Also returns whether our own keys overrule it."""
-    positions = round(ratio * settings.policy.batch_size * settings.policy.reanalyze_interval)
-    values = {"policy.use_reanalyze": ratio > 0} | ({"policy.reanalyze_batch_size": max(positions, 1)} if ratio else {})
-    overruled = any(given.get(key, value) != value for key, value in values.items())
-    return settings if overruled else with_values(settings, values), overruled
+def _if_set(values: Dotted) -> dict[str, Any]:
+    return {key: plain(value) for key, value in values.items() if value is not None}
 
 
 def _flatten_source(cfg: ConfigSource) -> dict[str, Any]:
@@ -152,7 +163,7 @@ def _choose_env_id(argument: object, configured: object) -> str | None:
 
 
 def _unknown_keys(given: Mapping[str, Any]) -> list[str]:
-    return [key for key in given if key not in _KEYS and key != _RATIO]
+    return [key for key in given if key not in _KEYS and key != REANALYZE_RATIO]
 
 
 def _refuse_unknown_keys(given: Mapping[str, Any]) -> None:

@@ -5,6 +5,11 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
+__all__ = [
+    "AtariSettings", "EnvSettings", "EpsilonSettings", "Image", "LogSettings", "ManagerSettings",
+    "ModelSettings", "PolicySettings", "RaySettings", "SaveSettings", "Settings",
+]  # fmt: skip
+
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Natural = Annotated[int, Field(ge=0, lt=2**31)]
 Positive = Annotated[float, Field(gt=0)]

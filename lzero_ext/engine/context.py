@@ -1,5 +1,7 @@
 """The context that middleware gets."""
 
-from lzero_ext.integrations.ding.context import TrainingContext
+from lzero_ext.algorithm.results import EvalReturn
+from lzero_ext.integrations.ding.pipeline import TrainingContext
+from lzero_ext.replay import Transitions
 
-__all__ = ["TrainingContext"]
+__all__ = ["EvalReturn", "TrainingContext", "Transitions"]

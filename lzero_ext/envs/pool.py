@@ -6,22 +6,18 @@ import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from multiprocessing.util import Finalize
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from easydict import EasyDict
 
+from lzero_ext.algorithm.environments import Observations
 from lzero_ext.config.settings import EnvSettings, Settings
 from lzero_ext.envs.adapter import Failure, ManagedAdapter, adapter_config
 from lzero_ext.envs.codecs import MASK_KEY
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import EnvError
 from lzero_ext.integrations.ding.imports import create_env_manager, get_env_manager_cls, root_logger_untouched
-
-
-class Observations(NamedTuple):
-    values: np.ndarray  # [B, size]
-    legal: np.ndarray  # [B, A]
 
 
 def manager_config(settings: EnvSettings) -> Any:

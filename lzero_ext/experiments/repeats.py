@@ -13,29 +13,21 @@ import joblib
 
 from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.nested import unflatten
-from lzero_ext.config.resolve import ConfigSource, flat_config, resolve_settings
+from lzero_ext.config.resolve import Config, ConfigSource, flat_config, resolve_settings
 from lzero_ext.config.settings import RaySettings
-from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
 from lzero_ext.envs.making import EnvFunction, registration_of
+from lzero_ext.envs.spaces import read_spaces, sample_env
 from lzero_ext.errors import CheckpointError, ConfigError, LzeroError
 from lzero_ext.experiments import statistics
 from lzero_ext.experiments.one_seed import SeedsPlan, Task, train_one
-from lzero_ext.experiments.scores import SCORES_FORMAT, CurvePoint, SeedResult, SeedsReturn, save_scores
-from lzero_ext.integrations.ding.config import read_spaces
+from lzero_ext.experiments.scores import SCORES_FORMAT, SeedResult, SeedsReturn, save_scores
 from lzero_ext.integrations.ray import require_ray
 from lzero_ext.messages import logger
 from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.signals import StopRequest
-from lzero_ext.run.store import Store, newer_format
+from lzero_ext.run.store import Store, require_format
 
-__all__ = [
-    "CurvePoint",
-    "SeedResult",
-    "SeedsReturn",
-    "resume_seeds",
-    "train_seeds",
-]
 _RAY_KEYS = {"ray.address", "ray.cpus_per_actor", "ray.gpus_per_actor"}
 
 
@@ -65,11 +57,9 @@ def train_seeds(
 
     values = flat_config(cfg)
     ray, cfg = _checked_ray(values), _without_ray(values)
-    arguments = {"env.env_id": env_id, "exp_name": exp_name}
-    resolve = partial(resolve_settings, cfg, report_idle=False, own_env=env is not None)
-    settings = resolve(arguments=arguments)
-    with contextlib.closing(GymnasiumAdapter(adapter_config(settings), env)) as sample:  # before any file is written
-        settings = resolve(arguments=arguments | read_spaces(settings, sample))
+    config = Config(cfg, {"env.env_id": env_id, "exp_name": exp_name}, {}, own_env=env is not None)
+    settings = config.settings()
+    settings = config.settings(read_spaces(settings, sample_env(settings, env)))  # before any file is written
     folder = RunFolder.create(settings)
     plan = SeedsPlan(seeds, step, episodes, cfg, settings.env.env_id, env is not None)
     with atomic_file(folder.seeds_plan) as file:
@@ -89,12 +79,12 @@ def resume_seeds(
     run = RunFolder(os.fspath(folder))
     try:
         stored = json.loads(run.seeds_plan.read_bytes())
-        version = stored.pop("format_version")
-        plan = SeedsPlan(**stored) if version == SCORES_FORMAT else None
+        require_format(run.seeds_plan, stored.pop("format_version"), SCORES_FORMAT)
+        plan = SeedsPlan(**stored)
+    except CheckpointError:
+        raise
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise CheckpointError(f"Cannot read {run.seeds_plan} ({error}). Resume each seed's folder instead.") from None
-    if plan is None:
-        raise CheckpointError(newer_format(run.seeds_plan, version, SCORES_FORMAT))
     if plan.own_env and env is None:
         raise ConfigError("These runs were given env=, and code is never stored. Pass it to resume_seeds again.")
     resolve_settings({"env": {"env_id": plan.env_id}}, {"env.env_id": env_id})  # refuses a stored id that imports

@@ -1,6 +1,15 @@
 """Replay: storage, priorities, targets, and the order of reanalysis."""
 
-from lzero_ext.replay.buffer import ReplayBuffer
+from typing import Any
+
 from lzero_ext.replay.records import Batch, Positions, Transitions
 
 __all__ = ["Batch", "Positions", "ReplayBuffer", "Transitions"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "ReplayBuffer":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from lzero_ext.run.replay_buffer import ReplayBuffer  # it writes files, so nothing here may load it sooner
+
+    return ReplayBuffer

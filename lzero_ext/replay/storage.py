@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lzero_ext.config.settings import ModelSettings
 from lzero_ext.fast.jit import as_float, as_int, kernel, kernel_inline
-from lzero_ext.model.actions import Listed
+from lzero_ext.model.actions import actions_of
+from lzero_ext.model.image_inputs import frame_size
 from lzero_ext.replay.records import Transitions
 from lzero_ext.replay.segment_tree import SegmentTree, find_by_mass, new_tree, set_leaf
 
@@ -43,16 +45,17 @@ class Storage(NamedTuple):
     counts: np.ndarray  # [1] COUNTS
 
 
-def bytes_per_slot(frame_size: int, dtype: np.dtype, stack: int, actions: Listed) -> int:
-    return sum(column.nbytes for column in new_storage(1, frame_size, dtype, stack, actions)[:-1]) + _TREE_BYTES
+def bytes_per_slot(model: ModelSettings, dtype: np.dtype) -> int:
+    return sum(column.nbytes for column in new_storage(1, model, dtype)[:-1]) + _TREE_BYTES
 
 
-def new_storage(capacity: int, frame_size: int, dtype: np.dtype, stack: int, actions: Listed) -> Storage:
+def new_storage(capacity: int, model: ModelSettings, dtype: np.dtype) -> Storage:
     """Zeros cost no memory until they are written."""
+    actions = actions_of(model)
     return Storage(
         np.zeros(capacity, SLOT),
-        np.zeros((capacity, frame_size), dtype),
-        np.zeros((capacity, int(stack > 1)), np.int32),
+        np.zeros((capacity, frame_size(model)), dtype),
+        np.zeros((capacity, int(model.frame_stack_num > 1)), np.int32),
         np.zeros((capacity, actions.size), np.bool_),
         np.zeros((capacity, actions.policy_size), np.float32),
         np.zeros((capacity, actions.vector_size), np.float32),

@@ -11,28 +11,13 @@ stops, the target bootstraps from the last observation and everything after it i
 EfficientZero V2 uses the latest search's value in place of G_t: always (`search`), or for older data (`mixed`).
 """
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 
 from lzero_ext.fast.jit import kernel, kernel_inline
+from lzero_ext.replay.agreement import agreement
 from lzero_ext.replay.records import Batch
 from lzero_ext.replay.storage import STEP, TERMINAL, Storage, copy_row, read_observation
-
-_NEAR = 0.3  # continuous actions this far apart, of a range of 2, count as one standard deviation apart at most
-
-
-class TargetRule(NamedTuple):
-    discount: float
-    td_lambda: float
-    td_steps: int
-    prefix_horizon: int
-    trace: bool
-    steps_per_age: float  # the age at which one TD step is dropped; inf for never
-    use_root_value: bool
-    search_value_start: float  # the transitions pushed before a search value can be a target; inf for never
-    search_value_age: float  # and the age that it takes
+from lzero_ext.replay.target_rule import TargetRule
 
 
 @kernel
@@ -109,7 +94,7 @@ def _spread_return(
         known += weight * storage.slots[path[w - 1]].reward
         weight *= rule.discount
         slot = storage.slots[path[w]]
-        carried = 0.0 if w == end else rule.td_lambda * (_agreement(storage, parts, path[w]) if rule.trace else 1.0)
+        carried = 0.0 if w == end else rule.td_lambda * (agreement(storage, parts, path[w]) if rule.trace else 1.0)
         if rule.use_root_value and slot.kind == STEP and not np.isnan(slot.search_value):
             known += weight * (1 - carried) * slot.search_value
         elif slot.kind != TERMINAL:
@@ -118,30 +103,3 @@ def _spread_return(
         if weight < 1e-6:  # too small to be worth a network value
             break
     return known
-
-
-@kernel_inline
-def _agreement(storage: Storage, parts: np.ndarray, index: int) -> float:
-    """π′(stored action) / max π′, or 1 where there has been no search. For sampled actions, a mean over the parts."""
-    policy, vector = storage.policies[index], storage.vectors[index]
-    if not len(parts):
-        return _gaussian_agreement(policy, vector)
-    total = 0.0
-    for part in range(len(parts) - 1):
-        peak, chosen = np.float32(0), storage.slots[index].action
-        for a in range(parts[part], parts[part + 1]):
-            peak = max(peak, policy[a])
-            chosen = a if len(vector) and vector[a] else chosen
-        total += policy[chosen] / peak if peak > 0 else 1.0
-    return total / (len(parts) - 1)
-
-
-@kernel_inline
-def _gaussian_agreement(policy: np.ndarray, action: np.ndarray) -> float:
-    """After tanh, since actions that differ only far out before it are the same to the environment."""
-    size, total = len(action), 0.0
-    for f in range(size):
-        mean, std = math.tanh(policy[f]), math.sqrt(policy[size + f])
-        width = (math.tanh(policy[f] + std) - math.tanh(policy[f] - std)) / 2
-        total += math.exp(-((action[f] - mean) ** 2) / (2 * (width**2 + _NEAR**2))) if std > 0 else 1.0
-    return total / size

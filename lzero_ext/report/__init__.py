@@ -1,1 +1,1 @@
-"""What people look at: videos."""
+"""What people look at: videos and the HTML report."""

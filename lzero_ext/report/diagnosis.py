@@ -10,8 +10,9 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.errors import CheckpointError
 from lzero_ext.integrations.architectures import build_model
 from lzero_ext.model.network import Network
-from lzero_ext.replay import Batch, ReplayBuffer
+from lzero_ext.replay import Batch
 from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.saves import read_newest
 from lzero_ext.run.store import Store
 
 _ROWS, _ROWS_WITH_IMAGES = 1024, 128
@@ -32,14 +33,8 @@ def diagnose(folder: RunFolder) -> Diagnosis:
     if not store.saves():
         raise CheckpointError("It has no save.")
 
-    def read(saved: dict[str, Any]) -> tuple[Settings, ReplayBuffer, dict[str, Any]]:
-        if "model" in saved["trainer"]["given"]:
-            raise CheckpointError("It has a model of its own, and code is never stored.")
-        settings = Settings.model_validate(saved["settings"])
-        settings = with_values(settings, {"policy.num_unroll_steps": min(2 * settings.policy.num_unroll_steps, 100)})
-        return settings, ReplayBuffer.read_from(store, saved["replay"], settings), saved["trainer"]["policy"]
-
-    settings, replay, policy = store.read_first_whole(store.saves(), read)
+    settings, replay, trainer = read_newest(store, _with_longer_unrolls)
+    policy = trainer["policy"]
     if not policy["checkpoint"]["last_iter"]:
         raise CheckpointError("It has had no update yet.")
     with torch.random.fork_rng(devices=[]):
@@ -49,6 +44,13 @@ def diagnose(folder: RunFolder) -> Diagnosis:
     slots = rng.choice(replay.held_slots(), _ROWS_WITH_IMAGES if network.takes_bytes else _ROWS)
     batch = replay.batch_at(slots, np.ones(len(slots), np.float32), rng, scale)
     return _measure(network, batch, settings.policy.prefix_horizon, scale)
+
+
+def _with_longer_unrolls(saved: dict[str, Any]) -> Settings:
+    if "model" in saved["trainer"]["given"]:
+        raise CheckpointError("It has a model of its own, and code is never stored.")
+    settings = Settings.model_validate(saved["settings"])
+    return with_values(settings, {"policy.num_unroll_steps": min(2 * settings.policy.num_unroll_steps, 100)})
 
 
 @torch.no_grad()

@@ -24,6 +24,7 @@ _LOSSES = {
     "train/value_prefix_loss": "Value prefix",
     "train/consistency_loss": "Consistency",
     "train/motion_loss": "Motion",
+    "train/extra_loss": "Extra",
     "train/grad_norm": "Gradient norm",
     "train/learning_rate": "Learning rate",
 }

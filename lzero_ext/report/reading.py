@@ -16,7 +16,7 @@ from lzero_ext.report.diagnosis import Diagnosis, diagnose
 from lzero_ext.run.checkpoint import load_checkpoint
 from lzero_ext.run.curves import Point, read_curves
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.results import read_times
+from lzero_ext.run.summary import read_times
 
 Line = tuple[np.ndarray, np.ndarray]  # x and y
 _PER_RUN = ("seed", "exp_name", "log.", "policy.num_threads")
@@ -85,17 +85,8 @@ def _read_run(folder: RunFolder) -> Run:
     except (CheckpointError, ConfigError) as error:
         diagnosis, reason = None, str(error)
     videos = itertools.chain(folder.videos.glob("deploy.mp4"), sorted(folder.videos.glob("seed_*.mp4")))
-    warnings = _warnings(folder, curves, diagnosis)
-    return Run(
-        folder.name,
-        settings,
-        curves,
-        logged or read_times(folder.summary),
-        next(videos, None),
-        diagnosis,
-        reason,
-        warnings,
-    )
+    seconds, warnings = logged or read_times(folder.summary), _warnings(folder, curves, diagnosis)
+    return Run(folder.name, settings, curves, seconds, next(videos, None), diagnosis, reason, warnings)
 
 
 def _warnings(folder: RunFolder, curves: dict[str, list[Point]], diagnosis: Diagnosis | None) -> list[str]:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from lzero_ext.algorithm.environments import Observations
+from lzero_ext.algorithm.results import Episode, Plan
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
 from lzero_ext.envs.codecs import MASK_KEY
 from lzero_ext.envs.making import EnvFunction
-from lzero_ext.envs.pool import Observations
 from lzero_ext.report.overlay import Overlay
 from lzero_ext.report.video import VideoFile, headless, render_frame
-from lzero_ext.run.results import Episode, Plan
 
 Decide = Callable[[Observations], tuple[np.ndarray, Plan | None]]  # an action, and the plan to draw beside the game
 
@@ -32,11 +32,7 @@ def check_filmable(settings: Settings) -> None:
 
 
 def film_episodes(
-    adapter: GymnasiumAdapter,
-    decide: Decide,
-    seeds: Sequence[int],
-    folder: Path,
-    join: bool,
+    adapter: GymnasiumAdapter, decide: Decide, seeds: Sequence[int], folder: Path, join: bool
 ) -> tuple[list[Episode], list[Path]]:
     """One file for each seed, and `deploy.mp4` with all of them in order if `join`."""
     rate = adapter.env.metadata.get("render_fps") or 30

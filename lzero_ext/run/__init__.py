@@ -1,1 +1,1 @@
-"""What a run leaves behind and shows: its folder, checkpoints, curves, progress and summary."""
+"""A run around the loop: its folder, saves, checkpoints, replay files, curves, progress and guards."""

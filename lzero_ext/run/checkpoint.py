@@ -9,10 +9,11 @@ from typing import Any
 import torch
 
 from lzero_ext.config.nested import flatten, merge, plain
+from lzero_ext.config.settings import Settings
 from lzero_ext.errors import CheckpointError
 from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.store import newer_format
+from lzero_ext.run.store import require_format
 
 CHECKPOINT_FORMAT = 2
 # What format 1 had no settings for, at the values that describe how it worked.
@@ -59,8 +60,7 @@ def load_checkpoint(source: CheckpointSource) -> Mapping[str, Any]:
     if not isinstance(state, Mapping) or not isinstance(state.get("model"), Mapping):
         raise CheckpointError("This is no checkpoint: expected a dictionary with the weights under 'model'.")
     version = state.get("format_version", CHECKPOINT_FORMAT)
-    if version not in (1, CHECKPOINT_FORMAT):
-        raise CheckpointError(newer_format("The checkpoint", version, CHECKPOINT_FORMAT))
+    require_format("The checkpoint", version, CHECKPOINT_FORMAT)
     if version == 1:
         settings = merge(_IMPLIED_BY_FORMAT_1, plain(state.get("settings", {})))
         return {**state, "format_version": CHECKPOINT_FORMAT, "settings": settings}
@@ -83,6 +83,10 @@ def _read(path: Path) -> Any:
             f"Cannot load {path}: it is damaged, or holds objects other than tensors and plain values, which are "
             f"never unpickled ({type(error).__name__}). Use another checkpoint."
         ) from error
+
+
+def settings_to_store(settings: Settings) -> dict[str, Any]:
+    return plain(settings.model_dump() | {"exp_name": None})  # the folder may move
 
 
 def stored_settings(state: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,22 @@
-"""Decides when training evaluates, and keeps the weights that an evaluation is about until its score is in."""
+"""Decides when training evaluates, and writes the weights that were scored as checkpoints."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from lzero_ext.algorithm.workers import Workers
+from lzero_ext.algorithm.context import RemoteEvaluator
+from lzero_ext.algorithm.evaluator import Evaluator
+from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.config.settings import Settings
-from lzero_ext.integrations.ding.context import TrainingContext
-from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
+from lzero_ext.errors import CheckpointError
+from lzero_ext.integrations.ding.pipeline import TrainingContext
+from lzero_ext.messages import logger
 from lzero_ext.resumable import Resumable
+from lzero_ext.run.checkpoint import load_checkpoint, save_checkpoint, settings_to_store
+from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.guards import require_finite_weights
 from lzero_ext.run.monitor import Monitor
-from lzero_ext.run.saver import Saver
+from lzero_ext.run.policy_state import checkpoint_of
 
 
 class Evaluations(Resumable):
@@ -18,53 +25,75 @@ class Evaluations(Resumable):
     def __init__(
         self,
         settings: Settings,
-        policy: EfficientZeroPolicy,
-        workers: Workers,
+        folder: RunFolder,
+        evaluator: Evaluator,
         monitor: Monitor,
-        saver: Saver,
         before_each: Callable[[], object],
     ) -> None:
-        self._env, self._frequency, self._policy = settings.env, settings.policy.eval_freq, policy
-        self._workers, self._monitor, self._saver, self._before_each = workers, monitor, saver, before_each
+        self._settings, self._frequency, self._folder = settings, settings.policy.eval_freq, folder
+        self._evaluator, self._monitor, self._before_each = evaluator, monitor, before_each
         self.evaluated_at, self._next_evaluation = 0, 1  # the second in multiples of the frequency
-        self.evaluated: dict[str, Any] = {}  # the checkpoint that the last score is about
+        self._evaluated: dict[str, Any] = {}  # the checkpoint that the last score is about
         self._running: dict[str, Any] | None = None
 
-    def advance(self, ctx: TrainingContext, while_waiting: Callable[[], None]) -> None:
-        """Sets `ctx.evaluation` in the pass that a score arrives in."""
+    def advance(
+        self, ctx: TrainingContext, while_waiting: Callable[[], None], remote: RemoteEvaluator | None = None
+    ) -> None:
         awaited = self._running["last_iter"] // self._frequency + 1 if self._running else self._next_evaluation
         is_due = ctx.ends_call or ctx.train_iter // self._frequency >= awaited
-        if self._running and (is_due or self._workers.has_evaluated()):
-            self._finish(ctx, while_waiting)
+        if self._running and (is_due or (remote and remote.is_done())):
+            self._finish(ctx, while_waiting, remote)
         if not is_due:
             return
-        self._start(ctx)
+        self._start(ctx.env_step, remote)
         # A score that can stop the run is waited for, so that where it stops does not depend on timing.
-        if ctx.ends_call or self._env.stop_value is not None or not self._workers.evaluates_aside:
+        if ctx.ends_call or self._settings.env.stop_value is not None or not remote:
             if ctx.evaluation:
-                self._saver.checkpoint(self.evaluated, ctx.evaluation, ends_call=False)
-            self._finish(ctx, while_waiting)
+                self.save_checkpoint(ctx.evaluation, ends_call=False)
+            self._finish(ctx, while_waiting, remote)
 
     def abandon(self) -> None:
         """One that was running stays due."""
         self._running = None
 
-    def _start(self, ctx: TrainingContext) -> None:
-        evaluator = self._workers.evaluator
-        with self._monitor.timed["test"]:
-            seeds = evaluator.seeds(self._env.n_evaluator_episode, ctx.env_step)
-            with evaluator.isolated(seeds):
-                self._before_each()
-            self._running = self._policy.learn_mode.state_dict() | {"last_step": ctx.env_step}
-            self._workers.start_evaluation(seeds, self._running)
+    def save_checkpoint(self, result: EvalReturn, ends_call: bool) -> None:
+        require_finite_weights(self.evaluated_at, self._evaluator.policy)  # they would not have become finite again
+        score, std, folder = result.eval_value, result.eval_value_std, self._folder
+        state = self._evaluated | {"settings": settings_to_store(self._settings), "score": score, "score_std": std}
+        is_best = score >= self._monitor.best.get("score", -math.inf)  # of equals, the one trained for longer
+        paths = [folder.latest_checkpoint, *[folder.best_checkpoint] * is_best]
+        with self._monitor.timed["save"]:
+            save_checkpoint(state, *paths, *[folder.numbered_checkpoint(self._evaluated["last_iter"])] * ends_call)
+            folder.prune_checkpoints(max(self._settings.save.keep, 1))
+        if is_best:
+            self._monitor.best = {"score": score, "std": std, "step": self.evaluated_at}
 
-    def _finish(self, ctx: TrainingContext, while_waiting: Callable[[], None]) -> None:
+    def recall_best(self) -> None:
+        """On resuming. The best checkpoint may be newer than the save, and must not give way to a worse one."""
+        if self._folder.best_checkpoint.exists():
+            try:
+                best = load_checkpoint(self._folder.best_checkpoint)
+                self._monitor.best = {"score": best["score"], "std": best["score_std"], "step": best["last_step"]}
+            except (CheckpointError, KeyError):
+                logger.warning(f"{self._folder.best_checkpoint} is damaged. The next evaluation will replace it.")
+
+    def _start(self, step: int, remote: RemoteEvaluator | None) -> None:
+        with self._monitor.timed["test"]:
+            self._seeds = self._evaluator.seeds(self._settings.env.n_evaluator_episode, step)
+            with self._evaluator.isolated(self._seeds):
+                self._before_each()
+            self._running = checkpoint_of(self._evaluator.policy) | {"last_step": step}
+            if remote:
+                remote.start(self._seeds, self._running)
+
+    def _finish(self, ctx: TrainingContext, while_waiting: Callable[[], None], remote: RemoteEvaluator | None) -> None:
         assert self._running
         with self._monitor.timed["test"]:
-            ctx.evaluation = result = self._workers.evaluator.score(self._workers.finish_evaluation(while_waiting))
-        self.evaluated, self._running = self._running, None
-        self.evaluated_at, ctx.last_eval_iter = self.evaluated["last_step"], self.evaluated["last_iter"]
+            episodes = remote.finish(while_waiting) if remote else self._evaluator.play(self._seeds, while_waiting)
+            ctx.evaluation = result = self._evaluator.score(episodes)
+        self._evaluated, self._running = self._running, None
+        self.evaluated_at, ctx.last_eval_iter = self._evaluated["last_step"], self._evaluated["last_iter"]
         self._next_evaluation = ctx.last_eval_iter // self._frequency + 1
         self._monitor.note_evaluation(self.evaluated_at, result)
         ctx.eval_value = ctx.last_eval_value = result.eval_value
-        ctx.stop |= self._env.stop_value is not None and result.eval_value >= self._env.stop_value
+        ctx.stop |= self._settings.env.stop_value is not None and result.eval_value >= self._settings.env.stop_value

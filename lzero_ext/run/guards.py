@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
+from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.errors import DivergenceError
-from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
 
 # Normalisation layers can keep a ruined model finite. A cross-entropy starts near 4, and a healthy one stays below 100.
 LARGEST_CROSS_ENTROPY = 1e4
@@ -19,7 +19,7 @@ def require_sound_losses(step: int, update: int, metrics: Mapping[str, float]) -
             raise _diverged(step, update, name, metrics[name])
 
 
-def require_finite_weights(step: int, policy: EfficientZeroPolicy) -> None:
+def require_finite_weights(step: int, policy: EfficientZero) -> None:
     total = sum(float(weight.detach().sum()) for weight in policy.network.model.parameters())
     if not math.isfinite(total):
         raise _diverged(step, policy.learner.updates, "the sum of the weights", total)

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 import psutil
 
-from lzero_ext.algorithm.update_result import METRICS
+from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.config.settings import Settings
 from lzero_ext.messages import logger
-from lzero_ext.replay.buffer import BufferStatistics
 from lzero_ext.resumable import Resumable
 from lzero_ext.run.curves import Curves, cut_back
 from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.guards import require_sound_losses
 from lzero_ext.run.progress import Progress
-from lzero_ext.run.results import EvalReturn, TrainingReturn
+from lzero_ext.run.replay_buffer import BufferStatistics
+from lzero_ext.run.summary import TIME_FIELDS, TrainingReturn
 
 _MEGABYTE = 2**20
 
@@ -51,8 +52,8 @@ class Monitor(Resumable):
         self.best: dict[str, Any] = {}  # the score, std and step of the best checkpoint
         self._resumed_at: Mapping[str, int] | None = None
         self._wandb_url: str | None = None
-        self._metric_sums, self._metric_count = np.zeros(len(METRICS)), 0
-        self._test_steps = self._test_episodes = self._last_point = 0
+        self._metric_sums: dict[str, float] = {}
+        self._metric_count = self._test_steps = self._test_episodes = self._last_point = 0
         self._warnings: set[str] = set()
 
     @contextlib.contextmanager
@@ -84,10 +85,11 @@ class Monitor(Resumable):
             self._warnings.add(message)
             logger.warning(message)
 
-    def note_update(self, metrics: np.ndarray) -> None:
-        self._metric_sums += metrics
+    def note_update(self, step: int, update: int, metrics: Mapping[str, float]) -> None:
+        require_sound_losses(step, update, metrics)
+        self._metric_sums = {name: self._metric_sums.get(name, 0.0) + value for name, value in metrics.items()}
         self._metric_count += 1
-        if metrics[METRICS.index("clipped")]:
+        if metrics["clipped"]:
             self.warn_once(
                 "Some targets lie past the supports and were clipped (see the curve train/clipped). Raise "
                 "policy.model.support_scale or reward_support_scale, or leave policy.reward_scale unset."
@@ -119,8 +121,8 @@ class Monitor(Resumable):
         self, step: int, buffer: BufferStatistics, state: Mapping[str, float], others: Mapping[str, float]
     ) -> None:
         """Losses are means since the last point. `others` come with their whole tags."""
-        losses = dict(zip(METRICS, self._metric_sums / self._metric_count, strict=True)) if self._metric_count else {}
-        self._metric_sums, self._metric_count, self._last_point = np.zeros(len(METRICS)), 0, step
+        losses = {name: total / self._metric_count for name, total in self._metric_sums.items()}
+        self._metric_sums, self._metric_count, self._last_point = {}, 0, step
         scalars = {
             "Buffer/num_of_all_collected_episodes": buffer.episodes,
             "Buffer/num_of_game_segments": buffer.segments,
@@ -139,12 +141,7 @@ class Monitor(Resumable):
         duration, test_time = self.timed["all"].seconds, self.timed["test"].seconds
         return TrainingReturn(
             wandb_url=self._wandb_url,
-            duration=duration,
-            model_time=self.timed["model"].seconds,
-            collector_time=self.timed["collector"].seconds,
-            batch_time=self.timed["batch"].seconds,
-            reanalyze_time=self.timed["reanalyse"].seconds,
-            test_time=test_time,
+            **{field: self.timed[name].seconds for name, field in TIME_FIELDS.items()},
             train_steps=steps,
             train_episodes=episodes,
             train_speed=steps / (duration - test_time) if duration else 0.0,
@@ -156,5 +153,4 @@ class Monitor(Resumable):
             best_reward_std=self.best.get("std"),
             best_step=self.best.get("step"),
             stopped_early=stopped_early,
-            save_time=self.timed["save"].seconds,
         )

@@ -9,8 +9,8 @@ from lzero_ext.config.resolve import ConfigSource, flat_config, resolve_settings
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
-from lzero_ext.replay import ReplayBuffer
 from lzero_ext.run.checkpoint import ARCHITECTURE
+from lzero_ext.run.replay_buffer import ReplayBuffer
 
 # What the saved weights, optimiser, buffer and episodes are laid out by.
 _FIXED = (
@@ -39,18 +39,18 @@ def resumed_settings(
                 f"{key} is {stored.get(key)!r} in this run, and cannot change when it is resumed. Start a new run "
                 "from its weights (policy_state_dict=, --weights) and its data (replay=, --replay)."
             )
-    resolve_settings(cfg, {"env.env_id": env_id}, stored, **owned)  # reports the changes that have no effect
+    resolve_settings(changes, {"env.env_id": env_id}, stored, **owned)  # reports the changes that have no effect
     return settings
 
 
 def _require_same_code(had: Collection[str], has: Collection[str], is_warm: bool) -> None:
-    needed = {"env", "model", "reward_metric"} | (set() if is_warm else {"warmup_hook"})
+    needed = {"env", "model", "extra_loss", "reward_metric"} | (set() if is_warm else {"warmup_hook"})
     if missing := sorted(needed & set(had) - set(has)):
         raise ConfigError(
             f"This run was given {missing[0]}=, and code is never stored. From Python, pass it again: "
             f"EfficientZeroAgent.resume(folder, {missing[0]}=...)."
         )
-    if extra := sorted({"model", "reward_metric"} & set(has) - set(had)):
+    if extra := sorted({"model", "extra_loss", "reward_metric"} & set(has) - set(had)):
         raise ConfigError(f"This run had no {extra[0]}=, and cannot be resumed with one. Leave it out.")
     if "warmup_hook" in has and "warmup_hook" not in had and is_warm:
         raise ConfigError("warmup_hook would never run, since this run's warm-up is over. Leave it out.")

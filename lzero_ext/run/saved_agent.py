@@ -13,7 +13,7 @@ from lzero_ext.config.nested import flatten, unflatten
 from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, portable
-from lzero_ext.run.store import newer_format
+from lzero_ext.run.store import require_format
 from lzero_ext.version import __version__
 
 AGENT_FORMAT = 1
@@ -44,8 +44,7 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
     """As a checkpoint."""
     config = read_config(config_path)
     try:
-        if config["format_version"] != AGENT_FORMAT:
-            raise CheckpointError(newer_format("This agent", config["format_version"], AGENT_FORMAT))
+        require_format("This agent", config["format_version"], AGENT_FORMAT)
         content = weights_path.read_bytes()
         if hashlib.sha256(content).hexdigest() != config["weights_sha256"]:
             raise CheckpointError(_broken(weights_path, f"is cut off, or does not belong to this {CONFIG}"))

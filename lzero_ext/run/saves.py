@@ -5,14 +5,22 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from lzero_ext.config.settings import SaveSettings
+from lzero_ext.config.settings import SaveSettings, Settings
 from lzero_ext.errors import CheckpointError, FolderInUseError
-from lzero_ext.replay import ReplayBuffer
-from lzero_ext.replay.archive import files_of
+from lzero_ext.run.checkpoint import settings_to_store
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.store import Result, Store, newer_format, save_name
+from lzero_ext.run.replay_archive import files_of
+from lzero_ext.run.replay_buffer import ReplayBuffer
+from lzero_ext.run.store import Store, require_format, save_name
 
-SAVE_FORMAT = 1
+SAVE_FORMAT = 2
+_METRICS_OF_FORMAT_1 = (
+    *("total_loss", "policy_loss", "value_loss", "value_prefix_loss", "consistency_loss"),
+    *("grad_norm", "clipped", "motion_loss"),
+)
+
+SettingsFor = Callable[[dict[str, Any]], Settings]  # from a save, the settings to go on with
+Save = tuple[Settings, ReplayBuffer, dict[str, Any]]  # the last is the trainer's state
 
 
 class Saves:
@@ -40,24 +48,18 @@ class Saves:
         by_steps = every is not None and step // every > self._last_step // every
         return by_steps or time.monotonic() - self._last_time >= settings.interval_seconds
 
-    def write(self, step: int, state: Mapping[str, Any], replay: ReplayBuffer, keep: int) -> None:
+    def write(self, step: int, settings: Settings, replay: ReplayBuffer, trainer: Mapping[str, Any]) -> None:
         name = save_name(step)
         try:
-            record = replay.write_to(self.store)
-            self.store.write_index(name, {"format_version": SAVE_FORMAT, **state, "replay": record}, files_of(record))
-            self._prune(name, keep)
+            saved = {"settings": settings_to_store(settings), "trainer": trainer, "replay": replay.write_to(self.store)}
+            self.store.write_index(name, {"format_version": SAVE_FORMAT, **saved}, files_of(saved["replay"]))
+            self._prune(name, settings.save.keep)
         finally:
             self.store.sweep()
         self._last_step, self._last_time = step, time.monotonic()
 
-    def read(self, restore: Callable[[dict[str, Any]], Result]) -> Result:
-        """Give `restore` the newest save that is whole."""
-
-        def checked(state: dict[str, Any]) -> Result:
-            if state["format_version"] != SAVE_FORMAT:
-                raise CheckpointError(newer_format("The save", state["format_version"], SAVE_FORMAT))
-            return restore(state)
-
+    def read(self, settings_for: SettingsFor) -> Save:
+        """To go on from."""
         if not self.store.saves():
             hint = "Give the folder of a run that has started training."
             if (latest := self._folder.latest_checkpoint).exists():
@@ -65,12 +67,12 @@ class Saves:
             raise CheckpointError(f"There is no save to resume in {self._folder.name}. {hint}")
         with self.store.locked():
             self._newest_seen = self._newest()
-            return self.store.read_first_whole(self.store.saves(), checked)
+            return read_newest(self.store, settings_for)
 
     def _prune(self, newest: str, keep: int) -> None:
         whole = []
         for name in self.store.saves():
-            if name > newest or not self.store.is_whole_index(name):  # a later one was passed over as damaged
+            if name > newest or not self.store.files_of(name):  # a later one was passed over as damaged
                 (self.store.folder / name).replace(self.store.folder / f"{name}.damaged")
             else:
                 whole.append(name)
@@ -80,3 +82,20 @@ class Saves:
     def _newest(self) -> bytes | None:
         names = self.store.saves()
         return (self.store.folder / names[0]).read_bytes() if names else None
+
+
+def read_newest(store: Store, settings_for: SettingsFor) -> Save:
+    """The newest save that is whole."""
+
+    def read(saved: dict[str, Any]) -> Save:
+        require_format("The save", saved["format_version"], SAVE_FORMAT)
+        trainer = saved["trainer"]
+        if saved["format_version"] == 1:
+            collector, monitor = trainer["collector"], trainer["monitor"]
+            collector["action_hold"] = collector.pop("persistence")
+            sums = dict(zip(_METRICS_OF_FORMAT_1, monitor["metric_sums"].tolist(), strict=True))
+            monitor["metric_sums"] = sums if monitor["metric_count"] else {}
+        settings = settings_for(saved)
+        return settings, ReplayBuffer.read_from(store, saved["replay"], settings), trainer
+
+    return store.read_first_whole(store.saves(), read)

@@ -10,16 +10,12 @@ from typing import Any
 _DEFAULT_HANDLERS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 
 
-class StoppedError(BaseException):
-    """Leaves a pass early."""
-
-
 class StopRequest:
     def __init__(self) -> None:
         self._signal: int | None = None
         self.is_asked = False  # by the program itself, which then goes on
 
-    def __bool__(self) -> bool:
+    def is_set(self) -> bool:
         return self.is_asked or self._signal is not None
 
     @contextlib.contextmanager

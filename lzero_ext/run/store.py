@@ -99,12 +99,9 @@ class Store:
                 return result
         raise CheckpointError("\n".join([*problems, f"{self.folder} holds no whole save. Restore it from a copy."]))
 
-    def is_whole_index(self, name: str) -> bool:
-        return bool(self._files_of(name))
-
     def sweep(self) -> None:
         """Delete the data files that no index lists, and what a crash left half written."""
-        listed = {digest for index in self.folder.glob("*.json") for digest in self._files_of(index.name)}
+        listed = {digest for index in self.folder.glob("*.json") for digest in self.files_of(index.name)}
         for path in self._data.glob("*.safetensors"):
             if _DIGEST.fullmatch(path.stem) and path.stem not in listed:
                 path.unlink()
@@ -112,7 +109,8 @@ class Store:
         for path in (*self._data.glob(".*.safetensors.partial"), *self.folder.glob(".*.json.partial")):
             path.unlink()
 
-    def _files_of(self, name: str) -> list[str]:
+    def files_of(self, name: str) -> list[str]:
+        """Empty for an index that is damaged."""
         try:
             index = self._index(name)
         except DamagedError:
@@ -126,8 +124,8 @@ class Store:
             version, checksum = index.pop("format_version"), index.pop("sha256", None)
         except _MALFORMED:
             raise DamagedError("it is cut off, or is no index") from None
-        if isinstance(version, int) and version > STORE_FORMAT:
-            raise CheckpointError(newer_format(self.folder / name, version, STORE_FORMAT))
+        if isinstance(version, int) and version > STORE_FORMAT:  # anything else may be damage
+            require_format(self.folder / name, version, STORE_FORMAT)
         if checksum != _checksum(index):
             raise DamagedError("it does not match its checksum")
         return index
@@ -142,8 +140,11 @@ def save_name(step: int) -> str:
     return f"step_{step:012d}.json"
 
 
-def newer_format(what: object, version: object, known: int) -> str:
-    return f"{what} has format {version!r}, and this lzero-ext reads formats up to {known}. Upgrade it."
+def require_format(what: object, version: object, newest: int) -> None:
+    if version not in range(1, newest + 1):
+        raise CheckpointError(
+            f"{what} has format {version!r}, and this lzero-ext reads formats up to {newest}. Upgrade it."
+        )
 
 
 def _checksum(body: Mapping[str, Any]) -> str:

@@ -2,135 +2,169 @@
 
 import collections
 import contextlib
+import shlex
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
-from lzero_ext.algorithm.loop import STAGES, Loop
-from lzero_ext.algorithm.schedules import Schedules, UpdateClock
-from lzero_ext.algorithm.warm_up import WarmUp
-from lzero_ext.algorithm.workers import Workers
+from lzero_ext.algorithm.context import Context, StoppedError
+from lzero_ext.algorithm.evaluator import Evaluator
+from lzero_ext.algorithm.loop import Loop
+from lzero_ext.algorithm.randomness import Isolation, Stream, generator
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import StateLostError
-from lzero_ext.integrations.ding.context import TrainingContext
-from lzero_ext.integrations.ding.pipeline import Pipeline
-from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
+from lzero_ext.integrations.ding.pipeline import Pipeline, TrainingContext
 from lzero_ext.messages import logger
-from lzero_ext.replay import ReplayBuffer
 from lzero_ext.resumable import Resumable
 from lzero_ext.run.evaluations import Evaluations
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.isolation import Isolation, Stream, generator, torch_threads
+from lzero_ext.run.guards import require_finite_weights
 from lzero_ext.run.monitor import Monitor
-from lzero_ext.run.results import TrainingReturn
-from lzero_ext.run.saver import Saver
-from lzero_ext.run.signals import StoppedError, StopRequest
+from lzero_ext.run.policy_state import restore_policy, state_of_policy
+from lzero_ext.run.replay_buffer import ReplayBuffer
+from lzero_ext.run.saves import Saves
+from lzero_ext.run.signals import StopRequest
+from lzero_ext.run.summary import TrainingReturn
 
+STAGES = ("collect", "push", "learn", "evaluate", "save", "log")
 _MOST_RETURNS = 3  # to one save
 
 
 class Trainer(Resumable):
-    saved = ("given", "_isolation")
+    saved = ("given", "_isolation", "_monitor")
 
     def __init__(
         self,
         settings: Settings,
         folder: RunFolder,
-        policy: EfficientZeroPolicy,
-        workers: Workers,
-        warm_up: WarmUp,
+        evaluator: Evaluator,
         before_evaluation: Callable[[], object],
+        make_loop: Callable[[Monitor, Evaluations, Callable[[], bool]], Loop],
     ) -> None:
-        self._settings, self._folder, self._policy, self.workers = settings, folder, policy, workers
-        self._monitor, self.stop = Monitor(settings, folder), StopRequest()
-        self.saver = Saver(settings, folder, policy, self._monitor)
-        self._evaluations = Evaluations(settings, policy, workers, self._monitor, self.saver, before_evaluation)
-        timing = UpdateClock(settings), Schedules(settings), self._evaluations
-        self.loop = Loop(settings, policy, workers, warm_up, *timing, self._monitor, self.saver, self.stop)
-        self.pipeline = Pipeline({name: getattr(self.loop, name) for name in STAGES})
-        self._isolation = Isolation(
-            generator(settings.seed, Stream.TRAINING_GLOBALS),
-            torch_threads(settings.policy, policy.network.model),
-            cuda=policy.network.device.type == "cuda",
-        )
+        self._settings, self._folder, self._evaluator, self._policy = settings, folder, evaluator, evaluator.policy
+        self._monitor, self._saves, self.stop = Monitor(settings, folder), Saves(folder), StopRequest()
+        self._evaluations = Evaluations(settings, folder, evaluator, self._monitor, before_evaluation)
+        self.loop = make_loop(self._monitor, self._evaluations, self.stop.is_set)
+        self.pipeline = Pipeline(STAGES)
+        threads, cuda = self._policy.torch_threads, self._policy.network.device.type == "cuda"
+        self._isolation = Isolation(generator(settings.seed, Stream.TRAINING_GLOBALS), threads, cuda)
         self.given: list[str] = []  # the user's code that this run has had, since a save cannot hold it
 
+    @property
+    def replay(self) -> ReplayBuffer:
+        return cast(ReplayBuffer, self.loop.replay)
+
+    def start_with(self, data: ReplayBuffer) -> None:
+        for transitions in data.transitions():
+            self.loop.push(Context(transitions=self.replay.checked(transitions)))
+        self._monitor.timed.clear()  # this was no part of a `train` call
+
+    def resume(self, saves: Saves, state: Mapping[str, Any]) -> None:
+        self._saves = saves
+        self.restore(state)
+        self._evaluations.recall_best()
+
     def train_until(self, last_step: int) -> TrainingReturn:
-        self._policy.restore_latest()
-        self.loop.checks_transitions = self.pipeline.has_middleware_after("collect")
         returns = collections.Counter[str]()
         while True:
             try:
-                with self.saver.saves.owned():
-                    self.workers.start()
+                with self._saves.owned():
+                    self.loop.start()
                     with self.stop.listening():
                         return self._train(last_step)
             except StateLostError as error:
-                returns.update(newest := self.saver.saves.store.saves()[:1])
-                if self.stop or not newest or returns[newest[0]] > _MOST_RETURNS:
+                returns.update(newest := self._saves.store.saves()[:1])
+                if self.stop.is_set() or not newest or returns[newest[0]] > _MOST_RETURNS:
                     raise
-                self._go_back_to_last_save()
-                logger.warning(f"{error} The run goes on from its save at step {self.workers.collector.steps:,}.")
+                self.loop.close(keep_replay=False)
+                _, self.loop.replay, state = self._saves.read(lambda saved: self._settings)
+                self.restore(state)
+                logger.warning(f"{error} The run goes on from its save at step {self.loop.collector.steps:,}.")
 
     def state(self) -> dict[str, Any]:
-        return super().state() | self.loop.state() | self.workers.state() | self._evaluations.state()
+        policy = {"policy": state_of_policy(self._policy)}
+        return super().state() | policy | self.loop.state() | self._evaluations.state()
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        restore_policy(self._policy, state["policy"])
         super().restore(state)
-        for part in (self.loop, self.workers, self._evaluations):
+        for part in (self.loop, self._evaluations):
             part.restore(state)
 
     def _train(self, last_step: int) -> TrainingReturn:
-        collector, monitor = self.workers.collector, self._monitor
+        collector, monitor = self.loop.collector, self._monitor
         with self._isolation.active(), monitor.train_call(collector.steps, last_step - collector.steps):
             self.loop.last_step = last_step
             self._evaluations.abandon()
             self._save()
-            with contextlib.closing(self.workers.evaluator), contextlib.suppress(StoppedError):
+            with contextlib.closing(self._evaluator), contextlib.suppress(StoppedError):
                 self._run_passes()
             self._save()
         updates, stopped_early = self._policy.learner.updates, collector.steps < last_step
         summary = monitor.summary(collector.steps, collector.episodes, updates, stopped_early)
         summary.save(self._folder.summary)
-        if self.stop:
-            outlook = self.saver.how_to_resume(self.given)
-            logger.info(f"Stopped at step {collector.steps:,} of {last_step:,}. {outlook}")
+        if self.stop.is_set():
+            logger.info(f"Stopped at step {collector.steps:,} of {last_step:,}. {self._how_to_resume()}")
         return summary
 
     def _run_passes(self) -> None:
-        loop, collector = self.loop, self.workers.collector
+        loop = self.loop
+        push = self._check_and_push if self.pipeline.middleware["collect"] else loop.push
+        ending = loop.evaluate, loop.save, self._log
         try:
-            if collector.steps < loop.last_step or loop.owed_updates is not None:
-                self.pipeline.run(self._new_context(), self._between_passes)
+            if loop.collector.steps < loop.last_step or loop.owed_updates is not None:
+                self.pipeline.run([loop.collect, push, loop.learn, *ending], self._new_context(), self._between_passes)
         except (StoppedError, StateLostError):
             raise
         except BaseException:
-            self.workers.close()
+            loop.close()
             raise
-        loop.last_step = collector.steps
+        loop.last_step = loop.collector.steps
         if self._evaluations.evaluated_at != loop.last_step:  # a middleware stopped the run after the evaluation
             ctx = self._new_context(is_last=True)
-            for stage in (loop.evaluate, loop.save, loop.log):
+            for stage in ending:
                 stage(ctx)
 
+    def _check_and_push(self, ctx: Context) -> None:
+        self.loop.push(Context(transitions=None if ctx.transitions is None else self.replay.checked(ctx.transitions)))
+
+    def _log(self, ctx: TrainingContext) -> None:
+        step, updates, monitor, loop = ctx.env_step, ctx.train_iter, self._monitor, self.loop
+        monitor.note_step(step, ctx.info_for_logging)
+        if not (monitor.is_point_due(step) or ctx.ends_call):
+            return
+        scale = self._policy.reward_scale
+        state = {"updates": updates, "learning_rate": loop.learning_rate(ctx), "reward_scale": scale.value}
+        state |= loop.schedules.exploration(step, updates) | {"beta": loop.schedules.beta(step)}
+        monitor.write_point(step, self.replay.statistics(updates), state, loop.measures())
+        if updates and not scale.reward_seen:
+            monitor.warn_once("No reward has been seen yet, so there is nothing to learn from.")
+        if ctx.is_last and not updates:
+            monitor.warn_once("No update has run yet: the warm-up or the first collect is longer than this run.")
+
     def _between_passes(self) -> None:
-        if self.stop:
+        if self.stop.is_set():
             raise StoppedError
-        if self.saver.is_due(self.workers.collector.steps):
+        if self._saves.is_due(self.loop.collector.steps, self._settings.save):
             self._save()
 
     def _save(self) -> None:
-        self.saver.save(self.workers.collector.steps, {"trainer": self.state()}, self.workers.replay)
+        if self._settings.save.keep:
+            require_finite_weights(self.loop.collector.steps, self._policy)
+            state = self.state()
+            with self._monitor.timed["save"]:
+                self._saves.write(self.loop.collector.steps, self._settings, self.replay, state)
 
-    def _go_back_to_last_save(self) -> None:
-        saves = self.saver.saves
-        self.workers.discard()
-        self.workers.replay, state = saves.read(
-            lambda saved: (ReplayBuffer.read_from(saves.store, saved["replay"], self._settings), saved["trainer"])
-        )
-        self.restore(state)
+    def _how_to_resume(self) -> str:
+        if not self._settings.save.keep:
+            return "It cannot be resumed, because save.keep is 0."
+        env_id, address, path = self._settings.env.env_id or "", self._settings.ray.address, str(self._folder.path)
+        if code := "".join(f", {name}=..." for name in self.given if name != "middleware"):
+            return f"It is saved. To go on: EfficientZeroAgent.resume({path!r}{code}).finish()"
+        flags = ["--env", env_id] * (":" in env_id) + (["--ray", address] if address else [])
+        return f"It is saved. To go on: {shlex.join(['lzero-ext', 'resume', path, *flags])}"
 
     def _new_context(self, is_last: bool = False) -> TrainingContext:
-        collector, updates = self.workers.collector, self._policy.learner.updates
+        collector, updates = self.loop.collector, self._policy.learner.updates
         return TrainingContext(
             env_step=collector.steps, env_episode=collector.episodes, train_iter=updates, is_last=is_last
         )

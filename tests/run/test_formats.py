@@ -10,6 +10,9 @@ from make_release_fixtures import CASES, next_losses, plans
 
 from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions, resume_seeds, write_report
 from lzero_ext.report.reading import read_groups
+from lzero_ext.run.curves import read_curves
+from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.store import Store
 
 DATA = ROOT / "tests" / "data"
 
@@ -69,3 +72,16 @@ def test_a_run_that_f2bca4e_saved_gives_the_same_values_and_losses_and_finishes(
     np.testing.assert_allclose(next_losses(agent), expected["losses"], rtol=2e-4, atol=2e-5)
     assert agent.finish().train_steps == 200
     assert "It has no save" not in write_report("run").read_text(encoding="utf-8")
+
+
+def test_the_losses_that_f2bca4e_had_summed_reach_the_curves_under_their_names():
+    """Its run stopped after 30 updates, with no point written since they began. No update is added here."""
+    folder = shutil.copytree(DATA / "f2bca4e" / "listed" / "run", "run")
+    store = Store(RunFolder(folder).saves)
+    monitor = store.read_first_whole(store.saves(), lambda saved: saved["trainer"]["monitor"])
+    EfficientZeroAgent.resume(folder, cfg={"policy.n_sample": 1000}).finish()
+    curves = read_curves(RunFolder(folder))
+    names = ("total_loss", "policy_loss", "value_loss", "value_prefix_loss", "consistency_loss", "grad_norm")
+    means = monitor["metric_sums"][:6] / monitor["metric_count"]
+    assert [curves[f"train/{name}"][-1].value for name in names] == pytest.approx(means, rel=1e-6)
+    assert EfficientZeroAgent.resume(folder).env_steps == 200

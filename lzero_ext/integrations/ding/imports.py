@@ -28,21 +28,3 @@ with root_logger_untouched(), warnings.catch_warnings(), contextlib.redirect_std
     from ding.framework import task as stock_task
     from ding.policy import Policy, create_policy
     from ding.utils import ENV_REGISTRY, POLICY_REGISTRY
-
-__all__ = [
-    "ENV_REGISTRY",
-    "POLICY_REGISTRY",
-    "BaseEnv",
-    "BaseEnvTimestep",
-    "OnlineRLContext",
-    "Policy",
-    "Task",
-    "compile_config",
-    "create_env_manager",
-    "create_policy",
-    "get_env_manager_cls",
-    "get_vec_env_setting",
-    "old_gym",
-    "root_logger_untouched",
-    "stock_task",
-]

@@ -1,35 +1,43 @@
-"""Runs named stages, and users' middleware between them, as a DI-engine task."""
+"""Runs the loop's stages, and users' middleware between them, as a DI-engine task."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from lzero_ext.algorithm.context import Context
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.ding.context import TrainingContext
-from lzero_ext.integrations.ding.imports import Task, stock_task
+from lzero_ext.integrations.ding.imports import OnlineRLContext, Task, stock_task
+
+
+@dataclass
+class TrainingContext(Context, OnlineRLContext):
+    """What middleware gets: the fields of the loop's `Context`, and DI-engine's.
+
+    Of those, `env_step`, `env_episode`, `train_iter`, `last_eval_iter` and `last_eval_value` last from pass to pass.
+    `eval_value` is set in the passes that have a score, and scalars put in `info_for_logging` are added to the curves.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.keep("stop")
+
 
 Middleware = Callable[[TrainingContext], Any]
 
 
 class Pipeline:
-    def __init__(self, stages: Mapping[str, Middleware]) -> None:
-        self._groups = {name: [stage] for name, stage in stages.items()}
+    def __init__(self, stage_names: Sequence[str]) -> None:
+        self.middleware: dict[str, list[Middleware]] = {name: [] for name in stage_names}  # after each stage
         self.is_running = False
 
     def use(self, middleware: Middleware, after: str) -> None:
         if not callable(middleware):
             raise ConfigError(f"A middleware is a function of the context, not {middleware!r}.")
-        if after not in self._groups:
-            raise ConfigError(f"There is no stage {after!r}. Choose one of: {', '.join(self._groups)}.")
-        self._groups[after].append(middleware)
+        if after not in self.middleware:
+            raise ConfigError(f"There is no stage {after!r}. Choose one of: {', '.join(self.middleware)}.")
+        self.middleware[after].append(middleware)
 
-    def has_middleware_after(self, stage: str) -> bool:
-        return len(self._groups[stage]) > 1
-
-    @property
-    def has_middleware(self) -> bool:
-        return any(map(self.has_middleware_after, self._groups))
-
-    def run(self, ctx: TrainingContext, between_passes: Callable[[], None] = lambda: None) -> None:
+    def run(self, stages: Sequence[Middleware], ctx: TrainingContext, between_passes: Callable[[], None]) -> None:
         """Until a pass is the last, or is stopped."""
         # A task of our own: the stock one is shared by the whole process. DI-engine's middleware ends a run by
         # finishing the stock task, so that is watched too.
@@ -37,7 +45,7 @@ class Pipeline:
 
         def finish_when_done(ctx: TrainingContext) -> Iterator[None]:
             yield  # resumes last, after the second half of every other generator
-            task.finish = ctx.is_last or ctx.stop or stock_task.finish
+            task.finish = ctx.ends_call or stock_task.finish
             if not task.finish:
                 between_passes()
 
@@ -45,8 +53,8 @@ class Pipeline:
         try:
             with task.start(ctx=ctx):
                 task.use(finish_when_done)
-                for group in self._groups.values():
-                    for middleware in group:
+                for stage, following in zip(stages, self.middleware.values(), strict=True):
+                    for middleware in (stage, *following):
                         task.use(middleware)
                 task.run()
         finally:

@@ -1,1 +1,1 @@
-"""Agents to share: our saved format, the Hugging Face Hub, and LightZero's files in both directions."""
+"""Agents to share: finding and saving them, in folders and on the Hugging Face Hub."""

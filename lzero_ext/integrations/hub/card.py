@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from huggingface_hub import EvalResult, ModelCardData
 
-from lzero_ext.run.results import EvalReturn
+from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.run.saved_agent import LIBRARY, VIDEO
 
 

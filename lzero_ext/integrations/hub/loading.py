@@ -7,15 +7,14 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lzero_ext.config.files import read_config_file
 from lzero_ext.config.resolve import ConfigSource, flat_config, foreign_config
 from lzero_ext.errors import CheckpointError, ConfigError, HubError
-from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoint, settings_of_weights
+from lzero_ext.integrations.lightzero.files import LIGHTZERO_CONFIG, LIGHTZERO_WEIGHTS, WHOLE_CONFIG, settings_of_files
+from lzero_ext.integrations.lightzero.keys import REANALYZE_RATIO
+from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoint
 from lzero_ext.run import saved_agent
 from lzero_ext.run.checkpoint import CheckpointSource, load_checkpoint, portable, stored_settings
 
-LIGHTZERO_WEIGHTS, LIGHTZERO_CONFIG = "pytorch_model.bin", "policy_config.py"
-_WHOLE_CONFIG = "total_config.py"  # in LightZero's run folders
 Finder = Callable[[str], Path | None]
 
 
@@ -39,7 +38,7 @@ class StoredAgent(NamedTuple):
             )
         below = {} if env_id else {"env.env_id": trained_on}  # as a config's, so that it may import no module
         if self.reanalyze_ratio is not None and not any("reanalyze" in key for key in changes):
-            below["policy.reanalyze_ratio"] = self.reanalyze_ratio
+            below[REANALYZE_RATIO] = self.reanalyze_ratio
         return below | changes, stored
 
 
@@ -64,7 +63,7 @@ def load_agent(source: str | os.PathLike[str], **hub_options: Any) -> StoredAgen
 
     if path.is_dir() and (agent := _from_saved_agent(find, path) or _from_zoo(find)):
         return agent
-    return _from_checkpoint(path, lambda: find(_WHOLE_CONFIG) or find(LIGHTZERO_CONFIG))
+    return _from_checkpoint(path, find(WHOLE_CONFIG) or find(LIGHTZERO_CONFIG))
 
 
 def _from_hub(repo_id: str, options: dict[str, Any]) -> StoredAgent:
@@ -100,19 +99,15 @@ def _from_saved_agent(find: Finder, where: object) -> StoredAgent | None:
 
 def _from_zoo(find: Finder) -> StoredAgent | None:
     if (weights := find(LIGHTZERO_WEIGHTS)) and (config := find(LIGHTZERO_CONFIG)):
-        return _from_checkpoint(weights, lambda: config)
+        return _from_checkpoint(weights, config)
     return None
 
 
-def _from_checkpoint(path: Path, find_config: Callable[[], Path | None]) -> StoredAgent:
+def _from_checkpoint(path: Path, config: Path | None) -> StoredAgent:
     checkpoint = load_checkpoint(path)
     if not is_lightzero_checkpoint(checkpoint):
         return StoredAgent(checkpoint, _ours(checkpoint))
-    values, unused = foreign_config(read_config_file(config)) if (config := find_config()) else ({}, [])
-    if unused:
-        warnings.warn(f"These keys of {config} have no effect here: {', '.join(unused)}.", stacklevel=4)
-    ratio = values.pop("policy.reanalyze_ratio", None)
-    return StoredAgent(checkpoint, settings_of_weights(checkpoint["model"]) | portable(values), ratio)
+    return StoredAgent(checkpoint, *settings_of_files(checkpoint["model"], config))
 
 
 def _ours(checkpoint: Mapping[str, Any]) -> dict[str, Any]:

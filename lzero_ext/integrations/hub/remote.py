@@ -55,13 +55,8 @@ def create(repo_id: str, private: bool | None, token: str | None, revision: str 
 def upload(repo_id: str, folder: Path, token: str | None, revision: str | None, message: str, stale: str) -> str:
     """In one commit, whose URL is returned. `stale` is deleted there unless the folder has it."""
     with _explained(repo_id, revision, writing=True):
-        return (
-            huggingface_hub.HfApi(token=token)
-            .upload_folder(
-                repo_id=repo_id, folder_path=folder, revision=revision, commit_message=message, delete_patterns=stale
-            )
-            .commit_url
-        )
+        options: dict[str, Any] = {"revision": revision, "commit_message": message, "delete_patterns": stale}
+        return huggingface_hub.upload_folder(repo_id=repo_id, folder_path=folder, token=token, **options).commit_url
 
 
 @contextlib.contextmanager

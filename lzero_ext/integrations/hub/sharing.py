@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.errors import VideoError
 from lzero_ext.messages import logger
 from lzero_ext.run import saved_agent
-from lzero_ext.run.results import EvalReturn
 
 CARD_SEEDS = range(20)  # training never plays these
 

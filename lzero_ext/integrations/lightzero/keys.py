@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from lzero_ext.config.presets import suite_of
+from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
 
+REANALYZE_RATIO = "policy.reanalyze_ratio"
 RETIRED_IDS = {
     "BipedalWalker-v2": "BipedalWalker-v3",
     "Blackjack-v0": "Blackjack-v1",
@@ -86,11 +88,17 @@ def translate(given: Mapping[str, Any], env_id: str | None, own_env: bool) -> tu
     # The encoder changed in 0.1.0 while its weights' names did not. A whole config tells which version wrote it.
     if "policy.mcts_ctree" in given and "policy.analysis_sim_norm" not in given:
         values.setdefault("policy.model.sim_norm", False)
-    ratio = values.get("policy.reanalyze_ratio")
+    ratio = values.get(REANALYZE_RATIO)
     if ratio is not None and not (isinstance(ratio, int | float) and 0 <= ratio <= 1):
         raise ConfigError(f"policy.reanalyze_ratio cannot be {ratio!r}: it should be a number from 0 to 1.")
     idle += _IDLE_KEYS & values.keys()
     return {key: value for key, value in values.items() if key not in _IDLE_KEYS}, idle
+
+
+def reanalysis_settings(ratio: float, policy: PolicySettings) -> dict[str, Any]:
+    """Ours that give as many searches as LightZero's share of each batch takes."""
+    positions = max(round(ratio * policy.batch_size * policy.reanalyze_interval), 1)
+    return {"policy.use_reanalyze": ratio > 0} | ({"policy.reanalyze_batch_size": positions} if ratio else {})
 
 
 def successor_of(env_id: Any) -> Any:

@@ -1,6 +1,7 @@
 """Training on Ray. Nothing here imports Ray until it is asked for."""
 
 import importlib.util
+from functools import partial
 from typing import Any
 
 from lzero_ext.config.settings import RaySettings
@@ -17,8 +18,8 @@ def require_ray(settings: RaySettings) -> None:
         )
 
 
-def ray_workers(*parts: Any) -> Any:
-    """`RayWorkers(*parts)`"""
-    from lzero_ext.integrations.ray.workers import RayWorkers
+def ray_loop(env: Any, model: Any) -> Any:
+    """What to call in place of `Loop`. The arguments are the user's code, which the actors need too."""
+    from lzero_ext.integrations.ray.loop import RayLoop
 
-    return RayWorkers(*parts)
+    return partial(RayLoop, env=env, model=model)

@@ -2,92 +2,104 @@
 
 import copy
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import ray
 import torch
 
+from lzero_ext.algorithm.efficientzero import EfficientZero
+from lzero_ext.algorithm.results import Episode
 from lzero_ext.config.resolve import with_values
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.making import EnvFunction, registration_of
 from lzero_ext.errors import StateLostError
-from lzero_ext.integrations.ray.actors import Answer, CollectorActor, EvaluatorActor, LearnerActor, ReanalyserActor
-from lzero_ext.integrations.ray.connection import Parcel, fetch, reservation, spawn
+from lzero_ext.integrations.ray.actors import CollectorActor, EvaluatorActor, LearnerActor, ReanalyserActor, TaskResult
+from lzero_ext.integrations.ray.connection import PickledCode, fetch, reservation, spawn
+from lzero_ext.integrations.ray.weights import Weights
 from lzero_ext.messages import logger
 
 
-class Post:
+class Worker:
     """A replaceable actor with at most one task, which is what holds it back when the learner is slower."""
 
     def __init__(self, name: str, actor: Any, timeout: float | None) -> None:
         self.name, self.actor, self._timeout = name, actor, timeout
         self.task: Any = None
-        self.replacements, self.is_fresh, self._life = 0, True, ""
+        self.replacements, self.is_fresh, self._instance = 0, True, ""
 
-    def give(self, *arguments: Any) -> None:
+    def submit(self, *arguments: Any) -> None:
         self.task = self.actor.work.remote(*arguments)
 
     def is_done(self, patience: float = 0) -> bool:
         return bool(ray.wait([self.task], timeout=patience)[0])
 
-    def take(self) -> Answer:
+    def result(self) -> TaskResult:
         """Afterwards, `is_fresh` tells whether this was that actor's first answer."""
         answer, self.task = fetch(self.task, self.name, self._timeout), None
-        self.is_fresh = answer.life != self._life
-        if self.is_fresh and self._life:
+        self.is_fresh = answer.instance != self._instance
+        if self.is_fresh and self._instance:
             self.replacements += 1
             logger.warning(f"{self.name} died and was replaced. Only its unfinished task was done again.")
-        self._life = answer.life
+        self._instance = answer.instance
         return answer
 
 
-class Crew:
-    def __init__(self, settings: Settings, env: EnvFunction | None, model: torch.nn.Module | None, device: str) -> None:
-        wanted, self._settings = settings.ray, settings
+class EvaluatorWorker(Worker):
+    def start(self, seeds: list[int], checkpoint: Mapping[str, Any]) -> None:
+        weights = Weights.of(checkpoint["last_iter"], checkpoint["model"], checkpoint["reward_scale"]["value"])
+        self.submit(ray.put(weights), checkpoint["last_step"], seeds)
+
+    def finish(self, while_waiting: Callable[[], None]) -> list[Episode]:
+        while not self.is_done(patience=0.2):
+            while_waiting()
+        return self.result().content
+
+
+class ActorPool:
+    def __init__(
+        self, settings: Settings, policy: EfficientZero, env: EnvFunction | None, model: torch.nn.Module | None
+    ) -> None:
+        wanted, self._settings, device = settings.ray, settings, policy.network.device.type
         count = wanted.collectors or min(2, settings.env.collector_env_num)
         shares = np.array_split(range(settings.env.collector_env_num), count)
         reanalysers, learners = wanted.reanalysers * settings.policy.use_reanalyze, wanted.learners - 1
-        players, learner_gpus = count + reanalysers + 1, int(device == "cuda")
-        self._cpus = reservation(wanted, players + learners, players * wanted.gpus_per_actor + learner_gpus * learners)
-        registered = registration_of(settings.env.env_id)
-        self._code = Parcel.of((env, model if model is None else copy.deepcopy(model).cpu(), registered))
+        searchers, learner_gpus = count + reanalysers + 1, int(device == "cuda")
+        gpus = searchers * wanted.gpus_per_actor + learner_gpus * learners
+        self._cpus = reservation(wanted, searchers + learners, gpus)
+        model = model if model is None else copy.deepcopy(model).cpu()
+        extra_loss = policy.extra_loss if learners else None
+        self._code = PickledCode.of((env, model, extra_loss, registration_of(settings.env.env_id)))
         self._numbers = itertools.count()
 
         self.first_envs = [int(share[0]) for share in shares]
-        self.collectors = [
-            Post(f"Collector {i}", self._player(CollectorActor, {"env.collector_env_num": len(share)}), wanted.timeout)
-            for i, share in enumerate(shares)
-        ]
-        self.reanalysers = [
-            Post(f"Reanalyser {i}", self._player(ReanalyserActor), wanted.timeout) for i in range(reanalysers)
-        ]
-        self.evaluator = Post("The evaluator", self._player(EvaluatorActor), None)
+        collecting = [self._searcher(CollectorActor, {"env.collector_env_num": len(share)}) for share in shares]
+        reanalysing = [self._searcher(ReanalyserActor) for _ in range(reanalysers)]
+        self.collectors = [Worker(f"Collector {i}", actor, wanted.timeout) for i, actor in enumerate(collecting)]
+        self.reanalysers = [Worker(f"Reanalyser {i}", actor, wanted.timeout) for i, actor in enumerate(reanalysing)]
+        self.evaluator = EvaluatorWorker("The evaluator", self._searcher(EvaluatorActor), None)
+        self.workers = [*self.collectors, *self.reanalysers, self.evaluator]
         self.learners = [
             self._spawn(LearnerActor, {"policy.device": device}, num_gpus=learner_gpus) for _ in range(learners)
         ]
 
-    @property
-    def posts(self) -> list[Post]:
-        return [*self.collectors, *self.reanalysers, self.evaluator]
-
     def wait_until_started(self) -> None:
-        for post in self.posts:
-            fetch(post.actor.ping.remote(), post.name, self._settings.ray.timeout)
-        self.hear_learners([learner.ping.remote() for learner in self.learners])
+        for worker in self.workers:
+            fetch(worker.actor.ping.remote(), worker.name, self._settings.ray.timeout)
+        self.wait_for_learners([learner.ping.remote() for learner in self.learners])
 
-    def hear_learners(self, references: list[Any]) -> list[Any]:
+    def wait_for_learners(self, references: list[Any]) -> list[Any]:
         return fetch(references, "A learner", self._settings.ray.timeout, StateLostError) if references else []
 
-    def dismiss(self) -> None:
+    def shut_down(self) -> None:
         """The environments get a moment to be closed properly."""
-        closing = [post.actor.close.options(max_task_retries=0).remote() for post in self.posts]
+        closing = [worker.actor.close.options(max_task_retries=0).remote() for worker in self.workers]
         ray.wait(closing, num_returns=len(closing), timeout=3)
-        for actor in (*(post.actor for post in self.posts), *self.learners):
+        for actor in (*(worker.actor for worker in self.workers), *self.learners):
             ray.kill(actor)
 
-    def _player(self, kind: type, values: Mapping[str, Any] | None = None) -> Any:
+    def _searcher(self, kind: type, values: Mapping[str, Any] | None = None) -> Any:
         """An actor that only searches, with the weights that it is sent."""
         gpus = self._settings.ray.gpus_per_actor
         lean = {"policy.weight_averaging": 0, "policy.use_target_network": False, "save.max_replayed_steps": 0}

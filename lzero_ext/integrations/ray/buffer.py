@@ -15,8 +15,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import StateLostError
 from lzero_ext.integrations.ray.connection import fetch, spawn, writable
-from lzero_ext.replay import Batch, ReplayBuffer, Transitions
+from lzero_ext.replay import Batch, Transitions
 from lzero_ext.replay.records import Positions, Reanalysis
+from lzero_ext.run.replay_buffer import ReplayBuffer
 from lzero_ext.run.store import Store
 
 _MOST_UNANSWERED = 64
@@ -37,7 +38,7 @@ class BufferActor:
         return self._buffer.write_to(self._stores.setdefault(folder, Store(folder)))
 
     def push(self, new: Transitions, priorities: np.ndarray | None, update: int) -> None:
-        self._buffer.push(writable(new), priorities, update, check=False)
+        self._buffer.store(writable(new), priorities, update)
 
     def sample(self, size: int, learners: int, beta: float, reward_scale: float) -> Any:
         """A stamped share for each learner, or None for each while there is too little data."""
@@ -77,9 +78,7 @@ class RemoteBuffer:
     def __init__(self, buffer: ReplayBuffer, settings: Settings, rng: np.random.Generator) -> None:
         self.settings, self.capacity = settings, buffer.capacity
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self.actor = spawn(
-            BufferActor, num_cpus=0, scheduling_strategy=here
-        )  # it reserves nothing, as that node may be full
+        self.actor = spawn(BufferActor, num_cpus=0, scheduling_strategy=here)  # no CPU, as that node may be full
         self._unanswered = collections.deque[Any]()
         with tempfile.TemporaryDirectory() as folder:
             self.fetch(self.actor.load.remote(Path(folder), buffer.write_to(Store(Path(folder))), settings, rng))

@@ -1,12 +1,10 @@
 """Starts or joins Ray, places actors, and turns Ray's errors into ours."""
 
-import contextlib
 import logging
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import ray
@@ -64,14 +62,8 @@ def spawn(kind: type, *arguments: Any, is_replaceable: bool = False, **options: 
 
 
 def fetch(reference: Any, who: str, timeout: float | None, if_dead: type[ClusterError] = ClusterError) -> Any:
-    with explained(who, if_dead):
-        return ray.get(reference, timeout=timeout)
-
-
-@contextlib.contextmanager
-def explained(who: str, if_dead: type[ClusterError] = ClusterError) -> Iterator[None]:
     try:
-        yield
+        return ray.get(reference, timeout=timeout)
     except exceptions.GetTimeoutError:
         raise ClusterError(
             f"{who} did not answer within ray.timeout. See `ray status` for whether the cluster has room for it."
@@ -90,19 +82,19 @@ def writable(record: Record) -> Record:
     return type(record)(*(column.copy() for column in record))
 
 
-class Parcel(NamedTuple):
+class PickledCode(NamedTuple):
     """The user's code, with the import path that it needs. Ray would unpack it before that path is set."""
 
     path: list[str]
     content: bytes
 
     @classmethod
-    def of(cls, value: Any) -> "Parcel":
+    def of(cls, value: Any) -> "PickledCode":
         try:
             return cls([os.path.abspath(entry) for entry in sys.path], cloudpickle.dumps(value))
         except Exception as error:  # pickle raises many kinds
             raise ConfigError(
-                f"env= or model= cannot be sent to Ray: {error}. Open files inside the function."
+                f"env=, model= or extra_loss= cannot be sent to Ray: {error}. Open files inside the function."
             ) from error
 
     def open(self) -> Any:

@@ -12,37 +12,38 @@ from typing import Any, NamedTuple
 import torch
 from torch import distributed
 
+from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.update_result import UpdateResult
-from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
 from lzero_ext.replay import Batch
 
 
-class Meeting(NamedTuple):
+class Rendezvous(NamedTuple):
     host: str
     port: int
     size: int
     timeout: timedelta
 
 
-def host_meeting(host: str, size: int, seconds: float) -> tuple[Meeting, Any]:
+def host_rendezvous(host: str, size: int, seconds: float) -> tuple[Rendezvous, Any]:
     """Also returns the store, which must be kept. It listens on `host` alone."""
     listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    meeting = Meeting(host, listener.getsockname()[1], size, timedelta(seconds=seconds))
-    options: dict[str, Any] = {"timeout": meeting.timeout, "wait_for_workers": False}
-    return meeting, distributed.TCPStore(host, meeting.port, size, True, master_listen_fd=listener.detach(), **options)
+    rendezvous = Rendezvous(host, listener.getsockname()[1], size, timedelta(seconds=seconds))
+    options: dict[str, Any] = {"timeout": rendezvous.timeout, "wait_for_workers": False}
+    store = distributed.TCPStore(host, rendezvous.port, size, True, master_listen_fd=listener.detach(), **options)
+    return rendezvous, store
 
 
-class Team:
+class LearnerGroup:
     """One learner's place in the group. Making it waits for all the others."""
 
-    def __init__(self, meeting: Meeting, rank: int, own_host: str, policy: EfficientZeroPolicy) -> None:
-        store = distributed.TCPStore(meeting.host, meeting.port, meeting.size, False, meeting.timeout)
-        self._size, self._policy = meeting.size, policy
+    def __init__(self, rendezvous: Rendezvous, rank: int, own_host: str, policy: EfficientZero) -> None:
+        store = distributed.TCPStore(rendezvous.host, rendezvous.port, rendezvous.size, False, rendezvous.timeout)
+        self._size, self._policy = rendezvous.size, policy
         if policy.network.device.type == "cuda":
             nccl: Any = distributed.ProcessGroupNCCL
-            self._group = nccl(store, rank, meeting.size, meeting.timeout)
+            self._group = nccl(store, rank, rendezvous.size, rendezvous.timeout)
         else:
-            self._group = _gloo(store, rank, own_host, meeting)
+            self._group = _gloo(store, rank, own_host, rendezvous)
 
     def update(self, share: Batch, learning_rate: float) -> UpdateResult:
         """With the mean of everyone's gradients, and the first learner's input and batch-norm statistics."""
@@ -51,7 +52,7 @@ class Team:
         optimiser = self._policy.learner.optimiser
         optimiser.share_gradients = lambda gradients: _as_one(gradients, self._average)
         try:
-            return self._policy.learn_mode.forward(share, learning_rate)
+            return self._policy.update(share, learning_rate)
         finally:
             optimiser.share_gradients = None
 
@@ -73,10 +74,10 @@ def _as_one(tensors: Sequence[torch.Tensor], change: Callable[[torch.Tensor], ob
             tensor.copy_(part.view(tensor.shape))
 
 
-def _gloo(store: Any, rank: int, own_host: str, meeting: Meeting) -> Any:
+def _gloo(store: Any, rank: int, own_host: str, rendezvous: Rendezvous) -> Any:
     gloo: Any = distributed.ProcessGroupGloo
     if "GLOO_SOCKET_IFNAME" in os.environ:
-        return gloo(store, rank, meeting.size, meeting.timeout)
+        return gloo(store, rank, rendezvous.size, rendezvous.timeout)
     options = gloo._Options()  # its default is whatever the host's name resolves to, which other nodes may not reach
-    options._devices, options._timeout = [gloo.create_device(own_host)], meeting.timeout
-    return gloo(store, rank, meeting.size, options)
+    options._devices, options._timeout = [gloo.create_device(own_host)], rendezvous.timeout
+    return gloo(store, rank, rendezvous.size, options)

@@ -7,26 +7,26 @@ from typing import Any
 import numpy as np
 
 from lzero_ext.algorithm.collector import Collector
-from lzero_ext.integrations.ray.actor_pool import Post
+from lzero_ext.integrations.ray.actor_pool import Worker
 from lzero_ext.integrations.ray.connection import writable
 from lzero_ext.replay import Transitions
 
 
-class Rota:
-    def __init__(self, posts: Sequence[Post], first_envs: Sequence[int], accounts: Collector) -> None:
-        self._turns, self._accounts = collections.deque(zip(posts, first_envs, strict=True)), accounts
+class CollectorScheduler:
+    def __init__(self, workers: Sequence[Worker], first_envs: Sequence[int], collector: Collector) -> None:
+        self._turns, self._collector = collections.deque(zip(workers, first_envs, strict=True)), collector
         self._held: tuple[Transitions, int, bool] | None = None  # the arguments of `adopt`
         self._lags: list[int] = []
-        accounts.hand_over()
+        collector.hand_over()
 
     def play(self, weights: Any, updates: int, exploration: Mapping[str, float] | None, steps_left: int) -> Transitions:
         """The next collector's steps. Those past the budget wait for the next `train` call."""
-        task = weights, self._accounts.steps, exploration, self._accounts.persistence.is_active
+        task = weights, self._collector.steps, exploration, self._collector.action_hold.is_active
         new, first_env, is_after_gap = self._held or self._take_turn(task, updates)
         envs = int(new.env_id.max()) + 1
         rows = -(-steps_left // envs) * envs
         self._held = (new.select(slice(rows, None)), first_env, False) if rows < len(new.action) else None
-        return self._accounts.adopt(new.select(slice(rows)), first_env, is_after_gap)
+        return self._collector.adopt(new.select(slice(rows)), first_env, is_after_gap)
 
     def take_mean_lag(self) -> float:
         """The updates between a task's weights and its arrival, since the last call."""
@@ -34,11 +34,11 @@ class Rota:
         return float(np.mean(lags or 0))
 
     def _take_turn(self, task: tuple, updates: int) -> tuple[Transitions, int, bool]:
-        post, first_env = self._turns[0]
-        for idle, _ in self._turns if post.task is None else ():
-            idle.give(*task)
-        answer = post.take()
-        post.give(*task)  # it plays on while its steps are learnt from
+        worker, first_env = self._turns[0]
+        for idle, _ in self._turns if worker.task is None else ():
+            idle.submit(*task)
+        answer = worker.result()
+        worker.submit(*task)  # it plays on while its steps are learnt from
         self._turns.rotate(-1)
         self._lags.append(updates - answer.version)
-        return writable(answer.content), first_env, post.is_fresh
+        return writable(answer.content), first_env, worker.is_fresh

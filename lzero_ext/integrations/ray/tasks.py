@@ -7,7 +7,7 @@ import ray
 
 from lzero_ext.config.settings import RaySettings
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.ray.connection import Parcel, connect, fetch
+from lzero_ext.integrations.ray.connection import PickledCode, connect, fetch
 
 
 def spread(
@@ -20,7 +20,7 @@ def spread(
         if needed > max(node["Resources"].get(kind, 0) for node in ray.nodes()):
             raise ConfigError(f"No node has the {needed:g} {kind}s of ray.{kind.lower()}s_per_actor. Lower it.")
     task = ray.remote(_run).options(num_cpus=needs["CPU"], num_gpus=needs["GPU"], scheduling_strategy="SPREAD")
-    code, started = Parcel.of(function), list[Any]()
+    code, started = PickledCode.of(function), list[Any]()
 
     def results() -> Iterator[Any]:
         for seed in seeds:
@@ -33,5 +33,5 @@ def spread(
     return results()
 
 
-def _run(code: Parcel, seed: int) -> Any:
+def _run(code: PickledCode, seed: int) -> Any:
     return code.open()(seed)

@@ -1,6 +1,7 @@
 """Weights on their way through the object store."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,16 +22,6 @@ class Weights(NamedTuple):
         return cls(version, {name: tensor.cpu().numpy() for name, tensor in tensors.items()}, reward_scale)
 
 
-class Publisher:
-    """Puts each version of a network into the store once, however many actors read it."""
-
-    def __init__(self, network: Network, reward_scale: RewardScale) -> None:
-        self._network, self._reward_scale = network, reward_scale
-        self._version = -1
-        self._reference: Any = None
-
-    def latest(self, version: int) -> Any:
-        if version != self._version:
-            weights = Weights.of(version, self._network.model.state_dict(), self._reward_scale.value)
-            self._version, self._reference = version, ray.put(weights)
-        return self._reference
+def publisher(network: Network, reward_scale: RewardScale) -> Callable[[int], Any]:
+    """From a version to its reference. Each is put into the store once, however many actors read it."""
+    return lru_cache(1)(lambda version: ray.put(Weights.of(version, network.model.state_dict(), reward_scale.value)))

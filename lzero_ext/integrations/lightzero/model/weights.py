@@ -4,7 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from lzero_ext.errors import CheckpointError
+from lzero_ext.integrations.lightzero.model.shared import LightZeroModel
+from lzero_ext.model.spatial_model import SpatialModel
+from lzero_ext.model.state_model import StateModel
 
 _NEVER_USED = ("representation_network.downsample_net.conv2.", "dynamics_network.reward_resblocks.")  # before 0.1.0
 _SCREENS = {36: 96, 64: 64}  # by the latent's cells
@@ -14,8 +19,16 @@ def is_lightzero_checkpoint(state: Mapping[str, Any]) -> bool:
     return "format_version" not in state and any(str(n).startswith("representation_network.") for n in state["model"])
 
 
-def used_weights(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Its optimiser's moments are left behind: they are stored by position, which differs between its versions."""
+def adapt_checkpoint(state: Mapping[str, Any], model: torch.nn.Module) -> Mapping[str, Any]:
+    """One of LightZero's is cut down to what `model` can use. Any other comes back as it is."""
+    if is_lightzero_checkpoint(state) and isinstance(model, StateModel | SpatialModel):
+        raise CheckpointError(
+            "This checkpoint is LightZero's, and needs its architecture. Give it as policy_state_dict= when you "
+            "make the agent, or set policy.model.architecture to lightzero."
+        )
+    if not (is_lightzero_checkpoint(state) and isinstance(model, LightZeroModel)):
+        return state
+    # Its optimiser's moments are left behind: they are stored by position, which differs between its versions.
     return {
         copy: {name: weight for name, weight in state[copy].items() if not name.startswith(_NEVER_USED)}
         for copy in ("model", "target_model")

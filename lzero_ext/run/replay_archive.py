@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from lzero_ext.errors import CheckpointError, DamagedError
+from lzero_ext.errors import DamagedError
 from lzero_ext.replay.segment_tree import SegmentTree, set_leaves
 from lzero_ext.replay.storage import EMPTY, STEP, TERMINAL, Storage
-from lzero_ext.run.store import Store, newer_format
+from lzero_ext.run.store import Store
 
 REPLAY_FORMAT = 1
 CHUNK_BYTES = 4 * 2**20
@@ -99,11 +99,6 @@ class Archive:
         touched = set(np.unique(claimed // rows).tolist()) | {slot // rows for slot in self._last["streams"]["slot"]}
         files = enumerate(self._last["steps"]["files"])
         return {chunk: digest for chunk, digest in files if chunk not in touched and self.store.holds(digest)}
-
-
-def check_format(record: Mapping[str, Any]) -> None:
-    if record["format_version"] != REPLAY_FORMAT:
-        raise CheckpointError(newer_format("The replay data", record["format_version"], REPLAY_FORMAT))
 
 
 def files_of(record: Mapping[str, Any]) -> list[str]:

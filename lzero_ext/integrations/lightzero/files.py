@@ -1,4 +1,4 @@
-"""Writes an agent of LightZero's architecture as the two files of its model zoo, for LightZero 0.2.0."""
+"""The two files of an agent in LightZero's model zoo: reads their settings, and writes them for its 0.2.0."""
 
 import pprint
 import warnings
@@ -8,15 +8,19 @@ from typing import Any
 
 import torch
 
+from lzero_ext.config.files import read_config_file
+from lzero_ext.config.resolve import foreign_config
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.hub.loading import LIGHTZERO_CONFIG, LIGHTZERO_WEIGHTS
-from lzero_ext.integrations.lightzero.keys import RETIRED_IDS
+from lzero_ext.integrations.lightzero.keys import REANALYZE_RATIO, RETIRED_IDS
+from lzero_ext.integrations.lightzero.model.weights import settings_of_weights
 from lzero_ext.integrations.lightzero.presets import LIGHTZERO_IDS, create_config
 from lzero_ext.model.image_inputs import frame_size, stacked_shape
 from lzero_ext.run.atomic import atomic_file
-from lzero_ext.run.checkpoint import save_checkpoint
+from lzero_ext.run.checkpoint import portable, save_checkpoint
 
+LIGHTZERO_WEIGHTS, LIGHTZERO_CONFIG = "pytorch_model.bin", "policy_config.py"
+WHOLE_CONFIG = "total_config.py"  # in its run folders
 _POLICY_KEYS = (
     "batch_size learning_rate weight_decay momentum grad_clip_value num_simulations discount_factor td_steps "
     "num_unroll_steps lstm_horizon_len piecewise_decay_lr_scheduler replay_ratio update_per_collect eval_freq "
@@ -29,6 +33,15 @@ _MODEL_KEYS = (
 )
 _MLP_KEYS = "latent_state_dim norm_type res_connection_in_dynamics"
 _CONV_KEYS = "num_channels num_res_blocks downsample reward_head_channels value_head_channels policy_head_channels"
+
+
+def settings_of_files(weights: Mapping[str, Any], config: Path | None) -> tuple[dict[str, Any], float | None]:
+    """By our dotted keys, and the config's reanalyze_ratio, which has none."""
+    values, unused = foreign_config(read_config_file(config)) if config else ({}, [])
+    if unused:
+        warnings.warn(f"These keys of {config} have no effect here: {', '.join(unused)}.", stacklevel=5)
+    ratio = values.pop(REANALYZE_RATIO, None)
+    return settings_of_weights(weights) | portable(values), ratio
 
 
 def export_agent(folder: Path, settings: Settings, checkpoint: Mapping[str, Any], model: torch.nn.Module) -> None:

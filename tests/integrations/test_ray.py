@@ -66,7 +66,7 @@ def rows_of(transitions):
 
 
 def assert_same_parameters(agent):
-    (other,) = agent._trainer.workers.crew.learners
+    (other,) = agent._trainer.loop.actors.learners
     theirs = ray.get(other.parameters.remote())
     assert all(weight.equal(theirs[name]) for name, weight in agent.policy.network.model.named_parameters())
 
@@ -75,14 +75,15 @@ def test_a_run_moves_onto_two_nodes_survives_kills_and_moves_back(cluster, caplo
     quick_agent(values={"policy.use_priority": True, "log.interval": 200}, exp_name="run").train(200)
     agent, pushed = resume("run", cfg=cluster | {"ray.learners": 2, "policy.eval_freq": 100}), []
     pushed.append(all_of(agent.replay))
-    workers = agent._trainer.workers
+    loop = agent._trainer.loop
     agent.use(lambda ctx: pushed.append(ctx.transitions), after="push")
-    agent.use(once_at(500, lambda: [kill(workers.crew.collectors[0].actor), kill(workers.crew.reanalysers[0].actor)]))
+    agent.use(once_at(500, lambda: [kill(loop.actors.collectors[0].actor), kill(loop.actors.reanalysers[0].actor)]))
     result = agent.train(1000)
 
     assert (result.train_steps, result.updates) == (1200, (1200 - 40) // 4)
     nodes = [
-        post.actor.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id()) for post in workers.crew.posts
+        worker.actor.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id())
+        for worker in loop.actors.workers
     ]
     assert len(set(ray.get(nodes))) == 2
     assert_same_parameters(agent)
@@ -98,7 +99,7 @@ def test_a_run_moves_onto_two_nodes_survives_kills_and_moves_back(cluster, caplo
     assert list(curves["ray/replaced_actors"].values())[-1] == 2
     assert len(curves["test/reward"]) == 4
 
-    processes = [psutil.Process(process_of(post.actor)) for post in workers.crew.posts]
+    processes = [psutil.Process(process_of(worker.actor)) for worker in loop.actors.workers]
     agent.close()
     wait_until(lambda: all(map(has_ended, processes)))
     assert rows_of(all_of(agent.replay)) == rows_of(held)
@@ -107,6 +108,16 @@ def test_a_run_moves_onto_two_nodes_survives_kills_and_moves_back(cluster, caplo
     assert weights_of(back).equal(weights_of(agent))
     assert back.train(100).updates == result.updates + 25
     assert len(back.replay) == 1300
+
+
+@pytest.mark.slow
+def test_a_run_on_ray_can_start_with_data(cluster):
+    data = quick_agent()
+    data.train(40)
+    agent = quick_agent(values=cluster | {"ray.collectors": 1}, replay=data.replay)
+    agent.train(60)
+    assert len(agent.replay) == 100
+    agent.close()
 
 
 @given(st.integers(0, 60), st.integers(0, 60))
@@ -175,8 +186,8 @@ def test_the_machines_speed_changes_nothing_that_is_learnt(cluster):
 def test_a_lost_buffer_or_learner_goes_on_from_the_last_save(cluster, victim, caplog):
     values = cluster | {"save.interval_steps": 200, "log.interval": 100, "ray.learners": 1 + (victim == "learner")}
     agent = quick_agent(values=values, exp_name="run")
-    workers = agent._trainer.workers
-    agent.use(once_at(330, lambda: kill(workers.buffer.actor if victim == "buffer" else workers.crew.learners[0])))
+    loop = agent._trainer.loop
+    agent.use(once_at(330, lambda: kill(loop.buffer.actor if victim == "buffer" else loop.actors.learners[0])))
     result = agent.train(600)
     assert f"{victim} died" in caplog.text
     assert "goes on from its save at step 208" in caplog.text

@@ -1,8 +1,7 @@
-"""Keeps an agent from disturbing the process that it runs in, and the other way round."""
+"""An agent's random numbers, kept apart from those of the process that it runs in."""
 
 import contextlib
 import enum
-import os
 import random
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,11 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lzero_ext.config.settings import PolicySettings
 from lzero_ext.resumable import Resumable
-
-_SMALL_MODEL = 1_000_000  # parameters; below this, torch's threads spend more time waiting than working
-_MOST_THREADS = 8
 
 
 class Stream(enum.IntEnum):
@@ -37,16 +32,6 @@ def generator(seed: int, stream: Stream, *branch: int) -> np.random.Generator:
 def episode_seeds(rng: np.random.Generator, count: int) -> list[int]:
     """Never below 2²⁰, so that the seeds that people type into `deploy` give episodes that training has not seen."""
     return rng.integers(2**20, 2**31, count).tolist()
-
-
-def search_threads(settings: PolicySettings) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return settings.num_threads or min(cores, _MOST_THREADS)
-
-
-def torch_threads(settings: PolicySettings, model: torch.nn.Module) -> int:
-    is_small = sum(weight.numel() for weight in model.parameters()) < _SMALL_MODEL and not settings.model.images
-    return settings.num_threads or (1 if is_small else torch.get_num_threads())
 
 
 class Isolation(Resumable):

@@ -1,0 +1,58 @@
+"""What the loop's stages pass to each other, and what they need of the run around them. `run/` provides that."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from lzero_ext.algorithm.results import Episode, EvalReturn
+from lzero_ext.replay import Batch, Transitions
+
+
+@dataclass
+class Context:
+    """One pass: a step in each environment (on Ray, one collector's task), and whatever has become due."""
+
+    env_step: int = 0
+    env_episode: int = 0
+    train_iter: int = 0  # updates so far
+    train_data: Batch | None = None  # the last of this pass
+    train_output: dict[str, float] | None = None  # its metrics
+    transitions: Transitions | None = None
+    updates_due: int = 0
+    evaluation: EvalReturn | None = None  # in the pass that a score arrives in
+    is_last: bool = False  # the budget is spent
+    stop: bool = False  # set it to end training after this pass
+
+    @property
+    def ends_call(self) -> bool:
+        return bool(self.is_last or self.stop)
+
+
+class StoppedError(BaseException):
+    """Leaves a pass early."""
+
+
+class Monitor(Protocol):
+    @property
+    def timed(self) -> Mapping[str, AbstractContextManager[None]]:
+        """A stopwatch for each part of the loop."""
+
+    def note_update(self, step: int, update: int, metrics: Mapping[str, float]) -> None:
+        """Raises if training has diverged."""
+
+
+class RemoteEvaluator(Protocol):
+    """It plays in another process, while learning goes on."""
+
+    def start(self, seeds: list[int], checkpoint: Mapping[str, Any]) -> None: ...
+    def is_done(self) -> bool: ...
+    def finish(self, while_waiting: Callable[[], None]) -> list[Episode]: ...
+
+
+class Evaluations(Protocol):
+    def advance(self, ctx: Any, while_waiting: Callable[[], None], remote: RemoteEvaluator | None = None) -> None:
+        """Start one if it is due, and set `ctx.evaluation` when it ends."""
+
+    def save_checkpoint(self, result: EvalReturn, ends_call: bool) -> None:
+        """Of the weights that were evaluated last."""

@@ -1,0 +1,94 @@
+"""The agent itself: a network, the learner that trains it, and the searches that act with it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from lzero_ext.algorithm.environments import Observations
+from lzero_ext.algorithm.learner import Learner
+from lzero_ext.algorithm.randomness import Stream, generator
+from lzero_ext.algorithm.threads import search_threads, torch_threads
+from lzero_ext.algorithm.update_result import UpdateResult
+from lzero_ext.algorithm.weight_average import WeightAverage
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.model.network import Network, choose_device
+from lzero_ext.model.protocol import check_model
+from lzero_ext.model.reward_scale import RewardScale
+from lzero_ext.replay import Batch
+from lzero_ext.resumable import Resumable
+from lzero_ext.search import Lookahead, Searcher, SearchResult
+
+ExtraLoss = Callable[[Any], torch.Tensor]
+
+
+class EfficientZero(Resumable):
+    """It explores with the latest weights, and otherwise acts with their average. Values are in the user's units."""
+
+    saved = ("reward_scale", "_exploration")
+
+    def __init__(
+        self,
+        settings: PolicySettings,
+        model: torch.nn.Module | None,
+        build_model: Callable[[PolicySettings], torch.nn.Module],
+        seed: int = 0,
+        extra_loss: ExtraLoss | None = None,
+    ) -> None:
+        """`model` is the user's own, which acts with the weights that it shows and so is not averaged."""
+        averages = model is None and settings.weight_averaging > 0
+        if model is None:
+            model = build_model(settings)
+        else:
+            check_model(model, settings)
+        self.settings, self.extra_loss, self.torch_threads = settings, extra_loss, torch_threads(settings, model)
+        self.network = Network(model, settings, choose_device(settings, model))
+        self.average = WeightAverage(self.network, settings) if averages else None
+        self.learner = Learner(self.network, settings)
+        self.reward_scale = RewardScale(settings)
+        self._exploration = generator(seed, Stream.EXPLORATION)
+        self._searcher = self._eval_searcher = Searcher(self.network, settings, search_threads(settings))
+        if self.average:
+            self._eval_searcher = Searcher(self.average.network, settings, search_threads(settings))
+
+    def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
+        self.reward_scale.settle()
+        result = self.learner.update(batch, learning_rate)
+        if self.average:
+            self.average.update(self.learner.optimiser.steps)
+        return result
+
+    def observe(self, observations: np.ndarray) -> None:
+        """Update the input statistics."""
+        self.network.observe(observations)
+        if self.average:
+            self.average.note_new_statistics()
+
+    def explore(self, seen: Observations, temperature: float = 1.0, epsilon: float = 0.0) -> SearchResult:
+        return self._in_users_units(self._searcher.explore(*seen, self._exploration, temperature, epsilon))
+
+    def search(self, seen: Observations) -> SearchResult:
+        """Without noise."""
+        return self._in_users_units(self._current_searcher().search(*seen))
+
+    def plan(self, observation: Observations) -> Lookahead:
+        """What `search` finds for one observation, in detail."""
+        return self._current_searcher().look_ahead(*observation, self.reward_scale.value)
+
+    def describe(self) -> str:
+        """Where the work runs, and why not on the compiled path if it does not."""
+        search = "fused search" if self.network.inference else "search through torch"
+        update = "fused updates" if self.learner.is_fused else "autograd updates"
+        reason = f" (the model is not compiled because {self.network.why_not_packed})" * (not self.network.packed)
+        return f"on {self.network.device.type}, with {search} and {update}{reason}"
+
+    def _current_searcher(self) -> Searcher:
+        if self.average:
+            self.average.current()
+        return self._eval_searcher
+
+    def _in_users_units(self, result: SearchResult) -> SearchResult:
+        for values in (result.value, result.network_value, result.q_values):
+            values *= self.reward_scale.value
+        return result

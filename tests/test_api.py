@@ -1,0 +1,87 @@
+"""docs/api.md and `__all__` agree, and programs written against an earlier release still run."""
+
+import importlib
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, quick_agent
+from make_release_api import MODULES, parameters
+from setuptools import find_packages
+from setuptools.config.pyprojecttoml import load_file
+
+_, *SECTIONS = re.split(r"^## `(.+)`$", (ROOT / "docs" / "api.md").read_text(), flags=re.MULTILINE)
+PAGE = dict(zip(SECTIONS[::2], SECTIONS[1::2], strict=True))
+RELEASED = json.loads((ROOT / "tests" / "data" / "f2bca4e" / "api.json").read_text())
+
+
+def test_the_page_has_every_public_module():
+    assert set(PAGE) == {f"lzero_ext{path}" for path in MODULES}
+
+
+@pytest.mark.parametrize("path", PAGE)
+def test_the_page_lists_what_a_module_exports(path):
+    module = importlib.import_module(path)
+    assert sorted(re.findall(r"^\| `(\w+)`", PAGE[path], re.MULTILINE)) == sorted(module.__all__)
+    assert all(hasattr(module, name) for name in module.__all__)
+
+
+def test_what_f2bca4e_offered_takes_the_same_arguments():
+    for key, before in RELEASED.items():
+        now = parameters(pkgutil.resolve_name(key))
+        if before is None:
+            continue
+        positional = [parameter for parameter in before if parameter[1].startswith("POSITIONAL")]
+        assert [parameter[:2] for parameter in now[: len(positional)]] == [p[:2] for p in positional], key
+        defaults = {name: default for name, _, default in now}
+        for name, _, default in before:
+            assert name in defaults, key
+            assert default in (None, "...", defaults[name]), (key, name)
+        added = [parameter for parameter in now if parameter[0] not in {name for name, *_ in before}]
+        assert all(default is not None or kind.startswith("VAR") for _, kind, default in added), key
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from lzero_ext import EfficientZeroAgent, ReplayBuffer, __version__, train_seeds, write_report",
+        "from lzero_ext.agent import EfficientZeroAgent",
+        "from lzero_ext.agent.config.efficientzero import supported_env_cfg",
+        "from lzero_ext.agent.config.efficientzero.gym_cartpole_v0 import cfg",
+        "from lzero_ext.config.settings import ModelSettings",
+        "from lzero_ext.engine.context import TrainingContext",
+        "from lzero_ext.model import NetworkOutput, StateModel",
+        "from lzero_ext.replay import *",
+    ],
+)
+def test_the_imports_of_f2bca4es_examples_work(line):
+    exec(line, {})
+
+
+def test_the_policy_has_the_attributes_that_the_page_names():
+    policy = quick_agent().policy
+    names = ("learn_mode", "collect_mode", "eval_mode", "settings", "network", "learner", "reward_scale")
+    assert [name for name in (*names, "observe", "describe") if not hasattr(policy, name)] == []
+
+
+def test_the_import_names_of_f2bca4es_configs_register_our_parts_with_di_engine():
+    code = """
+from ding.utils import ENV_REGISTRY, POLICY_REGISTRY, import_module
+import_module(["lzero_ext.engine.policy", "lzero_ext.envs.adapter"])
+assert "lzero_ext_efficientzero" in POLICY_REGISTRY and "lzero_ext_gymnasium" in ENV_REGISTRY
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_algorithm_loads_no_outside_system():
+    code = "import sys, lzero_ext.algorithm.loop; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not loaded & {"ding", "ditk", "gym", "gymnasium", "huggingface_hub", "ray", "lzero_ext.run"}
+
+
+def test_every_package_is_shipped():
+    shipped = load_file(ROOT / "pyproject.toml")["tool"]["setuptools"]["packages"]
+    assert sorted(shipped) == sorted([*find_packages(ROOT, include=["lzero_ext*"]), "lzero_ext.presets"])
