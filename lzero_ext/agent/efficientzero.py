@@ -71,6 +71,7 @@ class EfficientZeroAgent:
     """
 
     supported_env_list: ClassVar[list[str]] = tuned_env_ids()  # those with a preset; any other works too
+    _best_step = 0  # where in the run the weights of `best` are from
     _earlier_steps = 0  # those that the weights had been trained for when this run began
 
     def __init__(
@@ -118,7 +119,7 @@ class EfficientZeroAgent:
         """An agent with the settings that it was trained with, from the Hub, a saved folder, a run or a checkpoint.
 
         They may be ours or LightZero's, and nothing in them is run. `cfg` changes settings, and `env_id` the
-        environment. `revision`, and `token` to `force_download`, are as in `huggingface_hub`.
+        environment. `revision`, `token` and the three about the cache are as in `huggingface_hub`.
         """
         options = {"cache_dir": cache_dir, "local_files_only": local_files_only, "force_download": force_download}
         code = UserCode(model, env, extra_loss=extra_loss).checked()

@@ -1,5 +1,6 @@
 """The agent itself: a network, the learner that trains it, and the searches that act with it."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,6 @@ import torch
 from lzero_ext.algorithm.environments import Observations
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.algorithm.randomness import Stream, generator
-from lzero_ext.algorithm.threads import search_threads, torch_threads
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
@@ -19,6 +19,9 @@ from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.replay import Batch
 from lzero_ext.resumable import Resumable
 from lzero_ext.search import Lookahead, Searcher, SearchResult
+
+_SMALL_MODEL = 1_000_000  # parameters; below this, torch's threads spend more time waiting than working
+_MOST_THREADS = 8
 
 ExtraLoss = Callable[[Any], torch.Tensor]
 
@@ -42,15 +45,16 @@ class EfficientZero(Resumable):
             model = build_model(settings)
         else:
             check_model(model, settings)
-        self.settings, self.extra_loss, self.torch_threads = settings, extra_loss, torch_threads(settings, model)
+        self.settings, self.extra_loss = settings, extra_loss
+        self.search_threads, self.torch_threads = _search_threads(settings), _torch_threads(settings, model)
         self.network = Network(model, settings, choose_device(settings, model))
         self.average = WeightAverage(self.network, settings) if averages else None
         self.learner = Learner(self.network, settings)
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
-        self._searcher = self._eval_searcher = Searcher(self.network, settings, search_threads(settings))
+        self._searcher = self._eval_searcher = Searcher(self.network, settings, self.search_threads)
         if self.average:
-            self._eval_searcher = Searcher(self.average.network, settings, search_threads(settings))
+            self._eval_searcher = Searcher(self.average.network, settings, self.search_threads)
 
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         self.reward_scale.settle()
@@ -92,3 +96,13 @@ class EfficientZero(Resumable):
         for values in (result.value, result.network_value, result.q_values):
             values *= self.reward_scale.value
         return result
+
+
+def _search_threads(settings: PolicySettings) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return settings.num_threads or min(cores, _MOST_THREADS)
+
+
+def _torch_threads(settings: PolicySettings, model: torch.nn.Module) -> int:
+    is_small = sum(weight.numel() for weight in model.parameters()) < _SMALL_MODEL and not settings.model.images
+    return settings.num_threads or (1 if is_small else torch.get_num_threads())

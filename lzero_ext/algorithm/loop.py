@@ -37,7 +37,7 @@ class Loop(Resumable):
 
     def __post_init__(self) -> None:
         self.schedules, self._clock = Schedules(self.settings), UpdateClock(self.settings)
-        self._reanalyser = Reanalyser(self.policy.learner.target, self.settings)
+        self._reanalyser = Reanalyser(self.policy, self.settings.seed)
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
         self._update = self.policy.update
 
@@ -128,7 +128,7 @@ class Loop(Resumable):
 
     def _reanalyse(self, updates: int) -> None:
         positions = self.replay.stalest(self.settings.policy.reanalyze_batch_size)
-        self.replay.take_reanalysis(self._reanalyser.search(positions, self.policy.reward_scale.value), updates)
+        self.replay.take_reanalysis(self._reanalyser.search(positions), updates)
 
     def _can_sample(self, beta: float) -> bool:
         return self.replay.can_sample(self.settings.policy.batch_size)

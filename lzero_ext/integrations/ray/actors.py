@@ -83,11 +83,11 @@ class CollectorActor(_SearchActor):
 class ReanalyserActor(_SearchActor):
     def _task(self, claimed: tuple[Positions, int]) -> tuple[Reanalysis, int]:
         positions, stamp = claimed
-        return self._reanalyser.search(writable(positions), self.policy.reward_scale.value), stamp
+        return self._reanalyser.search(writable(positions)), stamp
 
     def _build(self, step: int) -> None:
         super()._build(step)
-        self._reanalyser = Reanalyser(self.policy.network, self._settings)
+        self._reanalyser = Reanalyser(self.policy, self._settings.seed)
 
 
 class EvaluatorActor(_SearchActor):
