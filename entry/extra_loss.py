@@ -14,4 +14,4 @@ def smoothness(unroll: Unroll) -> torch.Tensor:
 
 agent = EfficientZeroAgent("CartPole-v1", extra_loss=smoothness)
 agent.train(step=2_000)
-print(agent.batch_evaluate().eval_value)
+print(f"Score: {agent.best.batch_evaluate().eval_value:.0f}")

@@ -3,9 +3,10 @@
 import re
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, curves_of
 
 from lzero_ext.config.reference import settings_reference
 
@@ -31,6 +32,11 @@ def test_own_environment(capsys):
 def test_hub(capsys):
     assert printed_by("hub.py", "Score", capsys) > 400
     assert Path("my-cartpole/replay.mp4").exists()
+
+
+def test_extra_loss(capsys):
+    assert printed_by("extra_loss.py", "Score", capsys) > 100
+    assert curves_of(SimpleNamespace(exp_name="CartPole-v1-EfficientZero"))["train/extra_loss"]
 
 
 def test_own_middleware(capsys):

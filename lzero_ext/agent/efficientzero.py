@@ -14,8 +14,8 @@ import torch
 from lzero_ext.agent.player import Player
 from lzero_ext.agent.user_code import UserCode, settings_of_model
 from lzero_ext.algorithm.collector import Collector
-from lzero_ext.algorithm.efficientzero import ExtraLoss
 from lzero_ext.algorithm.evaluator import Evaluator, RewardMetric
+from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.loop import Loop
 from lzero_ext.algorithm.randomness import Isolation, Stream, generator
 from lzero_ext.algorithm.results import EvalReturn, Plan

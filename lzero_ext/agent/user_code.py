@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lzero_ext.algorithm.efficientzero import ExtraLoss
 from lzero_ext.algorithm.evaluator import RewardMetric
+from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.envs.making import EnvFunction

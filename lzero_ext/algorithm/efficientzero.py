@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 
 from lzero_ext.algorithm.environments import Observations
+from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.update_result import UpdateResult
@@ -22,8 +22,6 @@ from lzero_ext.search import Lookahead, Searcher, SearchResult
 
 _SMALL_MODEL = 1_000_000  # parameters; below this, torch's threads spend more time waiting than working
 _MOST_THREADS = 8
-
-ExtraLoss = Callable[[Any], torch.Tensor]
 
 
 class EfficientZero(Resumable):
@@ -49,7 +47,7 @@ class EfficientZero(Resumable):
         self.search_threads, self.torch_threads = _search_threads(settings), _torch_threads(settings, model)
         self.network = Network(model, settings, choose_device(settings, model))
         self.average = WeightAverage(self.network, settings) if averages else None
-        self.learner = Learner(self.network, settings)
+        self.learner = Learner(self.network, settings, extra_loss)
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
         self._searcher = self._eval_searcher = Searcher(self.network, settings, self.search_threads)
@@ -82,9 +80,10 @@ class EfficientZero(Resumable):
 
     def describe(self) -> str:
         """Where the work runs, and why not on the compiled path if it does not."""
-        search = "fused search" if self.network.inference else "search through torch"
+        search = "fused search" if self._searcher.is_fused else "search through torch"
         update = "fused updates" if self.learner.is_fused else "autograd updates"
-        reason = f" (the model is not compiled because {self.network.why_not_packed})" * (not self.network.packed)
+        obstacle = self.network.why_not_compiled()
+        reason = f" (the model is not compiled because {obstacle})" if obstacle else ""
         return f"on {self.network.device.type}, with {search} and {update}{reason}"
 
     def _current_searcher(self) -> Searcher:

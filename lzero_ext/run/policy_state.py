@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from lzero_ext.algorithm.efficientzero import EfficientZero
-from lzero_ext.algorithm.update_result import OptimiserState
+from lzero_ext.algorithm.optimisers import OptimiserState
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import CheckpointError
