@@ -18,7 +18,7 @@ from lzero_ext.algorithm.evaluator import Evaluator, RewardMetric
 from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.loop import Loop
 from lzero_ext.algorithm.randomness import Isolation, Stream, generator
-from lzero_ext.algorithm.results import EvalReturn, Plan
+from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.algorithm.warm_up import WarmUp, WarmUpHook
 from lzero_ext.config.arguments import seed_list, whole_number
 from lzero_ext.config.nested import flatten, plain
@@ -50,6 +50,7 @@ from lzero_ext.run.resuming import check_warm_start, resumed_settings
 from lzero_ext.run.saves import Saves
 from lzero_ext.run.summary import TrainingReturn
 from lzero_ext.run.trainer import Trainer
+from lzero_ext.search import Plan
 
 
 class EfficientZeroAgent:

@@ -1,15 +1,16 @@
 """Plays in the environment's own terms: its observations in, its actions out."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.environments import Observations
-from lzero_ext.algorithm.results import Plan
 from lzero_ext.envs.actions import ActionCodec
 from lzero_ext.envs.codecs import FrameStack, ObservationCodec
 from lzero_ext.errors import ConfigError
+from lzero_ext.search import Plan
 
 
 class Player:
@@ -31,5 +32,5 @@ class Player:
         """Also returns the action as the search has it."""
         found, decode = self._policy.plan(seen), self._actions.decode
         line = [decode(action) for action in found.best_line]
-        decoded: dict[str, Any] = {"actions": [decode(action) for action in found.actions], "best_line": line}
-        return found.best_line[0], Plan(action=line[0], **(found._asdict() | decoded))
+        actions = [decode(action) for action in found.actions]
+        return found.best_line[0], dataclasses.replace(found, action=line[0], actions=actions, best_line=line)

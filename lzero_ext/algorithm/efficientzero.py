@@ -18,7 +18,7 @@ from lzero_ext.model.protocol import check_model
 from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.replay import Batch
 from lzero_ext.resumable import Resumable
-from lzero_ext.search import Lookahead, Searcher, SearchResult
+from lzero_ext.search import Plan, Searcher, SearchResult
 
 _SMALL_MODEL = 1_000_000  # parameters; below this, torch's threads spend more time waiting than working
 _MOST_THREADS = 8
@@ -74,7 +74,7 @@ class EfficientZero(Resumable):
         """Without noise."""
         return self._in_users_units(self._current_searcher().search(*seen))
 
-    def plan(self, observation: Observations) -> Lookahead:
+    def plan(self, observation: Observations) -> Plan:
         """What `search` finds for one observation, in detail."""
         return self._current_searcher().look_ahead(*observation, self.reward_scale.value)
 

@@ -1,7 +1,6 @@
 """Turns a batch into an update: value targets, unroll, loss, gradient and the optimiser's step."""
 
 import copy
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,6 +18,9 @@ from lzero_ext.model.network import Network
 from lzero_ext.model.unroll import Targets, unroll_model
 from lzero_ext.replay.records import Batch
 
+_TARGETS = "actions", "prefixes", "policies", "value_base", "bootstrap_weights"
+_COLUMNS = *_TARGETS, "value_mask", "consistency_mask", "weights"  # of a batch, as `_backward` takes them
+
 
 class Learner:
     def __init__(self, network: Network, settings: PolicySettings, extra_loss: ExtraLoss | None = None) -> None:
@@ -28,10 +30,8 @@ class Learner:
         self.target = network
         if settings.use_target_network:
             self.target = Network(copy.deepcopy(network.model), settings, network.device)
-        self._compiler = network.compiler if settings.fused_update else None
-        self.optimiser = (
-            FlatOptimiser(self._compiler, settings) if self._compiler else TorchOptimiser(network, settings)
-        )
+        is_flat = network.compiler and settings.fused_update
+        self.optimiser = FlatOptimiser(network, settings) if is_flat else TorchOptimiser(network, settings)
         self._bfloat16 = settings.mixed_precision and network.device.type == "cuda" and torch.cuda.is_bf16_supported()
         self._metric_names = METRICS
 
@@ -73,37 +73,23 @@ class Learner:
             model.eval()
         total.backward()
 
-        metrics = dict.fromkeys(METRICS, torch.zeros_like(total)) | {name: term.value for name, term in terms.items()}
-        metrics["total_loss"] = total
-        metrics["clipped"] = (values.abs() > supports.value.limit).sum() + (
-            prefixes.abs() > supports.reward.limit
-        ).sum()
+        clipped = (values.abs() > supports.value.limit).sum() + (prefixes.abs() > supports.reward.limit).sum()
+        metrics = dict.fromkeys(METRICS, torch.zeros_like(total)) | {"total_loss": total, "clipped": clipped}
+        metrics |= {name: term.value for name, term in terms.items()}
         self._metric_names = tuple(metrics)
         priorities = (supports.value.decode(unroll.value_logits[0]) - values[0]).abs()
         return [torch.cat([torch.stack([value.float() for value in metrics.values()]), priorities]).detach()]
 
     def _program(self, rows: int, td_steps: int) -> Program | None:
         """`_backward`, compiled."""
-        if not self._compiler or not isinstance(self.optimiser, FlatOptimiser):
+        if not (isinstance(self.optimiser, FlatOptimiser) and self.network.compiler):
             return None
-        examples: Callable[[], list[Tensor]] = partial(self._blank_inputs, rows, td_steps)
-        return self._compiler.program((self.optimiser.identity, rows, td_steps), self._backward, examples)
+        key = self.optimiser.identity, rows, td_steps
+        return self.network.compiler.program(key, self._backward, partial(self._blank_inputs, rows, td_steps))
 
     def _blank_inputs(self, rows: int, td_steps: int) -> list[Tensor]:
-        network, steps, zeros = self.network, self._settings.num_unroll_steps + 1, torch.zeros
+        network, steps = self.network, self._settings.num_unroll_steps + 1
         observations = network.as_input(np.zeros((steps, rows, network.stored_size), np.uint8))
-        columns = {
-            "actions": network.actions.blank(steps - 1, rows),
-            "policies": zeros(steps, rows, network.actions.policy_size),
-            "bootstrap_weights": zeros(steps, rows, steps + td_steps),
-            "weights": zeros(rows),
-        }
-        columns |= {name: zeros(steps, rows) for name in ("value_base", "value_mask")}
-        columns |= {name: zeros(steps - 1, rows) for name in ("prefixes", "consistency_mask")}
-        return [observations, zeros(rows, steps + td_steps), *(columns[name] for name in _COLUMNS)]
-
-
-_COLUMNS = (
-    *("actions", "prefixes", "policies", "value_base", "bootstrap_weights"),
-    *("value_mask", "consistency_mask", "weights"),
-)
+        states, moves, window = (steps, rows), (steps - 1, rows), steps + td_steps
+        shapes = moves, (*states, network.actions.policy_size), states, (*states, window), states, moves, (rows,)
+        return [observations, torch.zeros(rows, window), network.actions.blank(*moves), *map(torch.zeros, shapes)]

@@ -1,17 +1,17 @@
-"""Clips the gradient and takes a step: in one kernel where the weights are flat, and otherwise with torch.optim."""
+"""Clips the gradient and takes a step: in one sweep where the weights are flat, and otherwise with torch.optim."""
 
+import itertools
+import math
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from lzero_ext.config.settings import PolicySettings
-from lzero_ext.fast.compiler import Compiler
-from lzero_ext.fast.optimiser import ADAM_BETA2, ADAM_EPSILON, KINDS, OptimiserRule, optimise
 from lzero_ext.model.network import Network
 
+ADAM_BETA2, ADAM_EPSILON = 0.999, 1e-8
 GradientHook = Callable[[list[torch.Tensor]], None]  # changes them in place, before they are clipped
 
 
@@ -24,11 +24,10 @@ class OptimiserState(NamedTuple):
 
 
 class FlatOptimiser:
-    def __init__(self, compiler: Compiler, settings: PolicySettings) -> None:
-        self._compiler, self._weights, self.steps = compiler, compiler.weights, 0
-        self._rule = OptimiserRule(
-            KINDS.index(settings.optim_type), settings.momentum, settings.weight_decay, settings.grad_clip_value
-        )
+    def __init__(self, network: Network, settings: PolicySettings) -> None:
+        assert network.compiler
+        self._compiler, self._weights, self.steps = network.compiler, network.compiler.weights, 0
+        self._settings = settings
         self._work = torch.zeros(3, len(self._weights.flat), dtype=torch.float32)  # the gradient and the two moments
         self._gradients: list[torch.Tensor] = []
         warnings.filterwarnings("ignore", "grad and param do not obey")  # torch does not expect padded rows
@@ -46,19 +45,39 @@ class FlatOptimiser:
             if weight.grad is not gradient:
                 weight.grad = gradient
         if (learns := [weight.requires_grad for weight in weights]) != self._learns:
-            self._learns, self._spans = learns, np.array(list(self._weights.spans.values()))[learns]
+            self._learns, self._parts = learns, self._learning_parts(learns)
             self.identity = object()  # new whenever a program that was traced before would be wrong
 
     def step(self, learning_rate: float) -> float:
-        """Returns the gradient's norm before clipping."""
+        """Returns the gradient's norm before clipping. If that is not finite, the weights stay as they are."""
         if self.share_gradients:
             self.share_gradients([self._work[0]])
         self.steps += 1
-        arrays = self._weights.flat.numpy(), self._work.numpy(), self._spans
-        return optimise(self._rule, *arrays, float(learning_rate), self.steps)
+        if not math.isfinite(norm := self._work[0].norm().item()):
+            return norm
+        settings, (weights, gradients, first, second) = self._settings, self._parts
+        shrink = torch.tensor(max(1.0, (norm + 1e-6) / settings.grad_clip_value))
+        options: dict[str, Any] = {"lr": float(learning_rate), "weight_decay": settings.weight_decay}
+        options |= {"maximize": False, "grad_scale": shrink}
+        # The kernels behind torch.optim's `fused=True`. That module itself takes seconds to import its compiler.
+        if settings.optim_type == "SGD":
+            options |= {"momentum": settings.momentum, "dampening": 0.0, "nesterov": False, "is_first_step": False}
+            torch._fused_sgd_(weights, gradients, first if settings.momentum else [], **options)
+        else:
+            options |= {"beta1": settings.momentum, "beta2": ADAM_BETA2, "eps": ADAM_EPSILON, "amsgrad": False}
+            adam = torch._fused_adamw_ if settings.optim_type == "AdamW" else torch._fused_adam_
+            adam(weights, gradients, first, second, [], [torch.tensor(float(self.steps))] * len(weights), **options)
+        if self.steps % 64 == 0:  # an idle unit's moments would decay into subnormal numbers, which slow some CPUs
+            self._work[1:].masked_fill_(self._work[1:].abs() < 1e-30, 0)
+        return norm
+
+    def _learning_parts(self, learns: list[bool]) -> list[list[torch.Tensor]]:
+        """Of the weights, the gradient and the moments: the whole of each, unless some weights are frozen."""
+        spans = [(0, None)] if all(learns) else list(itertools.compress(self._weights.spans.values(), learns))
+        return [[flat[slice(*span)] for span in spans] for flat in (self._weights.flat, *self._work)]
 
     def state(self) -> OptimiserState:
-        second = {} if KINDS[self._rule.kind] == "SGD" else self._weights.views(self._work[2])
+        second = {} if self._settings.optim_type == "SGD" else self._weights.views(self._work[2])
         return OptimiserState(self.steps, self._weights.views(self._work[1]), second)
 
     def load_state(self, state: OptimiserState) -> None:

@@ -1,10 +1,8 @@
-"""What playing gives: an episode, a score over several, and the plan behind one action."""
+"""What playing gives: an episode, and a score over several."""
 
 import dataclasses
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,18 +29,3 @@ class EvalReturn:
     success_rate: float | None  # None if the environment reports no success
     videos: list[Path] = dataclasses.field(default_factory=list)
     human_normalized_score: float | None = None  # for the games of Atari 100k: 0 is random play, 1 a human's
-
-
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    """What the search found for one observation. Actions are the environment's, and values are in its rewards."""
-
-    action: Any  # what `act` would return
-    actions: list[Any]  # all of them, or the sampled candidates; the next three have one entry for each
-    priors: np.ndarray  # the network's own policy, before any search; 0 where illegal
-    visits: np.ndarray
-    q_values: np.ndarray  # NaN where unvisited
-    value: float  # the mean of the simulations' returns
-    network_value: float  # the estimate before searching
-    best_line: list[Any]  # `action`, and then the most visited continuation
-    choice: int  # where `action` is in `actions`

@@ -1,11 +1,11 @@
 """Compiles functions of one module when they are first needed, and says why where it cannot."""
 
 import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from lzero_ext.fast.graph import NoKernelError
 from lzero_ext.fast.program import Program
@@ -40,9 +40,7 @@ class Compiler:
         self.obstacle: str | None = None  # why something is left to torch
         self._is_off = False
 
-    def program(
-        self, key: Hashable, function: Callable[..., Sequence[Tensor]], examples: Callable[[], Sequence[Tensor]]
-    ) -> Program | None:
+    def program(self, key: Hashable, function: Callable, examples: Callable, alone: bool = False) -> Program | None:
         """The one that is kept under `key`, or else a new one. None means that torch has to run the function."""
         self.refresh()
         if any(self._any_hooks):
@@ -51,7 +49,7 @@ class Compiler:
         if key not in self._programs and not self._is_off:
             self._programs[key] = None
             try:
-                self._programs[key] = Program(function, examples())
+                self._programs[key] = Program(function, examples(), alone)
             except Exception as error:  # if the fault is the model's, torch will raise it again
                 frames = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
                 layers = [x for x in frames if isinstance(x, nn.Module) and x in self._names]

@@ -18,7 +18,8 @@ from lzero_ext.fast.lanes import LANES, padded
 from lzero_ext.fast.ops import Kind
 
 Value = Tensor | float
-_CACHE_PERIOD, _WORTH_A_COPY = 128, 96
+Axis = tuple[int, list[int]]  # its length, and each operand's stride along it
+_CACHE_PERIOD, _WORTH_A_COPY = 128, 96  # in float32, and in uses of each number
 
 
 class NoKernelError(Exception):
@@ -77,7 +78,8 @@ def row_stride(width: int) -> int:
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, alone: bool) -> None:
+        self._alone = alone  # whether calls are ruled out
         self.steps: list[Op | Call] = []
         self._buffers: dict[int, Buffer] = {}  # by the address of a storage
         self._constants: dict[float, Tensor] = {}
@@ -99,10 +101,12 @@ class Graph:
         return self._buffers[address]
 
     def call(self, function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], outputs: list[Tensor]) -> None:
+        if self._alone:
+            raise NoKernelError("draws random numbers")
         self.steps.append(Call(function, inputs, outputs, *([*map(self.buffer_of, x)] for x in (inputs, outputs))))
 
     def map(self, function: str, *values: Value, out: Tensor | None = None) -> Tensor:
-        """One of `elementwise.FUNCTIONS`, with broadcasting."""
+        """One of FUNCTIONS, with broadcasting."""
         inputs = [self._readable(value) for value in values]
         out = self.empty(*np.broadcast_shapes(*(x.shape for x in inputs))) if out is None else out
         axes = _merged_axes(out, inputs)
@@ -123,23 +127,23 @@ class Graph:
         """[M, K] @ [K, N], into rows with a step of 1."""
         a, b = self._readable(a), self._as_rows(b)
         if min(out.shape) >= _WORTH_A_COPY:  # of an operand whose depths would compete for the same cache sets
-            a = self._padded(a.t()).t() if a.stride(1) and not a.stride(1) % _CACHE_PERIOD else a
-            b = self._padded(b) if b.stride(0) and not b.stride(0) % _CACHE_PERIOD else b
+            a = self._copy(a.t(), pads=True).t() if a.stride(1) and not a.stride(1) % _CACHE_PERIOD else a
+            b = self._copy(b, pads=True) if b.stride(0) and not b.stride(0) % _CACHE_PERIOD else b
         inputs = [self._matrix(a), self._matrix(b)]
         self._emit(Op(Kind.MATMUL, len(out), out.shape[1], self._matrix(out), inputs, depth=len(b)))
         return out
 
-    def reduce(self, kind: Kind, x: Tensor, axes: Sequence[int], scale: float = 1.0) -> Tensor:
-        """ROW_SUM, times `scale`, or ROW_MAX over the given axes, which stay with a length of 1."""
+    def fold(self, function: str, x: Tensor, axes: Sequence[int], scale: float = 1.0) -> Tensor:
+        """The sum or the max of `scale` · x over the given axes, which stay with a length of 1."""
         axes = sorted(axis % x.dim() for axis in axes) if x.dim() else []
         out = self.empty(*(1 if axis in axes else size for axis, size in enumerate(x.shape)))
         kept = [axis for axis in range(x.dim()) if axis not in axes]
         rows = self.reshape(self._readable(x).permute([*kept, *axes]), out.numel(), x.numel() // out.numel())
-        if kind == Kind.ROW_SUM and rows.stride(0) == 1 != rows.stride(1):
+        if function == "sum" and rows.stride(0) == 1 != rows.stride(1):
             self.matmul(self._readable(scale).expand(1, rows.shape[1]), rows.t(), out.view(1, -1))
         else:
             inputs = [self._matrix(self._as_rows(rows)), Operand(self.buffer_of(self._readable(scale)), 0, 0, 0)]
-            self._emit(Op(kind, len(rows), rows.shape[1], self._matrix(out.view(-1, 1)), inputs))
+            self._emit(Op(Kind.FOLD, len(rows), rows.shape[1], self._matrix(out.view(-1, 1)), inputs, function))
         return out
 
     def by_index(self, kind: Kind, indices: Tensor, rows: Tensor, out: Tensor) -> None:
@@ -165,42 +169,29 @@ class Graph:
             raise NoKernelError(f"reads a {value.dtype} tensor of shape {tuple(value.shape)}")
         if buffer.outside is None:
             return value
-        last = value.storage_offset() + sum(
-            (size - 1) * step for size, step in zip(value.shape, value.stride(), strict=True)
-        )
-        return (
-            value if last + LANES <= buffer.size else self._cached("inside", value, lambda: self._moved_inside(value))
-        )
+        last = value.storage_offset() + np.dot(np.subtract(value.shape, 1), value.stride())
+        return value if last + LANES <= buffer.size else self._copy(value, pads=False)
 
     def _as_rows(self, matrix: Tensor) -> Tensor:
         """With a step of 1 along each row. A weight that is needed transposed is copied once in each run."""
         matrix = self._readable(matrix)
-        return matrix if matrix.stride(1) == 1 or matrix.shape[1] == 1 else self._padded(matrix)
+        return matrix if matrix.stride(1) == 1 or matrix.shape[1] == 1 else self._copy(matrix, pads=True)
 
-    def _padded(self, matrix: Tensor) -> Tensor:
-        rows, width = matrix.shape
-        return self._cached(
-            "padded", matrix, lambda: self.map("copy", matrix, out=self.empty(rows, row_stride(width))[:, :width])
-        )
-
-    def _moved_inside(self, x: Tensor) -> Tensor:
-        out = self.own(torch.empty_like(x))
-        self._emit_over(_merged_axes(out, [x]), Kind.RESTRIDE, out, [x])
-        return out
-
-    def _cached(self, purpose: str, x: Tensor, make: Callable[[], Tensor]) -> Tensor:
+    def _copy(self, x: Tensor, pads: bool) -> Tensor:
+        """Of a matrix with padded rows, or of a tensor from outside. It serves until x is written to."""
         buffer = self.buffer_of(x)
-        key = purpose, buffer, buffer.writes, x.storage_offset(), x.shape, x.stride()
-        if key not in self._copies:
-            self._copies[key] = make()
+        key = pads, buffer, buffer.writes, x.storage_offset(), x.shape, x.stride()
+        if key not in self._copies and pads:
+            self._copies[key] = self.map("copy", x, out=self.empty(len(x), row_stride(x.shape[1]))[:, : x.shape[1]])
+        elif key not in self._copies:
+            self._copies[key] = out = self.own(torch.empty_like(x))
+            self._emit_over(_merged_axes(out, [x]), Kind.RESTRIDE, out, [x])
         return self._copies[key]
 
     def _matrix(self, x: Tensor) -> Operand:
         return Operand(self.buffer_of(x), int(x.storage_offset()), x.stride(0), x.stride(1) if x.shape[1] > 1 else 1)
 
-    def _emit_over(
-        self, axes: list["_Axis"], kind: Kind, out: Tensor, inputs: list[Tensor], function: str = ""
-    ) -> None:
+    def _emit_over(self, axes: list[Axis], kind: Kind, out: Tensor, inputs: list[Tensor], function: str = "") -> None:
         """An op over the last two axes, for each position along the others."""
         *outer, (rows, row_strides), (width, steps) = [(1, [0] * (1 + len(inputs)))] * (len(axes) < 2) + axes
         for position in itertools.product(*(range(size) for size, _ in outer)):
@@ -217,12 +208,9 @@ class Graph:
         self.steps.append(op)
 
 
-_Axis = tuple[int, list[int]]  # its length, and each operand's stride along it
-
-
-def _merged_axes(out: Tensor, inputs: list[Tensor]) -> list[_Axis]:
+def _merged_axes(out: Tensor, inputs: list[Tensor]) -> list[Axis]:
     """Those of `out` in the order of its memory, with neighbours merged where every operand allows it."""
-    shape, merged = out.shape, list[_Axis]()
+    shape, merged = out.shape, list[Axis]()
     strides = [
         [0] * (len(shape) - x.dim()) + [step * (size > 1) for size, step in zip(x.shape, x.stride(), strict=True)]
         for x in (out, *inputs)

@@ -18,7 +18,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Numba compiles a callee afresh for each literal and each width of number that it is given. These casts prevent that.
 as_int: Any = np.int64
 as_float: Any = np.float64
-as_bool: Any = np.bool_
 # `numba.extending.intrinsic`, whose own annotation counts the typing context as an argument.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 

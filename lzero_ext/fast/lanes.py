@@ -117,13 +117,3 @@ def exp(x: Lanes, limit: float = 87.0) -> Lanes:
     power_of_two = x.new(builder.bitcast(builder.shl(exponent, INTS([23] * LANES)), FLOATS))
     rest = x - (rounded - _ROUNDER) * math.log(2)
     return polynomial(rest, *(1 / math.factorial(n) for n in range(7))) * power_of_two
-
-
-def log(x: Lanes) -> Lanes:
-    """With x = m · 2ⁿ and m near 1, the series of 2 · atanh((m − 1) / (m + 1))."""
-    builder, bits, shift = x.builder, x.builder.bitcast(x.value, INTS), INTS([23] * LANES)
-    n = builder.ashr(builder.sub(bits, INTS([0x3F3504F3] * LANES)), shift)  # the bits of √½
-    m = x.new(builder.bitcast(builder.sub(bits, builder.shl(n, shift)), FLOATS))
-    s = (m - 1) / (m + 1)
-    result = s * polynomial(s * s, 2, 2 / 3, 2 / 5, 2 / 7, 2 / 9) + x.new(builder.sitofp(n, FLOATS)) * math.log(2)
-    return (x <= 0).choose(x.equals(0).choose(-math.inf, math.nan), (x < math.inf).choose(result, x))

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lzero_ext.fast.functions import FUNCTIONS
 from lzero_ext.fast.graph import Graph, NoKernelError, Value
 from lzero_ext.fast.ops import Kind
 
@@ -30,55 +31,24 @@ def _require(condition: object, what: str) -> None:
         raise NoKernelError(f"uses {what}")
 
 
-def _elementwise(spell: Callable[..., tuple]) -> Callable[..., object]:
+def _elementwise(spell: Callable[..., tuple], graph: Graph, out: Tensor, *arguments: Any, **options: Any) -> None:
     """`spell` turns an operation's arguments into a function's name and its operands."""
-    return lambda graph, out, *arguments, **options: graph.map(*spell(*arguments, **options), out=out)
+    graph.map(*spell(*arguments, **options), out=out)
 
 
 def _power(x: Tensor, exponent: float) -> tuple:
-    forms: dict[float, tuple] = {
-        0: ("copy", 1),
-        1: ("copy", x),
-        2: ("mul", x, x),
-        3: ("norm", x, x, x, 0),
-        -1: ("div", 1, x),
-    }
-    forms |= {0.5: ("sqrt", x), -0.5: ("rsqrt", x, 1, 0)}
+    forms: dict[float, tuple] = {1: ("copy", x), 2: ("mul", x, x), 3: ("norm_forward", x, x, x, 0), 0.5: ("sqrt", x)}
+    forms |= {0: ("copy", 1), -1: ("div", 1, x), -0.5: ("rsqrt", x, 1, 0)}
     _require(exponent in forms, f"a power of {exponent}")
     return forms[exponent]
 
 
-def _flags(x: Tensor) -> Tensor:
-    _require(x.dtype == torch.bool, f"logic on {x.dtype}")
-    return x
-
-
-_SAME_NAME = (
-    *(
-        "mul",
-        "lerp",
-        "maximum",
-        "minimum",
-        "lt",
-        "le",
-        "eq",
-        "ne",
-        "where",
-        "abs",
-        "sign",
-        "sqrt",
-        "exp",
-        "log",
-        "relu",
-    ),
-    *("sigmoid", "tanh", "silu", "threshold_backward", "sigmoid_backward", "tanh_backward", "silu_backward"),
-)
 _SPELLINGS: dict[str, Callable[..., tuple]] = {
-    **{name: partial(lambda *name_and_operands: name_and_operands, name) for name in _SAME_NAME},
+    # Where one of our functions has the name of an operation, it is that operation.
+    **{name: partial(lambda *name_and_operands: name_and_operands, name) for name in FUNCTIONS},
     "add": lambda a, b, alpha=1: ("add", a, b) if alpha == 1 else ("mul_add", b, alpha, a),
     "sub": lambda a, b, alpha=1: ("sub", a, b) if alpha == 1 else ("mul_add", b, -alpha, a),
     "rsub": lambda a, b, alpha=1: ("mul_add", a, -alpha, b),
-    "div": lambda a, b: ("div", a, b),
     "neg": lambda x: ("mul", x, -1),
     "reciprocal": lambda x: ("div", 1, x),
     "rsqrt": lambda x: ("rsqrt", x, 1, 0),
@@ -86,16 +56,11 @@ _SPELLINGS: dict[str, Callable[..., tuple]] = {
     "sgn": lambda x: ("sign", x),
     "gt": lambda a, b: ("lt", b, a),
     "ge": lambda a, b: ("le", b, a),
-    "clamp": lambda x, low=None, high=None: (
-        "clamp",
-        x,
-        -math.inf if low is None else low,
-        math.inf if high is None else high,
-    ),
+    "clamp": lambda x, low=None, high=None: ("clamp", x, _or(low, -math.inf), _or(high, math.inf)),
     "clamp_min": lambda x, low: ("maximum", x, low),
     "clamp_max": lambda x, high: ("minimum", x, high),
     "masked_fill": lambda x, mask, value: ("where", mask, value, x),
-    **dict.fromkeys(("logical_and", "bitwise_and"), lambda a, b: ("mul", _flags(a), _flags(b))),
+    "logical_and": lambda a, b: ("where", a, b, 0) if b.dtype == torch.bool else (),
     "gelu": lambda x, approximate="none": (f"gelu_{approximate}", x),
     "gelu_backward": lambda g, x, approximate="none": (f"gelu_{approximate}_backward", g, x),
     "softplus": lambda x: ("softplus", x),  # torch leaves out the arguments that are at their defaults
@@ -104,7 +69,7 @@ _SPELLINGS: dict[str, Callable[..., tuple]] = {
     **dict.fromkeys(("ones", "ones_like", "new_ones"), lambda *_, **__: ("copy", 1)),
     **dict.fromkeys(("fill", "full", "full_like", "new_full", "scalar_tensor"), lambda *x, **_: ("copy", x[-1])),
 }
-RULES |= {name: _elementwise(spell) for name, spell in _SPELLINGS.items()}
+RULES |= {name: partial(_elementwise, spell) for name, spell in _SPELLINGS.items()}
 RULES |= dict.fromkeys(("empty", "empty_like", "new_empty"), lambda *_, **__: None)
 
 
@@ -165,74 +130,65 @@ def _embedding_backward(graph: Graph, out: Tensor, g: Tensor, indices: Tensor, *
     graph.by_index(Kind.SCATTER, indices, graph.reshape(g, -1, out.shape[1]), graph.map("copy", 0, out=out))
 
 
-def _sum(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:
-    return graph.reduce(Kind.ROW_SUM, x, axes)
-
-
 def _mean(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:
-    return graph.reduce(Kind.ROW_SUM, x, axes, 1 / math.prod(x.shape[axis] for axis in axes))
-
-
-def _max(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:
-    return graph.reduce(Kind.ROW_MAX, x, axes)
-
-
-def _min(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:
-    return graph.map("mul", _max(graph, graph.map("mul", x, -1), axes), -1)
+    return graph.fold("sum", x, axes, 1 / math.prod(x.shape[axis] for axis in axes))
 
 
 def _reduction(reduce: Callable, graph: Graph, out: Tensor, x: Tensor, axes: Any = None, *_: bool, **__: Any) -> None:
     graph.map("copy", reduce(graph, x, axes or range(x.dim())).view(out.shape), out=out)
 
 
-RULES |= {name: partial(_reduction, f) for name, f in {"sum": _sum, "mean": _mean, "amax": _max, "amin": _min}.items()}
+RULES["mean"] = partial(_reduction, _mean)
+RULES["sum"] = partial(_reduction, lambda graph, x, axes: graph.fold("sum", x, axes))
+RULES["amax"] = partial(_reduction, lambda graph, x, axes: graph.fold("max", x, axes))
+RULES["amin"] = partial(_reduction, lambda graph, x, axes: graph.map("mul", graph.fold("max", x, axes, -1), -1))
 
 
 @rule("_softmax")
 def _softmax(graph: Graph, out: Tensor, x: Tensor, axis: int, _: bool) -> None:
-    powers = graph.map("exp_below", x, _max(graph, x, [axis]))
-    graph.map("mul", powers, graph.map("div", 1, _sum(graph, powers, [axis])), out=out)
+    powers = graph.map("exp_below", x, graph.fold("max", x, [axis]))
+    graph.map("mul", powers, graph.map("div", 1, graph.fold("sum", powers, [axis])), out=out)
 
 
 @rule("_softmax_backward_data")
 def _softmax_backward(graph: Graph, out: Tensor, g: Tensor, y: Tensor, axis: int, _: Any) -> None:
-    graph.map("sub_mul", g, _sum(graph, graph.map("mul", g, y), [axis]), y, out=out)
+    graph.map("sub_mul", g, graph.fold("sum", graph.map("mul", g, y), [axis]), y, out=out)
 
 
 @rule("_log_softmax")
 def _log_softmax(graph: Graph, out: Tensor, x: Tensor, axis: int, _: bool) -> None:
-    peak = _max(graph, x, [axis])
-    mass = _sum(graph, graph.map("exp_below", x, peak), [axis])
+    peak = graph.fold("max", x, [axis])
+    mass = graph.fold("sum", graph.map("exp_below", x, peak), [axis])
     graph.map("sub", x, graph.map("add", peak, graph.map("log", mass)), out=out)
 
 
 @rule("_log_softmax_backward_data")
 def _log_softmax_backward(graph: Graph, out: Tensor, g: Tensor, y: Tensor, axis: int, _: Any) -> None:
-    graph.map("log_softmax_backward", g, y, _sum(graph, g, [axis]), out=out)
+    graph.map("log_softmax_backward", g, y, graph.fold("sum", g, [axis]), out=out)
 
 
-def _or(tensor: Tensor | None, default: float) -> Value:
-    return default if tensor is None else tensor
+def _or(value: Value | None, default: float) -> Value:
+    return default if value is None else value
 
 
 def _norm(graph: Graph, outs: Sequence[Tensor], x: Tensor, axes: range, gain: Any, bias: Any, epsilon: float) -> None:
     y, mean, inverse_std = outs
     graph.map("copy", _mean(graph, x, axes).view(mean.shape), out=mean)
     centred = graph.map("sub", x, mean)
-    squares = _sum(graph, graph.map("mul", centred, centred), axes).view(mean.shape)
+    squares = graph.fold("sum", graph.map("mul", centred, centred), axes).view(mean.shape)
     graph.map("rsqrt", squares, mean.numel() / x.numel(), epsilon, out=inverse_std)
-    graph.map("norm", centred, inverse_std, _or(gain, 1), _or(bias, 0), out=y)
+    graph.map("norm_forward", centred, inverse_std, _or(gain, 1), _or(bias, 0), out=y)
 
 
 def _norm_backward(graph: Graph, outs: Sequence[Any], g: Tensor, x: Tensor, axes: range, *saved: Any) -> None:
     gain, mean, inverse_std = saved
     normal, scaled = graph.map("sub_mul", x, mean, inverse_std), graph.map("mul", g, _or(gain, 1))
     if outs[0] is not None:
-        tilt = graph.map("mul", _sum(graph, graph.map("mul", scaled, normal), axes), mean.numel() / x.numel())
+        tilt = graph.map("mul", graph.fold("sum", graph.map("mul", scaled, normal), axes), mean.numel() / x.numel())
         graph.map("norm_backward", scaled, normal, _mean(graph, scaled, axes), tilt, inverse_std, out=outs[0])
     for out, terms in zip(outs[1:], (graph.map("mul", g, normal), g), strict=True):
         if out is not None:
-            graph.map("copy", _sum(graph, terms, range(x.dim() - out.dim())).view(out.shape), out=out)
+            graph.map("copy", graph.fold("sum", terms, range(x.dim() - out.dim())).view(out.shape), out=out)
 
 
 @rule("native_layer_norm")

@@ -10,10 +10,9 @@ class Kind(IntEnum):
     FUNCTION = 0  # out = function(a, b, ...), number by number
     MATMUL = 1  # out = a @ b + c + d, then ReLU if `relu`; a is [rows, depth]
     RESTRIDE = 2  # out = a, for any strides
-    ROW_SUM = 3  # out[row] = Σ a[row] · b[row]
-    ROW_MAX = 4  # out[row] = max a[row]
-    GATHER = 5  # out[row] = b[a[row]]; b has `depth` rows
-    SCATTER = 6  # out[a[row]] += b[row]; out has `depth` rows
+    FOLD = 3  # out[row] = function(a[row] · b[row]), the sum or the maximum
+    GATHER = 4  # out[row] = b[a[row]]; b has `depth` rows
+    SCATTER = 5  # out[a[row]] += b[row]; out has `depth` rows
 
 
 DEPTH_BLOCK = 128  # a product sums this many depths at a time, which keeps their slice of b in cache
@@ -29,9 +28,8 @@ class Fields(dict[str, ir.Value]):
 
     def __init__(self, builder: ir.IRBuilder, op: ir.Value) -> None:
         self._builder, numbers = builder, builder.bitcast(op, ir.IntType(64).as_pointer())
-        super().__init__(
-            {name: builder.load(builder.gep(numbers, [ir.IntType(64)(i)])) for i, name in enumerate(_NAMES)}
-        )
+        for i, name in enumerate(_NAMES):
+            self[name] = builder.load(builder.gep(numbers, [ir.IntType(64)(i)]))
 
     def room(self, row: ir.Value, column: ir.Value) -> ir.Value:
         """How many numbers may be written there.

@@ -40,7 +40,7 @@ def fuse(steps: list[Step], kept: Collection[Buffer]) -> list[Step]:
 
 def _merged(first: Op, second: Op) -> Op | None:
     between = first.out.buffer
-    if first.kind in (Kind.ROW_SUM, Kind.ROW_MAX):  # these write one number for each row, side by side
+    if first.kind == Kind.FOLD:  # it writes one number for each row, side by side
         is_move = second.function == "copy" and second.rows == 1 and _is_all_of(second.inputs[0], second)
         return replace(first, out=second.out) if is_move else None
     first, second = _split_as(first, second), _split_as(second, first)
@@ -54,11 +54,10 @@ def _merged(first: Op, second: Op) -> Op | None:
         return replace(first, out=second.out)
     if first.kind == Kind.MATMUL and second.function == "relu":
         return replace(first, out=second.out, relu=True)
-    if first.kind == Kind.MATMUL and second.function == "add" and not first.relu and len(first.inputs) < 4:
-        return (
-            replace(first, out=second.out, inputs=first.inputs + others) if others[0].step or first.width == 1 else None
-        )
-    if first.function == "mul" and second.kind == Kind.ROW_SUM and all(x.step for x in first.inputs):
+    takes_addend = first.kind == Kind.MATMUL and not first.relu and len(first.inputs) < 4
+    if takes_addend and second.function == "add" and (others[0].step or first.width == 1):
+        return replace(first, out=second.out, inputs=first.inputs + others)
+    if first.function == "mul" and second.function == "sum" and all(x.step for x in first.inputs):
         factor = others[0].buffer.outside
         return replace(second, inputs=first.inputs) if factor is not None and factor.item() == 1 else None
     return None

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lzero_ext.fast.elementwise import FUNCTIONS
+from lzero_ext.fast.functions import FOLDS, FUNCTIONS
 from lzero_ext.fast.graph import Buffer, Call, Op
 from lzero_ext.fast.interpreter import run_ops
 from lzero_ext.fast.jit import kernel
@@ -17,7 +17,7 @@ from lzero_ext.fast.ops import DEPTH_BLOCK, INPUTS, OP
 from lzero_ext.fast.passes import allocate, fuse, prune
 from lzero_ext.fast.tracing import trace
 
-_FUNCTION_NUMBERS = {name: number for number, name in enumerate(FUNCTIONS)}
+_FUNCTION_NUMBERS = {name: number for number, name in enumerate([*FUNCTIONS, *FOLDS])}
 
 
 class Program:
@@ -26,8 +26,9 @@ class Program:
     It holds the addresses of the weights and of whatever else the function read, and sees changes made in place.
     """
 
-    def __init__(self, function: Callable[..., Sequence[Tensor]], examples: Sequence[Tensor]) -> None:
-        graph, results = trace(function, examples)
+    def __init__(self, function: Callable, examples: Sequence[Tensor], alone: bool = False) -> None:
+        """`alone` asks for one that needs no Python, so that a kernel can run its `ops`."""
+        graph, results = trace(function, examples, alone)
         kept = dict.fromkeys(map(graph.buffer_of, [*examples, *results]))
         self._steps = fuse(prune(graph.steps, kept), kept)  # they keep alive what they point to
         offsets, size = allocate(self._steps, kept)
@@ -51,7 +52,6 @@ class Program:
             for call in () if is_op else steps:
                 ins, outs = [*map(placed, call.inputs, call.reads)], [*map(placed, call.outputs, call.writes)]
                 self._parts.append(partial(_run_call, call, ins, outs))
-        self.is_all_ops = done == len(self._steps)  # and so a kernel can run it by itself
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
         """The next run overwrites the results."""
@@ -68,7 +68,7 @@ class Program:
         if rows.shape[1:] != self.inputs[0].shape[1:]:
             raise ValueError(f"Expected rows of shape {self.inputs[0].shape[1:]}, but got shape {rows.shape}.")
         results = np.empty((len(rows), self.outputs[0].shape[1]), np.float32)
-        _run_in_chunks(self.ops, self.inputs[0], self.outputs[0], np.ascontiguousarray(rows, np.float32), results)
+        _run_in_chunks(self.ops, (*self.inputs, *self.outputs), np.ascontiguousarray(rows, np.float32), results)
         return results
 
 
@@ -88,9 +88,8 @@ def _run_call(call: Call, inputs: list[Tensor], outputs: list[Tensor]) -> None:
 
 
 @kernel
-def _run_in_chunks(
-    ops: np.ndarray, chunk: np.ndarray, found: np.ndarray, rows: np.ndarray, results: np.ndarray
-) -> None:
+def _run_in_chunks(ops: np.ndarray, ends: tuple, rows: np.ndarray, results: np.ndarray) -> None:
+    chunk, found = ends
     for start in range(0, len(rows), len(chunk)):
         count = min(len(chunk), len(rows) - start)
         for row in range(count):

@@ -63,9 +63,9 @@ def _random_states() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
 
 
-def trace(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> tuple[Graph, list[Tensor]]:
+def trace(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], alone: bool) -> tuple[Graph, list]:
     """Also returns the function's results, each as a contiguous tensor with a buffer of its own."""
-    graph = Graph()
+    graph = Graph(alone)
     for tensor in inputs:
         if tensor.dtype in _HELD_TYPES:  # others, such as images in bytes, can only go to `in_torch`
             graph.own(tensor)

@@ -53,7 +53,7 @@ class Network:
 
     def why_not_compiled(self) -> str | None:
         """Of all that has been asked for so far."""
-        self._row_program(self._root, 1)
+        self._row_program(self._root_rows, 1)
         return self.compiler.obstacle if self.compiler else self._obstacle
 
     def to_device(self, array: np.ndarray) -> Tensor:
@@ -78,48 +78,50 @@ class Network:
             return torch.zeros(rows.shape, device=self.device)
         if program := self._row_program(self._value, _MOST_ROWS):
             return torch.from_numpy(program.over_rows(observations)[:, 0][rows])
-        return self._value(self.to_device(observations))[0][:, 0][self.to_device(rows)]
+        return self.root(self.to_device(observations))[0][self.to_device(rows)]
 
     def roots(self, observations: np.ndarray) -> np.ndarray:
-        """[B, size] to [B, 1 + P + latent size] on the CPU: the value, the policy's outputs and the latent."""
-        if program := self._row_program(self._root, rows_per_pass(len(observations))):
+        """[B, size] to [B, 1 + P + latent size]: the value, the policy's outputs and the latent, side by side."""
+        if program := self._row_program(self._root_rows, rows_per_pass(len(observations))):
             return program.over_rows(observations)
-        return self._root(self.to_device(observations))[0].numpy()
+        return self._root_rows(self.to_device(observations))[0].cpu().numpy()
 
     def step_program(self, rows: int, thread: int = 0) -> Program | None:
-        """`_step` for this many rows, if it can be compiled. Each thread needs its own."""
+        """`step` for this many rows, if it can be compiled. Each thread needs its own."""
         if not (self.compiler and self._fuses_search):
             return None
-        return self.compiler.program(("step", rows, thread), self._step, partial(self._blank_step_inputs, rows))
+        return self.compiler.program(("step", rows, thread), self.step, partial(self._step_inputs, rows), alone=True)
 
     @torch.no_grad()
-    def _value(self, stored: Tensor) -> list[Tensor]:
-        return [self.supports.value.decode(self.model.initial_inference(self._shaped(stored)).value)[:, None]]
-
-    @torch.no_grad()
-    def _root(self, stored: Tensor) -> list[Tensor]:
+    def root(self, stored: Tensor) -> list[Tensor]:
+        """The value and the policy's outputs; then the latent and each memory, with the rows first."""
         output = self.model.initial_inference(self._shaped(stored))
-        value = self.supports.value.decode(output.value)
-        return [torch.cat([value[:, None], output.policy_logits, output.latent_state.flatten(1)], 1).float()]
+        memory = (state.transpose(0, 1) for state in output.reward_hidden_state)
+        return [self.supports.value.decode(output.value), output.policy_logits, output.latent_state, *memory]
 
     @torch.no_grad()
-    def _step(self, action: Tensor, latent: Tensor, *memory: Tensor) -> list[Tensor]:
-        """The value prefix, the value and the policy's outputs; then the next latent and memory, rows first."""
-        output = self.model.recurrent_inference(latent, tuple(state.transpose(0, 1) for state in memory), action)
+    def step(self, action: Tensor, latent: Tensor, *memory: Tensor) -> list[Tensor]:
+        """The value prefix, and then the same as `root`."""
+        output = self.model.recurrent_inference(latent, tuple(x.transpose(0, 1).contiguous() for x in memory), action)
         scalars = self.supports.reward.decode(output.value_prefix), self.supports.value.decode(output.value)
         states = output.latent_state, *(state.transpose(0, 1) for state in output.reward_hidden_state)
         return [*scalars, output.policy_logits, *states]
 
-    @torch.no_grad()
-    def _blank_step_inputs(self, rows: int) -> list[Tensor]:
-        root = self.model.initial_inference(self.as_input(np.zeros((1, self.stored_size), np.uint8)))
-        shapes = root.latent_state.shape[1:], *(state[:, 0].shape for state in root.reward_hidden_state)
-        return [self.actions.blank(rows), *(torch.zeros(rows, *shape) for shape in shapes)]
+    def _value(self, stored: Tensor) -> list[Tensor]:
+        return [self.root(stored)[0][:, None]]
+
+    def _root_rows(self, stored: Tensor) -> list[Tensor]:
+        return [torch.cat([part.reshape(len(stored), -1) for part in self.root(stored)[:3]], 1).float()]
+
+    def _step_inputs(self, rows: int) -> list[Tensor]:
+        states = self.root(torch.zeros(1, self.stored_size, dtype=torch.uint8))[2:]
+        return [self.actions.blank(rows), *(torch.zeros(rows, *state.shape[1:]) for state in states)]
 
     def _row_program(self, function: Callable[[Tensor], list[Tensor]], rows: int) -> Program | None:
         if not (self.compiler and self._fuses_search) or self.takes_bytes:  # an image encoder runs in torch
             return None
-        return self.compiler.program((function.__name__, rows), function, lambda: [torch.zeros(rows, self.stored_size)])
+        size = rows, self.stored_size
+        return self.compiler.program((function.__name__, rows), function, lambda: [torch.zeros(size)], alone=True)
 
     def _shaped(self, stored: Tensor) -> Tensor:
         return stored if self.takes_bytes else stored.float().unflatten(-1, self.observation_shape)

@@ -1,6 +1,5 @@
 """The built-in model: a vector latent, residual dynamics, an LSTM for the value prefix, and three heads."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,9 +30,7 @@ class StateModel(nn.Module):
     ) -> None:
         super().__init__()
         self.settings = sizes = settings or ModelSettings()
-        self.observation_size = sizes.frame_stack_num * (
-            math.prod(observation_shape) if isinstance(observation_shape, Sequence) else int(observation_shape)
-        )
+        self.observation_size = sizes.frame_stack_num * int(np.prod(observation_shape))
         width, self.actions = sizes.latent_state_dim, actions_of(sizes, action_space_size)
         standardises = sizes.normalize_observations and not sizes.images  # the image encoder does its own
         self.normaliser = Normaliser(self.observation_size) if standardises else None
@@ -81,10 +78,11 @@ class StateModel(nn.Module):
             latent = block(latent, embedded)
         memory: Any = self.lstm(latent, *reward_hidden_state) if self.lstm else ()
         summary = self.prefix_summary(memory[0][0], latent) if self.lstm else latent
-        prefix = self.reward_head(
-            self.action_shortcut(summary, latent_state, embedded) if self.action_shortcut else summary
+        if self.action_shortcut:
+            summary = self.action_shortcut(summary, latent_state, embedded)
+        return NetworkOutput(
+            latent, self.policy_head(latent), self.value_head(latent), self.reward_head(summary), memory
         )
-        return NetworkOutput(latent, self.policy_head(latent), self.value_head(latent), prefix, memory)
 
     def project(self, latent_state: torch.Tensor, with_grad: bool = True) -> torch.Tensor:
         projection = self.projector_norm(self.projector(latent_state))

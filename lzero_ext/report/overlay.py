@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from lzero_ext.algorithm.results import Plan
+from lzero_ext.search import Plan
 
 _WIDTH, _HEIGHT, _MARGIN = 360, 400, 16
 _MOST_ROWS, _ROW_HEIGHT, _BAR_LEFT, _BAR_WIDTH = 6, 29, 128, 150

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from lzero_ext.algorithm.environments import Observations
-from lzero_ext.algorithm.results import Episode, Plan
+from lzero_ext.algorithm.results import Episode
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
 from lzero_ext.envs.codecs import MASK_KEY
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.report.overlay import Overlay
 from lzero_ext.report.video import VideoFile, headless, render_frame
+from lzero_ext.search import Plan
 
 Decide = Callable[[Observations], tuple[np.ndarray, Plan | None]]  # an action, and the plan to draw beside the game
 

@@ -1,6 +1,6 @@
 """Tree search, batched over roots."""
 
-from lzero_ext.search.lookahead import Lookahead
+from lzero_ext.search.lookahead import Plan
 from lzero_ext.search.searcher import Searcher, SearchResult
 
-__all__ = ["Lookahead", "SearchResult", "Searcher"]
+__all__ = ["Plan", "SearchResult", "Searcher"]

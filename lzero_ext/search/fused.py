@@ -7,11 +7,10 @@ import numpy as np
 import torch
 
 from lzero_ext.config.settings import PolicySettings
-from lzero_ext.fast.interpreter import run_ops
+from lzero_ext.fast.interpreter import copy, run_ops
 from lzero_ext.fast.jit import kernel, kernel_inline
 from lzero_ext.fast.lanes import padded
 from lzero_ext.fast.program import Program
-from lzero_ext.fast.simd import copy, place_of
 from lzero_ext.model.network import Network, rows_per_pass
 from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
@@ -38,10 +37,9 @@ class FusedSearch:
         self._network, self._rule, self._settings, self._threads = network, new_rule(settings), settings, threads
         self._workspaces: dict[Program, tuple[Trees, _Workspace]] = {}
 
-    def __call__(
-        self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, result: SearchResult
-    ) -> Trees | None:
+    def __call__(self, inputs: tuple, result: SearchResult) -> Trees | None:
         """Returns the trees of the last pass, or None if the model cannot be compiled."""
+        observations, legal, noise = inputs
         threads, rows = max(1, min(self._threads, len(legal) // _ROOTS_PER_THREAD)), rows_per_pass(len(legal))
         programs = [self._network.step_program(rows, thread) for thread in range(threads)]
         workspaces = [self._workspace(program) for program in programs if program]
@@ -49,12 +47,12 @@ class FusedSearch:
             return None
         shared = self._rule, (self._network.roots(observations), legal, noise), result
         if threads == 1:
-            _search(*shared, *workspaces[0], 0, 1)
+            _search(*shared, *workspaces[0], (0, 1))
             return workspaces[0][0]
         # Threads that sleep rather than spin, so that runs side by side share the cores fairly.
         with ThreadPoolExecutor(threads - 1) as pool:
-            others = [pool.submit(_search, *shared, *workspaces[i], i, threads) for i in range(1, threads)]
-            _search(*shared, *workspaces[0], 0, threads)
+            others = [pool.submit(_search, *shared, *workspaces[i], (i, threads)) for i in range(1, threads)]
+            _search(*shared, *workspaces[0], (0, threads))
         for other in others:
             other.result()
         return workspaces[0][0]
@@ -76,7 +74,7 @@ class FusedSearch:
 @kernel_inline
 def _run_step(work: _Workspace, trees: Trees, rows: int, node: int) -> None:
     """From the parents' states and the actions that `select` chose, to the states of `node`."""
-    choices, states, (_, stride, columns) = work.choices, place_of(work.states), work.states.shape
+    choices, states, (_, stride, columns) = work.choices, np.int64(work.states.ctypes.data) // 4, work.states.shape
     for row in range(rows):
         work.actions[row, 0] = choices[1, row]
         for f in range(trees.samples.shape[2]):
@@ -94,16 +92,8 @@ def _run_step(work: _Workspace, trees: Trees, rows: int, node: int) -> None:
 
 
 @kernel
-def _search(
-    rule: np.ndarray,
-    inputs: tuple[np.ndarray, np.ndarray, np.ndarray],
-    result: SearchResult,
-    trees: Trees,
-    work: _Workspace,
-    thread: int,
-    threads: int,
-) -> None:
-    (roots, legal, noise), most_rows = inputs, len(work.values)
+def _search(rule: np.ndarray, inputs: tuple, result: SearchResult, trees: Trees, work: _Workspace, part: tuple) -> None:
+    (roots, legal, noise), (thread, threads), most_rows = inputs, part, len(work.values)
     policy_size = len(work.logits) // most_rows
     for first in range(thread * most_rows, len(roots), threads * most_rows):
         rows = min(most_rows, len(roots) - first)

@@ -1,6 +1,7 @@
 """Reads what a finished search thought, for people to look at."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,17 +11,19 @@ from lzero_ext.model.network import Network
 from lzero_ext.search.tree import Trees
 
 
-class Lookahead(NamedTuple):
-    """For one root. Actions are as the search has them."""
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What the search found for one observation. Actions are the environment's, and values are in its rewards."""
 
-    actions: np.ndarray  # [A] or [A, F]
-    priors: np.ndarray  # [A]
-    visits: np.ndarray  # [A]
-    q_values: np.ndarray  # [A]
-    value: float
-    network_value: float
-    best_line: list[np.ndarray]
-    choice: int  # the slot of the line's first action
+    action: Any  # what `act` would return
+    actions: Any  # all of them, or the sampled candidates; the next three have one entry for each
+    priors: np.ndarray  # the network's own policy, before any search; 0 where illegal
+    visits: np.ndarray
+    q_values: np.ndarray  # NaN where unvisited
+    value: float  # the mean of the simulations' returns
+    network_value: float  # the estimate before searching
+    best_line: list[Any]  # `action`, and then the most visited continuation
+    choice: int  # where `action` is in `actions`
 
 
 def best_line(trees: Trees, first_slot: int, inner_slots: int) -> list[np.ndarray]:
@@ -37,13 +40,9 @@ def best_line(trees: Trees, first_slot: int, inner_slots: int) -> list[np.ndarra
         slot = max(np.flatnonzero(children).tolist(), key=lambda a: nodes[children[a]][["visits", "q"]].tolist())
 
 
-@torch.no_grad()
 def own_policy(network: Network, observation: np.ndarray, legal: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """The policy head's probabilities, without the search's temperature, as shares among the legal `actions`."""
-    outputs, kind = (
-        network.model.initial_inference(network.as_input(observation)).policy_logits.float().cpu(),
-        network.actions,
-    )
+    outputs, kind = network.root(network.to_device(observation))[1].float().cpu(), network.actions
     if not isinstance(kind, Sampled):
         return outputs[0].masked_fill(torch.from_numpy(~legal[0]), -torch.inf).softmax(0).numpy()
     each_alone = torch.from_numpy(kind.target(actions[:, None], np.ones((len(actions), 1), np.float32)))

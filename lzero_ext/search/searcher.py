@@ -6,10 +6,10 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import Sampled
 from lzero_ext.model.network import Network
 from lzero_ext.search.fused import FusedSearch
-from lzero_ext.search.lookahead import Lookahead, best_line, own_policy
+from lzero_ext.search.lookahead import Plan, best_line, own_policy
 from lzero_ext.search.steps import SearchResult, new_result
 from lzero_ext.search.tree import first_blind_slot, slot_counts
-from lzero_ext.search.with_torch import TorchSearch
+from lzero_ext.search.with_torch import search_with_torch
 
 
 class Searcher:
@@ -18,7 +18,7 @@ class Searcher:
     def __init__(self, network: Network, settings: PolicySettings, threads: int = 1) -> None:
         self._settings, self._actions, self._observation_size = settings, network.actions, network.stored_size
         self._network, (self._slots, inner) = network, slot_counts(settings)
-        self._fused, self._with_torch = FusedSearch(network, settings, threads), TorchSearch(network, settings)
+        self._fused = FusedSearch(network, settings, threads)
         # How widely each of a tree's actions is sampled. A node's first is the policy's mode.
         blind = first_blind_slot(settings)
         wide = min(round(settings.wide_sample_share * self._slots), blind - 1)
@@ -36,18 +36,19 @@ class Searcher:
         """For flat observations [B, size], their masks, and noise from `draw_noise`."""
         return self._as_actions(self._search_slots(observations, legal, noise))
 
-    def look_ahead(self, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Lookahead:
+    def look_ahead(self, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
         """`search` for one observation [1, size], with values in the user's units."""
         result = self._search_slots(observation, legal, None)
         actions = result.candidates[0] if self._actions.vector_size else np.arange(self._slots)
-        return Lookahead(
+        return Plan(
+            action=actions[result.action[0]],
             actions=actions,
             priors=own_policy(self._network, observation, legal, actions),
             visits=result.visits[0],
             q_values=result.q_values[0] * reward_scale,
             value=float(result.value[0] * reward_scale),
             network_value=float(result.network_value[0] * reward_scale),
-            best_line=best_line(self._last_trees, int(result.action[0]), slot_counts(self._settings)[1]),
+            best_line=best_line(self._trees, int(result.action[0]), slot_counts(self._settings)[1]),
             choice=int(result.action[0]),
         )
 
@@ -84,8 +85,8 @@ class Searcher:
         if shapes != [(rows, size) for size in sizes]:  # the kernels check no bounds
             raise ValueError(f"Expected observations, masks and noise with rows of {sizes}, but got shapes {shapes}.")
         result = new_result(rows, self._slots, self._actions.vector_size)
-        arguments = observations, np.ascontiguousarray(legal, np.bool_), noise, result
-        self._last_trees = self._fused(*arguments) or self._with_torch(*arguments)
+        inputs = observations, np.ascontiguousarray(legal, np.bool_), noise
+        self._trees = self._fused(inputs, result) or search_with_torch(self._network, self._settings, inputs, result)
         return result
 
     def _as_actions(self, result: SearchResult) -> SearchResult:

@@ -14,8 +14,8 @@ from lzero_ext.fast.jit import kernel_inline
 from lzero_ext.model.actions import actions_of
 
 
-def _record(integers: str, floats: str, float_type: type = np.float32) -> np.dtype:
-    fields = [(name, float_type) for name in floats.split()] + [(name, np.int32) for name in integers.split()]
+def _record(integers: str, floats: str) -> np.dtype:
+    fields = [(name, np.float32) for name in floats.split()] + [(name, np.int32) for name in integers.split()]
     return np.dtype(fields, align=True)
 
 
@@ -27,10 +27,6 @@ EDGE = _record("child", "logit prior score")
 CANDIDATE = _record("action", "gumbel")
 # The edge chosen for this simulation, the bounds on Q, and the state of sequential halving.
 ROOT = _record("leaf action considered survivors turn phase_length", "q_low q_high")
-RULE = _record(
-    "gumbel simulations horizon max_considered inner_slots first_blind_slot",
-    "discount logit_scale min_range c_visit c_scale c_init c_base noise_weight",
-)
 
 
 class Trees(NamedTuple):
@@ -67,25 +63,16 @@ def new_trees(batch: int, settings: PolicySettings) -> Trees:
 
 
 def new_rule(settings: PolicySettings) -> np.ndarray:
-    """The search's settings as kernels take them: [1] RULE."""
+    """The search's settings as kernels take them: one record."""
     slots, inner = slot_counts(settings)
-    values = {
-        "gumbel": settings.search == "gumbel",
-        "simulations": settings.num_simulations,
-        "horizon": settings.prefix_horizon,
-        "max_considered": slots if settings.model.samples_actions else settings.max_num_considered_actions,
-        "inner_slots": inner,
-        "first_blind_slot": first_blind_slot(settings),
-        "discount": settings.discount_factor,
-        "logit_scale": 1 / settings.prior_temperature,
-        "min_range": settings.value_delta_max,
-        "c_visit": settings.gumbel_visit_offset,
-        "c_scale": settings.gumbel_value_scale,
-        "c_init": settings.pb_c_init,
-        "c_base": settings.pb_c_base,
-        "noise_weight": settings.root_noise_weight,
-    }
-    return np.array([tuple(values[name] for name in RULE.names or ())], RULE)
+    integers = {"gumbel": settings.search == "gumbel", "simulations": settings.num_simulations, "inner_slots": inner}
+    integers |= {"horizon": settings.prefix_horizon, "first_blind_slot": first_blind_slot(settings)}
+    integers["max_considered"] = slots if settings.model.samples_actions else settings.max_num_considered_actions
+    floats = {"discount": settings.discount_factor, "logit_scale": 1 / settings.prior_temperature}
+    floats |= {"min_range": settings.value_delta_max, "noise_weight": settings.root_noise_weight}
+    floats |= {"c_visit": settings.gumbel_visit_offset, "c_scale": settings.gumbel_value_scale}
+    floats |= {"c_init": settings.pb_c_init, "c_base": settings.pb_c_base}
+    return np.array([(*floats.values(), *integers.values())], _record(" ".join(integers), " ".join(floats)))
 
 
 @kernel_inline

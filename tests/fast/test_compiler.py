@@ -164,6 +164,13 @@ def test_another_layer_trains_in_torch_and_the_first_line_names_it(layer, search
     assert not agent.policy.network.model.encoder[0].weight.equal(before)
 
 
+def test_a_layer_with_noise_gets_fresh_noise_everywhere():
+    agent = agent_with(Applies(lambda _, x: x + torch.randn_like(x)))
+    assert "fused updates (the model is not compiled because encoder.1 (Applies) draws" in agent.policy.describe()
+    first, second = (agent.policy.network.roots(np.zeros((1, 4), np.float32)) for _ in range(2))
+    assert np.abs(first - second).max() > 0.1
+
+
 def test_tracing_leaves_a_layers_statistics_alone():
     agent = agent_with(norm := nn.BatchNorm1d(64))
     agent.policy.describe()

@@ -53,7 +53,7 @@ FUNCTIONS = {
     "gelu by tanh": lambda x: functional.gelu(x, approximate="tanh"),
     "clamp": lambda x: x.clamp(-1, 2) + x.clamp(min=0.5) + x.clamp(max=-3),
     "extremes": lambda x: torch.maximum(x, x * x) + torch.minimum(x, 1 - x),
-    "choices": lambda x: torch.where((x > 1) & (x <= 5), x**3, 2.0).masked_fill(x < -7, 4),
+    "choices": lambda x: torch.where(torch.logical_and(x > 1, x <= 5), x**3, 2.0).masked_fill(x < -7, 4),
     "softmax": lambda x: x.view(-1, 20).softmax(1) * x.view(-1, 20),
     "log softmax down": lambda x: x.view(20, -1).log_softmax(0),
     "reductions": lambda x: x.view(4, 20, -1).amax(1).sum(0) + x.view(4, 20, -1).amin((0, 1)) + x.mean(),

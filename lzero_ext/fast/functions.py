@@ -1,7 +1,8 @@
-"""The functions that a program can apply number by number, and the loop that applies them."""
+"""The functions that a program can apply number by number or along rows, and the loops that apply them."""
 
 import inspect
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from lzero_ext.fast import lanes
 from lzero_ext.fast.jit import intrinsic
-from lzero_ext.fast.lanes import FLOATS, LANES, Lanes, exp, load, load_one, log, maximum, minimum, polynomial, store
+from lzero_ext.fast.lanes import FLOATS, LANES, Lanes, exp, load, maximum, minimum, polynomial
 from lzero_ext.fast.ops import INPUTS, Fields
 
 _GELU_SLOPE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
@@ -31,7 +33,7 @@ def _normal_share(x: Lanes) -> Lanes:
     return (x < 0).choose(tail, 1 - tail)
 
 
-def _gelu_tanh_gate(x: Lanes) -> Lanes:
+def _gelu_gate(x: Lanes) -> Lanes:
     return _sigmoid(_GELU_SLOPE * x * (1 + _GELU_CUBIC * x * x))
 
 
@@ -63,7 +65,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "sqrt": lambda x: x.call("sqrt"),
     "rsqrt": lambda x, scale, epsilon: 1 / (x * scale + epsilon).call("sqrt"),
     "exp": lambda x: exp(x),
-    "log": log,
+    "log": lambda x: x.call("log"),
     "relu": lambda x: maximum(x, 0),
     "threshold_backward": lambda g, x, threshold: (x <= threshold).choose(0, g),
     "sigmoid": _sigmoid,
@@ -74,16 +76,34 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "silu_backward": lambda g, x: g * _gated_slope(x, _sigmoid(x), 1),
     "gelu_none": lambda x: x * _normal_share(x),
     "gelu_none_backward": lambda g, x: g * (_normal_share(x) + x * _normal_density(x)),
-    "gelu_tanh": lambda x: x * _gelu_tanh_gate(x),
-    "gelu_tanh_backward": lambda g, x: (
-        g * _gated_slope(x, _gelu_tanh_gate(x), _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x))
-    ),
-    "softplus": lambda x: maximum(x, 0) + log(1 + exp(x.call("fabs") * -1, 30)),
+    "gelu_tanh": lambda x: x * _gelu_gate(x),
+    "gelu_tanh_backward": lambda g, x: g * _gated_slope(x, _gelu_gate(x), _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x)),
+    "softplus": lambda x: maximum(x, 0) + (1 + exp(x.call("fabs") * -1, 30)).call("log"),
     "exp_below": lambda x, peak: exp(x - peak, 30),
     "log_softmax_backward": lambda g, y, total: g - exp(y, 30) * total,
-    "norm": lambda centred, inverse_std, gain, bias: centred * inverse_std * gain + bias,
+    "norm_forward": lambda centred, inverse_std, gain, bias: centred * inverse_std * gain + bias,
     "norm_backward": lambda g, normal, shift, tilt, inverse_std: (g - shift - normal * tilt) * inverse_std,
 }
+# For each row: how it folds the products a · b, and what it starts from. With a step of 0, b is a constant's vector.
+FOLDS: dict[str, tuple[Callable[..., Lanes], float]] = {"sum": (operator.add, 0), "max": (maximum, -math.inf)}
+
+
+def _emit_fold(builder: ir.IRBuilder, op: Fields, how: tuple[Callable[..., Lanes], float], spare: ir.Value) -> None:
+    (fold, start), index = how, op["width"].type
+    with cgutils.for_range(builder, op["rows"]) as rows:
+        builder.store(FLOATS([float(start)] * LANES), spare)
+        a, b, out = op.row_start("a", rows.index), op.row_start("b", rows.index), builder.add(op["out"], rows.index)
+        with cgutils.for_range_slice(builder, index(0), op["width"], index(LANES)) as (column, _):
+            factor = load(builder, builder.add(b, builder.mul(column, op["b_step"])))
+            so_far = Lanes(builder, builder.load(spare))
+            folded = fold(load(builder, builder.add(a, column)) * factor, so_far)
+            in_row = lanes.first_lanes(builder, builder.sub(op["width"], column))
+            builder.store(in_row.choose(folded, so_far).value, spare)
+        x = Lanes(builder, builder.load(spare))
+        for distance in (8, 4, 2, 1):
+            swapped = lanes.INTS([lane ^ distance for lane in range(LANES)])
+            x = fold(x, x.new(builder.shuffle_vector(x.value, x.value, swapped)))
+        builder.store(builder.extract_element(x.value, index(0)), lanes.pointer(builder, out, FLOATS.element))
 
 
 def _emit_loop(builder: ir.IRBuilder, op: Fields, function: Callable[..., Lanes], spare: ir.Value) -> None:
@@ -94,26 +114,28 @@ def _emit_loop(builder: ir.IRBuilder, op: Fields, function: Callable[..., Lanes]
         for i, name in enumerate(names):
             start, vector = op.row_start(name, rows.index), builder.gep(spare, [index(i)])
             with builder.if_then(is_spread := builder.icmp_signed("==", op[f"{name}_step"], index(0))):
-                builder.store(load_one(builder, start).value, vector)
+                builder.store(lanes.load_one(builder, start).value, vector)
             starts[name] = builder.select(is_spread, builder.lshr(builder.ptrtoint(vector, index), index(2)), start)
         out, room = op.row_start("out", rows.index), op.room(rows.index, index(0))
         with cgutils.for_range_slice(builder, index(0), op["width"], index(LANES)) as (column, _):
             places = (builder.add(starts[name], builder.mul(column, op[f"{name}_step"])) for name in names)
-            store(function(*(load(builder, at) for at in places)), builder.add(out, column), builder.sub(room, column))
+            result = function(*(load(builder, at) for at in places))
+            lanes.store(result, builder.add(out, column), builder.sub(room, column))
 
 
 @intrinsic
 def apply_function(_: Any, op: Any) -> Any:
-    """out = FUNCTIONS[op.function](a, b, ...). Generated directly, since Numba would take seconds for each loop."""
+    """One of FUNCTIONS or FOLDS. Generated directly, since Numba would take seconds for each loop."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         fields, done = Fields(builder, arguments[0]), builder.append_basic_block()
         spare = cgutils.alloca_once(builder, FLOATS, len(INPUTS))
         switch = builder.switch(fields["function"], done)
-        for number, function in enumerate(FUNCTIONS.values()):
+        for number, function in enumerate([*FUNCTIONS.values(), *FOLDS.values()]):
             builder.position_at_end(builder.append_basic_block())
             switch.add_case(number, builder.block)
-            _emit_loop(builder, fields, function, spare)
+            emit: Any = _emit_loop if callable(function) else _emit_fold
+            emit(builder, fields, function, spare)
             builder.branch(done)
         builder.position_at_end(done)
 
