@@ -20,7 +20,7 @@ from run import SEEDS, number, processor, spread, table
 
 from lzero_ext import EfficientZeroAgent, Transitions
 from lzero_ext.envs.pool import Observations
-from lzero_ext.integrations.ray.weights import Weights
+from lzero_ext.integrations.ray.actors import Weights
 
 QUIET = {"log.progress": False}
 

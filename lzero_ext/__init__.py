@@ -13,14 +13,8 @@ if TYPE_CHECKING:
     from lzero_ext.run.replay_buffer import ReplayBuffer
 
 __all__ = ["EfficientZeroAgent", "ReplayBuffer", "Transitions", "resume_seeds", "train_seeds", "write_report"]
-_HOMES = {
-    "EfficientZeroAgent": "agent",
-    "ReplayBuffer": "run.replay_buffer",
-    "Transitions": "replay",
-    "resume_seeds": "experiments.repeats",
-    "train_seeds": "experiments.repeats",
-    "write_report": "report.page",
-}
+_HOMES = {"EfficientZeroAgent": "agent", "ReplayBuffer": "replay", "Transitions": "replay"}
+_HOMES |= {"resume_seeds": "experiments.repeats", "train_seeds": "experiments.repeats", "write_report": "report.page"}
 
 
 def __getattr__(name: str) -> Any:

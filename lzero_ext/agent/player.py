@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
-from lzero_ext.algorithm.environments import Observations
 from lzero_ext.envs.actions import ActionCodec
 from lzero_ext.envs.codecs import FrameStack, ObservationCodec
 from lzero_ext.errors import ConfigError

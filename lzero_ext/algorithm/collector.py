@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lzero_ext.algorithm.context import Environments, MakeEnvironments, Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
-from lzero_ext.algorithm.environments import Environments, MakeEnvironments, Observations
 from lzero_ext.algorithm.exploration import ActionHold
 from lzero_ext.algorithm.randomness import Isolation, Stream, episode_seeds, generator
 from lzero_ext.algorithm.trajectories import Trajectories

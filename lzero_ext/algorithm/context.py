@@ -1,9 +1,11 @@
-"""What the loop's stages pass to each other, and what they need of the run around them. `run/` provides that."""
+"""What the loop's stages pass to each other, and what they need around them. `run/` and `envs/` provide that."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from lzero_ext.algorithm.results import Episode, EvalReturn
 from lzero_ext.replay import Batch, Transitions
@@ -56,3 +58,25 @@ class Evaluations(Protocol):
 
     def save_checkpoint(self, result: EvalReturn, ends_call: bool) -> None:
         """Of the weights that were evaluated last."""
+
+
+class Observations(NamedTuple):
+    values: np.ndarray  # [B, size]
+    legal: np.ndarray  # [B, A]
+
+
+class Environments(Protocol):
+    count: int
+    current: Observations  # what each shows now
+    steps: int  # so far, for error messages
+
+    def reset(self, seeds: Mapping[int, int]) -> None:
+        """Start an episode in each of these environments."""
+
+    def step(self, env_ids: Sequence[int], actions: np.ndarray) -> list[Any]:
+        """For each, its `reward`, `done`, and at the end an `info` with `terminated`, `cut` and `env_info`."""
+
+    def close(self) -> None: ...
+
+
+MakeEnvironments = Callable[[int, bool], Environments]  # how many, and whether they are for training

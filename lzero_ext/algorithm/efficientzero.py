@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from lzero_ext.algorithm.environments import Observations
+from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.algorithm.randomness import Stream, generator
@@ -50,9 +50,8 @@ class EfficientZero(Resumable):
         self.learner = Learner(self.network, settings, extra_loss)
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
-        self._searcher = self._eval_searcher = Searcher(self.network, settings, self.search_threads)
-        if self.average:
-            self._eval_searcher = Searcher(self.average.network, settings, self.search_threads)
+        self._searcher = Searcher(self.network, settings, self.search_threads)
+        self._eval_searcher = Searcher((self.average or self).network, settings, self.search_threads)
 
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         self.reward_scale.settle()
@@ -64,19 +63,17 @@ class EfficientZero(Resumable):
     def observe(self, observations: np.ndarray) -> None:
         """Update the input statistics."""
         self.network.observe(observations)
-        if self.average:
-            self.average.note_new_statistics()
 
     def explore(self, seen: Observations, temperature: float = 1.0, epsilon: float = 0.0) -> SearchResult:
         return self._in_users_units(self._searcher.explore(*seen, self._exploration, temperature, epsilon))
 
     def search(self, seen: Observations) -> SearchResult:
         """Without noise."""
-        return self._in_users_units(self._current_searcher().search(*seen))
+        return self._in_users_units(self._eval_searcher.search(*seen))
 
     def plan(self, observation: Observations) -> Plan:
         """What `search` finds for one observation, in detail."""
-        return self._current_searcher().look_ahead(*observation, self.reward_scale.value)
+        return self._eval_searcher.look_ahead(*observation, self.reward_scale.value)
 
     def describe(self) -> str:
         """Where the work runs, and why not on the compiled path if it does not."""
@@ -85,11 +82,6 @@ class EfficientZero(Resumable):
         obstacle = self.network.why_not_compiled()
         reason = f" (the model is not compiled because {obstacle})" if obstacle else ""
         return f"on {self.network.device.type}, with {search} and {update}{reason}"
-
-    def _current_searcher(self) -> Searcher:
-        if self.average:
-            self.average.current()
-        return self._eval_searcher
 
     def _in_users_units(self, result: SearchResult) -> SearchResult:
         for values in (result.value, result.network_value, result.q_values):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from lzero_ext.algorithm.context import Environments, MakeEnvironments, Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
-from lzero_ext.algorithm.environments import Environments, MakeEnvironments, Observations
 from lzero_ext.algorithm.randomness import Isolation, Stream, episode_seeds, generator
 from lzero_ext.algorithm.results import Episode, EvalReturn
 from lzero_ext.config.settings import Settings

@@ -92,13 +92,12 @@ class TorchOptimiser:
     def __init__(self, network: Network, settings: PolicySettings) -> None:
         self._parameters = {name: weight for name, weight in network.model.named_parameters() if weight.requires_grad}
         self._max_norm, self.steps = settings.grad_clip_value, 0
-        common = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay, "foreach": True}
-        adam = {"betas": (settings.momentum, ADAM_BETA2), "eps": ADAM_EPSILON}
-        is_sgd = settings.optim_type == "SGD"
-        self._moments = ("momentum_buffer",) if is_sgd else ("exp_avg", "exp_avg_sq")
-        self._optimiser = getattr(torch.optim, settings.optim_type)(
-            self._parameters.values(), **common, **({"momentum": settings.momentum} if is_sgd else adam)
-        )
+        options: dict[str, Any] = {"betas": (settings.momentum, ADAM_BETA2), "eps": ADAM_EPSILON}
+        self._moments = ["exp_avg", "exp_avg_sq"]
+        if settings.optim_type == "SGD":
+            options, self._moments = {"momentum": settings.momentum}, ["momentum_buffer", "none"]
+        options |= {"lr": settings.learning_rate, "weight_decay": settings.weight_decay, "foreach": True}
+        self._optimiser = getattr(torch.optim, settings.optim_type)(self._parameters.values(), **options)
         self.share_gradients: GradientHook | None = None
 
     def zero_grad(self) -> None:
@@ -115,17 +114,14 @@ class TorchOptimiser:
 
     def state(self) -> OptimiserState:
         states = {name: self._optimiser.state.get(weight, {}) for name, weight in self._parameters.items()}
-        first, *second = (
-            {name: state[moment] for name, state in states.items() if moment in state} for moment in self._moments
-        )
-        return OptimiserState(self.steps, first, second[0] if second else {})
+        moments = ({name: state[key] for name, state in states.items() if key in state} for key in self._moments)
+        return OptimiserState(self.steps, *moments)
 
     def load_state(self, state: OptimiserState) -> None:
         self.steps = state.steps
         self._optimiser.state.clear()
         for name, weight in self._parameters.items():
-            if name in state.first:
-                entry = self._optimiser.state[weight]
-                entry["step"] = torch.tensor(float(state.steps))
-                for moment, saved in zip(self._moments, (state.first, state.second), strict=False):
-                    entry[moment] = torch.empty_like(weight).copy_(saved[name])
+            for moment, saved in zip(self._moments, (state.first, state.second), strict=True):
+                if name in saved:
+                    self._optimiser.state[weight][moment] = torch.empty_like(weight).copy_(saved[name])
+                    self._optimiser.state[weight]["step"] = torch.tensor(float(state.steps))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.algorithm.environments import Environments
+from lzero_ext.algorithm.context import Environments
 from lzero_ext.model.actions import Listed
 
 

@@ -13,25 +13,14 @@ from lzero_ext.model.network import Network
 
 class WeightAverage:
     def __init__(self, source: Network, settings: PolicySettings) -> None:
-        self._source, self._share = source, settings.weight_averaging
-        self.network = Network(copy.deepcopy(source.model), settings, source.device)
+        shared = {id(buffer): buffer for buffer in source.model.buffers()}  # the input statistics are not averaged
+        self.network = Network(copy.deepcopy(source.model, shared), settings, source.device)
         self._pairs = list(zip(_weights(self.network), _weights(source), strict=True))
-        self._is_stale = False  # whether the source's input statistics have moved on
+        self._share = settings.weight_averaging
 
     def update(self, updates: int) -> None:
         for mean, latest in self._pairs:
             mean.lerp_(latest, 1 / (1 + self._share * updates))
-        self._is_stale = True
-
-    def note_new_statistics(self) -> None:
-        self._is_stale = True
-
-    def current(self) -> Network:
-        if self._is_stale:
-            for ours, theirs in zip(self.network.model.buffers(), self._source.model.buffers(), strict=True):
-                ours.copy_(theirs)
-            self._is_stale = False
-        return self.network
 
 
 def _weights(network: Network) -> list[torch.Tensor]:

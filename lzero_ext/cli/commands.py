@@ -84,9 +84,8 @@ def _train_seeds(arguments: argparse.Namespace, cfg: dict[str, Any]) -> None:
 
     from lzero_ext.experiments.repeats import train_seeds
 
-    _print_seeds(
-        train_seeds(arguments.env_id, arguments.seeds, arguments.steps, arguments.out, cfg, jobs=arguments.jobs)
-    )
+    result = train_seeds(arguments.env_id, arguments.seeds, arguments.steps, arguments.out, cfg, jobs=arguments.jobs)
+    _print_seeds(result)
 
 
 def _print_seeds(result: "SeedsReturn") -> None:
@@ -159,9 +158,8 @@ def _loaded_agent(arguments: argparse.Namespace) -> Iterator["EfficientZeroAgent
 def _print_evaluation(result: "EvalReturn") -> None:
     count = len(result.scores)
     success = "" if result.success_rate is None else f", success rate {result.success_rate:.0%}"
-    print(
-        f"Score {result.eval_value:.6g} ± {result.eval_value_std:.3g} over {count} episode{'s' * (count > 1)}{success}"
-    )
+    episodes = f"{count} episode{'s' * (count > 1)}"
+    print(f"Score {result.eval_value:.6g} ± {result.eval_value_std:.3g} over {episodes}{success}")
     if result.human_normalized_score is not None:
         print(f"Human-normalised: {result.human_normalized_score:.3f}")
     for video in result.videos:

@@ -51,9 +51,8 @@ class LegacyEnv(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         # DI-engine's convention for a discrete action is an array of one.
-        observation, reward, *ends, info = self._env.step(
-            np.atleast_1d(action) if isinstance(self._env, BaseEnv) else action
-        )
+        action = np.atleast_1d(action) if isinstance(self._env, BaseEnv) else action
+        observation, reward, *ends, info = self._env.step(action)
         if len(ends) == 1:
             truncated = bool(ends[0]) and bool(info.get("TimeLimit.truncated"))
             ends = [bool(ends[0]) and not truncated, truncated]

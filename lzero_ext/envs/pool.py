@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from easydict import EasyDict
 
-from lzero_ext.algorithm.environments import Observations
+from lzero_ext.algorithm.context import Observations
 from lzero_ext.config.settings import EnvSettings, Settings
 from lzero_ext.envs.adapter import Failure, ManagedAdapter, adapter_config
 from lzero_ext.envs.codecs import MASK_KEY

@@ -128,7 +128,7 @@ def _run(
 def _results(task: Task, ray: RaySettings, jobs: int | None) -> Iterator[SeedResult | LzeroError]:
     if not ray.address:
         return joblib.Parallel(jobs, return_as="generator")(joblib.delayed(train_one)(task, s) for s in task.plan.seeds)
-    from lzero_ext.integrations.ray.tasks import spread
+    from lzero_ext.integrations.ray.connection import spread
 
     return spread(partial(train_one, task), task.plan.seeds, ray, jobs)
 

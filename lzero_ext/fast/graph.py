@@ -82,7 +82,7 @@ class Graph:
         self._alone = alone  # whether calls are ruled out
         self.steps: list[Op | Call] = []
         self._buffers: dict[int, Buffer] = {}  # by the address of a storage
-        self._constants: dict[float, Tensor] = {}
+        self._constants: dict[object, Tensor] = {}
         self._copies: dict[tuple, Tensor] = {}
 
     def own(self, tensor: Tensor) -> Tensor:
@@ -146,11 +146,10 @@ class Graph:
             self._emit(Op(Kind.FOLD, len(rows), rows.shape[1], self._matrix(out.view(-1, 1)), inputs, function))
         return out
 
-    def by_index(self, kind: Kind, indices: Tensor, rows: Tensor, out: Tensor) -> None:
-        """GATHER or SCATTER, for matrices `rows` and `out`."""
-        column = self.reshape(self._readable(indices), indices.numel(), 1)
-        inputs, table = [self._matrix(column), self._matrix(self._as_rows(rows))], rows if kind == Kind.GATHER else out
-        self._emit(Op(kind, len(column), out.shape[1], self._matrix(out), inputs, depth=len(table)))
+    def one_hot(self, indices: Tensor, count: int) -> Tensor:
+        """[indices.numel(), count]"""
+        numbers = self._constant(("range", count), torch.arange(count + LANES, dtype=torch.float32))
+        return self.map("eq", self.reshape(indices, -1, 1), numbers[:count])
 
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
         reshaped = x.reshape(shape)
@@ -160,10 +159,7 @@ class Graph:
     def _readable(self, value: Value) -> Tensor:
         """As a tensor that kernels can read whole vectors from, to its last number."""
         if not isinstance(value, Tensor):
-            if value not in self._constants:
-                self._constants[value] = torch.full((LANES + 1,), value, dtype=torch.float32)[0]
-                self._buffers.pop(self._constants[value].data_ptr(), None)  # a dead tensor's, at the same address
-            return self._constants[value]
+            return self._constant(value, torch.full((LANES + 1,), value, dtype=torch.float32))[0]
         buffer = self.buffer_of(value)
         if not value.numel() or (buffer.outside is not None and value.dtype != torch.float32):
             raise NoKernelError(f"reads a {value.dtype} tensor of shape {tuple(value.shape)}")
@@ -171,6 +167,10 @@ class Graph:
             return value
         last = value.storage_offset() + np.dot(np.subtract(value.shape, 1), value.stride())
         return value if last + LANES <= buffer.size else self._copy(value, pads=False)
+
+    def _constant(self, key: object, numbers: Tensor) -> Tensor:
+        self._buffers.pop(numbers.data_ptr(), None)  # a dead tensor's, at the same address
+        return self._constants.setdefault(key, numbers)
 
     def _as_rows(self, matrix: Tensor) -> Tensor:
         """With a step of 1 along each row. A weight that is needed transposed is copied once in each run."""

@@ -19,8 +19,6 @@ def run_ops(ops: np.ndarray) -> None:
             matmul(ops[i])
         elif ops[i].kind == Kind.RESTRIDE:
             _restride(ops[i])
-        elif ops[i].kind == Kind.GATHER or ops[i].kind == Kind.SCATTER:
-            _by_index(ops[i])
         else:
             apply_function(ops[i])
 
@@ -47,15 +45,3 @@ def _restride(op: Any) -> None:
         for row in range(rows):
             for j in range(block, min(block + LANES, width)):
                 target[row * target_row + j * target_step] = source[row * source_row + j * source_step]
-
-
-@kernel_part
-def _by_index(op: Any) -> None:
-    for row in range(op.rows):
-        index = min(max(int(_memory(op.a)[row * op.a_row]), 0), op.depth - 1)
-        if op.kind == Kind.GATHER:
-            copy(op.b + index * op.b_row, op.out + row * op.out_row, op.width)
-        else:
-            source, target = _memory(op.b + row * op.b_row), _memory(op.out + index * op.out_row)
-            for j in range(op.width):
-                target[j] += source[j]

@@ -13,17 +13,12 @@ from torch import Tensor
 
 from lzero_ext.fast.functions import FUNCTIONS
 from lzero_ext.fast.graph import Graph, NoKernelError, Value
-from lzero_ext.fast.ops import Kind
 
 RULES: dict[str, Callable[..., object]] = {}  # by the name in torch.ops.aten, which also covers the form in place
 
 
-def rule(*names: str) -> Callable[[Callable[..., object]], Callable[..., object]]:
-    def register(function: Callable[..., object]) -> Callable[..., object]:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+def rule(*names: str) -> Callable[[Callable[..., object]], None]:
+    return lambda function: RULES.update(dict.fromkeys(names, function))
 
 
 def _require(condition: object, what: str) -> None:
@@ -32,7 +27,6 @@ def _require(condition: object, what: str) -> None:
 
 
 def _elementwise(spell: Callable[..., tuple], graph: Graph, out: Tensor, *arguments: Any, **options: Any) -> None:
-    """`spell` turns an operation's arguments into a function's name and its operands."""
     graph.map(*spell(*arguments, **options), out=out)
 
 
@@ -43,6 +37,7 @@ def _power(x: Tensor, exponent: float) -> tuple:
     return forms[exponent]
 
 
+# From an operation's arguments to a function's name and its operands.
 _SPELLINGS: dict[str, Callable[..., tuple]] = {
     # Where one of our functions has the name of an operation, it is that operation.
     **{name: partial(lambda *name_and_operands: name_and_operands, name) for name in FUNCTIONS},
@@ -98,7 +93,7 @@ def _product(graph: Graph, out: Tensor, a: Tensor, b: Tensor) -> None:
 
 @rule("addmm", "baddbmm")
 def _affine(graph: Graph, out: Tensor, bias: Tensor, a: Tensor, b: Tensor) -> None:
-    _product(graph, product := graph.empty(*out.shape), a, b)
+    RULES["mm"](graph, product := graph.empty(*out.shape), a, b)
     graph.map("add", product, bias, out=out)
 
 
@@ -122,12 +117,12 @@ def _slice_backward(graph: Graph, out: Tensor, g: Tensor, _: Any, axis: int, *bo
 
 @rule("embedding")
 def _embedding(graph: Graph, out: Tensor, table: Tensor, indices: Tensor) -> None:
-    graph.by_index(Kind.GATHER, indices, table, out.view(-1, table.shape[1]))
+    graph.matmul(graph.one_hot(indices, len(table)), table, out.view(-1, table.shape[1]))
 
 
 @rule("embedding_dense_backward")
 def _embedding_backward(graph: Graph, out: Tensor, g: Tensor, indices: Tensor, *_: Any) -> None:
-    graph.by_index(Kind.SCATTER, indices, graph.reshape(g, -1, out.shape[1]), graph.map("copy", 0, out=out))
+    graph.matmul(graph.one_hot(indices, len(out)).t(), graph.reshape(g, -1, out.shape[1]), out)
 
 
 def _mean(graph: Graph, x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -11,8 +11,6 @@ class Kind(IntEnum):
     MATMUL = 1  # out = a @ b + c + d, then ReLU if `relu`; a is [rows, depth]
     RESTRIDE = 2  # out = a, for any strides
     FOLD = 3  # out[row] = function(a[row] · b[row]), the sum or the maximum
-    GATHER = 4  # out[row] = b[a[row]]; b has `depth` rows
-    SCATTER = 5  # out[a[row]] += b[row]; out has `depth` rows
 
 
 DEPTH_BLOCK = 128  # a product sums this many depths at a time, which keeps their slice of b in cache

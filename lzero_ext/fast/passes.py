@@ -50,7 +50,7 @@ def _merged(first: Op, second: Op) -> Op | None:
     if not (_is_all_of(first.out, first) and _is_all_of(taken, second)):
         return None
     others = [x for x in second.inputs if x is not taken]
-    if second.function == "copy" and first.kind != Kind.SCATTER:
+    if second.function == "copy":
         return replace(first, out=second.out)
     if first.kind == Kind.MATMUL and second.function == "relu":
         return replace(first, out=second.out, relu=True)

@@ -12,7 +12,6 @@ from torch import Tensor
 from lzero_ext.fast.functions import FOLDS, FUNCTIONS
 from lzero_ext.fast.graph import Buffer, Call, Op
 from lzero_ext.fast.interpreter import run_ops
-from lzero_ext.fast.jit import kernel
 from lzero_ext.fast.ops import DEPTH_BLOCK, INPUTS, OP
 from lzero_ext.fast.passes import allocate, fuse, prune
 from lzero_ext.fast.tracing import trace
@@ -67,8 +66,13 @@ class Program:
         """For a function from one matrix to another that treats each row by itself: any number of rows."""
         if rows.shape[1:] != self.inputs[0].shape[1:]:
             raise ValueError(f"Expected rows of shape {self.inputs[0].shape[1:]}, but got shape {rows.shape}.")
-        results = np.empty((len(rows), self.outputs[0].shape[1]), np.float32)
-        _run_in_chunks(self.ops, (*self.inputs, *self.outputs), np.ascontiguousarray(rows, np.float32), results)
+        (chunk,), (found,) = self.inputs, self.outputs
+        results = np.empty((len(rows), found.shape[1]), np.float32)
+        for start in range(0, len(rows), len(chunk)):
+            count = min(len(chunk), len(rows) - start)
+            chunk[:count] = rows[start : start + count]
+            run_ops(self.ops)
+            results[start : start + count] = found[:count]
         return results
 
 
@@ -85,17 +89,3 @@ def _run_call(call: Call, inputs: list[Tensor], outputs: list[Tensor]) -> None:
     values = [x.to(like.dtype, copy=x is not like).detach() for x, like in zip(inputs, call.inputs, strict=True)]
     for target, result in zip(outputs, call.function(*values), strict=True):
         target.copy_(result)
-
-
-@kernel
-def _run_in_chunks(ops: np.ndarray, ends: tuple, rows: np.ndarray, results: np.ndarray) -> None:
-    chunk, found = ends
-    for start in range(0, len(rows), len(chunk)):
-        count = min(len(chunk), len(rows) - start)
-        for row in range(count):
-            for j in range(rows.shape[1]):
-                chunk[row, j] = rows[start + row, j]
-        run_ops(ops)
-        for row in range(count):
-            for j in range(results.shape[1]):
-                results[start + row, j] = found[row, j]

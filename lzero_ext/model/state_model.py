@@ -52,6 +52,7 @@ class StateModel(nn.Module):
             self.projector = MLP(width, sizes.projector_hidden_channels, sizes.projection_dim)
             self.projector_norm = nn.BatchNorm1d(sizes.projection_dim, track_running_stats=False)
             self.predictor = MLP(sizes.projection_dim, sizes.predictor_hidden_channels, sizes.projection_dim)
+        self._as_built = self._blueprint()
         if encoder is not None:
             self.encoder = encoder
 
@@ -80,10 +81,17 @@ class StateModel(nn.Module):
         summary = self.prefix_summary(memory[0][0], latent) if self.lstm else latent
         if self.action_shortcut:
             summary = self.action_shortcut(summary, latent_state, embedded)
-        return NetworkOutput(
-            latent, self.policy_head(latent), self.value_head(latent), self.reward_head(summary), memory
-        )
+        prefix = self.reward_head(summary)
+        return NetworkOutput(latent, self.policy_head(latent), self.value_head(latent), prefix, memory)
 
     def project(self, latent_state: torch.Tensor, with_grad: bool = True) -> torch.Tensor:
         projection = self.projector_norm(self.projector(latent_state))
         return self.predictor(projection) if with_grad else projection.detach()
+
+    def changed_parts(self) -> set[str]:
+        """Top-level parts that were replaced, added or hooked since it was built."""
+        return {name.split(".")[0] for name, *_ in self._blueprint() ^ self._as_built}
+
+    def _blueprint(self) -> set[tuple]:
+        layers = self.named_modules()
+        return {(name, repr(x), len(x._forward_hooks | x._forward_pre_hooks)) for name, x in layers if name}

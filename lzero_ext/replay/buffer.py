@@ -41,9 +41,8 @@ class Buffer:
         vectors = np.empty((len(weights), 0), np.float32)
         if self._actions.vector_size:
             vectors, transitions = transitions.action, transitions._replace(action=np.zeros(len(weights), np.int64))
-        storage.push(
-            self._storage, self._weights, self._staleness, self._streams, transitions, vectors, weights, update
-        )
+        trees = self._weights, self._staleness
+        storage.push(self._storage, *trees, self._streams, transitions, vectors, weights, update)
 
     def can_sample(self, batch_size: int) -> bool:
         if self._max_use is None:

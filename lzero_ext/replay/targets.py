@@ -14,10 +14,9 @@ EfficientZero V2 uses the latest search's value in place of G_t: always (`search
 import numpy as np
 
 from lzero_ext.fast.jit import kernel, kernel_inline
-from lzero_ext.replay.agreement import agreement
 from lzero_ext.replay.records import Batch
 from lzero_ext.replay.storage import STEP, TERMINAL, Storage, copy_row, read_observation
-from lzero_ext.replay.target_rule import TargetRule
+from lzero_ext.replay.target_rule import TargetRule, agreement
 
 
 @kernel
@@ -59,10 +58,8 @@ def fill_batch(
             if k < unroll:
                 batch.prefixes[k, b] = prefix
             if k <= steps:
-                batch.value_base[k, b] = _spread_return(
-                    storage, rule, parts, path[: steps + 1], k, batch.bootstrap_weights[k, b]
-                )
-                batch.value_base[k, b] /= reward_scale
+                known = _spread_return(storage, rule, parts, path[: steps + 1], k, batch.bootstrap_weights[k, b])
+                batch.value_base[k, b] = known / reward_scale
 
         for w in range(len(path)):
             used = False

@@ -10,6 +10,7 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.errors import CheckpointError
 from lzero_ext.integrations.architectures import build_model
 from lzero_ext.model.network import Network
+from lzero_ext.model.unroll import Targets, unroll_model
 from lzero_ext.replay import Batch
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.saves import read_newest
@@ -55,14 +56,11 @@ def _with_longer_unrolls(saved: dict[str, Any]) -> Settings:
 
 @torch.no_grad()
 def _measure(network: Network, batch: Batch, horizon: int, scale: float) -> Diagnosis:
-    outputs = [root := network.model.initial_inference(network.as_input(batch.observations[0]))]
-    for k, action in enumerate(torch.from_numpy(batch.actions)):
-        memory = (outputs[-1] if k % horizon else root).reward_hidden_state
-        outputs.append(network.model.recurrent_inference(outputs[-1].latent_state, memory, action))
-    values = np.stack([network.supports.value.decode(output.value) for output in outputs])  # [K + 1, B]
-    prefixes = np.stack([network.supports.reward.decode(output.value_prefix) for output in outputs[1:]])  # [K, B]
-
-    bootstraps = np.append(network.values(batch.bootstrap_observations).numpy(), 0)[batch.bootstrap_rows]
+    known = {name: torch.from_numpy(getattr(batch, name)) for name in Targets._fields if name != "values"}
+    steps = Targets(values=torch.zeros(()), **known | {"observations": network.as_input(batch.observations)})
+    unroll = unroll_model(network.model, steps, network.supports, horizon)
+    values, prefixes = unroll.values.numpy(), unroll.value_prefixes.numpy()
+    bootstraps = network.values(batch.bootstrap_observations, batch.bootstrap_rows).numpy()
     value_errors = values - batch.value_base - (batch.bootstrap_weights * bootstraps).sum(-1)
     prefix_errors, continues = prefixes - batch.prefixes, (np.arange(len(prefixes)) % horizon > 0)[:, None]
     reward_errors = prefix_errors - continues * np.roll(prefix_errors, 1, 0)  # a reward is a difference of prefixes
@@ -71,7 +69,7 @@ def _measure(network: Network, batch: Batch, horizon: int, scale: float) -> Diag
         with np.errstate(invalid="ignore"):
             return scale * (np.abs(errors) * is_real).sum(1) / is_real.sum(1)
 
-    is_step, latents = batch.consistency_mask, root.latent_state.flatten(1)
+    is_step, latents = batch.consistency_mask, unroll.latents[0].flatten(1)
     spread = latents.var(0).mean().sqrt() / latents.square().mean().sqrt().clamp_min(1e-12)
     has_collapsed = bool(spread < _COLLAPSED and (batch.observations[0] != batch.observations[0, :1]).any())
     is_state = np.concatenate([np.ones_like(is_step[:1]), is_step])

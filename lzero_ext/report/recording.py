@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lzero_ext.algorithm.environments import Observations
+from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.results import Episode
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config

@@ -19,7 +19,7 @@ def weights_of(policy: EfficientZero) -> dict[str, Any]:
     latest = _snapshot(policy.network.model.state_dict())
     weights = {"model": latest}
     if policy.average:
-        weights = {"model": _snapshot(policy.average.current().model.state_dict()), "latest_model": latest}
+        weights = {"model": _snapshot(policy.average.network.model.state_dict()), "latest_model": latest}
     return weights | {
         "format_version": CHECKPOINT_FORMAT,
         "settings": {"policy": plain(policy.settings.model_dump())},
@@ -73,10 +73,7 @@ def restore_policy(policy: EfficientZero, state: Mapping[str, Any]) -> None:
 
 def _snapshot(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Compact copies on the CPU. The originals may be views of one flat array, and go on changing."""
-    return {
-        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, tensor in tensors.items()
-    }
+    return {name: x.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, x in tensors.items()}
 
 
 def _check_settings(state: Mapping[str, Any], settings: PolicySettings) -> None:

@@ -164,7 +164,5 @@ class Trainer(Resumable):
         return f"It is saved. To go on: {shlex.join(['lzero-ext', 'resume', path, *flags])}"
 
     def _new_context(self, is_last: bool = False) -> TrainingContext:
-        collector, updates = self.loop.collector, self._policy.learner.updates
-        return TrainingContext(
-            env_step=collector.steps, env_episode=collector.episodes, train_iter=updates, is_last=is_last
-        )
+        steps, episodes, updates = self.loop.collector.steps, self.loop.collector.episodes, self._policy.learner.updates
+        return TrainingContext(env_step=steps, env_episode=episodes, train_iter=updates, is_last=is_last)

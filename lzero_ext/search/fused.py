@@ -26,7 +26,7 @@ class _Workspace(NamedTuple):
     actions: np.ndarray  # [R, F or 1] its input
     prefixes: np.ndarray  # [R] its outputs
     values: np.ndarray  # [R]
-    logits: np.ndarray  # flat [R, P]
+    logits: np.ndarray  # [R, P]
     parts: np.ndarray  # for the latent and each memory: where the step reads it, writes it, its width, and its column
     states: np.ndarray  # [S + 1, R, columns] every node's parts. The root's memory stays zero
     choices: np.ndarray  # [3, R]
@@ -65,7 +65,7 @@ class FusedSearch:
                 parts.append((read.ctypes.data // 4, written.ctypes.data // 4, read[0].size, columns))
                 columns += padded(read[0].size)
             states = torch.zeros(self._settings.num_simulations + 1, rows, columns, dtype=torch.float32)  # aligned
-            ends = actions.reshape(rows, -1), prefixes, values, logits.ravel()
+            ends = actions.reshape(rows, -1), prefixes, values, logits
             work = _Workspace(program.ops, *ends, np.array(parts), states.numpy(), np.zeros((3, rows), np.int64))
             self._workspaces[program] = new_trees(rows, self._settings), work
         return self._workspaces[program]
@@ -94,19 +94,19 @@ def _run_step(work: _Workspace, trees: Trees, rows: int, node: int) -> None:
 @kernel
 def _search(rule: np.ndarray, inputs: tuple, result: SearchResult, trees: Trees, work: _Workspace, part: tuple) -> None:
     (roots, legal, noise), (thread, threads), most_rows = inputs, part, len(work.values)
-    policy_size = len(work.logits) // most_rows
+    policy_size = work.logits.shape[1]
     for first in range(thread * most_rows, len(roots), threads * most_rows):
         rows = min(most_rows, len(roots) - first)
         prefixes, values, last = work.prefixes[:rows], work.values[:rows], first + rows
         for row in range(rows):
             values[row] = roots[first + row, 0]
             for j in range(policy_size):
-                work.logits[row * policy_size + j] = roots[first + row, 1 + j]
+                work.logits[row, j] = roots[first + row, 1 + j]
             for j in range(work.parts[0, 2]):
                 work.states[0, row, j] = roots[first + row, 1 + policy_size + j]
-        steps.start(rule, trees, values, work.logits, policy_size, legal[first:last], noise[first:last])
+        steps.start(rule, trees, values, work.logits, (legal[first:last], noise[first:last]))
         for node in range(1, rule[0].simulations + 1):
             steps.select(rule, trees, rows, work.choices)
             _run_step(work, trees, rows, node)
-            steps.expand(rule, trees, node, prefixes, values, work.logits, policy_size)
+            steps.expand(rule, trees, node, (prefixes, values, work.logits))
         steps.conclude(rule, trees, rows, result, first)

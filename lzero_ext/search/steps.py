@@ -33,29 +33,21 @@ def new_result(batch: int, actions: int, vector_size: int = 0) -> SearchResult:
 
 
 @kernel
-def start(
-    rules: np.ndarray,
-    trees: Trees,
-    values: np.ndarray,
-    logits: np.ndarray,
-    stride: int,
-    legal: np.ndarray,
-    noise: np.ndarray,
-) -> None:
-    """Plant len(legal) roots. `logits` is flat, with `stride` between rows.
+def start(rules: np.ndarray, trees: Trees, values: np.ndarray, logits: np.ndarray, given: tuple) -> None:
+    """Plant a root for each row of `given`, the masks and the noise. `logits` is [B, P].
 
     A row of `noise` has the rule's draw for each slot, and then the draws for the whole tree's sampled actions.
     """
-    rule = rules[0]
+    rule, (legal, noise) = rules[0], given
     for b in range(len(legal)):
         root, node, edges = trees.roots[b], trees.nodes[b, 0], trees.edges[b, 0]
         root.q_low, root.q_high = np.inf, -np.inf
         node.visits, node.raw_value, node.value_sum = 1, values[b], values[b]
         if is_sampled(trees):
             load_noise(trees.samples[b], noise[b, len(edges) :], legal[b], len(edges))
-            open_sampled(edges, logits[b * stride :], trees.parts, trees.samples[b], as_int(rule.first_blind_slot))
+            open_sampled(edges, logits[b], trees.parts, trees.samples[b], as_int(rule.first_blind_slot))
         else:
-            open_edges(rule, edges, logits[b * stride :])
+            open_edges(rule, edges, logits[b])
             for a in range(len(edges)):
                 if not legal[b, a]:
                     edges[a].logit = -np.inf
@@ -93,25 +85,17 @@ def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> N
 
 
 @kernel
-def expand(
-    rules: np.ndarray,
-    trees: Trees,
-    index: int,
-    prefixes: np.ndarray,
-    values: np.ndarray,
-    logits: np.ndarray,
-    stride: int,
-) -> None:
-    """Add node `index` to len(values) trees, at the edges that `select` chose."""
-    rule = rules[0]
+def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
+    """Add node `index` at the edges that `select` chose, from the model's prefixes [B], values [B] and logits."""
+    rule, (prefixes, values, logits) = rules[0], outputs
     for b in range(len(values)):
         root, edges = trees.roots[b], trees.edges[b, index, : slots_of(rule, trees, index)]
         trees.edges[b, root.leaf, root.action].child = index
         if is_sampled(trees):
             samples = trees.samples[b, first_sample(rule, trees, index) :]
-            open_sampled(edges, logits[b * stride :], trees.parts, samples, len(edges))
+            open_sampled(edges, logits[b], trees.parts, samples, len(edges))
         else:
-            open_edges(rule, edges, logits[b * stride :])
+            open_edges(rule, edges, logits[b])
         set_priors(edges)
         back_up(rule, root, trees.nodes[b], index, prefixes[b], values[b])
 

@@ -12,14 +12,14 @@ from lzero_ext.search.tree import Trees, new_rule, new_trees
 
 @torch.no_grad()
 def search_with_torch(network: Network, settings: PolicySettings, inputs: tuple, result: SearchResult) -> Trees:
-    (observations, legal, noise), stride = inputs, network.actions.policy_size
+    observations, legal, noise = inputs
     rule, rows = new_rule(settings), len(legal)
     trees, choices = new_trees(rows, settings), np.zeros((3, rows), np.int64)
     every_row = torch.arange(rows, device=network.device)
 
     value, logits, *root = network.root(network.to_device(observations))
     values, outputs = _to_host(value, logits)
-    steps.start(rule, trees, values, outputs, stride, legal, noise)
+    steps.start(rule, trees, values, outputs, (legal, noise))
     states = [part.new_zeros(settings.num_simulations + 1, *part.shape) for part in root]  # these stay on the device
     states[0][0] = root[0]
     for node in range(1, settings.num_simulations + 1):
@@ -31,13 +31,11 @@ def search_with_torch(network: Network, settings: PolicySettings, inputs: tuple,
         prefix, value, logits, *parts = network.step(actions, states[0][parents, every_row], *memory)
         for stored, part in zip(states, parts, strict=True):
             stored[node] = part
-        prefixes, values, outputs = _to_host(prefix, value, logits)
-        steps.expand(rule, trees, node, prefixes, values, outputs, stride)
+        steps.expand(rule, trees, node, _to_host(prefix, value, logits))
     steps.conclude(rule, trees, rows, result, 0)
     return trees
 
 
-def _to_host(*tensors: torch.Tensor) -> list[np.ndarray]:
-    """Each one flat."""
-    joined = torch.cat([tensor.float().flatten() for tensor in tensors]).cpu()
-    return [part.numpy() for part in joined.split([tensor.numel() for tensor in tensors])]
+def _to_host(*tensors: torch.Tensor) -> tuple[np.ndarray, ...]:
+    parts = torch.cat([x.float().flatten() for x in tensors]).cpu().split([x.numel() for x in tensors])
+    return tuple(part.view(x.shape).numpy() for part, x in zip(parts, tensors, strict=True))

@@ -16,22 +16,10 @@ from lzero_ext.integrations.lightzero.presets import WANDB_LOGGERS
 def ding_config(settings: Settings) -> Any:
     """The EasyDict that DI-engine's `create_policy`, `get_vec_env_setting` and `create_env_manager` take."""
     cfg, manager = EasyDict(plain(settings.model_dump())), manager_config(settings.env)
-    cfg.env.update(
-        type=ENV_TYPE,
-        encoding=adapter_config(settings)["encoding"],
-        import_names=[GymnasiumAdapter.__module__],
-        manager=cfg.env.manager | {"shared_memory": False},
-    )
+    cfg.env.update(type=ENV_TYPE, import_names=[GymnasiumAdapter.__module__])
+    cfg.env.encoding, cfg.env.manager.shared_memory = adapter_config(settings)["encoding"], False
     cfg.wandb_logger = dict.fromkeys(WANDB_LOGGERS, False)
     cfg.policy.update(type=POLICY_TYPE, import_names=[EfficientZeroPolicy.__module__])
+    parts = {"env": GymnasiumAdapter, "env_manager": get_env_manager_cls(manager), "policy": EfficientZeroPolicy}
     # Left to itself it would save the caller's git diff, and rename the run.
-    return compile_config(
-        cfg,
-        env=GymnasiumAdapter,
-        env_manager=get_env_manager_cls(manager),
-        policy=EfficientZeroPolicy,
-        evaluator=None,
-        seed=settings.seed,
-        save_cfg=False,
-        renew_dir=False,
-    )
+    return compile_config(cfg, **parts, evaluator=None, seed=settings.seed, save_cfg=False, renew_dir=False)

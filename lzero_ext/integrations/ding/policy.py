@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from easydict import EasyDict
 
+from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
-from lzero_ext.algorithm.environments import Observations
 from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.update_result import METRICS, UpdateResult
 from lzero_ext.config.nested import plain

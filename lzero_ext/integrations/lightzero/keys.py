@@ -40,9 +40,8 @@ _LAYERS = {"proj_hid": ("projector_hidden_channels", 2), "pred_hid": ("predictor
 _ONLY_VALUES = {  # any other asks for an algorithm that is not here
     "policy.env_type": "not_board_games",
     "policy.model.categorical_distribution": True,
-    **{
-        f"policy.{name}": False for name in ("sampled_algo", "gumbel_algo", "use_rnd_model", "collect_with_pure_policy")
-    },
+    **{f"policy.{name}": False for name in ("sampled_algo", "gumbel_algo", "use_rnd_model")},
+    "policy.collect_with_pure_policy": False,
 }
 _WITHOUT_EFFECT = {
     "env": "act_scale battle_mode channel_last continuous enable_chance env_type game_wrapper max_episode_steps "

@@ -15,9 +15,15 @@ from lzero_ext.config.resolve import with_values
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.making import EnvFunction, registration_of
 from lzero_ext.errors import StateLostError
-from lzero_ext.integrations.ray.actors import CollectorActor, EvaluatorActor, LearnerActor, ReanalyserActor, TaskResult
+from lzero_ext.integrations.ray.actors import (
+    CollectorActor,
+    EvaluatorActor,
+    LearnerActor,
+    ReanalyserActor,
+    TaskResult,
+    Weights,
+)
 from lzero_ext.integrations.ray.connection import PickledCode, fetch, reservation, spawn
-from lzero_ext.integrations.ray.weights import Weights
 from lzero_ext.messages import logger
 
 

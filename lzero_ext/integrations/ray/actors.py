@@ -1,9 +1,9 @@
-"""The collector, the reanalyser, the evaluator and the further learners, as thin wrappers for Ray."""
+"""The collector, the reanalyser, the evaluator and the further learners as Ray's actors, and the weights they get."""
 
 import contextlib
 import uuid
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,10 +22,26 @@ from lzero_ext.envs.pool import EnvPool
 from lzero_ext.integrations.architectures import build_model
 from lzero_ext.integrations.ray.connection import PickledCode, writable
 from lzero_ext.integrations.ray.learner_group import LearnerGroup, Rendezvous
-from lzero_ext.integrations.ray.weights import Weights
+from lzero_ext.model.network import Network
+from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.replay import Batch, Positions, Transitions
 from lzero_ext.replay.records import Reanalysis
 from lzero_ext.run.policy_state import restore_policy
+
+
+class Weights(NamedTuple):
+    version: int  # the updates behind them
+    arrays: dict[str, np.ndarray]
+    reward_scale: float
+
+    @classmethod
+    def of(cls, version: int, tensors: Mapping[str, torch.Tensor], reward_scale: float) -> "Weights":
+        return cls(version, {name: tensor.cpu().numpy() for name, tensor in tensors.items()}, reward_scale)
+
+
+def publisher(network: Network, reward_scale: RewardScale) -> Callable[[int], Any]:
+    """From a version to its reference. Each is put into the store once, however many actors read it."""
+    return lru_cache(1)(lambda version: ray.put(Weights.of(version, network.model.state_dict(), reward_scale.value)))
 
 
 class TaskResult(NamedTuple):

@@ -21,11 +21,11 @@ from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import ClusterError
 from lzero_ext.integrations.ray.actor_pool import ActorPool
+from lzero_ext.integrations.ray.actors import publisher
 from lzero_ext.integrations.ray.buffer import RemoteBuffer
 from lzero_ext.integrations.ray.connection import connect, writable
 from lzero_ext.integrations.ray.learner_group import LearnerGroup, host_rendezvous
 from lzero_ext.integrations.ray.scheduler import CollectorScheduler
-from lzero_ext.integrations.ray.weights import publisher
 from lzero_ext.messages import logger
 from lzero_ext.replay import Batch, Transitions
 from lzero_ext.run.policy_state import state_of_policy

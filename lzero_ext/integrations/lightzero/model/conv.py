@@ -72,10 +72,8 @@ class _Dynamics(nn.Module):
     def __init__(self, settings: ModelSettings, cells: int) -> None:
         super().__init__()
         channels, maps, memory = settings.num_channels, settings.reward_head_channels, settings.lstm_hidden_size
-        self.conv, self.norm_common = (
-            _convolution(channels + action_width(settings), channels),
-            nn.BatchNorm2d(channels),
-        )
+        self.conv = _convolution(channels + action_width(settings), channels)
+        self.norm_common = nn.BatchNorm2d(channels)
         self.resblocks = _blocks(channels, settings.num_res_blocks)
         self.conv1x1_reward, self.norm_reward = nn.Conv2d(channels, maps, 1), nn.BatchNorm2d(maps)
         self.lstm, self.norm_value_prefix = nn.LSTM(maps * cells, memory), nn.BatchNorm1d(memory)
