@@ -42,7 +42,7 @@ def best_line(trees: Trees, first_slot: int, inner_slots: int) -> list[np.ndarra
 
 def own_policy(network: Network, observation: np.ndarray, legal: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """The policy head's probabilities, without the search's temperature, as shares among the legal `actions`."""
-    outputs, kind = network.root(network.to_device(observation))[1].float().cpu(), network.actions
+    outputs, kind = network.root(network.to_device(observation))[1].detach().float().cpu(), network.actions
     if not isinstance(kind, Sampled):
         return outputs[0].masked_fill(torch.from_numpy(~legal[0]), -torch.inf).softmax(0).numpy()
     each_alone = torch.from_numpy(kind.target(actions[:, None], np.ones((len(actions), 1), np.float32)))

@@ -285,12 +285,12 @@ def test_fine_tuning_goes_on_from_the_checkpoints_learning_rate_and_keeps_its_sk
     assert agent.batch_evaluate().eval_value > 150
 
 
-def test_an_own_encoder_is_trained_and_keeps_the_fused_search():
+def test_an_own_encoder_is_trained_and_fused():
     encoder = torch.nn.Linear(4, 64)
     before = encoder.weight.clone()
     agent = quick_agent(model=StateModel(4, 2, encoder=encoder))
     agent.train(80)
-    assert agent.policy.describe() == "on cpu, with fused search and autograd updates"
+    assert agent.policy.describe() == "on cpu, with fused search and fused updates"
     assert not encoder.weight.equal(before)
 
 

@@ -69,7 +69,11 @@ def test_an_agent_that_f2bca4e_saved_gives_the_same_values(name):
 def test_a_run_that_f2bca4e_saved_gives_the_same_values_and_losses_and_finishes(name):
     agent = EfficientZeroAgent.resume(shutil.copytree(DATA / "f2bca4e" / name / "run", "run"), **CASES[name][2]())
     expected = assert_plans_as_stored(agent, name)
-    np.testing.assert_allclose(next_losses(agent), expected["losses"], rtol=2e-4, atol=2e-5)
+    (first, second), (stored_first, stored_second) = next_losses(agent), expected["losses"]
+    np.testing.assert_allclose(first, stored_first, rtol=2e-4, atol=2e-5)
+    # The policy, value and prefix losses. The projector's biases come before a batch norm, so their true gradient is
+    # zero and Adam moves them by rounding noise: after a step, even f2bca4e's two paths differ in consistency.
+    np.testing.assert_allclose(second[1:4], stored_second[1:4], rtol=2e-4, atol=2e-5)
     assert agent.finish().train_steps == 200
     assert "It has no save" not in write_report("run").read_text(encoding="utf-8")
 
