@@ -70,7 +70,9 @@ def test_its_cartpole_agent_scores_as_well_here():
 def test_the_script_of_its_model_cards():
     policy_state_dict = torch.load(FIXTURES / "cartpole/pytorch_model.bin", map_location=torch.device("cpu"))
     cfg = EasyDict(Config.file_to_dict(str(FIXTURES / "cartpole/policy_config.py")).cfg_dict)
-    cfg.exp_config.main_config.policy.update(update_per_collect=50, batch_size=64, num_simulations=10)
+    # With 10 simulations the loaded agent scores 55. At its stored rate of 3e-3, 100 updates end anywhere up to 200.
+    cheaper = {"update_per_collect": 50, "batch_size": 64, "num_simulations": 10, "learning_rate": 3e-4}
+    cfg.exp_config.main_config.policy.update(cheaper)
     before = copy.deepcopy(cfg)
     agent = EfficientZeroAgent(
         env_id="CartPole-v0", exp_name="run", cfg=cfg.exp_config, policy_state_dict=policy_state_dict
