@@ -19,13 +19,18 @@ from lzero_ext.fast.ops import DEPTH_BLOCK, Fields
 
 # A tile's sums must fit in registers: 4 × 4 vectors do with AVX-512, 4 × 1 elsewhere.
 _HAS_WIDE_TILES = "+avx512f" in os.environ.get("NUMBA_CPU_FEATURES", get_host_cpu_features())
+_ROW_BLOCK = 64  # their slice of a stays in cache while the columns pass
 
 
-def _tile(rows: int, vectors: int) -> Any:
-    """An intrinsic for the rows × vectors outputs at (row, column), which sums the depths from `start` in registers."""
+def _tiles(rows: int, vectors: int) -> Any:
+    """An intrinsic that goes down a column in tiles of rows × vectors, and sums the given depths in registers."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        op, (row, column, start, stop) = Fields(builder, arguments[0]), arguments[1:]
+        op, (top, bottom, *rest) = Fields(builder, arguments[0]), cgutils.unpack_tuple(builder, arguments[1])
+        with cgutils.for_range_slice(builder, top, bottom, top.type(rows)) as (row, _):
+            emit_tile(builder, op, row, *rest)
+
+    def emit_tile(builder: ir.IRBuilder, op: Fields, row: Any, column: Any, start: Any, stop: Any) -> None:
         index, add = row.type, builder.add
         cells = [(r, v) for r in range(rows) for v in range(vectors)]
         sums = {cell: cgutils.alloca_once_value(builder, FLOATS([0.0] * LANES)) for cell in cells}
@@ -54,33 +59,31 @@ def _tile(rows: int, vectors: int) -> Any:
             count = op.room(add(row, index(r)), add(column, index(v * LANES))) if v == vectors - 1 else index(LANES)
             store(maximum(total(r, v), floor), place("out", r, v), count)
 
-    return intrinsic(lambda _, op, row, column, start, stop: (types.void(op, *[types.intp] * 4), generate))
+    return intrinsic(lambda _, op, part: (types.void(op, types.UniTuple(types.intp, 5)), generate))
 
 
-_tile_4x4, _tile_4x2, _tile_4x1 = _tile(4, 4), _tile(4, 2), _tile(4, 1)
-_tile_1x4, _tile_1x1 = _tile(1, 4), _tile(1, 1)
+_tiles_4x4, _tiles_4x2, _tiles_4x1, _tiles_1x4, _tiles_1x1 = map(_tiles, (4, 4, 4, 1, 1), (4, 2, 1, 4, 1))
 
 
 @kernel_part
 def matmul(op: Any) -> None:
-    """`c` or `d` may be `out`."""
-    whole = op.rows - op.rows % 4
-    for start in range(0, op.depth, DEPTH_BLOCK):
-        stop, column = min(start + DEPTH_BLOCK, op.depth), -(-op.width // LANES) * LANES
-        while column:  # from the right, since the last vector may spill into the next row's first
+    """`c` or `d` may be `out`. Columns go from the right, since a row's last vector may spill into the next row."""
+    row_blocks = -(-op.rows // _ROW_BLOCK)
+    for block in range(-(-op.depth // DEPTH_BLOCK) * row_blocks):
+        start, top = block // row_blocks * DEPTH_BLOCK, block % row_blocks * _ROW_BLOCK
+        stop, bottom = min(start + DEPTH_BLOCK, op.depth), min(top + _ROW_BLOCK, op.rows)
+        whole, column = bottom - bottom % 4, -(-op.width // LANES) * LANES
+        while column:
             vectors = 4 if column >= 4 * LANES else 2 if column >= 2 * LANES else 1
             column -= vectors * LANES
-            for row in range(0, whole, 4):
-                if vectors == 4 and _HAS_WIDE_TILES:
-                    _tile_4x4(op, row, column, start, stop)
-                elif vectors == 2 and _HAS_WIDE_TILES:
-                    _tile_4x2(op, row, column, start, stop)
-                else:
-                    for v in range(vectors - 1, -1, -1):
-                        _tile_4x1(op, row, column + v * LANES, start, stop)
-            for row in range(whole, op.rows):
-                if vectors == 4:
-                    _tile_1x4(op, row, column, start, stop)
-                else:
-                    for v in range(vectors - 1, -1, -1):
-                        _tile_1x1(op, row, column + v * LANES, start, stop)
+            if vectors == 4 and _HAS_WIDE_TILES:
+                _tiles_4x4(op, (top, whole, column, start, stop))
+            elif vectors == 2 and _HAS_WIDE_TILES:
+                _tiles_4x2(op, (top, whole, column, start, stop))
+            for v in range(vectors - 1, -1, -1):
+                if vectors == 1 or not _HAS_WIDE_TILES:
+                    _tiles_4x1(op, (top, whole, column + v * LANES, start, stop))
+                if vectors < 4:
+                    _tiles_1x1(op, (whole, bottom, column + v * LANES, start, stop))
+            if vectors == 4:
+                _tiles_1x4(op, (whole, bottom, column, start, stop))
