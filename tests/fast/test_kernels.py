@@ -104,8 +104,13 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 processors")
-@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma"), ("x86-64", "")])
-def test_kernels_are_right_without_avx512(cpu, features, tmp_path):
+@pytest.mark.parametrize(
+    ("cpu", "features"),
+    # The last has AVX-512's wide tiles, but not its instructions, so that any machine can check them.
+    [("haswell", "+avx2,+fma"), ("x86-64", ""), ("haswell", "+avx512f,-avx512f,+avx2,+fma")],
+    ids=["avx2", "sse2", "wide tiles"],
+)
+def test_kernels_are_right_on_other_processors(cpu, features, tmp_path):
     variables = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
     tests = [str(ROOT / "tests" / name) for name in ("search", "algorithm", "fast")]
     subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], env=os.environ | variables, check=True)
