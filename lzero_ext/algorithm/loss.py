@@ -70,11 +70,8 @@ def _similarity(model: Any, predicted: Tensor, true: Tensor) -> Tensor:
     with torch.no_grad():
         y = model.project(true.flatten(0, 1), with_grad=False).float()
     x = model.project(predicted.flatten(0, 1), with_grad=True).float()
-    return ((x * y).sum(-1) / (_length(x) * _length(y))).view(predicted.shape[:2])
-
-
-def _length(x: Tensor) -> Tensor:
-    return ((x * x).sum(-1) + 1e-16).sqrt()
+    lengths = ((x * x).sum(-1) + 1e-16).sqrt() * ((y * y).sum(-1) + 1e-16).sqrt()
+    return ((x * y).sum(-1) / lengths).view(predicted.shape[:2])
 
 
 def _cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:

@@ -1,9 +1,12 @@
 """Compiles functions of one module when they are first needed, and says why where it cannot."""
 
+import pickle
+import random
 import traceback
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -49,7 +52,10 @@ class Compiler:
         if key not in self._programs and not self._is_off:
             self._programs[key] = None
             try:
-                self._programs[key] = Program(function, examples(), alone)
+                before, program = self._random_states(), Program(function, examples(), alone)
+                if self._random_states() != before:
+                    raise NoKernelError("draws random numbers outside torch")
+                self._programs[key] = program
             except Exception as error:  # if the fault is the model's, torch will raise it again
                 frames = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
                 layers = [x for x in frames if isinstance(x, nn.Module) and x in self._names]
@@ -79,6 +85,10 @@ class Compiler:
             [_summary(value) for name, value in (vars(layer) | layer._buffers).items() if name != "training"]
             for layer in self._watched
         ]
+
+    def _random_states(self) -> bytes:
+        """Empty for our own code, which draws none, so that another thread's draws cannot send it to torch."""
+        return pickle.dumps((random.getstate(), np.random.get_state())) if self._watched else b""  # noqa: NPY002
 
     def _describe(self, layer: nn.Module) -> str:
         return f"{self._names[layer] or 'the model'} ({type(layer).__name__})"

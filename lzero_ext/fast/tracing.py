@@ -1,12 +1,9 @@
 """Runs a function once, and records each operation that torch's dispatcher sees, autograd's included."""
 
 import contextvars
-import pickle
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -59,24 +56,18 @@ class _NoReading(TorchFunctionMode):
         return function(*arguments, **(options or {}))
 
 
-def _random_states() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
-
-
 def trace(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], alone: bool) -> tuple[Graph, list]:
     """Also returns the function's results, each as a contiguous tensor with a buffer of its own."""
     graph = Graph(alone)
     for tensor in inputs:
         if tensor.dtype in _HELD_TYPES:  # others, such as images in bytes, can only go to `in_torch`
             graph.own(tensor)
-    token, random_states = _GRAPH.set(graph), _random_states()
+    token = _GRAPH.set(graph)
     try:
         with torch.random.fork_rng(devices=[]), _Recorder(graph), _NoReading():
             results = function(*inputs)
     finally:
         _GRAPH.reset(token)
-    if _random_states() != random_states:
-        raise NoKernelError("draws random numbers outside torch")
     return graph, [graph.map("copy", result.detach(), out=graph.empty(*result.shape)) for result in results]
 
 

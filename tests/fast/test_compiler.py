@@ -2,6 +2,7 @@
 
 import copy
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -169,6 +170,22 @@ def test_a_layer_with_noise_gets_fresh_noise_everywhere():
     assert "fused updates (the model is not compiled because encoder.1 (Applies) draws" in agent.policy.describe()
     first, second = (agent.policy.network.roots(np.zeros((1, 4), np.float32)) for _ in range(2))
     assert np.abs(first - second).max() > 0.1
+
+
+def test_another_threads_random_numbers_do_not_send_the_built_in_model_to_torch():
+    done = threading.Event()
+
+    def draw():
+        while not done.wait(1e-3):
+            random.random()
+
+    agent, other = quick_agent(), threading.Thread(target=draw)
+    other.start()
+    try:
+        assert agent.policy.describe() == "on cpu, with fused search and fused updates"
+    finally:
+        done.set()
+        other.join()
 
 
 def test_tracing_leaves_a_layers_statistics_alone():

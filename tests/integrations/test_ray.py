@@ -208,8 +208,9 @@ def test_a_lost_buffer_or_learner_goes_on_from_the_last_save(cluster, victim, ca
             {"policy.num_simulations": 2},
             lambda: {"model": OwnModel(4, 2), "warmup_hook": lambda data: data},
         ),
+        ("CartPole-v1", {}, lambda: {"extra_loss": lambda unroll: unroll.latents.square().mean()}),
     ],
-    ids=["sampled", "images", "batch norm", "own model"],
+    ids=["sampled", "images", "batch norm", "own model", "extra loss"],
 )
 def test_two_learners_end_with_identical_weights_on_every_path(cluster, env, values, code):
     agent = quick_agent(
