@@ -53,7 +53,7 @@ class FlatOptimiser:
         if self.share_gradients:
             self.share_gradients([self._work[0]])
         self.steps += 1
-        if not math.isfinite(norm := math.sqrt(self._work[0].dot(self._work[0]))):
+        if not math.isfinite(norm := self._work[0].norm().item()):  # `dot` would depend on the thread count
             return norm
         settings, (weights, gradients, first, second) = self._settings, self._parts
         shrink = torch.tensor(max(1.0, (norm + 1e-6) / settings.grad_clip_value))

@@ -52,7 +52,8 @@ class Compiler:
         if key not in self._programs and not self._is_off:
             self._programs[key] = None
             try:
-                before, program = self._random_states(), Program(function, examples(), alone)
+                inputs, before = examples(), self._random_states()
+                program = Program(function, inputs, alone)
                 if self._random_states() != before:
                     raise NoKernelError("draws random numbers outside torch")
                 self._programs[key] = program
