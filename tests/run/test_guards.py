@@ -62,9 +62,10 @@ class Breaks(Steady):
 )
 def test_an_environments_fault_is_named_and_the_last_save_kept(manager, how, message):
     values = ONE_ENV | {"env.manager.type": manager} | ({"env.manager.step_timeout": 1} if how == "hang" else {})
+    workers = set(multiprocessing.active_children())  # joblib keeps those of earlier tests
     with pytest.raises(EnvError, match=message):
         quick_agent(partial(Breaks, how), values, exp_name="run").train(100)
-    assert not multiprocessing.active_children()
+    assert set(multiprocessing.active_children()) <= workers
     assert EfficientZeroAgent.resume("run", env=partial(Breaks, None)).env_steps == 30
 
 
