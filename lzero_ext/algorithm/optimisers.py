@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from lzero_ext.config.settings import PolicySettings
@@ -53,7 +54,8 @@ class FlatOptimiser:
         if self.share_gradients:
             self.share_gradients([self._work[0]])
         self.steps += 1
-        if not math.isfinite(norm := self._work[0].norm().item()):  # `dot` would depend on the thread count
+        gradient = self._work.numpy()[0]
+        if not math.isfinite(norm := math.sqrt(np.einsum("i,i", gradient, gradient))):  # `dot` varies with threads
             return norm
         settings, (weights, gradients, first, second) = self._settings, self._parts
         shrink = torch.tensor(max(1.0, (norm + 1e-6) / settings.grad_clip_value))

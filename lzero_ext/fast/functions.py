@@ -70,7 +70,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "threshold_backward": lambda g, x, threshold: (x <= threshold).choose(0, g),
     "sigmoid": _sigmoid,
     "sigmoid_backward": lambda g, y: g * y * (1 - y),
-    "tanh": lambda x: 2 * _sigmoid(2 * x) - 1,
+    "tanh": lambda x: 2 / (1 + exp(x * -2, 30)) - 1,
     "tanh_backward": lambda g, y: g * (1 - y * y),
     "silu": lambda x: x * _sigmoid(x),
     "silu_backward": lambda g, x: g * _gated_slope(x, _sigmoid(x), 1),
@@ -79,7 +79,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "gelu_tanh": lambda x: x * _gelu_gate(x),
     "gelu_tanh_backward": lambda g, x: g * _gated_slope(x, _gelu_gate(x), _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x)),
     "softplus": lambda x: maximum(x, 0) + (1 + exp(x.call("fabs") * -1, 30)).call("log"),
-    "exp_below": lambda x, peak: exp(x - peak, 30),
+    "exp_below": lambda x, peak: lanes.exp_unclipped(maximum(x - peak, -30)),
     "log_softmax_backward": lambda g, y, total: g - exp(y, 30) * total,
     "norm_forward": lambda centred, inverse_std, gain, bias: centred * inverse_std * gain + bias,
     "norm_backward": lambda g, normal, shift, tilt, inverse_std: (g - shift - normal * tilt) * inverse_std,
@@ -88,22 +88,26 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
 FOLDS: dict[str, tuple[Callable[..., Lanes], float]] = {"sum": (operator.add, 0), "max": (maximum, -math.inf)}
 
 
-def _emit_fold(builder: ir.IRBuilder, op: Fields, how: tuple[Callable[..., Lanes], float], spare: ir.Value) -> None:
-    (fold, start), index = how, op["width"].type
+def _emit_fold(builder: ir.IRBuilder, op: Fields, how: tuple[Callable[..., Lanes], float]) -> None:
+    (fold, start), index, running = how, op["width"].type, cgutils.alloca_once(builder, FLOATS)
     with cgutils.for_range(builder, op["rows"]) as rows:
-        builder.store(FLOATS([float(start)] * LANES), spare)
+        builder.store(FLOATS([float(start)] * LANES), running)
         a, b, out = op.row_start("a", rows.index), op.row_start("b", rows.index), builder.add(op["out"], rows.index)
         with cgutils.for_range_slice(builder, index(0), op["width"], index(LANES)) as (column, _):
             factor = load(builder, builder.add(b, builder.mul(column, op["b_step"])))
-            so_far = Lanes(builder, builder.load(spare))
+            so_far = Lanes(builder, builder.load(running))
             folded = fold(load(builder, builder.add(a, column)) * factor, so_far)
             in_row = lanes.first_lanes(builder, builder.sub(op["width"], column))
-            builder.store(in_row.choose(folded, so_far).value, spare)
-        x = Lanes(builder, builder.load(spare))
+            builder.store(in_row.choose(folded, so_far).value, running)
+        x = Lanes(builder, builder.load(running))
         for distance in (8, 4, 2, 1):
             swapped = lanes.INTS([lane ^ distance for lane in range(LANES)])
             x = fold(x, x.new(builder.shuffle_vector(x.value, x.value, swapped)))
-        builder.store(builder.extract_element(x.value, index(0)), lanes.pointer(builder, out, FLOATS.element))
+        result = lanes.pointer(builder, out, FLOATS.element)
+        builder.store(folded := builder.extract_element(x.value, index(0)), result)
+        with builder.if_then(builder.icmp_signed("!=", op["c"], index(0))):
+            scale = builder.load(lanes.pointer(builder, op.row_start("c", rows.index), FLOATS.element))
+            builder.store(builder.fmul(folded, scale), result)
 
 
 def _emit_loop(builder: ir.IRBuilder, op: Fields, function: Callable[..., Lanes], spare: ir.Value) -> None:
@@ -134,8 +138,10 @@ def apply_function(_: Any, op: Any) -> Any:
         for number, function in enumerate([*FUNCTIONS.values(), *FOLDS.values()]):
             builder.position_at_end(builder.append_basic_block())
             switch.add_case(number, builder.block)
-            emit: Any = _emit_loop if callable(function) else _emit_fold
-            emit(builder, fields, function, spare)
+            if callable(function):
+                _emit_loop(builder, fields, function, spare)
+            else:
+                _emit_fold(builder, fields, function)
             builder.branch(done)
         builder.position_at_end(done)
 

@@ -139,7 +139,9 @@ class Graph:
         out = self.empty(*(1 if axis in axes else size for axis, size in enumerate(x.shape)))
         kept = [axis for axis in range(x.dim()) if axis not in axes]
         rows = self.reshape(self._readable(x).permute([*kept, *axes]), out.numel(), x.numel() // out.numel())
-        if function == "sum" and rows.stride(0) == 1 != rows.stride(1):
+        if rows.shape[1] == 1:
+            self.map(*(("copy", x) if scale == 1 else ("mul", x, scale)), out=out)
+        elif function == "sum" and rows.stride(0) == 1 != rows.stride(1):
             self.matmul(self._readable(scale).expand(1, rows.shape[1]), rows.t(), out.view(1, -1))
         else:
             inputs = [self._matrix(self._as_rows(rows)), Operand(self.buffer_of(self._readable(scale)), 0, 0, 0)]
@@ -148,8 +150,11 @@ class Graph:
 
     def one_hot(self, indices: Tensor, count: int) -> Tensor:
         """[indices.numel(), count]"""
-        numbers = self._constant(("range", count), torch.arange(count + LANES, dtype=torch.float32))
-        return self.map("eq", self.reshape(indices, -1, 1), numbers[:count])
+        return self.map("eq", self.reshape(indices, -1, 1), self.numbers(count))
+
+    def numbers(self, count: int) -> Tensor:
+        """From 0 to count − 1."""
+        return self._constant(("range", count), torch.arange(count + LANES, dtype=torch.float32))[:count]
 
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
         reshaped = x.reshape(shape)

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 
 from lzero_ext.fast.functions import apply_function
-from lzero_ext.fast.jit import intrinsic, kernel, kernel_inline, kernel_part
-from lzero_ext.fast.lanes import FLOATS, LANES, pointer
+from lzero_ext.fast.jit import intrinsic, kernel, kernel_part
+from lzero_ext.fast.lanes import FLOATS, LANES, load, pointer, store
 from lzero_ext.fast.matmul import matmul
 from lzero_ext.fast.ops import Kind
 
@@ -23,18 +24,36 @@ def run_ops(ops: np.ndarray) -> None:
             apply_function(ops[i])
 
 
+@kernel
+def run_over_rows(ops: np.ndarray, chunk: np.ndarray, found: np.ndarray, rows: np.ndarray, results: np.ndarray) -> None:
+    """The ops read `chunk` and write `found`, so the rows go through a chunk at a time."""
+    for start in range(0, len(rows), len(chunk)):
+        count = min(len(chunk), len(rows) - start)
+        for row in range(count):
+            for j in range(rows.shape[1]):
+                chunk[row, j] = rows[start + row, j]
+        run_ops(ops)
+        for row in range(count):
+            for j in range(results.shape[1]):
+                results[start + row, j] = found[row, j]
+
+
 @intrinsic
 def _memory(_: Any, at: Any) -> Any:
     signature = types.CPointer(types.float32)(types.intp)
     return signature, lambda context, builder, _, arguments: pointer(builder, arguments[0], FLOATS.element)
 
 
-@kernel_inline
-def copy(source: int, target: int, width: int) -> None:
-    """From one place in memory to another."""
-    numbers, places = _memory(source), _memory(target)
-    for j in range(width):
-        places[j] = numbers[j]
+@intrinsic
+def copy(_: Any, source: Any, target: Any, width: Any) -> Any:
+    """From one place in memory to another. It reads whole vectors."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, target, width = arguments
+        with cgutils.for_range_slice(builder, width.type(0), width, width.type(LANES)) as (j, _):
+            store(load(builder, builder.add(source, j)), builder.add(target, j), builder.sub(width, j))
+
+    return types.void(types.intp, types.intp, types.intp), generate
 
 
 @kernel_part

@@ -13,6 +13,7 @@ from numba.core import cgutils
 LANES = 16
 FLOATS, INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float32's low bits
+_EXP_COEFFICIENTS = 1, 1, 0.499993469, 0.166665734, 0.0418798061, 0.00836376702  # Chebyshev's fit to ±0.35
 
 
 def padded(width: int) -> int:
@@ -104,16 +105,20 @@ def minimum(a: Lanes, b: Any) -> Lanes:
     return (a.new(a.of(b)) < a).choose(b, a)
 
 
-def polynomial(x: Lanes, *coefficients: float) -> Any:
-    """The constant comes first."""
-    return coefficients[0] + x * polynomial(x, *coefficients[1:]) if coefficients[1:] else coefficients[0]
+def polynomial(x: Lanes, *coefficients: Any) -> Any:
+    """The constant comes first. Estrin's scheme, whose products need not wait for one another."""
+    pairs = [low + x * high for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
+    terms = [*pairs, *coefficients[2 * len(pairs) :]]
+    return polynomial(x * x, *terms) if terms[1:] else terms[0]
 
 
 def exp(x: Lanes, limit: float = 87.0) -> Lanes:
-    """To about 1e-6, for x clipped to ±limit. A limit of 30 keeps products of results clear of slow subnormals."""
-    builder, x = x.builder, minimum(maximum(x, -limit), limit)
-    rounded = x * (1 / math.log(2)) + _ROUNDER
-    exponent = builder.add(builder.bitcast(rounded.value, INTS), INTS([127] * LANES))
-    power_of_two = x.new(builder.bitcast(builder.shl(exponent, INTS([23] * LANES)), FLOATS))
-    rest = x - (rounded - _ROUNDER) * math.log(2)
-    return polynomial(rest, *(1 / math.factorial(n) for n in range(7))) * power_of_two
+    """For x clipped to ±limit. A limit of 30 keeps products of results clear of slow subnormals."""
+    return exp_unclipped(minimum(maximum(x, -limit), limit))
+
+
+def exp_unclipped(x: Lanes) -> Lanes:
+    """To about 1e-6, for x within ±87."""
+    builder, rounded = x.builder, x * (1 / math.log(2)) + (_ROUNDER + 127)  # 127 is the exponent's bias
+    power_of_two = x.new(builder.bitcast(builder.shl(builder.bitcast(rounded.value, INTS), INTS([23] * LANES)), FLOATS))
+    return polynomial(x - (rounded - (_ROUNDER + 127)) * math.log(2), *_EXP_COEFFICIENTS) * power_of_two

@@ -80,6 +80,11 @@ def _noise(graph: Graph, out: Tensor, *_: Any, **options: Any) -> None:
     graph.call(lambda: [torch.randn(out.shape)], [], [out])
 
 
+@rule("arange")
+def _count(graph: Graph, out: Tensor, count: int, **_: Any) -> None:
+    graph.map("copy", graph.numbers(count), out=out)
+
+
 @rule("softplus_backward")
 def _softplus_backward(graph: Graph, out: Tensor, g: Tensor, x: Tensor, *_: float) -> None:
     graph.map("mul", g, graph.map("sigmoid", x), out=out)

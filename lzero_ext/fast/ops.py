@@ -10,7 +10,7 @@ class Kind(IntEnum):
     FUNCTION = 0  # out = function(a, b, ...), number by number
     MATMUL = 1  # out = a @ b + c + d, then ReLU if `relu`; a is [rows, depth]
     RESTRIDE = 2  # out = a, for any strides
-    FOLD = 3  # out[row] = function(a[row] · b[row]), the sum or the maximum
+    FOLD = 3  # out[row] = function(a[row] · b[row]), the sum or the maximum, times c[row] if there is one
 
 
 DEPTH_BLOCK = 128  # a product sums this many depths at a time, which keeps their slice of b in cache

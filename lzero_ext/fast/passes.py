@@ -27,14 +27,16 @@ def fuse(steps: list[Step], kept: Collection[Buffer]) -> list[Step]:
     last_write = {buffer: i for i, step in enumerate(steps) for buffer in step.writes}
     fused: list[Step | None] = list(steps)
     for i, step in enumerate(steps):
-        sources = [x for x in step.reads if x.outside is None and x.writes == readers[x] == 1 and x not in kept]
-        for j in sorted((last_write[buffer] for buffer in sources), reverse=True):
-            first = fused[j]
-            # The first op is put off until the second, so its inputs must stay as they are.
-            can_wait = isinstance(first, Op) and all(last_write.get(buffer, -1) < j for buffer in first.reads)
-            if can_wait and isinstance(first, Op) and isinstance(step, Op) and (both := _merged(first, step)):
-                fused[j], fused[i] = None, both
-                break
+        for _ in range(2 if isinstance(step, Op) and step.kind == Kind.FOLD else 1):  # a product, and then a scale
+            sources = [x for x in step.reads if x.outside is None and x.writes == readers[x] == 1 and x not in kept]
+            for j in sorted((last_write[buffer] for buffer in sources), reverse=True):
+                first = fused[j]
+                # The first op is put off until the second, so its inputs must stay as they are.
+                can_wait = isinstance(first, Op) and all(last_write.get(buffer, -1) < j for buffer in first.reads)
+                if can_wait and isinstance(first, Op) and isinstance(step, Op) and (both := _merged(first, step)):
+                    fused[j] = None
+                    fused[i] = step = both
+                    break
     return [step for step in fused if step]
 
 
@@ -57,10 +59,12 @@ def _merged(first: Op, second: Op) -> Op | None:
     takes_addend = first.kind == Kind.MATMUL and not first.relu and len(first.inputs) < 4
     if takes_addend and second.function == "add" and (others[0].step or first.width == 1):
         return replace(first, out=second.out, inputs=first.inputs + others)
-    if first.function == "mul" and second.function == "sum" and all(x.step for x in first.inputs):
-        factor = others[0].buffer.outside
-        return replace(second, inputs=first.inputs) if factor is not None and factor.item() == 1 else None
-    return None
+    if first.function != "mul" or second.function != "sum" or len(second.inputs) > 2 or not first.inputs[0].step:
+        return None
+    if not first.inputs[1].step:
+        return replace(second, inputs=[first.inputs[0], *others, first.inputs[1]])
+    factor = None if others[0].step else others[0].buffer.outside
+    return replace(second, inputs=first.inputs) if factor is not None and factor.item() == 1 else None
 
 
 def _split_as(op: Op, model: Op) -> Op:
@@ -83,12 +87,23 @@ def allocate(steps: list[Step], kept: Collection[Buffer]) -> tuple[dict[Buffer, 
     free, size = collections.defaultdict[int, list[int]](list), 0
     for step, buffers in [(None, list(kept)), *((step, step.reads + step.writes) for step in steps)]:
         inside = [buffer for buffer in dict.fromkeys(buffers) if buffer.outside is None]
+        dying = [buffer for buffer in inside if buffer not in kept and last_use[buffer] is step]
+        if isinstance(step, Op) and step.out.buffer in inside and step.out.buffer not in offsets:
+            for buffer in [buffer for buffer in dying if buffer in offsets and _can_overwrite(step, buffer)][:1]:
+                offsets[step.out.buffer] = offsets[buffer]
+                dying.remove(buffer)
         for buffer in inside:
             if buffer not in offsets and free[padded(buffer.size)]:
                 offsets[buffer] = free[padded(buffer.size)].pop()
             elif buffer not in offsets:
                 offsets[buffer], size = size, size + padded(buffer.size) + LANES  # room to read a whole last vector
-        for buffer in inside:
-            if buffer not in kept and last_use[buffer] is step:
-                free[padded(buffer.size)].append(offsets[buffer])
+        for buffer in dying:
+            free[padded(buffer.size)].append(offsets[buffer])
     return offsets, size
+
+
+def _can_overwrite(op: Op, buffer: Buffer) -> bool:
+    """Whether each vector of the result may go where the op has just read it, in this buffer."""
+    in_whole_vectors = op.kind == Kind.FUNCTION and (op.rows == 1 or op.width % LANES == 0)
+    uses = [op.out, *(x for x in op.inputs if x.buffer is buffer)]
+    return in_whole_vectors and all(_is_all_of(x, op) for x in uses)

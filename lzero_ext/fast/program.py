@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lzero_ext.fast.functions import FOLDS, FUNCTIONS
 from lzero_ext.fast.graph import Buffer, Call, Op
-from lzero_ext.fast.interpreter import run_ops
+from lzero_ext.fast.interpreter import run_ops, run_over_rows
 from lzero_ext.fast.ops import DEPTH_BLOCK, INPUTS, OP
 from lzero_ext.fast.passes import allocate, fuse, prune
 from lzero_ext.fast.tracing import trace
@@ -68,11 +68,7 @@ class Program:
             raise ValueError(f"Expected rows of shape {self.inputs[0].shape[1:]}, but got shape {rows.shape}.")
         (chunk,), (found,) = self.inputs, self.outputs
         results = np.empty((len(rows), found.shape[1]), np.float32)
-        for start in range(0, len(rows), len(chunk)):
-            count = min(len(chunk), len(rows) - start)
-            chunk[:count] = rows[start : start + count]
-            run_ops(self.ops)
-            results[start : start + count] = found[:count]
+        run_over_rows(self.ops, chunk, found, np.require(rows, np.float32, "CW"), results)
         return results
 
 
