@@ -46,7 +46,8 @@ def _tiles(rows: int, vectors: int) -> Any:
             is_there = builder.and_(is_first, builder.icmp_signed("!=", op[name], index(0)))
             with builder.if_then(builder.not_(is_first) if name == "out" else is_there):
                 for cell in cells:
-                    builder.store((total(*cell) + load(builder, place(name, *cell))).value, sums[cell])
+                    term = load(builder, place(name, *cell))
+                    builder.store((total(*cell) + term if name == "d" else term).value, sums[cell])
         with cgutils.for_range_slice(builder, start, stop, index(1)) as (k, _):
             right = [load(builder, add(op.row_start("b", k), add(column, index(v * LANES)))) for v in range(vectors)]
             for r in range(rows):
