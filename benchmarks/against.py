@@ -35,6 +35,13 @@ def compare(commit: str, scratch: Path) -> None:
         for label, job in JOBS.items():
             theirs, ours = zip(*((old.ask(job), new.ask(job)) for _ in range(3 * ROUNDS)), strict=True)
             rows.append(row(label, list(theirs), list(ours), " ms", 1e3))
+    scorers = [str(tree / "benchmarks/sides/our_score.py") for tree in trees]
+    runs = [
+        [run_once(OURS, scorers[i], "CartPole-v1", 475, seed, variables=variables[i]) for i in range(2)]
+        for seed in range(101, 106)
+    ]
+    for key, unit in (("seconds", " s"), ("steps", "")):
+        rows.append(row(f"CartPole-v1 to 475: {key}", *([pair[i][key] for pair in runs] for i in range(2)), unit))
     table(processor(), ["", commit, "This checkout", "Ratio"], rows)
 
 

@@ -1,4 +1,4 @@
-"""Ways to run the default model's loss and gradient from its one definition. Needs a C++ compiler for torch.compile.
+"""Ways to run the classic recipe's loss and gradient from its one definition. Needs a C++ compiler for torch.compile.
 
 python benchmarks/mechanisms.py
 """
@@ -13,24 +13,25 @@ import torch
 from run import number, table
 
 from lzero_ext.algorithm.loss import compute_loss
-from lzero_ext.config.settings import PolicySettings
+from lzero_ext.config.resolve import resolve_settings
 from lzero_ext.fast.program import Program
 from lzero_ext.model import StateModel
 from lzero_ext.model.network import Network
 from lzero_ext.model.unroll import Targets, unroll_model
 
-SETTINGS = PolicySettings.model_validate({"model": {"observation_shape": 4, "action_space_size": 2}})
+SPACES = {"observation_shape": 4, "action_space_size": 2}
+SETTINGS = resolve_settings({"preset": "classic", "policy.model": SPACES}).policy
 K, B = SETTINGS.num_unroll_steps, SETTINGS.batch_size
-SHAPES = (K, B), (K + 1, B, 2), (K + 1, B), (K + 1, B), (K, B), (B,)
+SHAPES = (K, B), (K + 1, B, 2), (K + 1, B), (K + 1, B), (K, B), (B,), (B,)
 BATCH = [torch.randn(K + 1, B, 4), torch.randint(2, (K, B)), *map(torch.rand, SHAPES)]
 
 
 class Total(torch.nn.Module):
     def __init__(self, as_flat_array: bool = False) -> None:
         super().__init__()
-        self.model = StateModel(4, 2)
+        self.model = StateModel(4, 2, SETTINGS.model)
         self.supports = Network(
-            self.model if as_flat_array else StateModel(4, 2), SETTINGS, torch.device("cpu")
+            self.model if as_flat_array else StateModel(4, 2, SETTINGS.model), SETTINGS, torch.device("cpu")
         ).supports
 
     def forward(self, *batch: torch.Tensor) -> torch.Tensor:

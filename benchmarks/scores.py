@@ -1,16 +1,20 @@
-"""Reruns the scores and the ablation of docs/scores.md, and prints their tables.
+"""Reruns the scores of docs/scores.md, and prints their table. MiniGrid needs `pip install minigrid`.
 
 python benchmarks/scores.py pendulum acrobot    # train these, and replace their files in benchmarks/scores/
 python benchmarks/scores.py all
-python benchmarks/scores.py                     # only print the tables, from the files
+python benchmarks/scores.py                     # only print the table, from the files
 """
 
 import argparse
 import json
 import shutil
+import statistics
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import gymnasium
 
 RESULTS = Path(__file__).parent / "scores"
 REPORTING_SEEDS = (101, 102, 103)  # never used for tuning
@@ -18,95 +22,86 @@ REPORTING_SEEDS = (101, 102, 103)  # never used for tuning
 
 class Task(NamedTuple):
     title: str
-    env_id: str
+    env: str | Callable[[], gymnasium.Env]
     steps: int
-    seeds: tuple[int, ...] = REPORTING_SEEDS
+    episodes: int = 20
     cfg: dict[str, Any] | None = None
 
 
-SCORES = {
-    "cartpole-5k": Task("CartPole-v1", "CartPole-v1", 5_000),
-    "cartpole-20k": Task("CartPole-v1", "CartPole-v1", 20_000),
+def empty_room() -> gymnasium.Env:
+    from minigrid.wrappers import ImgObsWrapper
+
+    return ImgObsWrapper(gymnasium.make("MiniGrid-Empty-5x5-v0"))
+
+
+def control(name: str) -> Task:
+    return Task(f"DeepMind Control {name}", f"dm_control/{name}-v0", 50_000)
+
+
+CONTROL = "cheetah-run walker-walk reacher-hard finger-turn_easy hopper-stand cartpole-swingup_sparse"
+TASKS = {
+    "cartpole": Task("CartPole-v1", "CartPole-v1", 5_000),
     "acrobot": Task("Acrobot-v1", "Acrobot-v1", 20_000),
     "lunarlander": Task("LunarLander-v3", "LunarLander-v3", 60_000),
-    "pendulum": Task("Pendulum-v1, continuous", "Pendulum-v1", 6_000),
-    "cartpole-swingup": Task("DeepMind Control cartpole-swingup", "dm_control/cartpole-swingup-v0", 50_000),
-    "reacher-easy": Task("DeepMind Control reacher-easy", "dm_control/reacher-easy-v0", 50_000),
+    "frozenlake": Task("FrozenLake-v1", "FrozenLake-v1", 20_000, 200),
+    "taxi": Task("Taxi-v4", "Taxi-v4", 30_000, 200),
+    # It has no time limit, and an agent that has not found the goal would walk for 10,000 steps.
+    "cliffwalking": Task("CliffWalking-v1", "CliffWalking-v1", 10_000, 200, {"env.eval_max_episode_steps": 200}),
+    "minigrid": Task("MiniGrid-Empty-5x5-v0, as an image", empty_room, 5_000),
     "minatar-breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 100_000),
-    "pong": Task("Atari Pong, CPU preset", "ALE/Pong-v5", 100_000, seeds=REPORTING_SEEDS[:1]),
+    "pendulum": Task("Pendulum-v1", "Pendulum-v1", 6_000),
+    "mountaincar": Task("MountainCarContinuous-v0", "MountainCarContinuous-v0", 15_000),
+    "hopper": Task("Hopper-v5", "Hopper-v5", 50_000),
+    "halfcheetah": Task("HalfCheetah-v5", "HalfCheetah-v5", 50_000),
+    **{name: control(name) for name in CONTROL.split()},
+    "pong": Task("Atari Pong, CPU preset", "ALE/Pong-v5", 100_000),
 }
-REMOVALS = {
-    "nothing": {},
-    "consistency": {"policy.model.self_supervised_learning_loss": False},
-    "value-prefix": {"policy.use_value_prefix": False},
-    "off-policy": {"policy.off_policy_correction": False},
-    "reanalyse": {"policy.use_reanalyze": False},
-}
-ABLATED = {
-    "pendulum": Task(
-        "Pendulum-v1, 11 actions",
-        "Pendulum-v1",
-        3_000,
-        seeds=tuple(range(101, 106)),
-        cfg={"env.manually_discretization": True, "policy.replay_ratio": 0.5},
-    ),
-    "cartpole": Task("CartPole-v1", "CartPole-v1", 2_000, seeds=tuple(range(101, 111))),
-}
-ABLATION = {
-    f"{name}-without-{part}": task._replace(cfg={**(task.cfg or {}), **cfg})
-    for name, task in ABLATED.items()
-    for part, cfg in REMOVALS.items()
-}
-TASKS = SCORES | ABLATION
 
 
-def train(name: str, jobs: int | None) -> None:
+def train(name: str, seeds: list[int], jobs: int | None) -> None:
     from lzero_ext import train_seeds
 
     task = TASKS[name]
+    env_id, env = (task.env, None) if isinstance(task.env, str) else (None, task.env)
     # Convolutions round differently with more threads.
     cfg = {"policy.num_threads": 1, **(task.cfg or {})}
     with tempfile.TemporaryDirectory() as folder:
-        train_seeds(task.env_id, task.seeds, task.steps, folder, cfg, jobs=jobs)
+        train_seeds(env_id, seeds, task.steps, folder, cfg, env=env, episodes=task.episodes, jobs=jobs)
         RESULTS.mkdir(exist_ok=True)
         shutil.copy(Path(folder, "scores.json"), RESULTS / f"{name}.json")
         shutil.copy(Path(folder, "curves.csv"), RESULTS / f"{name}.csv")
 
 
 def number(value: float) -> str:
-    return f"{value:.1f}".replace("-", "−")
+    return f"{value:,.{2 if abs(value) < 10 else 1}f}".replace("-", "−")
 
 
 def estimate(found: dict[str, Any]) -> str:
     return number(found["value"]) + (" ({} to {})".format(*map(number, found["interval"])) if found["interval"] else "")
 
 
-def tables() -> tuple[str, str]:
-    """The scores and the ablation, as Markdown."""
-    saved = {name: json.loads((RESULTS / f"{name}.json").read_text()) for name in TASKS}
-    scores = ["| Task | Steps | Mean (95% interval) | Each seed | Minutes per seed |", "|---" * 5 + "|"]
-    for name, task in SCORES.items():
-        mean, runs = saved[name]["mean"], saved[name]["runs"]
-        each = ", ".join(number(run["score"]) for run in runs)
-        minutes = sum(run["duration"] for run in runs) / len(runs) / 60
-        scores.append(f"| {task.title} | {task.steps:,} | {estimate(mean)} | {each} | {minutes:.1f} |")
-    columns = [f"{task.title}: {task.steps:,} steps, {len(task.seeds)} seeds" for task in ABLATED.values()]
-    removed = [f"| Without | {' | '.join(columns)} |", "|---" * (1 + len(columns)) + "|"]
-    for part in REMOVALS:
-        cells = [estimate(saved[f"{name}-without-{part}"]["mean"]) for name in ABLATED]
-        removed.append(f"| {part} | {' | '.join(cells)} |")
-    return "\n".join(scores), "\n".join(removed)
+def tables() -> list[str]:
+    """The scores that have been measured, as Markdown."""
+    rows = ["| Task | Steps | Mean (95% interval) | Each seed | Minutes per seed |", "|---" * 5 + "|"]
+    for name, task in TASKS.items():
+        if (path := RESULTS / f"{name}.json").exists():
+            saved = json.loads(path.read_text())
+            each = "; ".join(number(run["score"]) for run in saved["runs"])
+            minutes = statistics.mean(run["duration"] for run in saved["runs"]) / 60
+            rows.append(f"| {task.title} | {task.steps:,} | {estimate(saved['mean'])} | {each} | {minutes:.1f} |")
+    return ["\n".join(rows)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"all, or any of: {', '.join(TASKS)}")
+    parser.add_argument("--seeds", type=int, nargs="+", default=REPORTING_SEEDS)
     parser.add_argument("--jobs", type=int, help="seeds at a time (default: one for each core)")
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - {"all", *TASKS}:
         parser.error(f"there is no task {', '.join(sorted(unknown))}")
     for name in TASKS if "all" in arguments.tasks else arguments.tasks:
-        train(name, arguments.jobs)
+        train(name, arguments.seeds, arguments.jobs)
     if not arguments.tasks or "all" in arguments.tasks:
         print(*tables(), sep="\n\n")
 

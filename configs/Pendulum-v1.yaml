@@ -3,5 +3,3 @@
 max_env_step: 6000
 env:
   env_id: Pendulum-v1
-policy:
-  replay_ratio: 1

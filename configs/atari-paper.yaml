@@ -11,7 +11,8 @@ policy:
   num_simulations: 50
   prior_temperature: 1
   value_delta_max: 0.01
-  max_action_hold: 1
+  backup: mean
+  random_action_share: 0
   manual_temperature_decay: true
   weight_averaging: 0
   eval_freq: 10000
@@ -42,6 +43,7 @@ policy:
   consistency_target: state
   target_smoothing: 0
   model:
+    num_q_heads: 0
     spatial_latent: true
     normalize_observations: false
     num_channels: 64

@@ -5,7 +5,8 @@ policy:
   num_simulations: 25
   prior_temperature: 1
   value_delta_max: 0.01
-  max_action_hold: 1
+  backup: mean
+  random_action_share: 0
   weight_averaging: 0
   discount_factor: 0.997
   reward_scale: 1
@@ -20,6 +21,7 @@ policy:
   consistency_target: state
   target_smoothing: 0
   model:
+    num_q_heads: 0
     architecture: lightzero
     # LightZero's default, BN, shares statistics between encoded and predicted latents, and learns CartPole slower.
     norm_type: LN

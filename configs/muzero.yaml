@@ -5,7 +5,8 @@ policy:
   num_simulations: 50
   prior_temperature: 1
   value_delta_max: 0.01
-  max_action_hold: 1
+  backup: mean
+  random_action_share: 0
   manual_temperature_decay: true
   num_unroll_steps: 5
   lstm_horizon_len: 5
@@ -20,5 +21,6 @@ policy:
   use_value_prefix: false
   off_policy_correction: false
   model:
+    num_q_heads: 0
     unbiased_support: false
     self_supervised_learning_loss: false

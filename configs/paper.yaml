@@ -6,7 +6,8 @@ policy:
   num_simulations: 50
   prior_temperature: 1
   value_delta_max: 0.01
-  max_action_hold: 1
+  backup: mean
+  random_action_share: 0
   manual_temperature_decay: true
   num_unroll_steps: 5
   lstm_horizon_len: 5
@@ -22,4 +23,5 @@ policy:
   target_smoothing: 0
   weight_averaging: 0
   model:
+    num_q_heads: 0
     unbiased_support: false

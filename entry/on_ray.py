@@ -1,4 +1,4 @@
-"""Train with collectors, a reanalyser, the evaluator and the buffer as Ray actors. Needs the ray extra."""
+"""Train with collectors, the evaluator and the buffer as Ray actors. Needs the ray extra."""
 
 from lzero_ext import EfficientZeroAgent
 

@@ -6,7 +6,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lzero_ext import EfficientZeroAgent
-from lzero_ext.config.nested import unflatten
+from lzero_ext.config.nested import merge, unflatten
+from lzero_ext.config.presets import recipe
 from lzero_ext.config.settings import Settings
 from lzero_ext.model import StateModel
 from lzero_ext.model.actions import actions_of
@@ -50,9 +51,11 @@ def curves_of(agent):
     return {tag: {point.step: point.value for point in events.Scalars(tag)} for tag in events.Tags()["scalars"]}
 
 
-def settings_with(size=3, actions=2, model=None, max_env_step=1000, **policy):
+def settings_with(size=3, actions=2, model=None, max_env_step=1000, q_heads=False, **policy):
+    """The defaults with `q_heads`, and otherwise the `classic` preset with the paper's backup."""
     sizes = {"observation_shape": size, "action_space_size": actions, **(model or {})}
-    return Settings.model_validate({"max_env_step": max_env_step, "policy": {"model": sizes, **policy}})
+    base = {} if q_heads else merge(recipe("classic"), {"policy": {"backup": "mean"}})
+    return Settings.model_validate(merge(base, {"max_env_step": max_env_step, "policy": {"model": sizes, **policy}}))
 
 
 def random_network(settings, seed=0, device="cpu", **arguments):
@@ -64,6 +67,8 @@ def random_network(settings, seed=0, device="cpu", **arguments):
     with torch.no_grad():
         for weight in model.parameters():
             weight += 0.15 * torch.randn_like(weight)
+        if model.q_heads:
+            model.q_heads.foresight.layers[-1].bias += 0.5
     network = Network(model, policy, torch.device(device))
     rng, shape = np.random.default_rng(seed), (50, network.stored_size)
     pixels = rng.integers(256, size=shape, dtype=np.uint8) if policy.model.images else None

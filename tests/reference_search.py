@@ -63,11 +63,25 @@ class ReferenceSearch:
         root.legal, root.logits = list(np.flatnonzero(legal)), np.where(legal, root.logits, -np.inf)
         root.prior, self.seen_q = softmax(root.logits), []
         action, policy = (self.gumbel if self.settings.search == "gumbel" else self.puct)(root, noise)
-        return action, policy, np.mean(root.returns[1:]), root.visits()
+        value = self.improved_value(root) if settings.backup == "improved" else np.mean(root.returns[1:])
+        return action, policy, value, root.visits()
 
     def q(self, node, action):
-        child = node.children[action]
-        return child.reward + self.settings.discount_factor * np.mean(child.returns)
+        return node.children[action].q
+
+    def learnt_q(self, action):
+        latent, played = self.root.output.latent_state, torch.tensor([self.root.actions[action]])
+        return self.model.q_heads(latent, played, self.model.next_latent(latent, played)).mean().item()
+
+    def renew_q(self, node, action):
+        settings, child = self.settings, node.children[action]
+        worth = self.improved_value(child) if settings.backup == "improved" else np.mean(child.returns)
+        if settings.model.num_q_heads:
+            trust = np.clip(self.model.q_heads.foresight(child.output.latent_state).item(), 0, 1) ** 2
+            worth = (1 - trust) * child.returns[0] + trust * worth
+        child.q = child.reward + settings.discount_factor * worth
+        if settings.model.num_q_heads and node is self.root:
+            child.q = (1 - settings.search_weight) * self.learnt_q(action) + settings.search_weight * child.q
 
     def simulate(self, node, action, descend):
         """Take `action`, go on by `descend` until a node is added, and return the discounted return."""
@@ -76,6 +90,7 @@ class ReferenceSearch:
         else:
             node.children[action] = self.expand(node, action)
             below = node.children[action].returns[0]
+        self.renew_q(node, action)
         self.seen_q.append(self.q(node, action))
         node.returns.append(node.children[action].reward + self.settings.discount_factor * below)
         return node.returns[-1]
@@ -116,12 +131,20 @@ class ReferenceSearch:
         action = max(root.children, key=lambda a: (root.visits()[a], self.q(root, a)))
         return action, root.visits() / settings.num_simulations
 
-    def improved_logits(self, node):
+    def completed_q(self, node):
         settings, visits, mixed = self.settings, node.visits(), node.returns[0]
         if node.children:
             mean = np.average([self.q(node, a) for a in node.children], weights=node.prior[list(node.children)])
             mixed = (mixed + visits.sum() * mean) / (1 + visits.sum())
-        q = np.array([self.q(node, a) if a in node.children else mixed for a in range(len(visits))])
+        starts_from_q = node is self.root and settings.model.num_q_heads and not settings.model.samples_actions
+        unvisited = self.learnt_q if starts_from_q else lambda a: mixed
+        return np.array([self.q(node, a) if a in node.children else unvisited(a) for a in range(len(visits))])
+
+    def improved_value(self, node):
+        return softmax(self.improved_logits(node)) @ self.completed_q(node)
+
+    def improved_logits(self, node):
+        settings, visits, q = self.settings, node.visits(), self.completed_q(node)
         normalised = (q - q[node.legal].min()) / max(np.ptp(q[node.legal]), settings.value_delta_max)
         return node.logits + (settings.gumbel_visit_offset + visits.max()) * settings.gumbel_value_scale * normalised
 

@@ -100,9 +100,12 @@ class Gamble(gymnasium.Env):
 
 
 class Corridor(gymnasium.Env):
-    """Pays only for 20 steps to the right in a row."""
+    """Pays only for 20 steps to the right in a row, each of which has a `cost`."""
 
     observation_space, action_space = spaces.Discrete(21), spaces.Discrete(2)
+
+    def __init__(self, cost=0.0):
+        self.cost = cost
 
     def reset(self, *, seed=None, options=None):
         self.place = 0
@@ -110,7 +113,7 @@ class Corridor(gymnasium.Env):
 
     def step(self, action):
         self.place = self.place + 1 if action else 0
-        return self.place, float(self.place == 20), self.place == 20, False, {}
+        return self.place, float(self.place == 20) - self.cost * action, self.place == 20, False, {}
 
 
 class Faulty(Steady):

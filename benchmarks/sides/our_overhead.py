@@ -17,10 +17,10 @@ def imports() -> None:
 
 
 def start() -> None:
-    """Far enough to have run every kernel: the warm-up, a reanalysis and an evaluation."""
+    """Far enough to have run every kernel: the warm-up, an update and an evaluation."""
     from lzero_ext import EfficientZeroAgent
 
-    assert EfficientZeroAgent("CartPole-v1").train(280).reanalyze_time > 0
+    assert EfficientZeroAgent("CartPole-v1").train(280).updates > 0
 
 
 def run() -> float:

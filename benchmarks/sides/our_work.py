@@ -17,6 +17,8 @@ RNG = np.random.default_rng(0)
 # Layer for layer LightZero's widths. Its two shared prediction layers become one more layer in each head.
 LIGHTZERO_SIZES = {
     "search": "puct",
+    "backup": "mean",
+    "lstm_horizon_len": 4,  # with 5, we would unroll one step further than LightZero does
     "num_simulations": 25,
     "batch_size": 256,
     "td_steps": 5,
@@ -25,6 +27,7 @@ LIGHTZERO_SIZES = {
     "optim_type": "Adam",
     "use_target_network": True,
     "model": {
+        "num_q_heads": 0,
         "latent_state_dim": 128,
         "num_res_blocks": 2,
         "lstm_hidden_size": 128,
@@ -42,7 +45,7 @@ LIGHTZERO_SIZES = {
 
 
 def new_agent(policy: dict[str, Any], steps: int, **arguments: Any) -> EfficientZeroAgent:
-    """On CartPole, but without its preset, which is lighter than the defaults."""
+    """On CartPole."""
     agent = EfficientZeroAgent(env=partial(gymnasium.make, "CartPole-v0"), cfg={"policy": policy}, **arguments)
     agent.train(steps)
     return agent
@@ -127,21 +130,18 @@ def multiply_adds(*parts: str) -> int:
 
 def search_operations() -> Job:
     heads = multiply_adds("value_head", "policy_head")
-    step = heads + multiply_adds("dynamics", "lstm", "prefix_summary", "reward_head")
-    return lambda: 2.0 * 256 * (multiply_adds("encoder") + heads + trained().cfg.policy.num_simulations * step)
+    step = heads + multiply_adds("dynamics", "action_shortcut", "reward_head", "q_heads.foresight")
+    root = heads + multiply_adds("encoder", "q_heads.heads")
+    return lambda: 2.0 * 256 * (root + trained().cfg.policy.num_simulations * step)
 
 
 def update_operations() -> Job:
-    policy, encoder = trained().cfg.policy, multiply_adds("encoder")
-    unroll, rows = policy.num_unroll_steps, policy.batch_size
-    step = multiply_adds("dynamics", "lstm", "prefix_summary", "reward_head", "projector", "predictor")
-    learnt = encoder + (unroll + 1) * multiply_adds("value_head", "policy_head") + unroll * step
-    learnt -= multiply_adds("lstm.hidden_weight")  # skipped at the reset
-    bootstraps = np.mean([len(trained().replay.sample(rows, RNG).bootstrap_observations) for _ in range(50)])
-    forward_only = rows * unroll * (encoder + multiply_adds("projector")) + bootstraps * (
-        encoder + multiply_adds("value_head")
-    )
-    return lambda: 2.0 * (3 * rows * learnt + forward_only)  # the backward pass is two products for each one
+    policy, root = trained().cfg.policy, multiply_adds("encoder", "q_heads.heads")
+    step = multiply_adds("dynamics", "action_shortcut", "reward_head", "q_heads.foresight")
+    unroll = policy.unroll_length
+    learnt = root + (unroll + 1) * multiply_adds("value_head", "policy_head") + unroll * step
+    targets = (policy.path_length + 1) * root + multiply_adds("value_head")
+    return lambda: 2.0 * policy.batch_size * (3 * learnt + targets)  # the backward pass is two products for each one
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import gymnasium
 import torch
 
 from lzero_ext.agent.player import Player
-from lzero_ext.agent.user_code import UserCode, settings_of_model
+from lzero_ext.agent.user_code import UserCode, fit_model, settings_of_model
 from lzero_ext.algorithm.collector import Collector
 from lzero_ext.algorithm.evaluator import Evaluator, RewardMetric
 from lzero_ext.algorithm.extra_loss import ExtraLoss
@@ -43,7 +43,7 @@ from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoi
 from lzero_ext.integrations.ray import ray_loop, require_ray
 from lzero_ext.messages import logger
 from lzero_ext.report.recording import film_episodes, filmable_env
-from lzero_ext.run.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
+from lzero_ext.run.checkpoint import CheckpointSource, acting_settings, architecture_settings, load_checkpoint
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.replay_buffer import ReplayBuffer
 from lzero_ext.run.resuming import check_warm_start, resumed_settings
@@ -288,7 +288,9 @@ class EfficientZeroAgent:
     ) -> None:
         """Begin a new run. The first three are `Config`'s."""
         own_model, own_env = code.model is not None, code.env is not None
-        config = Config(cfg, arguments, stored | settings_of_model(code.model), own_model, own_env)
+        fit_model(code.model, stored.get("policy.model.num_q_heads"))
+        stored = stored | settings_of_model(code.model)
+        config = Config(cfg, arguments, stored, own_model, own_env, acting_settings(checkpoint or {}))
         sample = sample_env(before_spaces := config.settings(), code.env)
         settings = config.settings(read_spaces(before_spaces, sample), report_idle=True)
         self._build(settings, sample, code)
@@ -305,6 +307,7 @@ class EfficientZeroAgent:
 
     def _build(self, settings: Settings, sample: GymnasiumAdapter, code: UserCode) -> None:
         """Make the parts that need no run folder."""
+        fit_model(code.model, settings.policy.model.num_q_heads)
         if settings.ray.address:
             require_ray(settings.ray)
         with Isolation(generator(settings.seed, Stream.WEIGHTS)).active():

@@ -13,6 +13,8 @@ from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import ConfigError
 from lzero_ext.model import StateModel
 
+_OF_ANY_NETWORK = {"policy.model.model_type": "mlp", "policy.model.num_q_heads": 0}  # it gets observations as they are
+
 
 class UserCode(NamedTuple):
     model: torch.nn.Module | None = None
@@ -32,10 +34,16 @@ class UserCode(NamedTuple):
         return self
 
 
+def fit_model(model: torch.nn.Module | None, num_q_heads: int | None) -> None:
+    """A user's `StateModel` gets Q heads by default, which stored weights or the settings may not have."""
+    if isinstance(model, StateModel) and model.q_heads and num_q_heads == 0:
+        model.drop_q_heads()
+
+
 def settings_of_model(model: torch.nn.Module | None) -> dict[str, Any]:
     """The settings that a user's model decides, by dotted key."""
     if not isinstance(model, StateModel):
-        return {} if model is None else {"policy.model.model_type": "mlp"}  # it gets observations as they are
+        return {} if model is None else _OF_ANY_NETWORK
     sizes = plain(model.settings.model_dump(exclude_none=True)) | {
         "model_type": "conv" if model.settings.images else "mlp",
         "continuous_action_space": bool(model.settings.continuous_action_space),

@@ -7,7 +7,7 @@ import numpy as np
 
 from lzero_ext.algorithm.context import Environments, MakeEnvironments, Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
-from lzero_ext.algorithm.exploration import ActionHold
+from lzero_ext.algorithm.exploration import ExplorationClock, RandomHolds, Strength
 from lzero_ext.algorithm.randomness import Isolation, Stream, episode_seeds, generator
 from lzero_ext.algorithm.trajectories import Trajectories
 from lzero_ext.config.settings import Settings
@@ -20,21 +20,22 @@ from lzero_ext.resumable import Resumable
 class Collector(Resumable):
     """Its episodes run on from one `train` call to the next."""
 
-    saved = ("steps", "episodes", "_serials", "_rng", "action_hold")
+    saved = ("steps", "episodes", "_serials", "_rng", "exploration_clock", "_holds")
 
     def __init__(self, settings: Settings, policy: EfficientZero, make_envs: MakeEnvironments) -> None:
         self._policy, self._actions, self._make_envs = policy, policy.network.actions, make_envs
         self._rng = generator(settings.seed, Stream.EPISODES)
         self._count = settings.env.collector_env_num
-        self.action_hold = ActionHold(settings.policy.max_action_hold, self._actions, self._count, self._rng)
+        self.exploration_clock = ExplorationClock(settings.policy)
+        self._holds = RandomHolds(self._actions, self._count, self._rng)
         self._pool: Environments | None = None
         self._trajectories = Trajectories(settings.save.max_replayed_steps)
         self._to_rebuild: list[Any] | None = None
         self._serials = np.zeros(self._count, np.int64)
         self.steps = self.episodes = 0
 
-    def step(self, exploration: Mapping[str, float] | None) -> Transitions:
-        """One step in each environment, at random if there is no `exploration`."""
+    def step(self, exploration: Mapping[str, float] | None, strength: Strength | None = None) -> Transitions:
+        """One step in each environment, at random if there is no `exploration`. `strength` overrules the clock's."""
         pool, count = self._pool or self._open(), self._count
         seen = Observations(pool.current.values.copy(), pool.current.legal.copy())
         if exploration:
@@ -43,8 +44,7 @@ class Collector(Resumable):
             action = self._actions.random(seen.legal, self._rng)
             policy = np.zeros((count, self._actions.policy_size), np.float32)
             search_value, network_value = np.full((2, count), np.nan, np.float32)
-        if self.action_hold.is_active:
-            action = self.action_hold.apply(action, seen.legal)
+        action = self._holds.apply(action, seen.legal, strength or self.exploration_clock.strength())
         timesteps = pool.step(range(count), action)
         self._trajectories.extend(action, timesteps)
         transitions = Transitions(
@@ -61,10 +61,10 @@ class Collector(Resumable):
             search_value=search_value,
             network_value=network_value,
         )
-        if self.action_hold.is_active:
-            self.action_hold.observe(transitions)
+        self.exploration_clock.note(transitions)
         ended = [env_id for env_id, step in enumerate(timesteps) if step.done]
         if ended:
+            self._holds.let_go(ended)
             self._reset(pool, ended)
         self._serials += 1
         self.steps += count
@@ -83,8 +83,7 @@ class Collector(Resumable):
         self._serials[envs] += is_after_gap
         time = new.serial - new.serial[0]
         new = new._replace(env_id=new.env_id + first_env, serial=self._serials[envs][new.env_id] + time)
-        if self.action_hold.is_active:
-            self.action_hold.note_rewards(new)
+        self.exploration_clock.note(new)
         self._serials[envs] += time[-1] + 1
         self.steps += len(new.action)
         self.episodes += int((new.terminated | new.truncated).sum())
@@ -104,8 +103,7 @@ class Collector(Resumable):
     def restore(self, state: Mapping[str, Any]) -> None:
         if len(state["serials"]) != self._count:
             logger.warning("The number of environments has changed, so the running episodes count as truncated.")
-            rewards = {key: state["action_hold"][key] for key in ("is_active", "first_reward")}
-            state = {**state, "serials": 0, "running": None, "action_hold": self.action_hold.state() | rewards}
+            state = {**state, "serials": 0, "running": None, "holds": self._holds.state()}
         super().restore(state)
         self._to_rebuild = state["running"]
 

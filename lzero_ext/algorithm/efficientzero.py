@@ -65,6 +65,8 @@ class EfficientZero(Resumable):
         self.network.observe(observations)
 
     def explore(self, seen: Observations, temperature: float = 1.0, epsilon: float = 0.0) -> SearchResult:
+        if self.network.has_q:  # under chance, an action may look bad only because its few tries were unlucky
+            temperature *= 1 + float(self.network.model.q_heads.chance())
         return self._in_users_units(self._searcher.explore(*seen, self._exploration, temperature, epsilon))
 
     def search(self, seen: Observations) -> SearchResult:

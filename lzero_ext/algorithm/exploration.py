@@ -1,40 +1,78 @@
-"""Exploration for as long as nothing tells one action from another: each is held for a while.
+"""Exploration beside the search's noise: now and then, a random action is held for a while.
 
-Independent random actions mostly cancel out, and a model that has seen no difference in reward cannot do better.
+Independent random actions mostly cancel out, and a search cannot aim for a reward that the model has never seen.
 Holding actions is the idea of εz-greedy (Dabney et al., arXiv 2006.01782).
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
+from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import Listed
 from lzero_ext.replay import Transitions
 from lzero_ext.resumable import Resumable
 
+# Each share of random steps falls as 1 / (1 + count / the count that halves it).
+_LASTING_STEPS = 3000
+_SEEKING_SHARE, _SEEKING_STEPS, _SEEKING_FINDS = 0.5, 12_000, 3
+_SHARE_OF_EPISODE = 0.05  # the longest hold, once the seeking is over
 
-class ActionHold(Resumable):
-    saved = ("is_active", "_held", "_steps_left", "_first_reward")
 
-    def __init__(self, longest_hold: int, actions: Listed, envs: int, rng: np.random.Generator) -> None:
-        self._longest_hold, self._actions, self._rng = longest_hold, actions, rng
+class Strength(NamedTuple):
+    share: float  # of the steps
+    longest_hold: float
+
+
+class ExplorationClock(Resumable):
+    """Says how hard to explore: harder while there are few finds, which are positive rewards and terminations."""
+
+    saved = ("_steps", "_episodes", "_finds")
+
+    def __init__(self, settings: PolicySettings) -> None:
+        self._first_share, self._longest_hold = settings.random_action_share, settings.max_action_hold
+        self._steps = self._episodes = self._finds = 0
+
+    def note(self, new: Transitions) -> None:
+        self._steps += len(new.reward)
+        self._episodes += int((new.terminated | new.truncated).sum())
+        self._finds += int((new.terminated | (new.reward > 0)).sum())
+
+    def strength(self) -> Strength:
+        lasting = self._first_share / (1 + self._steps / _LASTING_STEPS)
+        seeking = _SEEKING_SHARE / (1 + self._steps / _SEEKING_STEPS) / (1 + self._finds / _SEEKING_FINDS)
+        if 0 < lasting < seeking:
+            return Strength(seeking, self._longest_hold)
+        return Strength(
+            lasting, min(self._longest_hold, max(1, _SHARE_OF_EPISODE * self._steps / (self._episodes + 1)))
+        )
+
+
+class RandomHolds(Resumable):
+    saved = ("_held", "_steps_left")
+
+    def __init__(self, actions: Listed, envs: int, rng: np.random.Generator) -> None:
+        self._actions, self._rng = actions, rng
         self._held = np.zeros((envs, actions.size), np.float32) if actions.vector_size else np.zeros(envs, np.int64)
         self._steps_left = np.zeros(envs, np.int64)
-        self._first_reward: float | None = None
-        self.is_active = longest_hold > 1
 
-    def apply(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
-        """Keep each held action while it lasts and is legal. Otherwise take up the proposed one."""
-        renew = (self._steps_left == 0) | ~self._actions.allowed(self._held, legal)
-        lengths = ((self._longest_hold + 1) ** self._rng.random(len(legal))).astype(np.int64)  # log-uniform
-        self._held[renew] = actions[renew]
-        self._steps_left = np.where(renew, lengths, self._steps_left) - 1
-        return self._held.copy()
+    def apply(self, proposed: np.ndarray, legal: np.ndarray, strength: Strength) -> np.ndarray:
+        """The actions to play. A hold's length is log-uniform, and it ends early if its action becomes illegal."""
+        share, longest = strength
+        if not share:
+            return proposed
+        left, mean_length = self._steps_left, max(1, longest / math.log(longest + 1) - 0.5)
+        left[~self._actions.allowed(self._held, legal)] = 0
+        chance, length = self._rng.random((2, len(legal)))
+        starts = (left == 0) & (chance < share / (share + mean_length * (1 - share)))
+        if starts.any():
+            self._held[starts] = self._actions.bold(legal[starts], self._rng)
+            left[starts] = (longest + 1) ** length[starts]
+        actions, holds = proposed.copy(), left > 0
+        actions[holds] = self._held[holds]
+        left -= holds
+        return actions
 
-    def observe(self, new: Transitions) -> None:
-        self.note_rewards(new)
-        self._steps_left[new.terminated | new.truncated] = 0
-
-    def note_rewards(self, new: Transitions) -> None:
-        """It ends for good once two rewards differ, or a termination cuts a stream of non-zero ones."""
-        if self._first_reward is None:
-            self._first_reward = float(new.reward[0])
-        self.is_active = not ((new.reward != self._first_reward).any() or (self._first_reward and new.terminated.any()))
+    def let_go(self, env_ids: list[int]) -> None:
+        self._steps_left[env_ids] = 0

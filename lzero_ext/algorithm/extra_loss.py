@@ -27,6 +27,7 @@ def extra_term(function: ExtraLoss | None, unroll: Unroll) -> dict[str, Term]:
     if function is None:
         return {}
     *outputs, batch, supports = unroll
+    columns = [column for column in batch if column is not None]
 
     def call(*tensors: Tensor) -> Tensor:
         value = function(Unroll._make([*tensors[: len(outputs)], Targets(*tensors[len(outputs) :]), supports]))
@@ -37,4 +38,4 @@ def extra_term(function: ExtraLoss | None, unroll: Unroll) -> dict[str, Term]:
             raise ConfigError(f"extra_loss must return a tensor with one number, such as a mean, not {found}.")
         return value.float().reshape(())
 
-    return {"extra_loss": Term(1.0, in_torch(call, *outputs, *batch))}
+    return {"extra_loss": Term(1.0, in_torch(call, *outputs, *columns))}

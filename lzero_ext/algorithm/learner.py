@@ -1,7 +1,7 @@
 """Turns a batch into an update: value targets, unroll, loss, gradient and the optimiser's step."""
 
 import copy
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,28 @@ from torch import Tensor
 from lzero_ext.algorithm import loss
 from lzero_ext.algorithm.extra_loss import ExtraLoss, check_extra_loss, extra_term
 from lzero_ext.algorithm.optimisers import FlatOptimiser, TorchOptimiser
+from lzero_ext.algorithm.q_targets import q_targets
 from lzero_ext.algorithm.update_result import METRICS, UpdateResult
+from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.fast.program import Program
 from lzero_ext.model.network import Network
 from lzero_ext.model.unroll import Targets, unroll_model
-from lzero_ext.replay.records import Batch
+from lzero_ext.replay.records import Batch, Path
 
-_TARGETS = "actions", "prefixes", "policies", "value_base", "bootstrap_weights"
-_COLUMNS = *_TARGETS, "value_mask", "consistency_mask", "weights"  # of a batch, as `_backward` takes them
+_COLUMNS = "actions", "prefixes", "policies", "value_mask", "consistency_mask", "weights"  # as `_backward` takes them
+_EARLY_WINDOW = 0.05  # a moving average looks back over no more than this share of the updates
 
 
 class Learner:
     def __init__(self, network: Network, settings: PolicySettings, extra_loss: ExtraLoss | None = None) -> None:
         self.network, self._settings, self.updates = network, settings, 0
         self._extra_loss = check_extra_loss(extra_loss, network.model)
-        # The network that bootstraps and reanalyses.
-        self.target = network
-        if settings.use_target_network:
+        self.target, self._average = network, None  # the network that bootstraps and reanalyses
+        if settings.use_target_network and settings.target_update == "average":
+            self._average = WeightAverage(network, settings)
+            self.target = self._average.network
+        elif settings.use_target_network:
             self.target = Network(copy.deepcopy(network.model), settings, network.device)
         is_flat = network.compiler and settings.fused_update
         self.optimiser = FlatOptimiser(network, settings) if is_flat else TorchOptimiser(network, settings)
@@ -38,34 +42,40 @@ class Learner:
     @property
     def is_fused(self) -> bool:
         self.optimiser.zero_grad()
-        return bool(self._program(self._settings.batch_size, self._settings.td_steps))
+        return bool(self._program(self._blank_inputs()))
 
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         """It never waits for a GPU."""
-        network, (steps, rows, window) = self.network, batch.bootstrap_weights.shape
-        if self.target is not network and self.updates % self._settings.target_update_freq == 0:
-            self.target.model.load_state_dict(network.model.state_dict())
-        bootstrap_values = self.target.values(batch.bootstrap_observations, batch.bootstrap_rows)
-        columns = [getattr(batch, name) for name in _COLUMNS]
-        self.optimiser.zero_grad()
-        if program := self._program(rows, window - steps):
-            observations = batch.observations.reshape(program.inputs[0].shape)
-            numbers: Any = program(observations, bootstrap_values.numpy(), *columns)[0].copy()
+        self._renew_target()
+        network, columns = self.network, [getattr(batch, name) for name in _COLUMNS]
+        if network.has_q and batch.path:
+            sources = [network.shaped(batch.path.observations), *batch.path[1:]]
         else:
-            tensors = network.as_input(batch.observations), bootstrap_values, *map(network.to_device, columns)
-            (numbers,) = self._backward(*tensors)
+            values = self.target.values(batch.bootstrap_observations, batch.bootstrap_rows)
+            sources = [values, batch.value_base, batch.bootstrap_weights]
+        inputs = [network.shaped(batch.observations), *columns, *sources]
+        self.optimiser.zero_grad()
+        if program := self._program(inputs):
+            numbers: Any = program(*map(np.asarray, inputs))[0].copy()
+        else:
+            (numbers,) = self._backward(*(x if isinstance(x, Tensor) else network.to_device(x) for x in inputs))
         numbers[METRICS.index("grad_norm")] = self.optimiser.step(learning_rate)
         self.updates += 1
         return UpdateResult(self._metric_names, numbers)
 
-    def _backward(self, observations: Tensor, bootstrap_values: Tensor, *columns: Tensor) -> list[Tensor]:
+    def _renew_target(self) -> None:
+        period = self._settings.target_update_freq
+        if self._average:
+            self._average.follow(1 / min(period, 1 + _EARLY_WINDOW * self.optimiser.steps))
+        elif self.target is not self.network and self.updates % period == 0:
+            self.target.model.load_state_dict(self.network.model.state_dict())
+
+    def _backward(self, *inputs: Tensor) -> list[Tensor]:
         """Add the loss's gradient to the weights' `grad`. Returns the numbers of an `UpdateResult`."""
         model, supports, settings = self.network.model, self.network.supports, self._settings
-        actions, prefixes, policies, value_base, bootstrap_weights, *masks_and_weights = columns
-        values = value_base + (bootstrap_weights * bootstrap_values).sum(-1)
-        targets = Targets(observations, actions, prefixes, policies, values, *masks_and_weights)
         try:
             with torch.enable_grad(), torch.autocast("cuda", torch.bfloat16, enabled=self._bfloat16):
+                targets = self._targets(*inputs)
                 unroll = unroll_model(model.train(), targets, supports, settings.prefix_horizon)
                 terms = loss.compute_loss(model, unroll, settings) | extra_term(self._extra_loss, unroll)
                 total = torch.stack([weight * value for weight, value in terms.values()]).sum()
@@ -73,6 +83,7 @@ class Learner:
             model.eval()
         total.backward()
 
+        values, prefixes = targets.values, targets.prefixes
         clipped = (values.abs() > supports.value.limit).sum() + (prefixes.abs() > supports.reward.limit).sum()
         metrics = dict.fromkeys(METRICS, torch.zeros_like(total)) | {"total_loss": total, "clipped": clipped}
         metrics |= {name: term.value for name, term in terms.items()}
@@ -80,16 +91,49 @@ class Learner:
         priorities = (supports.value.decode(unroll.value_logits[0]) - values[0]).abs()
         return [torch.cat([torch.stack([value.float() for value in metrics.values()]), priorities]).detach()]
 
-    def _program(self, rows: int, td_steps: int) -> Program | None:
-        """`_backward`, compiled."""
+    def _targets(self, observations: Tensor, *inputs: Tensor) -> Targets:
+        """The values come from the Q heads along a `Path`, or else from the weights that the buffer worked out."""
+        columns, sources = dict(zip(_COLUMNS, inputs, strict=False)), inputs[len(_COLUMNS) :]
+        observations, steps = self.network.as_floats(observations), len(observations)
+        if len(sources) != len(Path._fields):
+            bootstrap_values, known, bootstrap_weights = sources
+            values = known + (bootstrap_weights * bootstrap_values).sum(-1)
+            return Targets(observations, values=values, first_q=values[0], **columns)
+        path = Path(self.network.as_floats(sources[0]), *sources[1:])
+        found = q_targets(self.target, self.network.model, path, self._settings)
+        if found.policies is not None and not self._settings.use_reanalyze:
+            columns["policies"] = found.policies[:steps]
+        latents = found.latents[:steps]
+        return Targets(observations, values=found.values[:steps], first_q=found.first_q, latents=latents, **columns)
+
+    def _program(self, inputs: Sequence[Any]) -> Program | None:
+        """`_backward`, compiled for inputs like these."""
         if not (isinstance(self.optimiser, FlatOptimiser) and self.network.compiler):
             return None
-        key = self.optimiser.identity, rows, td_steps
-        return self.network.compiler.program(key, self._backward, partial(self._blank_inputs, rows, td_steps))
+        key = self.optimiser.identity, *(tuple(x.shape) for x in inputs)
+        return self.network.compiler.program(key, self._backward, lambda: [self._example(x) for x in inputs])
 
-    def _blank_inputs(self, rows: int, td_steps: int) -> list[Tensor]:
-        network, steps = self.network, self._settings.num_unroll_steps + 1
-        observations = network.as_input(np.zeros((steps, rows, network.stored_size), np.uint8))
-        states, moves, window = (steps, rows), (steps - 1, rows), steps + td_steps
-        shapes = moves, (*states, network.actions.policy_size), states, (*states, window), states, moves, (rows,)
-        return [observations, torch.zeros(rows, window), network.actions.blank(*moves), *map(torch.zeros, shapes)]
+    def _example(self, like: Any) -> Tensor:
+        """Zeros in the type that a program takes: float32, but for listed actions and stored images."""
+        dtype = torch.as_tensor(like).dtype
+        is_kept = (dtype == torch.int64 and like.ndim == 2) or (dtype == torch.uint8 and self.network.takes_bytes)
+        return torch.zeros(like.shape, dtype=dtype if is_kept else torch.float32)
+
+    def _blank_inputs(self) -> list[Any]:
+        """Those of a batch with the settings' sizes."""
+        network, settings, zeros = self.network, self._settings, torch.zeros
+        rows, unroll, length = settings.batch_size, settings.unroll_length, settings.path_length
+
+        def observations(steps: int) -> np.ndarray:
+            return network.shaped(np.zeros((steps + 1, rows, network.stored_size), np.uint8))
+
+        moves, states, window = (unroll, rows), (unroll + 1, rows), unroll + 1 + settings.td_steps
+        shapes = moves, (*states, network.actions.policy_size), states, moves, (rows,)
+        inputs = [observations(unroll), network.actions.blank(*moves), *map(zeros, shapes)]
+        if not network.has_q:
+            return [*inputs, zeros(rows, window), zeros(states), zeros(*states, window)]
+        flags, legal = zeros(length + 1, rows), zeros(length + 1, rows, network.actions.size)
+        return [
+            *inputs,
+            *Path(observations(length), legal, flags, flags, network.actions.blank(length, rows), flags[1:]),
+        ]

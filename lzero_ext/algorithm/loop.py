@@ -9,9 +9,11 @@ import numpy as np
 from lzero_ext.algorithm.collector import Collector
 from lzero_ext.algorithm.context import Context, Evaluations, Monitor, StoppedError
 from lzero_ext.algorithm.efficientzero import EfficientZero
+from lzero_ext.algorithm.outlook import Outlook
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.reanalyser import Reanalyser
 from lzero_ext.algorithm.schedules import Schedules, UpdateClock
+from lzero_ext.algorithm.time_limit import TimeLimit
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.warm_up import WarmUp
 from lzero_ext.config.settings import Settings
@@ -33,12 +35,16 @@ class Loop(Resumable):
     last_step: int = 0
     owed_updates: int | None = None  # of a pass that a signal cut short
 
-    saved = ("last_step", "owed_updates", "collector", "warm_up", "_clock", "_reanalyser", "_sampling")
+    saved = (
+        *("last_step", "owed_updates", "collector", "warm_up", "outlook"),
+        *("_time_limit", "_clock", "_reanalyser", "_sampling"),
+    )
 
     def __post_init__(self) -> None:
         self.schedules, self._clock = Schedules(self.settings), UpdateClock(self.settings)
         self._reanalyser = Reanalyser(self.policy, self.settings.seed)
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
+        self.outlook, self._time_limit = Outlook(), TimeLimit(self.settings)
         self._update = self.policy.update
 
     def collect(self, ctx: Context) -> None:
@@ -62,6 +68,8 @@ class Loop(Resumable):
             return
         with self.monitor.timed["collector"]:
             self.policy.observe(new.observation)
+            self.outlook.note(new)
+            self._time_limit.note(new, self.policy.network)
             scale.update(new.env_id, new.reward, new.terminated | new.truncated)
             if not self.settings.policy.use_max_priority_for_new_data:
                 priorities = (new.search_value - new.network_value) / scale.value

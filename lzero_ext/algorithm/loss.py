@@ -1,11 +1,11 @@
-"""EfficientZero's loss (arXiv 2111.00210, appendix A.2). It is written here alone: the compiled update is its trace."""
+"""EfficientZero's loss (arXiv 2111.00210, appendix A.2), with the Q heads' terms. The compiled update is its trace."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from lzero_ext.algorithm.q_loss import climb, q_error
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.fast.tracing import in_torch
 from lzero_ext.model.actions import actions_of
@@ -27,17 +27,23 @@ def compute_loss(model: Any, unroll: Unroll, settings: PolicySettings) -> dict[s
         return (per_step.sum(0) * batch.weights).mean() / len(batch.actions)
 
     policy_loss = actions_of(settings.model).policy_loss
-    policy = policy_loss(unroll.policy_logits, batch.policies, settings.policy_entropy_weight)
+    policy = average(policy_loss(unroll.policy_logits, batch.policies, settings.policy_entropy_weight))
+    if settings.climbs_q:
+        policy = climb(model, unroll) + (policy if settings.use_reanalyze else 0)
     value = _cross_entropy(unroll.value_logits, values.encode(batch.values)) * batch.value_mask
     prefix = _cross_entropy(unroll.value_prefix_logits, prefixes.encode(batch.prefixes)) * batch.value_mask[1:]
     terms = {
-        "policy_loss": Term(settings.policy_loss_weight, average(policy)),
+        "policy_loss": Term(settings.policy_loss_weight, policy),
         "value_loss": Term(settings.value_loss_weight, average(value)),
         "value_prefix_loss": Term(settings.reward_loss_weight, average(prefix)),
     }
+    if settings.model.num_q_heads:
+        terms["q_loss"] = Term(settings.q_loss_weight, q_error(model, unroll, batch.first_q))
+    if batch.latents is not None:
+        foresight = model.q_heads.foresight_loss(unroll.latents, batch.latents) * batch.consistency_mask
+        terms["foresight_loss"] = Term(settings.q_loss_weight, average(foresight))
     if settings.trains_consistency:
-        pair: Callable[..., tuple[Tensor, Tensor]] = _states if settings.consistency_target == "state" else _changes
-        consistency = -_similarity(model, *pair(model, unroll, settings)) * batch.consistency_mask
+        consistency = _inconsistency(model, unroll, settings) * batch.consistency_mask
         terms["consistency_loss"] = Term(settings.ssl_loss_weight, average(consistency))
     if settings.trains_motion:
         inputs = unroll.latents, batch.observations, batch.consistency_mask, batch.weights
@@ -45,13 +51,19 @@ def compute_loss(model: Any, unroll: Unroll, settings: PolicySettings) -> dict[s
     return terms
 
 
-def _states(model: Any, unroll: Unroll, settings: PolicySettings) -> tuple[Tensor, Tensor]:
-    """The K predicted latents, and the K true ones."""
-    return unroll.latents[1:], _encode(model, unroll.batch.observations[1:])
+def _inconsistency(model: Any, unroll: Unroll, settings: PolicySettings) -> Tensor:
+    """[K, B] between the predicted latents and those of the true observations."""
+    batch, predicted = unroll.batch, unroll.latents[1:]
+    if settings.consistency_target == "change":
+        return -_similarity(model, *_changes(model, unroll, settings))
+    true = _encode(model, batch.observations[1:]) if batch.latents is None else batch.latents[1:]
+    if settings.consistency_target == "state":
+        return -_similarity(model, predicted, true)
+    return ((predicted - true).flatten(2).float() ** 2).mean(-1)
 
 
 def _changes(model: Any, unroll: Unroll, settings: PolicySettings) -> tuple[Tensor, Tensor]:
-    """The same, less the first latent. What stays the same from step to step then earns nothing."""
+    """The predicted and the true latents, less the first. What stays the same from step to step then earns nothing."""
     observations, first, was_training = unroll.batch.observations, unroll.latents[0].detach(), model.training
     model.eval()  # not augmented, which would swamp the changes
     is_first_true = isinstance(model, StateModel) and not settings.use_augmentation

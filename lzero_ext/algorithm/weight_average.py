@@ -19,8 +19,11 @@ class WeightAverage:
         self._share = settings.weight_averaging
 
     def update(self, updates: int) -> None:
+        self.follow(1 / (1 + self._share * updates))
+
+    def follow(self, rate: float) -> None:
         for mean, latest in self._pairs:
-            mean.lerp_(latest, 1 / (1 + self._share * updates))
+            mean.lerp_(latest, rate)
 
 
 def _weights(network: Network) -> list[torch.Tensor]:

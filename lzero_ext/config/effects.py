@@ -33,7 +33,8 @@ def is_framework_key(key: str) -> bool:
 def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_env: bool = False) -> list[str]:
     """A sentence for each of `keys` that the other settings leave without effect."""
     p, env, model = settings.policy, settings.env, settings.policy.model
-    consistency = "model.projector_* model.predictor_* model.projection_dim consistency_target"
+    projections = "model.projector_* model.predictor_* model.projection_dim"
+    consistency, from_search = f"{projections} consistency_target", "use_root_value value_target mixed_value_*"
     sizes = "model.*_channels model.*_dim model.num_res_blocks model.lstm_* model.normalize_* model.reward_from_action"
     convolutions = (
         "model.num_channels model.num_encoder_blocks model.spatial_latent *augmentation motion_* env.image_layout"
@@ -45,11 +46,22 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     ours = "model.normalize_* model.reward_from_action model.spatial_latent model.num_encoder_blocks fused_* motion_*"
     is_atari, is_listed = suite_of(env.env_id) == "atari" and not own_env, not model.samples_actions
     rules = [  # whether it applies, the reason, and the keys: under `policy` unless they name a section
-        (p.search != "gumbel", "policy.search is puct", "gumbel_* max_num_considered_actions"),
+        (p.search != "gumbel", "policy.search is puct", "max_num_considered_actions"),
+        (p.search != "gumbel" and p.backup == "mean", "policy.search is puct", "gumbel_*"),
+        (
+            not model.num_q_heads,
+            "the model has no Q heads",
+            "search_weight q_loss_weight adapt_discount model.q_head_*",
+        ),
+        (model.num_q_heads, "the model has Q heads", "model.reward_from_action"),
+        (model.num_q_heads, "the targets come from the Q heads", f"{from_search} off_policy_method off_policy_tau"),
+        (p.climbs_q and not p.use_reanalyze, "the policy climbs Q", "sampled_policy_target policy_entropy_weight"),
+        (p.consistency_target == "latent", "policy.consistency_target is latent", projections),
+        (not p.random_action_share, "policy.random_action_share is 0", "max_action_hold"),
         (p.search != "puct", "policy.search is gumbel", "pb_c_* root_dirichlet_alpha root_noise_weight"),
         (not p.use_priority, "policy.use_priority is off", "priority_prob_* max_priority use_max_priority_*"),
         (not p.use_reanalyze, "policy.use_reanalyze is off", "reanalyze_*"),
-        (not p.use_target_network, "policy.use_target_network is off", "target_update_freq"),
+        (not p.use_target_network, "policy.use_target_network is off", "target_update*"),
         (not p.use_value_prefix, "policy.use_value_prefix is off", "lstm_horizon_len model.lstm_hidden_size"),
         (not p.off_policy_correction, "policy.off_policy_correction is off", "off_policy_method off_policy_tau"),
         (p.off_policy_method != "age", "policy.off_policy_method is trace", "off_policy_tau"),

@@ -1,6 +1,7 @@
 """Presets: short YAML files of what differs from the defaults.
 
 A family's preset is chosen by the environment's spaces or its suite, an environment's by its id, a recipe by the user.
+Those of a suite or an environment hold a protocol and a budget: how the agent learns follows the spaces alone.
 """
 
 import re
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from lzero_ext.config.files import read_config_file
-from lzero_ext.config.nested import merge, plain
+from lzero_ext.config.nested import flatten, merge, plain
+from lzero_ext.config.settings import LARGEST_GRID
 from lzero_ext.errors import ConfigError
 
 _PACKAGE = Path(__file__).parent.parent
@@ -24,7 +26,8 @@ _SUITE_IDS = {
     "minatar": r"MinAtar/.+",
     "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d",
 }
-FAMILIES = ("sampled", "pixels", *_SUITE_IDS)
+FAMILIES = ("continuous", "pixels", "grids", "classic-sampled", "classic-pixels", *_SUITE_IDS)
+_FORMER_NAMES = {"sampled": "classic-sampled"}
 
 
 @cache
@@ -45,16 +48,16 @@ def recipe_names() -> list[str]:
     return [name for name in _presets() if name not in (*tuned_env_ids(), *FAMILIES)]
 
 
-def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> dict[str, Any]:
+def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool, own_model: bool = False) -> dict[str, Any]:
     """All the presets under the `known` settings, which are by dotted key, from the general to the particular."""
-    continuous, factored, pixels = (
-        bool(known.get(f"policy.model.{key}")) for key in ("continuous_action_space", "action_counts", "images")
-    )
-    families = [(continuous or factored) and "sampled", pixels and "pixels", suite_of(env_id)]
     layers = [
-        *(plain(_presets()[name]) for name in (*families, env_id in tuned_env_ids() and env_id) if name),
+        *(plain(_presets()[name]) for name in (suite_of(env_id), env_id in tuned_env_ids() and env_id) if name),
         recipe("lightzero") if str(known.get("policy.model.architecture")).lower() == "lightzero" else {},
         recipe(known["preset"]) if known.get("preset") else {},
+    ]
+    layers = [
+        *(plain(_presets()[name]) for name in _families(flatten(merge(*layers)) | dict(known), own_model)),
+        *layers,
     ]
     kwargs = known.get("env.kwargs")
     takes_over = isinstance(kwargs, dict) and any(name in kwargs for name in ATARI_PROTOCOL_ARGUMENTS)
@@ -66,6 +69,30 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> 
     return merge(*layers)
 
 
+def can_have_q_heads(known: Mapping[str, Any], own_model: bool) -> bool:
+    """`own_model` is for a network that is no `StateModel`."""
+    is_spatial = known.get("policy.model.spatial_latent") and known.get("policy.model.images")
+    return not (own_model or is_spatial or str(known.get("policy.model.architecture")).lower() == "lightzero")
+
+
+def _families(known: Mapping[str, Any], own_model: bool) -> list[str]:
+    continuous, factored, images = (
+        known.get(f"policy.model.{key}") for key in ("continuous_action_space", "action_counts", "images")
+    )
+    if known.get("policy.model.num_q_heads") == 0 or not can_have_q_heads(known, own_model):
+        applies = {"classic": True, "classic-sampled": continuous or factored, "classic-pixels": images}
+    else:
+        applies = {"continuous": continuous, "pixels": images, "grids": images and _are_grids(images)}
+    return [name for name, holds in applies.items() if holds]
+
+
+def _are_grids(images: Any) -> bool:
+    try:
+        return all(max(image["shape"][1:3]) <= LARGEST_GRID for image in images)
+    except (TypeError, KeyError, ValueError):  # a config's own nonsense, which validation is about to name
+        return False
+
+
 def recipe(name: object) -> dict[str, Any]:
     if str(name).lower() not in recipe_names():
         raise ConfigError(f"There is no preset {name!r}. Choose one of: {', '.join(recipe_names())}.")
@@ -75,6 +102,6 @@ def recipe(name: object) -> dict[str, Any]:
 def preset_text(name: str) -> str:
     """The file as written, with its comments."""
     for known in _presets():
-        if known.lower() == name.lower():
+        if known.lower() == _FORMER_NAMES.get(name.lower(), name.lower()):
             return (_FOLDER / f"{known}.yaml").read_text(encoding="utf-8")
     raise ConfigError(f"There is no preset {name!r}. Choose one of: {', '.join(_presets())}.")

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from lzero_ext.config.effects import idle_settings, is_framework_key
 from lzero_ext.config.files import read_config_file
 from lzero_ext.config.nested import flatten, leaves, merge, plain, unflatten
-from lzero_ext.config.presets import presets_for
+from lzero_ext.config.presets import can_have_q_heads, presets_for
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
 from lzero_ext.integrations.lightzero.keys import REANALYZE_RATIO, reanalysis_settings, successor_of, translate
@@ -22,6 +22,7 @@ ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
 Dotted = Mapping[str, Any]  # settings by dotted key
 
 _MOST_NAMED = 10
+_Q_HEADS = "policy.model.num_q_heads"
 _KEYS = list(flatten(Settings().model_dump()))
 _SECTIONS = {key.rsplit(".", depth)[0] for key in _KEYS for depth in range(1, key.count(".") + 1)}
 
@@ -30,15 +31,24 @@ class Config:
     """The user's config, parsed once.
 
     `arguments` (by dotted key) win over `cfg`, that over `stored` (by dotted key), and that over the presets.
+    `inherited` counts as stored, unless `cfg` chooses a preset.
     """
 
     def __init__(
-        self, cfg: ConfigSource, arguments: Dotted, stored: Dotted, own_model: bool = False, own_env: bool = False
+        self,
+        cfg: ConfigSource,
+        arguments: Dotted,
+        stored: Dotted,
+        own_model: bool = False,
+        own_env: bool = False,
+        inherited: Dotted | None = None,
     ) -> None:
         self._arguments, self._stored, self._own_model, self._own_env = _if_set(arguments), stored, own_model, own_env
         self._given, self._unused = _under_our_keys(cfg, self._arguments.get("env.env_id"), own_env)
         _refuse_unknown_keys(self._given)
         self._notes: list[str] = []
+        if inherited and not self._given.get("preset"):
+            self._stored = {**inherited, **stored}
 
         named = [values.get("env.env_id") for values in (self._arguments, self._given)]
         self._env_id = _choose_env_id(*map(successor_of, named))
@@ -53,9 +63,16 @@ class Config:
     def settings(self, spaces: Dotted | None = None, report_idle: bool = False) -> Settings:
         """`spaces` is what the environment decides. Without it, these are enough to make that environment."""
         chosen, unused = self._given | self._arguments | _if_set(spaces or {}), self._unused
+        if "policy.discount_factor" in chosen:
+            chosen = {"policy.adapt_discount": False} | chosen
         known = {**self._stored, "preset": None, **chosen}
-        below = merge(presets_for(self._env_id, known, self._own_env), unflatten(self._stored))
+        is_foreign = self._own_model and self._stored.get(_Q_HEADS) == 0
+        presets = presets_for(self._env_id, known, self._own_env, is_foreign)
+        below = merge(presets, unflatten(self._stored))
         settings = _validate(merge(below, unflatten(chosen)))
+        if settings.policy.model.num_q_heads and not can_have_q_heads(flatten(settings.model_dump()), is_foreign):
+            settings = with_values(settings, {_Q_HEADS: 0})
+            self._notes += [f"{_Q_HEADS} has no effect, because this model has no Q heads."] * report_idle
         if self._ratio is not None:
             values = reanalysis_settings(self._ratio, settings.policy)
             if any(self._given.get(key, value) != value for key, value in values.items()):

@@ -10,6 +10,8 @@ __all__ = [
     "ModelSettings", "PolicySettings", "RaySettings", "SaveSettings", "Settings",
 ]  # fmt: skip
 
+LARGEST_GRID = 10  # an image with no longer side is never downsampled or shifted: its cells are things, not pixels
+
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Natural = Annotated[int, Field(ge=0, lt=2**31)]
 Positive = Annotated[float, Field(gt=0)]
@@ -121,6 +123,12 @@ class ModelSettings(Section):
     reward_head_hidden_channels: tuple[Width, ...] = setting((32,), "Hidden layers of the value prefix head.")
     value_head_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the value head.")
     policy_head_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the policy head.")
+    num_q_heads: Annotated[int, Field(ge=0, le=16)] = setting(
+        2, "Heads that learn Q from real steps, and that the search starts from. 0: none, as in the paper."
+    )
+    q_head_hidden_channels: Annotated[tuple[Width, ...], Field(min_length=1)] = setting(
+        (128, 128), "Hidden layers of each Q head."
+    )
     projector_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the consistency projector.")
     predictor_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the consistency predictor.")
     projection_dim: Width = setting(64, "Width of the projections that consistency compares.")
@@ -174,6 +182,11 @@ class PolicySettings(Section):
 
     search: Literal["gumbel", "puct"] = setting("gumbel", "The search algorithm: `gumbel` or `puct`.")
     num_simulations: Annotated[int, Field(ge=1, le=10_000)] = setting(16, "Simulations per search.")
+    backup: Literal["improved", "mean"] = setting(
+        "improved",
+        "A node's value: that of its `improved` policy, or the `mean` over its simulations, as in the paper.",
+    )
+    search_weight: Fraction = setting(0.5, "The search's share in an action's value. The Q heads have the rest.")
     prior_temperature: Positive = setting(2.0, "The search divides the network's policy logits by this.")
     max_num_considered_actions: Count = setting(8, "Gumbel: root actions that enter sequential halving.")
     gumbel_visit_offset: NonNegative = setting(50.0, "Gumbel: c_visit in σ(Q) = (c_visit + most visits) · c_scale · Q.")
@@ -194,15 +207,16 @@ class PolicySettings(Section):
 
     random_collect_steps: Natural = setting(200, "The warm-up: steps of random play before learning starts.")
     random_collect_episode_num: Natural | None = setting(None, "Warm up for this many episodes instead.")
-    max_action_hold: Count = setting(
-        32, "For exploration, repeat each action for up to this many steps until rewards first differ. 1: never."
+    max_action_hold: Count = setting(32, "A random action is repeated for up to this many steps. 1: never.")
+    random_action_share: Fraction = setting(
+        0.3, "The first share of random steps. It is higher while no goal is known, and falls with time. 0: none."
     )
     fixed_temperature_value: NonNegative = setting(1.0, "Exploration temperature in collection. 0 is greedy.")
     manual_temperature_decay: bool = setting(False, "Use temperature 1, 0.5 from 50% of the run, and 0.25 from 75%.")
     threshold_training_steps_for_final_temperature: Count | None = setting(
         None, "The length of the temperature schedule in updates. Unset: it lasts `max_env_step` steps."
     )
-    replay_ratio: Positive = setting(0.25, "Gradient updates per environment step.")
+    replay_ratio: Positive = setting(0.5, "Gradient updates per environment step.")
     update_per_collect: Count | None = setting(None, "Updates after each collection phase, instead of `replay_ratio`.")
     n_sample: Count | None = setting(None, "Steps in a collection phase. Unset: one in each environment.")
     n_episode: Count | None = setting(None, "Instead, end a collection phase after this many episodes.")
@@ -210,15 +224,22 @@ class PolicySettings(Section):
         0.05,
         "Evaluate and act with the weights averaged over about this share of the updates. 0: the latest weights.",
     )
-    eval_freq: Count = setting(250, "Updates between evaluations. Each `train` call also ends with one.")
+    eval_freq: Count | None = setting(
+        None, "Updates between evaluations. Unset: more as the run goes on. Each `train` call also ends with one."
+    )
 
     discount_factor: Annotated[float, Field(gt=0, le=1)] = setting(0.99, "The discount γ.")
+    adapt_discount: bool = setting(
+        True, "Lower γ to 1 − 3/L, or 0.95, if episodes are cut after L steps. Off if you give `discount_factor`."
+    )
     reward_scale: Positive | None = setting(None, "Training divides rewards by this. Unset: chosen from the data.")
-    num_unroll_steps: Annotated[int, Field(ge=1, le=100)] = setting(5, "Steps of the model's unroll in training.")
-    use_value_prefix: bool = setting(True, "Predict sums of rewards with an LSTM, rather than single rewards.")
-    lstm_horizon_len: Count = setting(5, "Steps after which the value prefix and its LSTM are reset.")
-    td_steps: Annotated[int, Field(ge=1, le=1000)] = setting(10, "The longest horizon of a value target.")
-    td_lambda: Fraction = setting(0.9, "λ of the value target. 1 gives plain n-step returns.")
+    num_unroll_steps: Annotated[int, Field(ge=1, le=100)] = setting(
+        3, "Steps of the model's unroll in training, plus one if the value prefix is reset after just as many."
+    )
+    use_value_prefix: bool = setting(False, "Predict sums of rewards with an LSTM, rather than single rewards.")
+    lstm_horizon_len: Count = setting(3, "Steps after which the value prefix and its LSTM are reset.")
+    td_steps: Annotated[int, Field(ge=1, le=1000)] = setting(16, "The longest horizon of a value target.")
+    td_lambda: Fraction = setting(0.97, "λ of the value target. 1 gives plain n-step returns.")
     off_policy_correction: bool = setting(True, "Shorten the value target's horizon where the data is off-policy.")
     off_policy_method: Literal["trace", "age"] = setting(
         "trace", "`trace` shortens it where the latest search disagrees with the stored action, and `age` for old data."
@@ -230,9 +251,12 @@ class PolicySettings(Section):
     )
     mixed_value_start: Natural = setting(10_000, "`mixed`: use search values only after this many training steps.")
     mixed_value_age: Natural = setting(5_000, "`mixed`: use search values only for data at least this many steps old.")
-    use_target_network: bool = setting(False, "Bootstrap and reanalyse with a delayed copy of the network.")
-    target_update_freq: Count = setting(100, "Updates between refreshes of the target network.")
-    use_reanalyze: bool = setting(True, "Refresh targets by searching stored positions again, oldest search first.")
+    use_target_network: bool = setting(True, "Bootstrap and reanalyse with a delayed copy of the network.")
+    target_update: Literal["average", "copy"] = setting(
+        "average", "The target network is a moving `average` of the weights, or a `copy` that is renewed now and then."
+    )
+    target_update_freq: Count = setting(25, "The updates that this average spans, or that lie between two copies.")
+    use_reanalyze: bool = setting(False, "Refresh targets by searching stored positions again, oldest search first.")
     reanalyze_interval: Count = setting(16, "Updates between reanalyses.")
     reanalyze_batch_size: Count = setting(512, "Positions in one reanalysis.")
     reanalyze_noise: bool = setting(True, "Add exploration noise at the root in reanalysis too.")
@@ -260,9 +284,9 @@ class PolicySettings(Section):
         ("shift", "intensity"), "`shift` moves an image by up to 1/24 of its side. `intensity` scales it by about 5%."
     )
     optim_type: Literal["AdamW", "Adam", "SGD"] = setting("AdamW", "The optimiser: `AdamW`, `Adam` or `SGD`.")
-    learning_rate: Positive = setting(3e-3, "The initial learning rate.")
+    learning_rate: Positive = setting(1.5e-3, "The initial learning rate.")
     lr_decay_updates: Count | None = setting(
-        300, "The learning rate decays as 1/√(1 + updates / this), down to a tenth. `null` keeps it constant."
+        2000, "The learning rate decays as 1/√(1 + updates / this), down to a tenth. `null` keeps it constant."
     )
     piecewise_decay_lr_scheduler: bool = setting(False, "Instead, scale it by 0.1 from half-way and 0.01 from the end.")
     threshold_training_steps_for_final_lr: Count | None = setting(
@@ -272,17 +296,18 @@ class PolicySettings(Section):
     momentum: Annotated[float, Field(ge=0, lt=1)] = setting(0.9, "SGD's momentum, or Adam's β₁.")
     grad_clip_value: Positive = setting(5.0, "The gradient's norm is clipped to this.")
     target_smoothing: Annotated[int, Field(ge=0, le=100)] = setting(
-        0, "How many times value and prefix targets are smoothed over neighbouring bins. Their mean is unchanged."
+        1, "How many times value and prefix targets are smoothed over neighbouring bins. Their mean is unchanged."
     )
-    policy_loss_weight: NonNegative = setting(1.0, "Weight of the policy loss.")
+    policy_loss_weight: NonNegative = setting(0.25, "Weight of the policy loss.")
     policy_entropy_weight: Annotated[float, Field(ge=0, lt=1)] = setting(0.0, "Weight of the entropy bonus.")
-    value_loss_weight: NonNegative = setting(1.0, "Weight of the value loss.")
-    reward_loss_weight: NonNegative = setting(1.0, "Weight of the value prefix loss.")
-    consistency_target: Literal["state", "change"] = setting(
-        "state", "The consistency loss compares latent states (`state`), or their `change` since the unroll began."
+    value_loss_weight: NonNegative = setting(0.5, "Weight of the value loss.")
+    reward_loss_weight: NonNegative = setting(0.5, "Weight of the value prefix loss.")
+    consistency_target: Literal["latent", "state", "change"] = setting(
+        "latent", "Consistency compares each `latent` itself, a projection of that `state`, or one of its `change`."
     )
     motion_loss_weight: NonNegative = setting(0.0, "Images: weight of the loss for predicting which regions changed.")
-    ssl_loss_weight: NonNegative = setting(2.0, "Weight of the consistency loss.")
+    q_loss_weight: NonNegative = setting(0.5, "Weight of the Q heads' loss.")
+    ssl_loss_weight: NonNegative = setting(4.0, "Weight of the consistency loss.")
 
     @property
     def prefix_horizon(self) -> int:
@@ -290,8 +315,26 @@ class PolicySettings(Section):
         return self.lstm_horizon_len if self.use_value_prefix else 1
 
     @property
+    def unroll_length(self) -> int:
+        """One longer where the step after the value prefix's reset would just be left out, and so never be trained."""
+        return self.num_unroll_steps + (self.num_unroll_steps == self.prefix_horizon > 1)
+
+    @property
+    def path_length(self) -> int:
+        """The real steps that the Q heads' targets look along."""
+        return max(self.unroll_length, self.td_steps)
+
+    @property
+    def climbs_q(self) -> bool:
+        return bool(self.model.num_q_heads and self.model.continuous_action_space)
+
+    @property
     def trains_consistency(self) -> bool:
         return self.model.self_supervised_learning_loss and self.ssl_loss_weight > 0
+
+    @property
+    def projects(self) -> bool:
+        return self.trains_consistency and self.consistency_target != "latent"
 
     @property
     def learns_best_candidate(self) -> bool:

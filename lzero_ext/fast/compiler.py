@@ -47,7 +47,7 @@ class Compiler:
         """The one that is kept under `key`, or else a new one. None means that torch has to run the function."""
         self.refresh()
         if any(self._any_hooks):
-            self.obstacle = f"{self._describe(next(layer for layer, hooks in self._hooks if hooks))} has a hook"
+            self.obstacle = f"{_describe(next(layer for layer, hooks in self._hooks if hooks), self._names)} has a hook"
             return None
         if key not in self._programs and not self._is_off:
             self._programs[key] = None
@@ -58,10 +58,8 @@ class Compiler:
                     raise NoKernelError("draws random numbers outside torch")
                 self._programs[key] = program
             except Exception as error:  # if the fault is the model's, torch will raise it again
-                frames = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
-                layers = [x for x in frames if isinstance(x, nn.Module) and x in self._names]
                 reason = str(error) if isinstance(error, NoKernelError) else f"raised {error!r}"
-                self.obstacle = self.obstacle or f"{self._describe(layers[-1]) if layers else 'its code'} {reason}"
+                self.obstacle = self.obstacle or f"{self._culprit(error)} {reason}"
             self._notice_changes()
         return None if self._is_off else self._programs[key]
 
@@ -78,7 +76,7 @@ class Compiler:
         now = self._attributes if self._is_off else self._read_attributes()
         changed = [layer for layer, old, new in zip(self._watched, self._attributes, now, strict=True) if old != new]
         if changed:
-            self.obstacle, self._is_off = f"{self._describe(changed[0])} has attributes that change", True
+            self.obstacle, self._is_off = f"{_describe(changed[0], self._names)} has attributes that change", True
         return bool(changed)
 
     def _read_attributes(self) -> list[list[Any]]:
@@ -91,8 +89,16 @@ class Compiler:
         """Empty for our own code, which draws none, so that another thread's draws cannot send it to torch."""
         return pickle.dumps((random.getstate(), np.random.get_state())) if self._watched else b""  # noqa: NPY002
 
-    def _describe(self, layer: nn.Module) -> str:
-        return f"{self._names[layer] or 'the model'} ({type(layer).__name__})"
+    def _culprit(self, error: Exception) -> str:
+        """The innermost layer that was running. It may belong to a copy of the module, such as a target network."""
+        frames = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        layers = [x for x in frames if isinstance(x, nn.Module)]
+        names = {layer: name for x in layers[:1] for name, layer in x.named_modules()} | self._names
+        return next((_describe(x, names) for x in reversed(layers) if x in names), "its code")
+
+
+def _describe(layer: nn.Module, names: dict[nn.Module, str]) -> str:
+    return f"{names[layer] or 'the model'} ({type(layer).__name__})"
 
 
 def _summary(value: Any) -> Any:

@@ -135,7 +135,8 @@ def apply_function(_: Any, op: Any) -> Any:
         fields, done = Fields(builder, arguments[0]), builder.append_basic_block()
         spare = cgutils.alloca_once(builder, FLOATS, len(INPUTS))
         switch = builder.switch(fields["function"], done)
-        for number, function in enumerate([*FUNCTIONS.values(), *FOLDS.values()]):
+        functions: list[Any] = [*FUNCTIONS.values(), *FOLDS.values()]
+        for number, function in enumerate(functions):
             builder.position_at_end(builder.append_basic_block())
             switch.add_case(number, builder.block)
             if callable(function):

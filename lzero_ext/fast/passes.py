@@ -64,7 +64,7 @@ def _merged(first: Op, second: Op) -> Op | None:
     if not first.inputs[1].step:
         return replace(second, inputs=[first.inputs[0], *others, first.inputs[1]])
     factor = None if others[0].step else others[0].buffer.outside
-    return replace(second, inputs=first.inputs) if factor is not None and factor.item() == 1 else None
+    return replace(second, inputs=first.inputs) if factor is not None and (factor == 1).all() else None
 
 
 def _split_as(op: Op, model: Op) -> Op:

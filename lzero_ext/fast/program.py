@@ -68,7 +68,7 @@ class Program:
             raise ValueError(f"Expected rows of shape {self.inputs[0].shape[1:]}, but got shape {rows.shape}.")
         (chunk,), (found,) = self.inputs, self.outputs
         results = np.empty((len(rows), found.shape[1]), np.float32)
-        run_over_rows(self.ops, chunk, found, np.require(rows, np.float32, "CW"), results)
+        run_over_rows(self.ops, chunk, found, np.require(rows, np.float32, ["C", "W"]), results)
         return results
 
 

@@ -40,8 +40,18 @@ class Listed:
         """Zeros, in the type and shape in which the model takes actions."""
         return torch.zeros(*shape, self.size) if self.vector_size else torch.zeros(shape, dtype=torch.int64)
 
+    def as_vector(self, actions: torch.Tensor) -> torch.Tensor:
+        """[..., F]: a listed action's one-hot, or a sampled one as it is."""
+        if self.vector_size:
+            return actions
+        return (actions.unsqueeze(-1) == torch.arange(self.size, device=actions.device)).float()
+
     def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return np.where(legal, rng.random(legal.shape), -1).argmax(1)
+
+    def bold(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Random ones that get far when they are held."""
+        return self.random(legal, rng)
 
     def allowed(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
         """[B] whether each action is well formed and legal."""
@@ -105,6 +115,9 @@ class Continuous(Sampled):
     def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return (rng.uniform(-1, 1, legal.shape) * math.tanh(SAMPLE_LIMIT)).astype(np.float32)
 
+    def bold(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return (np.cbrt(rng.uniform(-1, 1, legal.shape)) * math.tanh(SAMPLE_LIMIT)).astype(np.float32)
+
     def allowed(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
         return (np.abs(actions) <= 1).all(1)
 
@@ -116,12 +129,23 @@ class Continuous(Sampled):
         mean = weights[:, None] @ unsquashed
         return np.concatenate([mean, weights[:, None] @ (unsquashed - mean) ** 2 + LEAST_VARIANCE], 2)[:, 0]
 
+    def sample(self, outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """[..., P] to actions [..., F] that a gradient passes through, and their entropy per dimension [...]."""
+        mean, std = _gaussian(outputs)
+        unsquashed = mean + std * torch.randn(mean.shape, device=mean.device)
+        log_slope = 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))  # of tanh
+        return unsquashed.tanh(), (std.log() + log_slope).mean(-1) + math.log(2 * math.pi * math.e) / 2
+
     def policy_loss(self, outputs: torch.Tensor, targets: torch.Tensor, entropy_weight: float) -> torch.Tensor:
         """−Σ π′ᵢ log p(aᵢ) less the Gaussian's entropy bonus, without constants, as a mean over the dimensions."""
-        (raw_mean, raw_std), (target_mean, variance) = outputs.float().chunk(2, -1), targets.chunk(2, -1)
-        mean, std = MEAN_LIMIT * (raw_mean / MEAN_LIMIT).tanh(), functional.softplus(raw_std + 1) + LEAST_STD
+        (mean, std), (target_mean, variance) = _gaussian(outputs), targets.chunk(2, -1)
         terms = (1 - entropy_weight) * std.log() + ((target_mean - mean) ** 2 + variance) / (2 * std**2)
         return (terms * (variance > 0)).mean(-1)
+
+
+def _gaussian(outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    raw_mean, raw_std = outputs.float().chunk(2, -1)
+    return MEAN_LIMIT * (raw_mean / MEAN_LIMIT).tanh(), functional.softplus(raw_std + 1) + LEAST_STD
 
 
 def actions_of(settings: ModelSettings, size: int | None = None) -> Listed:

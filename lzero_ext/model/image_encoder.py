@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from lzero_ext.config.settings import ModelSettings
+from lzero_ext.config.settings import LARGEST_GRID, ModelSettings
 from lzero_ext.fast.tracing import in_torch
-from lzero_ext.model.image_inputs import LARGEST_GRID, ImageInputs, stacked_shape, vector_size
+from lzero_ext.model.image_inputs import ImageInputs, stacked_shape, vector_size
 
 _PATCH = 4
 _MOST_CELLS = 24  # of the motion head, along a side

@@ -12,11 +12,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from lzero_ext.config.settings import Image, ModelSettings
+from lzero_ext.config.settings import LARGEST_GRID, Image, ModelSettings
 from lzero_ext.fast.jit import kernel
 from lzero_ext.model.normaliser import CLIP, ImageNormaliser, Normaliser
 
-LARGEST_GRID = 10  # an image with no longer side is never downsampled or shifted: its cells are things, not pixels
 _SHIFT_SHARE, _INTENSITY_STD = 1 / 24, 0.05  # the paper's: 4 pixels of 96
 
 

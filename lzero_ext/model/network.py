@@ -20,6 +20,7 @@ from lzero_ext.model.state_model import StateModel
 from lzero_ext.model.support import supports_of
 
 _MOST_ROWS = 32  # in one pass of a program: enough to reuse each weight, few enough to stay in cache
+_HORIZONS_PER_EPISODE, _LEAST_DISCOUNT = 3, 0.95
 
 
 def choose_device(settings: PolicySettings, model: torch.nn.Module) -> torch.device:
@@ -46,6 +47,8 @@ class Network:
         self.device, self._fuses_search = device, settings.fused_search
         self.observation_shape, self.actions = input_shape(settings), actions_of(settings.model)
         self.stored_size = settings.model.frame_stack_num * frame_size(settings.model)
+        self.has_q = settings.model.num_q_heads > 0
+        self._discount, self._adapts_discount = settings.discount_factor, self.has_q and settings.adapt_discount
         self.takes_bytes = bool(settings.model.images)
         self.supports = supports_of(settings.model, device, settings.target_smoothing)
         self._obstacle = _obstacle(model, device)
@@ -56,6 +59,14 @@ class Network:
         self._row_program(self._root_rows, 1)
         return self.compiler.obstacle if self.compiler else self._obstacle
 
+    def discount(self) -> Tensor | float:
+        """Where episodes are short, a far horizon only makes a wasted step look as good as a useful one."""
+        if not self._adapts_discount:
+            return self._discount
+        limit = self.model.q_heads.time_limit
+        fitting = (1 - _HORIZONS_PER_EPISODE / limit.clamp(min=1)).clamp(_LEAST_DISCOUNT, self._discount)
+        return torch.where(limit > 0, fitting, self._discount)
+
     def to_device(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         if self.device.type == "cuda":
@@ -64,7 +75,13 @@ class Network:
 
     def as_input(self, observations: np.ndarray) -> Tensor:
         """Flat stored observations [..., size] as the model takes them: float32 [..., *observation_shape], or bytes."""
-        return self._shaped(self.to_device(observations))
+        return self.as_floats(self.to_device(self.shaped(observations)))
+
+    def shaped(self, stored: Any) -> Any:
+        return stored if self.takes_bytes else stored.reshape(*stored.shape[:-1], *self.observation_shape)
+
+    def as_floats(self, observations: Tensor) -> Tensor:
+        return observations if self.takes_bytes else observations.float()
 
     def observe(self, observations: np.ndarray) -> None:
         """Update the input statistics with [B, size]."""
@@ -81,7 +98,7 @@ class Network:
         return self.root(self.to_device(observations))[0][self.to_device(rows)]
 
     def roots(self, observations: np.ndarray) -> np.ndarray:
-        """[B, size] to [B, 1 + P + latent size]: the value, the policy's outputs and the latent, side by side."""
+        """[B, size] to the value, the policy's outputs, the latent and any `listed_q`, side by side."""
         if program := self._row_program(self._root_rows, rows_per_pass(len(observations))):
             return program.over_rows(observations)
         return self._root_rows(self.to_device(observations))[0].cpu().numpy()
@@ -95,23 +112,35 @@ class Network:
     @torch.no_grad()
     def root(self, stored: Tensor) -> list[Tensor]:
         """The value and the policy's outputs; then the latent and each memory, with the rows first."""
-        output = self.model.initial_inference(self._shaped(stored))
+        output = self.model.initial_inference(self.as_floats(self.shaped(stored)))
         memory = (state.transpose(0, 1) for state in output.reward_hidden_state)
         return [self.supports.value.decode(output.value), output.policy_logits, output.latent_state, *memory]
 
     @torch.no_grad()
     def step(self, action: Tensor, latent: Tensor, *memory: Tensor) -> list[Tensor]:
-        """The value prefix, and then the same as `root`."""
+        """The value prefix, the Q heads' value of a sampled action, their `trust`, and then the same as `root`."""
         output = self.model.recurrent_inference(latent, tuple(x.transpose(0, 1).contiguous() for x in memory), action)
-        scalars = self.supports.reward.decode(output.value_prefix), self.supports.value.decode(output.value)
+        prefix, value = self.supports.reward.decode(output.value_prefix), self.supports.value.decode(output.value)
+        is_asked = self.has_q and self.actions.vector_size
+        learnt_q = self.model.q_heads(latent, action, output.latent_state).mean(0) if is_asked else value
+        scalars = prefix, learnt_q, self.model.q_heads.trust(output.latent_state) if self.has_q else value, value
         states = output.latent_state, *(state.transpose(0, 1) for state in output.reward_hidden_state)
         return [*scalars, output.policy_logits, *states]
+
+    @torch.no_grad()
+    def listed_q(self, latent: Tensor) -> Tensor:
+        """[B, A] from the Q heads; [B, 0] if there are none, or if the actions are sampled."""
+        if not self.has_q or self.actions.vector_size:
+            return latent.flatten(1)[:, :0]
+        worth, advantages = self.model.q_heads.table(latent)
+        return (worth[..., None] + advantages).mean(0)
 
     def _value(self, stored: Tensor) -> list[Tensor]:
         return [self.root(stored)[0][:, None]]
 
     def _root_rows(self, stored: Tensor) -> list[Tensor]:
-        return [torch.cat([part.reshape(len(stored), -1) for part in self.root(stored)[:3]], 1).float()]
+        value, policy, latent, *_ = self.root(stored)
+        return [torch.cat([value[:, None], policy, latent.flatten(1), self.listed_q(latent)], 1).float()]
 
     def _step_inputs(self, rows: int) -> list[Tensor]:
         states = self.root(torch.zeros(1, self.stored_size, dtype=torch.uint8))[2:]
@@ -122,9 +151,6 @@ class Network:
             return None
         size = rows, self.stored_size
         return self.compiler.program((function.__name__, rows), function, lambda: [torch.zeros(size)], alone=True)
-
-    def _shaped(self, stored: Tensor) -> Tensor:
-        return stored if self.takes_bytes else stored.float().unflatten(-1, self.observation_shape)
 
 
 def _obstacle(model: torch.nn.Module, device: torch.device) -> str | None:

@@ -58,7 +58,7 @@ def check_model(model: torch.nn.Module, settings: PolicySettings) -> None:
     for method in ("initial_inference", "recurrent_inference"):
         if not hasattr(model, method):
             raise ConfigError(f"The model has no {method} method. lzero_ext.model.Model lists what it needs.")
-    if settings.trains_consistency and not hasattr(model, "project"):
+    if settings.projects and not hasattr(model, "project"):
         raise ConfigError(
             "The model has no project method. Add one, or set policy.model.self_supervised_learning_loss to false."
         )
@@ -100,7 +100,7 @@ def _output_shapes(
         raise ValueError("reward_hidden_state must be a tuple of [layers, batch, width] tensors")
     if step.value_prefix is None:
         raise ValueError("recurrent_inference must return value_prefix")
-    if settings.trains_consistency:
+    if settings.projects:
         predicted, target = model.project(step.latent_state), model.project(root.latent_state, with_grad=False)
         if predicted.dim() != 2 or predicted.shape != target.shape:
             raise ValueError("project must return [batch, width], the same with and without with_grad")

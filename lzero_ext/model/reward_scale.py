@@ -18,6 +18,7 @@ class RewardScale(Resumable):
 
     def __init__(self, settings: PolicySettings) -> None:
         self._automatic = settings.reward_scale is None
+        self._glides = settings.model.num_q_heads > 0
         self._discount = settings.discount_factor
         self._limit = min(support.limit for support in supports_of(settings.model))
         self._running: dict[int, float] = {}  # each environment's discounted sum of past rewards
@@ -41,6 +42,8 @@ class RewardScale(Resumable):
             self._largest_return = max(self._largest_return, abs(running))
             self._total_size += abs(reward)
             self._count += reward != 0
+        if self._automatic and self._glides and self.settled:
+            self.value = max(self.value, self._largest_return / (0.25 * self._limit))
         outgrown = self._largest_return > 0.75 * self._limit * self.value
         if self._automatic and self.reward_seen and (outgrown or not self.settled):
             roomy = self._largest_return / (0.25 * self._limit)

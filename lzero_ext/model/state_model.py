@@ -1,6 +1,6 @@
-"""The built-in model: a vector latent, residual dynamics, an LSTM for the value prefix, and three heads."""
+"""The built-in model: a vector latent, residual dynamics, an optional LSTM for the value prefix, and heads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from lzero_ext.model.image_encoder import ImageEncoder
 from lzero_ext.model.layers import MLP, ActionShortcut, Encoder, LSTMCell, PrefixSummary, ResidualBlock
 from lzero_ext.model.normaliser import Normaliser
 from lzero_ext.model.protocol import NetworkOutput
+from lzero_ext.model.q_heads import q_heads_for
 
 
 class StateModel(nn.Module):
@@ -44,7 +45,8 @@ class StateModel(nn.Module):
         if use_value_prefix:
             self.prefix_summary = PrefixSummary(width, sizes.lstm_hidden_size)
         reward_inputs = sizes.lstm_hidden_size if use_value_prefix else width
-        self.action_shortcut = ActionShortcut(width, reward_inputs) if sizes.reward_from_action else None
+        reads_action = sizes.reward_from_action or sizes.num_q_heads
+        self.action_shortcut = ActionShortcut(width, reward_inputs) if reads_action else None
         self.reward_head = MLP(reward_inputs, sizes.reward_head_hidden_channels, sizes.reward_support_size, True)
         self.value_head = MLP(width, sizes.value_head_hidden_channels, sizes.value_support_size, True)
         self.policy_head = MLP(width, sizes.policy_head_hidden_channels, self.actions.policy_size, True)
@@ -52,6 +54,9 @@ class StateModel(nn.Module):
             self.projector = MLP(width, sizes.projector_hidden_channels, sizes.projection_dim)
             self.projector_norm = nn.BatchNorm1d(sizes.projection_dim, track_running_stats=False)
             self.predictor = MLP(sizes.projection_dim, sizes.predictor_hidden_channels, sizes.projection_dim)
+        self.q_heads: Any = None
+        if sizes.num_q_heads:
+            self.q_heads = q_heads_for(self.actions, width, sizes.q_head_hidden_channels, sizes.num_q_heads)
         self._as_built = self._blueprint()
         if encoder is not None:
             self.encoder = encoder
@@ -74,15 +79,18 @@ class StateModel(nn.Module):
     def recurrent_inference(
         self, latent_state: torch.Tensor, reward_hidden_state: tuple[torch.Tensor, ...], action: torch.Tensor
     ) -> NetworkOutput:
-        latent, embedded = latent_state, self.action_embedding(action)
-        for block in self.dynamics:
-            latent = block(latent, embedded)
+        embedded = self.action_embedding(action)
+        latent = self._advance(latent_state, embedded)
         memory: Any = self.lstm(latent, *reward_hidden_state) if self.lstm else ()
         summary = self.prefix_summary(memory[0][0], latent) if self.lstm else latent
         if self.action_shortcut:
             summary = self.action_shortcut(summary, latent_state, embedded)
         prefix = self.reward_head(summary)
         return NetworkOutput(latent, self.policy_head(latent), self.value_head(latent), prefix, memory)
+
+    def next_latent(self, latent: torch.Tensor, action: torch.Tensor) -> torch.Tensor:
+        """The dynamics alone."""
+        return self._advance(latent, self.action_embedding(action))
 
     def project(self, latent_state: torch.Tensor, with_grad: bool = True) -> torch.Tensor:
         projection = self.projector_norm(self.projector(latent_state))
@@ -91,6 +99,22 @@ class StateModel(nn.Module):
     def changed_parts(self) -> set[str]:
         """Top-level parts that were replaced, added or hooked since it was built."""
         return {name.split(".")[0] for name, *_ in self._blueprint() ^ self._as_built}
+
+    def drop_q_heads(self) -> None:
+        """Become the model that `num_q_heads=0` builds, to take weights that were trained without them."""
+        self.settings, self.q_heads = self.settings.model_copy(update={"num_q_heads": 0}), None
+        self.action_shortcut = self.action_shortcut if self.settings.reward_from_action else None
+        self._as_built = {layer for layer in self._as_built if getattr(self, layer[0].split(".")[0]) is not None}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        if strict and self.q_heads and not any(name.startswith("q_heads.") for name in state_dict):
+            self.drop_q_heads()
+        return super().load_state_dict(state_dict, strict, assign)
+
+    def _advance(self, latent: torch.Tensor, embedded_action: torch.Tensor) -> torch.Tensor:
+        for block in self.dynamics:
+            latent = block(latent, embedded_action)
+        return latent
 
     def _blueprint(self) -> set[tuple]:
         layers = self.named_modules()

@@ -22,6 +22,8 @@ class Targets(NamedTuple):
     value_mask: Tensor  # [K + 1, B] 0 past a truncation
     consistency_mask: Tensor  # [K, B] 1 where the step was really taken, so that the next observation is real
     weights: Tensor  # [B] importance weights
+    first_q: Tensor  # [B] the return after the first action
+    latents: Tensor | None = None  # [K + 1, B, width] the target network's, where it has encoded the observations
 
 
 class Unroll(NamedTuple):

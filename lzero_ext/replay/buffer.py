@@ -6,10 +6,10 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.model.actions import actions_of
 from lzero_ext.replay import storage
 from lzero_ext.replay.checking import check_transitions
-from lzero_ext.replay.records import Batch, Positions, Reanalysis, Transitions
+from lzero_ext.replay.records import Batch, Path, Positions, Reanalysis, Transitions
 from lzero_ext.replay.segment_tree import find_largest, set_leaves
 from lzero_ext.replay.target_rule import target_rule
-from lzero_ext.replay.targets import fill_batch
+from lzero_ext.replay.targets import fill_batch, fill_path
 
 PRIORITY_FLOOR = 1e-6  # ε, so that every transition can be sampled
 
@@ -62,7 +62,7 @@ class Buffer:
 
     def batch_at(self, slots: np.ndarray, weights: np.ndarray, rng: np.random.Generator, reward_scale: float) -> Batch:
         """The unrolls that start at the given slots."""
-        actions, rows, unroll = self._actions, len(slots), self.settings.policy.num_unroll_steps
+        actions, rows, unroll = self._actions, len(slots), self.settings.policy.unroll_length
         if (self._storage.slots["kind"][slots] != storage.STEP).any():
             raise ValueError("An unroll must start at a slot that holds a step.")
         window, vectors = unroll + self._rule.td_steps + 1, np.empty((unroll, rows, 0), np.float32)
@@ -87,6 +87,7 @@ class Buffer:
         return batch._replace(
             actions=vectors if actions.vector_size else batch.actions,
             bootstrap_observations=self._observations_at(needed[:count]),
+            path=self._path_from(slots, reward_scale) if self.settings.policy.model.num_q_heads else None,
         )
 
     def update_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None:
@@ -114,6 +115,15 @@ class Buffer:
     def mark_searched(self, slots: np.ndarray, update: int) -> None:
         """Send them to the back of `stalest`."""
         set_leaves(self._staleness, slots, np.full(len(slots), storage.NEVER_SEARCHED - 1.0 - update))
+
+    def _path_from(self, slots: np.ndarray, reward_scale: float) -> Path:
+        moves = self.settings.policy.path_length, len(slots)
+        states, vectors = (moves[0] + 1, moves[1]), np.zeros((*moves, self._actions.vector_size), np.float32)
+        legal, flags = np.zeros((*states, self._actions.size), np.float32), np.zeros((2, *states), np.float32)
+        actions, rewards = np.zeros(moves, np.int64), np.zeros(moves, np.float32)
+        path = Path(self._new_observations(*states), legal, flags[0], flags[1], actions, rewards)
+        fill_path(self._storage, slots, reward_scale, path, vectors)
+        return path._replace(actions=vectors) if self._actions.vector_size else path
 
     def _new_observations(self, *shape: int) -> np.ndarray:
         frames = self._storage.observations

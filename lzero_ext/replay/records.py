@@ -4,7 +4,7 @@ For A listed actions, F and P are both A. `model/actions.py` says what they are 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,17 @@ class Reanalysis(NamedTuple):
     priorities: np.ndarray  # [B] in scaled rewards
 
 
+class Path(NamedTuple):
+    """The W real steps from each sampled position on, for the Q heads' targets. Past its end, the last slot repeats."""
+
+    observations: Any  # [W + 1, B, size]
+    legal: Any  # [W + 1, B, F]
+    is_step: Any  # [W + 1, B] 1 where a step was taken
+    is_terminal: Any  # [W + 1, B] 1 at a terminal state and past it
+    actions: Any  # [W, B] or [W, B, F]
+    rewards: Any  # [W, B]
+
+
 class Batch(NamedTuple):
     """Time comes first, and rewards are scaled. A mask is 1 where its target counts.
 
@@ -69,3 +80,4 @@ class Batch(NamedTuple):
     bootstrap_weights: np.ndarray  # [K + 1, B, W]
     bootstrap_rows: np.ndarray  # [B, W] indices into the next field; −1 where every weight is 0
     bootstrap_observations: np.ndarray  # [M, size]
+    path: Path | None = None  # for a model with Q heads

@@ -16,6 +16,7 @@ class TargetRule(NamedTuple):
     td_steps: int
     prefix_horizon: int
     trace: bool
+    corrects_first: bool  # needs search values that are those of the improved policy
     steps_per_age: float  # the age at which one TD step is dropped; inf for never
     use_root_value: bool
     search_value_start: float  # the transitions pushed before a search value can be a target; inf for never
@@ -31,6 +32,7 @@ def target_rule(settings: Settings) -> TargetRule:
         td_steps=policy.td_steps,
         prefix_horizon=policy.prefix_horizon,
         trace=policy.off_policy_correction and not by_age,
+        corrects_first=policy.off_policy_correction and not by_age and policy.backup == "improved",
         steps_per_age=policy.off_policy_tau * settings.max_env_step if by_age else math.inf,
         use_root_value=policy.use_root_value,
         search_value_start=float({"td": math.inf, "search": 0}.get(policy.value_target, policy.mixed_value_start)),

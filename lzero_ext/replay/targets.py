@@ -5,6 +5,7 @@ The value target at step t is a λ-return cut at a horizon l:
     G_t = r_t + γ·((1 − c_{t+1})·v(s_{t+1}) + c_{t+1}·G_{t+1}),    c = 0 after l steps, and otherwise λ
 
 Off-policy correction either multiplies each c by π′(a) / max π′ (`trace`), or shortens l with the data's age (`age`).
+The trace covers the first action too: with its ratio as c, the target is (1 − c)·(the search's value) + c·G_t.
 A terminal state has v = 0 and absorbs: past it, reward and value targets are 0 for any action. Where the data just
 stops, the target bootstraps from the last observation and everything after it is masked.
 
@@ -14,7 +15,7 @@ EfficientZero V2 uses the latest search's value in place of G_t: always (`search
 import numpy as np
 
 from lzero_ext.fast.jit import kernel, kernel_inline
-from lzero_ext.replay.records import Batch
+from lzero_ext.replay.records import Batch, Path
 from lzero_ext.replay.storage import STEP, TERMINAL, Storage, copy_row, read_observation
 from lzero_ext.replay.target_rule import TargetRule, agreement
 
@@ -72,6 +73,23 @@ def fill_batch(
     return needed
 
 
+@kernel
+def fill_path(storage: Storage, slots: np.ndarray, reward_scale: float, path: Path, vectors: np.ndarray) -> None:
+    """Fill a zeroed path. Sampled actions go to `vectors` [W, B, F]."""
+    for b in range(len(slots)):
+        index = slots[b]
+        for w in range(len(path.is_step)):
+            slot = storage.slots[index]
+            read_observation(storage, index, path.observations[w, b])
+            path.is_step[w, b], path.is_terminal[w, b] = slot.kind == STEP, slot.kind == TERMINAL
+            if slot.kind == STEP:
+                copy_row(storage.legal[index], path.legal[w, b])
+                if w < len(path.rewards):
+                    path.actions[w, b], path.rewards[w, b] = slot.action, slot.reward / reward_scale
+                    copy_row(storage.vectors[index], vectors[w, b])
+                index = slot.next
+
+
 @kernel_inline
 def _spread_return(
     storage: Storage, rule: TargetRule, parts: np.ndarray, path: np.ndarray, start: int, weights: np.ndarray
@@ -87,6 +105,9 @@ def _spread_return(
         return searched
     end = min(start + max(1, rule.td_steps - int(age / rule.steps_per_age)), last)
     known, weight = 0.0, 1.0
+    if rule.corrects_first and not np.isnan(searched):
+        weight = agreement(storage, parts, path[start])
+        known = (1 - weight) * searched
     for w in range(start + 1, end + 1):
         known += weight * storage.slots[path[w - 1]].reward
         weight *= rule.discount

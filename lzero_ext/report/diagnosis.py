@@ -56,8 +56,9 @@ def _with_longer_unrolls(saved: dict[str, Any]) -> Settings:
 
 @torch.no_grad()
 def _measure(network: Network, batch: Batch, horizon: int, scale: float) -> Diagnosis:
-    known = {name: torch.from_numpy(getattr(batch, name)) for name in Targets._fields if name != "values"}
-    steps = Targets(values=torch.zeros(()), **known | {"observations": network.as_input(batch.observations)})
+    known = {name: torch.from_numpy(getattr(batch, name)) for name in Targets._fields if name in Batch._fields}
+    known |= dict.fromkeys(("values", "first_q"), torch.zeros(()))  # unrolling needs no targets
+    steps = Targets(**known | {"observations": network.as_input(batch.observations)})
     unroll = unroll_model(network.model, steps, network.supports, horizon)
     values, prefixes = unroll.values.numpy(), unroll.value_prefixes.numpy()
     bootstraps = network.values(batch.bootstrap_observations, batch.bootstrap_rows).numpy()

@@ -8,34 +8,26 @@ from typing import Any
 
 import torch
 
-from lzero_ext.config.nested import flatten, merge, plain
+from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import CheckpointError
 from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.migrations import before_q_heads, checkpoint_settings
 from lzero_ext.run.store import require_format
 
-CHECKPOINT_FORMAT = 2
-# What format 1 had no settings for, at the values that describe how it worked.
-_IMPLIED_BY_FORMAT_1 = {
-    "env": {"action_repeat": 1, "atari": {"preprocess": False}},
-    "policy": {
-        "model": {
-            "model_type": "mlp",
-            "frame_stack_num": 1,
-            "reward_from_action": False,
-            "continuous_action_space": False,
-            "action_counts": [],
-            "images": [],
-        }
-    },
-}
+CHECKPOINT_FORMAT = 3
 ARCHITECTURE = (
     *("policy.model.", "policy.use_value_prefix", "policy.lstm_horizon_len"),
     *("env.action_repeat", "env.manually_discretization", "env.each_dim_disc_size", "env.max_listed_actions"),
     *("env.image_layout", "env.atari."),
 )
-
+_ACTING = (
+    *("policy.search", "policy.num_simulations", "policy.backup", "policy.prior_temperature", "policy.discount_factor"),
+    "policy.adapt_discount",
+    *("policy.max_num_considered_actions", "policy.gumbel_", "policy.pb_c_", "policy.value_delta_max"),
+    *("policy.num_sampled_actions", "policy.num_inner_sampled_actions", "policy.wide_sample_", "policy.blind_sample_"),
+)
 _LOCAL = (
     *("exp_name", "log.", "save.", "ray.", "env.manager."),
     *("policy.device", "policy.num_threads", "policy.replay_buffer_size"),
@@ -61,11 +53,14 @@ def load_checkpoint(source: CheckpointSource) -> Mapping[str, Any]:
         raise CheckpointError("This is no checkpoint: expected a dictionary with the weights under 'model'.")
     version = state.get("format_version", CHECKPOINT_FORMAT)
     require_format("The checkpoint", version, CHECKPOINT_FORMAT)
-    if version == 1:
-        settings = merge(_IMPLIED_BY_FORMAT_1, plain(state.get("settings", {})))
+    if version < CHECKPOINT_FORMAT:
+        settings = checkpoint_settings(state.get("settings", {}), version)
         return {**state, "format_version": CHECKPOINT_FORMAT, "settings": settings}
-    if "settings" not in state and "encoder.mlp.layers.0.weight" in state["model"]:  # bare weights of the flat encoder
-        return {**state, "settings": {"policy": {"model": {"model_type": "mlp"}}}}
+    names = list(map(str, state["model"]))
+    if "settings" not in state and "dynamics.0.inner.weight" in names:  # bare weights of the built-in model
+        settings = {"policy": {"model": {"model_type": "mlp"}}} if "encoder.mlp.layers.0.weight" in names else {}
+        has_q_heads = any(name.startswith("q_heads.") for name in names)
+        return {**state, "settings": settings if has_q_heads else before_q_heads(settings)}
     return state
 
 
@@ -97,6 +92,11 @@ def stored_settings(state: Mapping[str, Any]) -> dict[str, Any]:
 def portable(values: Mapping[str, Any]) -> dict[str, Any]:
     """Without those that describe a machine or a run, and not the agent."""
     return {key: value for key, value in values.items() if not key.startswith(_LOCAL)}
+
+
+def acting_settings(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of them that decide, beside the weights, which action the agent takes."""
+    return {key: value for key, value in stored_settings(state).items() if key.startswith(_ACTING)}
 
 
 def architecture_settings(state: Mapping[str, Any]) -> dict[str, Any]:

@@ -18,9 +18,11 @@ from lzero_ext.run.guards import require_finite_weights
 from lzero_ext.run.monitor import Monitor
 from lzero_ext.run.policy_state import checkpoint_of
 
+_LEAST_UPDATES, _LONG_EPISODE = 100, 2000
+
 
 class Evaluations(Resumable):
-    saved = ("evaluated_at", "_next_evaluation")
+    saved = ("evaluated_at", "_evaluated_updates")
 
     def __init__(
         self,
@@ -32,15 +34,15 @@ class Evaluations(Resumable):
     ) -> None:
         self._settings, self._frequency, self._folder = settings, settings.policy.eval_freq, folder
         self._evaluator, self._monitor, self._before_each = evaluator, monitor, before_each
-        self.evaluated_at, self._next_evaluation = 0, 1  # the second in multiples of the frequency
+        self.evaluated_at = self._evaluated_updates = 0
         self._evaluated: dict[str, Any] = {}  # the checkpoint that the last score is about
         self._running: dict[str, Any] | None = None
 
     def advance(
         self, ctx: TrainingContext, while_waiting: Callable[[], None], remote: RemoteEvaluator | None = None
     ) -> None:
-        awaited = self._running["last_iter"] // self._frequency + 1 if self._running else self._next_evaluation
-        is_due = ctx.ends_call or ctx.train_iter // self._frequency >= awaited
+        last = self._running["last_iter"] if self._running else self._evaluated_updates
+        is_due = ctx.ends_call or ctx.train_iter >= self._due_after(last)
         if self._running and (is_due or (remote and remote.is_done())):
             self._finish(ctx, while_waiting, remote)
         if not is_due:
@@ -77,6 +79,14 @@ class Evaluations(Resumable):
             except (CheckpointError, KeyError):
                 logger.warning(f"{self._folder.best_checkpoint} is damaged. The next evaluation will replace it.")
 
+    def _due_after(self, updates: int) -> int:
+        """Unless told, often at first and seldom later, and never so often that long episodes take much of the time."""
+        if self._frequency:
+            return (updates // self._frequency + 1) * self._frequency
+        env = self._settings.env
+        longest = min(env.eval_max_episode_steps or 0, _LONG_EPISODE) * env.n_evaluator_episode
+        return updates + max(_LEAST_UPDATES, updates // 5, min(updates // 3, longest // 5))
+
     def _start(self, step: int, remote: RemoteEvaluator | None) -> None:
         with self._monitor.timed["test"]:
             self._seeds = self._evaluator.seeds(self._settings.env.n_evaluator_episode, step)
@@ -93,7 +103,7 @@ class Evaluations(Resumable):
             ctx.evaluation = result = self._evaluator.score(episodes)
         self._evaluated, self._running = self._running, None
         self.evaluated_at, ctx.last_eval_iter = self._evaluated["last_step"], self._evaluated["last_iter"]
-        self._next_evaluation = ctx.last_eval_iter // self._frequency + 1
+        self._evaluated_updates = ctx.last_eval_iter
         self._monitor.note_evaluation(self.evaluated_at, result)
         ctx.eval_value = ctx.last_eval_value = result.eval_value
         ctx.stop |= self._settings.env.stop_value is not None and result.eval_value >= self._settings.env.stop_value

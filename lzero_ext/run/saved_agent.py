@@ -13,10 +13,11 @@ from lzero_ext.config.nested import flatten, unflatten
 from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, portable
+from lzero_ext.run.migrations import before_q_heads
 from lzero_ext.run.store import require_format
 from lzero_ext.version import __version__
 
-AGENT_FORMAT = 1
+AGENT_FORMAT = 2
 LIBRARY = "lzero-ext"
 CONFIG, WEIGHTS, CARD, VIDEO = "config.json", "model.safetensors", "README.md", "replay.mp4"
 
@@ -57,7 +58,7 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
             "model": safetensors.torch.load(content),
             "optimizer": optimiser | {"first": {}, "second": {}},
             "reward_scale": scale,
-            "settings": config["settings"],
+            "settings": before_q_heads(config["settings"]) if config["format_version"] == 1 else config["settings"],
             "last_step": int(config["env_steps"]),
             "needs": list(config["needs"]),
         }

@@ -9,15 +9,12 @@ from lzero_ext.config.settings import SaveSettings, Settings
 from lzero_ext.errors import CheckpointError, FolderInUseError
 from lzero_ext.run.checkpoint import settings_to_store
 from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.migrations import migrate_save
 from lzero_ext.run.replay_archive import files_of
 from lzero_ext.run.replay_buffer import ReplayBuffer
 from lzero_ext.run.store import Store, require_format, save_name
 
-SAVE_FORMAT = 2
-_METRICS_OF_FORMAT_1 = (
-    *("total_loss", "policy_loss", "value_loss", "value_prefix_loss", "consistency_loss"),
-    *("grad_norm", "clipped", "motion_loss"),
-)
+SAVE_FORMAT = 3
 
 SettingsFor = Callable[[dict[str, Any]], Settings]  # from a save, the settings to go on with
 Save = tuple[Settings, ReplayBuffer, dict[str, Any]]  # the last is the trainer's state
@@ -89,13 +86,8 @@ def read_newest(store: Store, settings_for: SettingsFor) -> Save:
 
     def read(saved: dict[str, Any]) -> Save:
         require_format("The save", saved["format_version"], SAVE_FORMAT)
-        trainer = saved["trainer"]
-        if saved["format_version"] == 1:
-            collector, monitor = trainer["collector"], trainer["monitor"]
-            collector["action_hold"] = collector.pop("persistence")
-            sums = dict(zip(_METRICS_OF_FORMAT_1, monitor["metric_sums"].tolist(), strict=True))
-            monitor["metric_sums"] = sums if monitor["metric_count"] else {}
+        migrate_save(saved)
         settings = settings_for(saved)
-        return settings, ReplayBuffer.read_from(store, saved["replay"], settings), trainer
+        return settings, ReplayBuffer.read_from(store, saved["replay"], settings), saved["trainer"]
 
     return store.read_first_whole(store.saves(), read)

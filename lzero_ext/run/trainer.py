@@ -138,6 +138,8 @@ class Trainer(Resumable):
         monitor.write_point(step, self.replay.statistics(updates), state, loop.measures())
         if updates and not scale.reward_seen:
             monitor.warn_once("No reward has been seen yet, so there is nothing to learn from.")
+        if ctx.is_last and (reason := loop.outlook.why_not_learning(self._policy.network, updates)):
+            monitor.warn_once(reason)
         if ctx.is_last and not updates:
             monitor.warn_once("No update has run yet: the warm-up or the first collect is longer than this run.")
 

@@ -1,7 +1,7 @@
 """Search with the model inside the kernel: one call from Python, whatever the number of simulations."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,8 +25,11 @@ class _Workspace(NamedTuple):
     ops: np.ndarray  # the model's step
     actions: np.ndarray  # [R, F or 1] its input
     prefixes: np.ndarray  # [R] its outputs
+    learnt_q: np.ndarray  # [R]
+    trusts: np.ndarray  # [R]
     values: np.ndarray  # [R]
     logits: np.ndarray  # [R, P]
+    listed_q: np.ndarray  # [R, A or 0] the roots'
     parts: np.ndarray  # for the latent and each memory: where the step reads it, writes it, its width, and its column
     states: np.ndarray  # [S + 1, R, columns] every node's parts. The root's memory stays zero
     choices: np.ndarray  # [3, R]
@@ -45,6 +48,7 @@ class FusedSearch:
         workspaces = [self._workspace(program) for program in programs if program]
         if len(workspaces) < threads:
             return None
+        self._rule["discount"] = float(self._network.discount())
         shared = self._rule, (self._network.roots(observations), legal, noise), result
         if threads == 1:
             _search(*shared, *workspaces[0], (0, 1))
@@ -59,13 +63,14 @@ class FusedSearch:
 
     def _workspace(self, program: Program) -> tuple[Trees, _Workspace]:
         if program not in self._workspaces:
-            (actions, *before), (prefixes, values, logits, *after) = program.inputs, program.outputs
+            (actions, *before), outputs, after = program.inputs, program.outputs[:5], program.outputs[5:]
             rows, parts, columns = len(actions), [], 0
             for read, written in zip(before, after, strict=True):
                 parts.append((read.ctypes.data // 4, written.ctypes.data // 4, read[0].size, columns))
                 columns += padded(read[0].size)
             states = torch.zeros(self._settings.num_simulations + 1, rows, columns, dtype=torch.float32)  # aligned
-            ends = actions.reshape(rows, -1), prefixes, values, logits
+            listed_q = np.zeros((rows, outputs[-1].shape[1] * self._rule["lists_q"][0]), np.float32)
+            ends: Any = actions.reshape(rows, -1), *outputs, listed_q
             work = _Workspace(program.ops, *ends, np.array(parts), states.numpy(), np.zeros((3, rows), np.int64))
             self._workspaces[program] = new_trees(rows, self._settings), work
         return self._workspaces[program]
@@ -104,9 +109,11 @@ def _search(rule: np.ndarray, inputs: tuple, result: SearchResult, trees: Trees,
                 work.logits[row, j] = roots[first + row, 1 + j]
             for j in range(work.parts[0, 2]):
                 work.states[0, row, j] = roots[first + row, 1 + policy_size + j]
-        steps.start(rule, trees, values, work.logits, (legal[first:last], noise[first:last]))
+            for j in range(work.listed_q.shape[1]):
+                work.listed_q[row, j] = roots[first + row, 1 + policy_size + work.parts[0, 2] + j]
+        steps.start(rule, trees, (values, work.logits, work.listed_q), (legal[first:last], noise[first:last]))
         for node in range(1, rule[0].simulations + 1):
             steps.select(rule, trees, rows, work.choices)
             _run_step(work, trees, rows, node)
-            steps.expand(rule, trees, node, (prefixes, values, work.logits))
+            steps.expand(rule, trees, node, (prefixes, work.learnt_q, work.trusts, values, work.logits))
         steps.conclude(rule, trees, rows, result, first)

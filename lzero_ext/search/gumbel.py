@@ -9,8 +9,20 @@ from lzero_ext.search.tree import best_scored, is_legal, softmax_scores, visits_
 
 
 @kernel_inline
-def _score_improved_logits(rule: Any, nodes: np.ndarray, edges: np.ndarray, index: int) -> None:
-    """score = logit + σ(Q). An unvisited Q is a mix of the network's value and the visited Qs."""
+def _starts_from_q(rule: Any, index: int) -> bool:
+    return rule.lists_q != 0 and index == 0
+
+
+@kernel_inline
+def _completed_q(rule: Any, nodes: np.ndarray, edge: Any, index: int, mixed: float) -> float:
+    if edge.child:
+        return nodes[np.uintp(edge.child)].q
+    return edge.learnt_q if _starts_from_q(rule, index) else mixed
+
+
+@kernel_part
+def _score_improved_logits(rule: Any, nodes: np.ndarray, edges: np.ndarray, index: int) -> float:
+    """score = logit + σ(Q). Returns a mix of the network's value and the visited Qs, for where no Q is known."""
     prior_mass, weighted_q, most_visits, all_visited = np.float32(0), np.float32(0), 0, True
     low, high = np.float32(np.inf), np.float32(-np.inf)
     for a in range(len(edges)):
@@ -19,6 +31,8 @@ def _score_improved_logits(rule: Any, nodes: np.ndarray, edges: np.ndarray, inde
             prior_mass += prior
             weighted_q += prior * child.q
             low, high, most_visits = min(low, child.q), max(high, child.q), max(most_visits, child.visits)
+        elif is_legal(edges[a]) and _starts_from_q(rule, index):
+            low, high = min(low, edges[a].learnt_q), max(high, edges[a].learnt_q)
         elif is_legal(edges[a]):
             all_visited = False
     mixed = nodes[index].raw_value
@@ -29,8 +43,18 @@ def _score_improved_logits(rule: Any, nodes: np.ndarray, edges: np.ndarray, inde
         low, high = min(low, mixed), max(high, mixed)
     gain = (rule.c_visit + np.float32(most_visits)) * rule.c_scale / max(high - low, rule.min_range)
     for a in range(len(edges)):
-        q = nodes[np.uintp(edges[a].child)].q if edges[a].child else mixed
-        edges[a].score = edges[a].logit + gain * (q - low)
+        edges[a].score = edges[a].logit + gain * (_completed_q(rule, nodes, edges[a], index, mixed) - low)
+    return mixed
+
+
+@kernel_inline
+def improved_value(rule: Any, nodes: np.ndarray, edges: np.ndarray, index: int) -> Any:
+    """Σ π′(a) Q(a). Leaves π′ as the edges' scores."""
+    mixed, total = _score_improved_logits(rule, nodes, edges, as_int(index)), np.float32(0)
+    softmax_scores(edges)
+    for a in range(len(edges)):
+        total += edges[a].score * _completed_q(rule, nodes, edges[a], index, mixed)
+    return total
 
 
 @kernel_part
@@ -56,11 +80,12 @@ def _begin_phase(rule: Any, root: Any, survivors: int) -> None:
 
 
 @kernel_inline
-def start(rule: Any, root: Any, edges: np.ndarray, candidates: np.ndarray, noise: np.ndarray) -> None:
+def start(rule: Any, root: Any, nodes: Any, edges: np.ndarray, candidates: np.ndarray, noise: np.ndarray) -> None:
+    _score_improved_logits(rule, nodes, edges, as_int(0))
     legal = 0
     for a in range(len(edges)):
         if is_legal(edges[a]):
-            candidates[legal].action, candidates[legal].gumbel, edges[a].score = a, noise[a], edges[a].logit
+            candidates[legal].action, candidates[legal].gumbel = a, noise[a]
             legal += 1
     root.considered = max(1, min(rule.max_considered, legal))
     _rank(edges, candidates, legal, root.considered)
@@ -72,7 +97,7 @@ def choose_at_root(rule: Any, root: Any, nodes: np.ndarray, edges: np.ndarray, c
     """Visit the survivors in turn. After each phase keep the better half, but never fewer than two."""
     if root.turn == root.phase_length:
         keep = min(root.survivors, max(2, root.survivors // 2))
-        _score_improved_logits(rule, nodes, edges, 0)
+        _score_improved_logits(rule, nodes, edges, as_int(0))
         _rank(edges, candidates, as_int(root.survivors), keep)
         _begin_phase(rule, root, keep)
     root.turn += 1
@@ -86,7 +111,7 @@ def choose(rule: Any, nodes: np.ndarray, edges: np.ndarray, index: int) -> int:
         for a in range(len(edges)):
             edges[a].score = edges[a].prior
     else:
-        _score_improved_logits(rule, nodes, edges, index)
+        _score_improved_logits(rule, nodes, edges, as_int(index))
         softmax_scores(edges)
         for a in range(len(edges)):
             edges[a].score -= np.float32(visits_of(nodes, edges[a])) / np.float32(nodes[index].visits)
@@ -96,7 +121,7 @@ def choose(rule: Any, nodes: np.ndarray, edges: np.ndarray, index: int) -> int:
 @kernel_inline
 def conclude(rule: Any, root: Any, nodes: np.ndarray, edges: np.ndarray, candidates: np.ndarray) -> int:
     """The best of the most visited actions. Leaves π′ = softmax(logit + σ) as the edges' scores."""
-    _score_improved_logits(rule, nodes, edges, 0)
+    _score_improved_logits(rule, nodes, edges, as_int(0))
     _rank(edges, candidates, as_int(root.survivors), as_int(root.survivors))
     best = candidates[0].action
     for place in range(1, root.survivors):

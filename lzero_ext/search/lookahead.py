@@ -20,7 +20,7 @@ class Plan:
     priors: np.ndarray  # the network's own policy, before any search; 0 where illegal
     visits: np.ndarray
     q_values: np.ndarray  # NaN where unvisited
-    value: float  # the mean of the simulations' returns
+    value: float  # that of the improved policy, or with `backup: mean`, the mean of the simulations' returns
     network_value: float  # the estimate before searching
     best_line: list[Any]  # `action`, and then the most visited continuation
     choice: int  # where `action` is in `actions`

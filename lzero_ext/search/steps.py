@@ -9,8 +9,9 @@ import numpy as np
 
 from lzero_ext.fast.jit import as_float, as_int, kernel
 from lzero_ext.search import gumbel, puct
+from lzero_ext.search.backup import back_up
 from lzero_ext.search.sampling import first_sample, is_sampled, load_noise, open_sampled
-from lzero_ext.search.tree import Trees, back_up, open_edges, prefix_resets_at, set_priors, slots_of, visits_of
+from lzero_ext.search.tree import Trees, open_edges, prefix_resets_at, set_priors, slots_of, visits_of
 
 
 class SearchResult(NamedTuple):
@@ -18,7 +19,7 @@ class SearchResult(NamedTuple):
 
     action: np.ndarray  # [B] or [B, F] the search's choice
     policy: np.ndarray  # [B, P] the improved policy, which is the policy target
-    value: np.ndarray  # [B] the mean of the simulations' returns
+    value: np.ndarray  # [B] that of the improved policy, or the mean of the simulations' returns
     network_value: np.ndarray  # [B] the estimate before searching
     visits: np.ndarray  # [B, A]
     q_values: np.ndarray  # [B, A] NaN where unvisited
@@ -33,12 +34,12 @@ def new_result(batch: int, actions: int, vector_size: int = 0) -> SearchResult:
 
 
 @kernel
-def start(rules: np.ndarray, trees: Trees, values: np.ndarray, logits: np.ndarray, given: tuple) -> None:
-    """Plant a root for each row of `given`, the masks and the noise. `logits` is [B, P].
+def start(rules: np.ndarray, trees: Trees, outputs: tuple, given: tuple) -> None:
+    """Plant a root for each row of `given`, the masks and the noise, from values [B], logits and `listed_q`.
 
     A row of `noise` has the rule's draw for each slot, and then the draws for the whole tree's sampled actions.
     """
-    rule, (legal, noise) = rules[0], given
+    rule, (values, logits, listed_q), (legal, noise) = rules[0], outputs, given
     for b in range(len(legal)):
         root, node, edges = trees.roots[b], trees.nodes[b, 0], trees.edges[b, 0]
         root.q_low, root.q_high = np.inf, -np.inf
@@ -51,9 +52,11 @@ def start(rules: np.ndarray, trees: Trees, values: np.ndarray, logits: np.ndarra
             for a in range(len(edges)):
                 if not legal[b, a]:
                     edges[a].logit = -np.inf
+        for a in range(listed_q.shape[1]):
+            edges[a].learnt_q = listed_q[b, a]
         set_priors(edges)
         if rule.gumbel:
-            gumbel.start(rule, root, edges, trees.candidates[b], noise[b])
+            gumbel.start(rule, root, trees.nodes[b], edges, trees.candidates[b], noise[b])
         else:
             puct.add_noise(rule, edges, noise[b])
 
@@ -86,18 +89,20 @@ def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> N
 
 @kernel
 def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
-    """Add node `index` at the edges that `select` chose, from the model's prefixes [B], values [B] and logits."""
-    rule, (prefixes, values, logits) = rules[0], outputs
+    """Add node `index` at the edges that `select` chose, from the first five outputs of `Network.step`."""
+    rule, (prefixes, learnt_q, trusts, values, logits) = rules[0], outputs
     for b in range(len(values)):
         root, edges = trees.roots[b], trees.edges[b, index, : slots_of(rule, trees, index)]
-        trees.edges[b, root.leaf, root.action].child = index
+        chosen = trees.edges[b, root.leaf, root.action]
+        chosen.child, trees.nodes[b, index].trust = index, trusts[b]
         if is_sampled(trees):
+            chosen.learnt_q = learnt_q[b]
             samples = trees.samples[b, first_sample(rule, trees, index) :]
             open_sampled(edges, logits[b], trees.parts, samples, len(edges))
         else:
             open_edges(rule, edges, logits[b])
         set_priors(edges)
-        back_up(rule, root, trees.nodes[b], index, prefixes[b], values[b])
+        back_up(rule, trees, b, index, prefixes[b], values[b])
 
 
 @kernel
@@ -105,11 +110,13 @@ def conclude(rules: np.ndarray, trees: Trees, rows: int, result: SearchResult, f
     rule = rules[0]
     for b in range(rows):
         nodes, edges, row = trees.nodes[b], trees.edges[b, 0], first_row + b
+        result.value[row] = (nodes[0].value_sum - nodes[0].raw_value) / rule.simulations
+        if rule.improves:
+            result.value[row] = gumbel.improved_value(rule, nodes, edges, as_int(0))
         if rule.gumbel:
             result.action[row] = gumbel.conclude(rule, trees.roots[b], nodes, edges, trees.candidates[b])
         else:
             result.action[row] = puct.conclude(rule, nodes, edges)
-        result.value[row] = (nodes[0].value_sum - nodes[0].raw_value) / rule.simulations
         result.network_value[row] = nodes[0].raw_value
         for a in range(len(edges)):
             result.policy[row, a], result.visits[row, a] = edges[a].score, visits_of(nodes, edges[a])

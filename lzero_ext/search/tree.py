@@ -20,9 +20,11 @@ def _record(integers: str, floats: str) -> np.dtype:
 
 
 # `visits` and `value_sum` include the network's own estimate, `raw_value`. `q` is that of the edge into the node.
-NODE = _record("parent depth visits", "raw_value value_sum prefix reward q")
+# `trust` is the share of what is found below it that counts, for a model with Q heads.
+NODE = _record("parent action depth visits", "raw_value value_sum prefix reward q trust")
 # `child` is 0 until the edge is expanded. `logit` is −inf for an illegal action. `score` is scratch space.
-EDGE = _record("child", "logit prior score")
+# `learnt_q` is from the Q heads, and is read only at the root. A sampled action gets it when it is expanded.
+EDGE = _record("child", "logit prior score learnt_q")
 # Gumbel's root actions, best first.
 CANDIDATE = _record("action", "gumbel")
 # The edge chosen for this simulation, the bounds on Q, and the state of sequential halving.
@@ -68,9 +70,12 @@ def new_rule(settings: PolicySettings) -> np.ndarray:
     integers = {"gumbel": settings.search == "gumbel", "simulations": settings.num_simulations, "inner_slots": inner}
     integers |= {"horizon": settings.prefix_horizon, "first_blind_slot": first_blind_slot(settings)}
     integers["max_considered"] = slots if settings.model.samples_actions else settings.max_num_considered_actions
+    integers |= {"improves": settings.backup == "improved", "has_q": settings.model.num_q_heads > 0}
+    integers["lists_q"] = integers["has_q"] and not settings.model.samples_actions
     floats = {"discount": settings.discount_factor, "logit_scale": 1 / settings.prior_temperature}
     floats |= {"min_range": settings.value_delta_max, "noise_weight": settings.root_noise_weight}
     floats |= {"c_visit": settings.gumbel_visit_offset, "c_scale": settings.gumbel_value_scale}
+    floats |= {"search_weight": settings.search_weight}
     floats |= {"c_init": settings.pb_c_init, "c_base": settings.pb_c_base}
     return np.array([(*floats.values(), *integers.values())], _record(" ".join(integers), " ".join(floats)))
 
@@ -132,21 +137,3 @@ def best_scored(edges: np.ndarray) -> int:
 def prefix_resets_at(rule: Any, node: Any) -> bool:
     """Whether this node's children start a new value prefix, with a fresh LSTM state."""
     return node.depth % rule.horizon == 0
-
-
-@kernel_inline
-def back_up(rule: Any, root: Any, nodes: np.ndarray, index: int, prefix: float, value: float) -> None:
-    """Make node `index` the child of the chosen edge, and carry its value up to the root."""
-    node, parent = nodes[index], nodes[root.leaf]
-    node.parent, node.depth, node.prefix, node.raw_value = root.leaf, parent.depth + 1, prefix, value
-    node.reward = prefix if prefix_resets_at(rule, parent) else prefix - parent.prefix
-    node.visits, node.value_sum = 0, 0
-    while index:
-        node = nodes[np.uintp(index)]
-        node.visits += 1
-        node.value_sum += value
-        node.q = node.reward + rule.discount * node.value_sum / np.float32(node.visits)
-        root.q_low, root.q_high = min(root.q_low, node.q), max(root.q_high, node.q)
-        value, index = node.reward + rule.discount * value, node.parent
-    nodes[0].visits += 1
-    nodes[0].value_sum += value

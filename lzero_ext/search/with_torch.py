@@ -15,11 +15,11 @@ def search_with_torch(network: Network, settings: PolicySettings, inputs: tuple,
     observations, legal, noise = inputs
     rule, rows = new_rule(settings), len(legal)
     trees, choices = new_trees(rows, settings), np.zeros((3, rows), np.int64)
+    rule["discount"] = float(network.discount())
     every_row = torch.arange(rows, device=network.device)
 
     value, logits, *root = network.root(network.to_device(observations))
-    values, outputs = _to_host(value, logits)
-    steps.start(rule, trees, values, outputs, (legal, noise))
+    steps.start(rule, trees, _to_host(value, logits, network.listed_q(root[0])), (legal, noise))
     states = [part.new_zeros(settings.num_simulations + 1, *part.shape) for part in root]  # these stay on the device
     states[0][0] = root[0]
     for node in range(1, settings.num_simulations + 1):
@@ -28,10 +28,10 @@ def search_with_torch(network: Network, settings: PolicySettings, inputs: tuple,
         if network.actions.vector_size:
             actions = network.to_device(trees.samples[np.arange(rows), choices[1]])
         memory = (part[parents * kept, every_row] for part in states[1:])  # a reset reads the root's, which is zero
-        prefix, value, logits, *parts = network.step(actions, states[0][parents, every_row], *memory)
-        for stored, part in zip(states, parts, strict=True):
+        outputs = network.step(actions, states[0][parents, every_row], *memory)
+        for stored, part in zip(states, outputs[5:], strict=True):
             stored[node] = part
-        steps.expand(rule, trees, node, _to_host(prefix, value, logits))
+        steps.expand(rule, trees, node, _to_host(*outputs[:5]))
     steps.conclude(rule, trees, rows, result, 0)
     return trees
 

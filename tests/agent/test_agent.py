@@ -24,7 +24,7 @@ def test_a_run_explains_itself(capsys):
     assert curves["Buffer/num_of_transitions"] == {80: 80, 160: 160, 200: 200}
     assert curves["Buffer/num_of_all_collected_episodes"][200] == result.train_episodes == 48
     assert curves["Buffer/num_of_game_segments"][200] == 52
-    assert curves["Buffer/mean_use_count"][200] == pytest.approx(40 * 16 / 200)
+    assert curves["Buffer/mean_use_count"][200] == pytest.approx(80 * 16 / 200)
     assert 0 < curves["Buffer/memory_usage/game_segment_buffer"][200] < 1 < curves["Buffer/memory_usage/process"][200]
     assert (curves["test/env_step"], curves["test/length"], curves["test/length_std"]) == (
         {200: 200},
@@ -37,7 +37,7 @@ def test_a_run_explains_itself(capsys):
     assert {*losses, "test/success_rate", "Buffer/mean_priority", "Buffer/max_priority"} <= set(curves)
 
     assert json.loads(Path("some/run/summary.json").read_text()) == {"format_version": 1, **dataclasses.asdict(result)}
-    times = result.model_time, result.collector_time, result.batch_time, result.reanalyze_time, result.test_time
+    times = result.model_time, result.collector_time, result.batch_time, result.test_time
     assert min(times) > 0
     assert sum(times) < result.duration
     assert (result.train_steps, result.test_steps, result.test_episodes, result.wandb_url) == (200, 8, 2, None)
@@ -114,7 +114,7 @@ def test_checkpoints_load_in_safe_mode_and_bring_their_sizes(form):
     path = Path(agent.checkpoint_save_dir, "ckpt_best.pth.tar")
     state = torch.load(path, weights_only=True)
     assert {"model", "target_model", "optimizer"} <= set(state)
-    assert (state["last_iter"], state["last_step"], state["format_version"]) == (40, 200, 2)
+    assert (state["last_iter"], state["last_step"], state["format_version"]) == (80, 200, 3)
     source = {"folder": agent.exp_name, "file": path, "dict": state, "weights": state["model"]}[form]
     loaded = quick_agent(values=sizes if form == "weights" else {}, policy_state_dict=source)
     assert weights_of(loaded).equal(weights_of(agent))
@@ -141,7 +141,7 @@ def test_a_checkpoint_of_format_2_still_plays():
 
 
 def test_the_agent_acts_with_the_running_mean_of_its_weights():
-    agent, biases = quick_agent(values={"policy.weight_averaging": 0.5}), []
+    agent, biases = quick_agent(values={"policy.weight_averaging": 0.5, "policy.update_per_collect": 1}), []
     bias = agent.policy.network.model.value_head.layers[-1].bias
     agent.use(lambda ctx: ctx.updates_due and biases.append(bias.detach().clone())).train(120)
     mean = torch.zeros_like(bias)
@@ -340,7 +340,9 @@ def test_ctrl_c_inside_an_environment_stays_ctrl_c_and_training_can_go_on():
 def test_broken_weights_are_never_saved():
     agent = quick_agent()
     agent.train(60)
-    agent.use(lambda ctx: ctx.is_last and agent.policy.network.model.lstm.bias.data.fill_(np.nan), after="learn")
+    agent.use(
+        lambda ctx: ctx.is_last and agent.policy.network.model.encoder.norm.bias.data.fill_(np.nan), after="learn"
+    )
     with pytest.raises(DivergenceError, match="weights is nan"):
         agent.train(20)
     assert torch.load(Path(agent.checkpoint_save_dir, "ckpt_latest.pth.tar"))["last_step"] == 60
@@ -349,7 +351,7 @@ def test_broken_weights_are_never_saved():
 @pytest.mark.parametrize("fused", [True, False])
 def test_divergence_stops_the_run_and_saves_nothing_broken(fused):
     values = {"policy.learning_rate": 1e12, "policy.fused_update": fused, "policy.eval_freq": 1}
-    agent = quick_agent(values=values)
+    agent = quick_agent(values=values | {"policy.update_per_collect": 1})
     with pytest.raises(DivergenceError, match=r"at step \d+, update \d+: (total_loss|grad_norm) is (nan|inf)"):
         agent.train(400)
     assert weights_of(agent.best).isfinite().all()

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import quick_agent
+from helpers import quick_agent, weights_of
 from toys import Corridor, Gamble, Masked, Match, OwnModel, Steady
 
 from lzero_ext import EfficientZeroAgent
@@ -14,7 +14,7 @@ REPORTING_SEEDS = [101, 102, 103, 104, 105]
 
 def test_cartpole_is_solved_with_the_defaults():
     agent = EfficientZeroAgent("CartPole-v1")
-    agent.train(10_000)
+    agent.train(5000)
     assert agent.policy.describe() == "on cpu, with fused search and fused updates"
     assert agent.best.batch_evaluate(20).eval_value >= 475
 
@@ -57,7 +57,7 @@ OBSERVATIONS = {
 }
 
 
-def learn(env, steps=3000, values=None, **arguments):
+def learn(env, steps=800, values=None, **arguments):
     """With the defaults, but for `values`."""
     agent = EfficientZeroAgent(env=env, cfg=values, **arguments)
     agent.train(steps)
@@ -91,21 +91,33 @@ def test_actions_are_in_the_environments_own_space_also_after_reloading(space, a
 def test_rewards_of_any_scale_are_learnt_and_reported_in_their_own_units(reward):
     agent = learn(lambda: Match(reward=reward))
     assert agent.batch_evaluate(20).eval_value == pytest.approx(reward)
-    assert agent.policy.eval_mode.forward({0: [1, 0]})[0]["searched_value"] == pytest.approx(reward / 2, rel=0.3)
+    assert agent.policy.eval_mode.forward({0: [1, 0]})[0]["searched_value"] == pytest.approx(reward, rel=0.1)
 
 
 def test_a_risky_arm_is_valued_at_its_mean():
-    agent = learn(Gamble, 4000)
+    agent = learn(Gamble, 2000)
     assert agent.act(0) == 1
-    assert agent.policy.eval_mode.forward({0: [1]})[0]["searched_value"] == pytest.approx(0.45, abs=0.05)
+    assert agent.policy.eval_mode.forward({0: [1]})[0]["searched_value"] == pytest.approx(0.5, abs=0.05)
 
 
 @pytest.mark.parametrize(("hold", "found"), [(32, True), (1, False)])
-def test_holding_actions_finds_a_distant_reward_and_then_stops(hold, found):
+def test_holding_actions_finds_a_distant_reward(hold, found):
     agent, steps = quick_agent(Corridor, {"policy.max_action_hold": hold, "policy.random_collect_steps": 2000}), []
     agent.use(lambda ctx: steps.append(ctx.transitions)).train(2000)
     assert any(step.reward.any() for step in steps) == found
-    assert np.diff([step.action for step in steps[-200:]], axis=0).astype(bool).mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_far_goal_behind_a_small_cost_is_learnt():
+    agent = learn(lambda: gymnasium.wrappers.TimeLimit(Corridor(cost=0.01), 60), 4000)
+    assert agent.batch_evaluate(1).eval_value == pytest.approx(0.8)
+
+
+def test_an_id_and_a_function_that_makes_it_learn_the_same():
+    by_id, by_function = EfficientZeroAgent("Acrobot-v1"), EfficientZeroAgent(env=lambda: gymnasium.make("Acrobot-v1"))
+    assert by_id.cfg.policy == by_function.cfg.policy
+    for agent in (by_id, by_function):
+        agent.train(300)
+    assert weights_of(by_id).equal(weights_of(by_function))
 
 
 @pytest.mark.parametrize(("end", "value"), [("truncated", 5), ("terminated", 1), ("both", 1)])

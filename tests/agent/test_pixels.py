@@ -180,7 +180,7 @@ def test_images_inside_a_dict_train_and_the_order_of_keys_changes_nothing(spatia
         quick_agent(partial(Match, spaces.Dict(order), cues), SMALL | {"policy.model.spatial_latent": spatial})
         for order in (list(parts.items()), list(parts.items())[::-1])
     ]
-    assert [agent.train(60).updates for agent in agents] == [5, 5]
+    assert [agent.train(60).updates for agent in agents] == [5 if spatial else 10] * 2
     assert len(agents[0].cfg.policy.model.images) == 2
     assert weights_of(agents[0]).equal(weights_of(agents[1]))
 
@@ -194,7 +194,7 @@ def test_a_float_image_that_bytes_cannot_hold_is_an_error(value, message):
 
 def test_vectors_can_be_stacked_too():
     agent = EfficientZeroAgent("CartPole-v1", cfg={"policy": {"model": {"frame_stack_num": 3}}})
-    assert agent.train(240).updates == 10
+    assert agent.train(240).updates == 20
     assert gymnasium.make("CartPole-v1").action_space.contains(agent.act([0, 0, 0, 0]))
 
 

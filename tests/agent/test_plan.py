@@ -32,9 +32,15 @@ class Lock(torch.nn.Module):
         return NetworkOutput(latent, self.logits.expand(len(latent), 3), value, reward)
 
 
+@pytest.mark.parametrize("backup", ["improved", "mean"])
 @pytest.mark.parametrize("rule", ["gumbel", "puct"])
-def test_the_plan_of_a_true_model_opens_the_lock(rule):
-    values = {"policy.search": rule, "policy.num_simulations": 100, "policy.discount_factor": 1}
+def test_the_plan_of_a_true_model_opens_the_lock(rule, backup):
+    values = {
+        "policy.search": rule,
+        "policy.backup": backup,
+        "policy.num_simulations": 100,
+        "policy.discount_factor": 1,
+    }
     values |= {"policy.reward_scale": 10, "policy.use_value_prefix": False, "policy.ssl_loss_weight": 0}
     plan = quick_agent(lambda: Aim(spaces.Discrete(3, start=7), [7, 7]), values, model=Lock()).plan(0)
     assert plan.best_line[:4] == [9, 7, 8, 8]
@@ -43,7 +49,10 @@ def test_the_plan_of_a_true_model_opens_the_lock(rule):
     assert plan.network_value == pytest.approx(40)
     assert plan.q_values[:2] == pytest.approx([0, 0], abs=1e-3)
     assert 20 < plan.q_values[2] <= 40.01
-    assert plan.value == pytest.approx(plan.visits @ plan.q_values / 100, rel=1e-4)
+    if backup == "mean":
+        assert plan.value == pytest.approx(plan.visits @ plan.q_values / 100, rel=1e-4)
+    else:
+        assert plan.value == pytest.approx(40, rel=0.01)
 
 
 @pytest.mark.parametrize("env_id", ["Acrobot-v1", "Pendulum-v1"])

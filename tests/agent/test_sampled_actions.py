@@ -29,10 +29,11 @@ UNBOUNDED = spaces.Box(-np.inf, np.inf, (1,))
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("rule", ["gumbel", "puct"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_search_agrees_with_the_reference(kind, rule, fused):
+@pytest.mark.parametrize("q_heads", [True, False])
+def test_the_search_agrees_with_the_reference(q_heads, kind, rule, fused):
     sampling = {"num_sampled_actions": 8, "num_inner_sampled_actions": 3, "num_simulations": 30}
     sampling["sampled_policy_target"] = "weighted"
-    settings = settings_with(search=rule, fused_search=fused, **sampling, **KINDS[kind])
+    settings = settings_with(q_heads=q_heads, search=rule, fused_search=fused, **sampling, **KINDS[kind])
     network, rng = random_network(settings), np.random.default_rng(0)
     searcher, reference = Searcher(network, settings.policy), ReferenceSearch(network.model, settings.policy)
     observations, noise = rng.normal(size=(6, 3)).astype(np.float32), searcher.draw_noise(rng, 6)
@@ -128,7 +129,7 @@ def test_boxes_of_other_shapes_and_types_and_their_discretisation():
 
 def largest_miss_after_reloading(space, answers, units, seed=0):
     agent = EfficientZeroAgent(env=lambda: Aim(space, answers, units), seed=seed)
-    agent.train(2500)
+    agent.train(1600)
     assert agent.policy.describe() == "on cpu, with fused search and fused updates"
     reloaded = quick_agent(lambda: Aim(space, answers), policy_state_dict=agent.exp_name)
     return (np.abs([reloaded.act(0), reloaded.act(1)] - np.array(answers)) / units).max()
@@ -146,6 +147,13 @@ def largest_miss_after_reloading(space, answers, units, seed=0):
 )
 def test_continuous_actions_are_learnt_also_after_reloading(space, answers, units):
     assert largest_miss_after_reloading(space, answers, units) < 0.1
+
+
+def test_many_action_dimensions_are_learnt():
+    answers = np.random.default_rng(0).uniform(-0.8, 0.8, (2, 12))
+    agent = EfficientZeroAgent(env=lambda: Aim(spaces.Box(-1, 1, (12,)), answers))
+    agent.train(2000)
+    assert agent.batch_evaluate(20).eval_value > -0.1  # random play scores −0.6, and always playing 0 scores −0.4
 
 
 @pytest.mark.slow

@@ -20,7 +20,11 @@ BRIEF = {"env.eval_max_episode_steps": 5, "env.n_evaluator_episode": 1, "env.col
 BRIEF |= {"policy.batch_size": 4, "policy.random_collect_steps": 12, "policy.replay_ratio": 0.5}
 BRIEF |= {"policy.reanalyze_interval": 2, "policy.reanalyze_batch_size": 4}
 EXAMPLES = {
-    "sampled": ("MountainCarContinuous-v0", None),
+    "continuous": ("MountainCarContinuous-v0", None),
+    "grids": ("MinAtar/Freeway-v1", None),
+    "classic": ("CartPole-v1", "classic"),
+    "classic-sampled": ("MountainCarContinuous-v0", "classic"),
+    "classic-pixels": ("MinAtar/Breakout-v1", "classic"),
     "pixels": ("CarRacing-v3", None),
     "atari": ("PongNoFrameskip-v4", None),
     "minatar": ("MinAtar/Breakout-v1", None),

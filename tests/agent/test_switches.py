@@ -11,22 +11,31 @@ from lzero_ext.algorithm.schedules import Schedules
 from lzero_ext.errors import ConfigError
 
 PRIORITY, PUCT = {"use_priority": True}, {"search": "puct"}
-AGE, TARGET = {"off_policy_method": "age", "off_policy_tau": 0.01}, {"use_target_network": True}
+CLASSIC, PREFIX, REANALYSE = {"model.num_q_heads": 0}, {"use_value_prefix": True}, {"use_reanalyze": True}
+AGE = CLASSIC | {"off_policy_method": "age", "off_policy_tau": 0.01}
 EPSILON = {"eps.eps_greedy_exploration_in_collect": True}
 CHANGES = [  # what it needs, and the change
-    ({}, {"use_value_prefix": False}),
-    ({}, {"lstm_horizon_len": 2}),
+    ({}, PREFIX),
+    (PREFIX, {"lstm_horizon_len": 2}),
+    ({}, {"search_weight": 1}),
+    ({}, {"q_loss_weight": 3}),
+    ({}, {"random_action_share": 0}),
+    ({}, {"td_steps": 1}),
+    ({}, {"td_lambda": 0.5}),
+    ({}, {"consistency_target": "state"}),
+    (CLASSIC, {"backup": "mean"}),
     ({}, {"model.self_supervised_learning_loss": False}),
     ({}, {"model.normalize_observations": False}),
     ({}, {"off_policy_correction": False}),
     (AGE, {"off_policy_tau": 0.002}),
-    ({}, {"use_root_value": True}),
-    ({}, {"use_reanalyze": False}),
-    ({}, {"reanalyze_interval": 5}),
-    ({}, {"reanalyze_batch_size": 5}),
-    (PUCT, {"reanalyze_noise": False}),
-    ({}, TARGET),
-    (TARGET, {"target_update_freq": 3}),
+    (CLASSIC, {"use_root_value": True}),
+    ({}, REANALYSE),
+    (REANALYSE, {"reanalyze_interval": 5}),
+    (REANALYSE, {"reanalyze_batch_size": 5}),
+    (REANALYSE | PUCT, {"reanalyze_noise": False}),
+    ({}, {"use_target_network": False}),
+    ({}, {"target_update": "copy"}),
+    ({}, {"target_update_freq": 3}),
     ({}, PRIORITY),
     (PRIORITY, {"priority_prob_alpha": 1}),
     (PRIORITY, {"priority_prob_beta": 1}),
@@ -63,11 +72,11 @@ def test_with_the_three_additions_off_it_is_muzero():
 
 
 def test_reanalyse_keeps_targets_fresh_and_refreshes_priorities():
-    fresh, stale = (trained({"use_reanalyze": on}, 280)[0].replay.statistics(60) for on in (True, False))
+    fresh, stale = (trained(CLASSIC | {"use_reanalyze": on}, 280)[0].replay.statistics(60) for on in (True, False))
     assert fresh.mean_staleness < 12
     assert stale.mean_staleness > 30
     # One sample of 16 cannot lower the mean of 400 priorities that start at 1, so reanalyse did.
-    values = PRIORITY | {"random_collect_steps": 400, "reanalyze_interval": 1}
+    values = CLASSIC | PRIORITY | {"random_collect_steps": 400, "reanalyze_interval": 1}
     assert trained(values, 408)[0].replay.statistics(0).mean_priority < 0.5
 
 
@@ -79,7 +88,7 @@ def test_reanalyse_keeps_targets_fresh_and_refreshes_priorities():
         ({"update_per_collect": 2}, 80),
         ({"update_per_collect": 7, "n_sample": 50}, 21),
         ({"update_per_collect": 7, "n_episode": 8}, 28),
-        ({"random_collect_steps": 0}, 47),  # the first three collects do not fill a batch
+        ({"random_collect_steps": 0}, 94),  # the first three collects do not fill a batch
     ],
 )
 def test_the_number_of_updates(policy, updates):
@@ -108,7 +117,7 @@ def test_the_warm_up_hook_reworks_what_is_stored():
     assert [(len(data.action), data.truncated.sum()) for data in seen] == [(40, 8)]
     assert len(agent.replay) == 30
     assert (agent.replay.sample(30, np.random.default_rng(0)).prefixes[0] == 5).all()
-    assert agent.train(20).updates == 5
+    assert agent.train(20).updates == 10
 
 
 @pytest.mark.parametrize(
@@ -121,12 +130,12 @@ def test_a_warm_up_hook_that_returns_nonsense_is_named(hook):
 
 
 def test_eval_freq_counts_updates():
-    assert list(curves_of(trained({"eval_freq": 15})[0])["test/reward"]) == [100, 160, 200]
+    assert list(curves_of(trained({"eval_freq": 15})[0])["test/reward"]) == [72, 100, 132, 160, 192, 200]
 
 
 def test_stop_value_ends_training():
     result = quick_agent(Steady, {"env.stop_value": 5, "policy.eval_freq": 10}).train(1000)
-    assert (result.train_steps, result.stopped_early) == (80, True)
+    assert (result.train_steps, result.stopped_early) == (60, True)
 
 
 def test_episode_limits(caplog):

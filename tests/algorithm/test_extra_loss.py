@@ -34,7 +34,7 @@ def test_it_is_called_once_in_each_update_is_logged_and_is_learnt_from():
     assert agent.train(800).updates == len(seen)
     assert seen[0].shape == (agent.cfg.policy.num_unroll_steps + 1, 16, agent.cfg.policy.model.latent_state_dim)
     curve = curves_of(agent)["train/extra_loss"]
-    assert curve[200] == pytest.approx(20 * torch.stack(seen[:40]).square().mean().item(), rel=1e-4)
+    assert curve[200] == pytest.approx(20 * torch.stack(seen[:80]).square().mean().item(), rel=1e-4)
     assert curve[800] < 0.7 * curve[200]
 
 

@@ -14,13 +14,13 @@ from lzero_ext.model.layers import MLP
 CONTINUOUS = {"actions": 3, "model": {"continuous_action_space": True}, "grad_clip_value": 1e9, "batch_size": 16}
 
 
-def add_q_heads(model):
-    model.q_heads = nn.ModuleList(MLP(64 + 3, [32], 1) for _ in range(3))
+def add_critics(model):
+    model.critics = nn.ModuleList(MLP(64 + 3, [32], 1) for _ in range(3))
     model.slow = copy.deepcopy(model).requires_grad_(False)
 
 
 def q_values(model, latents, actions):
-    return torch.stack([head(torch.cat([latents, actions], -1))[..., 0] for head in model.q_heads])  # [heads, K, B]
+    return torch.stack([head(torch.cat([latents, actions], -1))[..., 0] for head in model.critics])  # [heads, K, B]
 
 
 def sample_actions(policy_outputs):
@@ -43,9 +43,9 @@ def slow_copy(model, unroll):
 
 def policy_through_q(model, unroll):
     latents = unroll.latents.detach()
-    model.q_heads.requires_grad_(False)
+    model.critics.requires_grad_(False)
     q = q_values(model, latents, sample_actions(model.policy_head(latents)))
-    model.q_heads.requires_grad_(True)
+    model.critics.requires_grad_(True)
     return -q.amin(0).mean()
 
 
@@ -68,13 +68,13 @@ def learners_with(idea, monkeypatch, alone):
         return ({} if alone else compute_loss(model, unroll, settings)) | {"idea": Term(0.5, idea(model, unroll))}
 
     monkeypatch.setattr(loss, "compute_loss", with_idea)
-    return both_learners(add_q_heads, **CONTINUOUS)
+    return both_learners(add_critics, **CONTINUOUS)
 
 
 @pytest.mark.parametrize(
     ("idea", "trained"),
     [
-        (q_ensemble, {"q_heads", "encoder", "dynamics", "action_embedding"}),
+        (q_ensemble, {"critics", "encoder", "dynamics", "action_embedding"}),
         (slow_copy, {"encoder", "dynamics", "action_embedding"}),
         (policy_through_q, {"policy_head"}),
         (policy_through_dynamics, {"policy_head"}),

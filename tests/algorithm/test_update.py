@@ -17,7 +17,12 @@ from lzero_ext.model.network import Network
 from lzero_ext.model.unroll import Targets, unroll_model
 
 CASES = {
-    "defaults": {},
+    "defaults": {"q_heads": True, "actions": 3},
+    "Q of continuous actions": {"q_heads": True, "actions": 3, "model": {"continuous_action_space": True}},
+    "Q of parts": {"q_heads": True, "actions": 24, "td_steps": 2, "model": {"action_counts": [3, 19, 2]}},
+    "Q from pixels": PIXELS | {"q_heads": True},
+    "Q and the search's policy": {"q_heads": True, "use_reanalyze": True, "use_target_network": False},
+    "classic": {},
     "resets": {"lstm_horizon_len": 2, "use_priority": True},
     "muzero": {"use_value_prefix": False, "model": {"self_supervised_learning_loss": False}},
     "odd sizes": {"size": 17, "actions": 19, "batch_size": 7, "model": ODD_SIZES | {"projection_dim": 11}},
@@ -79,8 +84,8 @@ def test_the_gradient_is_halved_at_each_dynamics_step():
     settings = settings_with(num_unroll_steps=2, fused_update=False, ssl_loss_weight=0, reward_loss_weight=0)
     network, batch = random_network(settings), random_buffer(settings).sample(8, np.random.default_rng(0))
     model, only_last = network.model, torch.zeros(3, 8, 2).index_fill(0, torch.tensor(2), 0.5)
-    known = {name: torch.from_numpy(getattr(batch, name)) for name in Targets._fields if name != "values"}
-    targets = Targets(values=torch.zeros(3, 8), **known | {"policies": only_last})
+    known = {name: torch.from_numpy(getattr(batch, name)) for name in Targets._fields if name in batch._fields}
+    targets = Targets(values=torch.zeros(3, 8), first_q=torch.zeros(8), **known | {"policies": only_last})
     total = compute_loss(model, unroll_model(model, targets, network.supports, 5), settings.policy)["policy_loss"].value
     output = model.initial_inference(targets.observations[0])
     for action in targets.actions:
@@ -144,7 +149,14 @@ def test_the_consistency_loss_is_torchs_cosine_similarity():
 
 
 @pytest.mark.parametrize(
-    "case", [{}, CASES["continuous"], CASES["factored"], PIXELS, PIXELS | {"model": IMAGES | {"spatial_latent": True}}]
+    "case",
+    [
+        *(
+            CASES[name]
+            for name in ("defaults", "Q of continuous actions", "classic", "continuous", "factored", "pixels")
+        ),
+        PIXELS | {"model": IMAGES | {"spatial_latent": True}},
+    ],
 )
 def test_the_autograd_update_never_reads_from_its_device(case):
     """Tensors on the meta device hold no data, so any host synchronisation raises."""

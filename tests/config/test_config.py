@@ -135,7 +135,7 @@ def test_any_text_gives_settings_or_a_config_error(pieces, name):
         ("a.yaml", "policy: {num_simulations: yes}", "not a switch"),
         ("a.yaml", "policy: {learning_rate: .nan}", "finite"),
         ("a.yaml", "- 1", "key: value"),
-        ("a.yaml", "preset: papr", "Choose one of: atari-paper, lightzero, muzero, paper"),
+        ("a.yaml", "preset: papr", "Choose one of: atari-paper, classic, lightzero, muzero, paper"),
         ("a.yaml", "seed: !!python/object/apply:os.getpid []", "constructor"),
         ("a.yaml", "env: {env_id: 'this:Env-v0'}", "would import a module"),
         ("a.yaml", alias_bomb("[{}]"), "aliases written out"),
@@ -167,7 +167,8 @@ def test_layers_merge_deeply_and_nothing_is_mutated():
     settings = resolve_settings(cfg, {"env.env_id": "CartPole-v0", "seed": 7})
     assert (settings.seed, settings.env.manager.type, settings.policy.td_steps) == (7, "subprocess", 3)
     assert settings.policy.search == "puct"
-    assert settings.policy.eval_freq != Settings().policy.eval_freq  # from the environment's preset
+    assert settings.env.env_id == "CartPole-v0"
+    assert resolve_settings({}, {"env.env_id": "CartPole-v0"}).max_env_step == 5000  # from the environment's preset
     assert cfg == before
     assert resolve_settings(cfg).seed == 5
 
@@ -190,7 +191,7 @@ def test_two_environment_ids_are_refused():
         ({"policy.priority_prob_alpha": 0.3}, "priority_prob_alpha has no effect, because policy.use_priority is off"),
         ({"policy.eps.start": 0.3}, "eps.start has no effect"),
         ({"policy.replay_ratio": 1, "policy.update_per_collect": 3}, "replay_ratio has no effect"),
-        ({"policy.num_unroll_steps": 2}, "never trained"),
+        ({"policy.num_unroll_steps": 2, "policy.use_value_prefix": True}, "never trained"),
         ({"env.import_names": ["this"]}, "no effect here: env.import_names"),
     ],
 )

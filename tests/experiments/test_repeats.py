@@ -25,7 +25,7 @@ def test_statistics_on_worked_numbers_and_against_scipys_bootstrap():
 
 def test_seeds_in_other_processes_score_as_they_do_alone():
     gymnasium.register("Registered-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=60)
-    cfg = QUICK | {"policy.eval_freq": 20}
+    cfg = QUICK | {"policy.eval_freq": 40}
     result = train_seeds("Registered-v0", [5, 3], 200, "several", cfg, episodes=4, jobs=2)
     alone = EfficientZeroAgent("Registered-v0", 3, cfg=cfg)
     alone.train(200)

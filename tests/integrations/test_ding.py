@@ -70,7 +70,7 @@ def test_middleware_sees_the_context_wraps_the_pass_logs_and_stops():
 
     agent = quick_agent().use(around, after="push").use(measure, after="learn")
     result = agent.train(1000)
-    assert events[-3:] == [(40, 0), (44, 1), (48, 1)]
+    assert events[-3:] == [(40, 0), (44, 2), (48, 2)]
     assert (result.stopped_early, result.best_step) == (True, 48)
     assert curves_of(agent)["mine/rows"] == {44: 16, 48: 16}
 

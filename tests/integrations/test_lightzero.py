@@ -145,7 +145,7 @@ def test_its_other_models_are_refused():
 def test_a_retired_id_maps_to_its_successor_with_a_notice():
     with pytest.warns(UserWarning, match="retired LunarLander-v2, so its successor LunarLander-v3"):
         agent = EfficientZeroAgent("LunarLander-v2")
-    assert (agent.cfg.env.env_id, agent.cfg.policy.td_steps) == ("LunarLander-v3", 25)
+    assert (agent.cfg.env.env_id, agent.cfg.max_env_step) == ("LunarLander-v3", 60_000)
 
 
 @pytest.mark.parametrize("env_id", supported_env_cfg)

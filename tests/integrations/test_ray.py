@@ -72,7 +72,8 @@ def assert_same_parameters(agent):
 
 
 def test_a_run_moves_onto_two_nodes_survives_kills_and_moves_back(cluster, caplog):
-    quick_agent(values={"policy.use_priority": True, "log.interval": 200}, exp_name="run").train(200)
+    values = {"policy.use_priority": True, "policy.use_reanalyze": True, "policy.replay_ratio": 0.25}
+    quick_agent(values=values | {"log.interval": 200}, exp_name="run").train(200)
     agent, pushed = resume("run", cfg=cluster | {"ray.learners": 2, "policy.eval_freq": 100}), []
     pushed.append(all_of(agent.replay))
     loop = agent._trainer.loop
@@ -169,6 +170,7 @@ class Dawdling(gymnasium.Wrapper):
 @pytest.mark.slow
 def test_the_machines_speed_changes_nothing_that_is_learnt(cluster):
     values = cluster | {"policy.use_priority": True, "policy.replay_buffer_size": 200, "policy.eval_freq": 50}
+    values["policy.use_reanalyze"] = True
     results = []
     for wrapper in (gymnasium.Wrapper, Dawdling):
         agent = quick_agent(lambda wrapper=wrapper: wrapper(gymnasium.make("CartPole-v1")), values)
@@ -191,7 +193,7 @@ def test_a_lost_buffer_or_learner_goes_on_from_the_last_save(cluster, victim, ca
     result = agent.train(600)
     assert f"{victim} died" in caplog.text
     assert "goes on from its save at step 208" in caplog.text
-    assert (result.train_steps, len(agent.replay), result.updates) == (600, 600, (600 - 48) // 4)
+    assert (result.train_steps, len(agent.replay), result.updates) == (600, 600, (600 - 48) // 2)
     assert [point.step // 100 for point in read_curves(RunFolder("run"))["train/total_loss"]] == [1, 2, 3, 4, 5, 6]
     agent.close()
 

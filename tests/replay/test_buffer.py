@@ -38,7 +38,11 @@ def test_the_tree_tracks_sum_and_order(size, seed):
     st.lists(st.tuples(st.integers(0, 3), st.sampled_from([None] * 4 + ["terminated", "truncated"])), min_size=70),
 )
 def test_unrolls_follow_one_episode_through_interleaving_and_wrap_around(capacity, steps):
-    buffer, serials, numbers = buffer_with(0, replay_buffer_size=capacity), [0] * 4, [0, 1000, 2000, 3000]
+    buffer, serials, numbers = (
+        buffer_with(0, replay_buffer_size=capacity, lstm_horizon_len=6),
+        [0] * 4,
+        [0, 1000, 2000, 3000],
+    )
     taken = set()
     for env_id, end in steps:
         buffer.push(episode([numbers[env_id]], end, env_id, serials[env_id], first=numbers[env_id]))

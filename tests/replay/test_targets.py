@@ -34,7 +34,7 @@ def test_past_a_termination_the_absorbing_state_is_trained():
     buffer = buffer_with(episode([1, 2, 4], "terminated", actions=[1, 0, 1]), discount_factor=0.5, td_steps=2, **N_STEP)
     batch, values = unroll(buffer, [0])
     assert values[0] == pytest.approx([1 + 1 + 2.5, 2 + 2, 4, 0, 0, 0])
-    assert batch.prefixes[:, 0].tolist() == [1, 3, 7, 7, 7]
+    assert batch.prefixes[:, 0].tolist() == [1, 3, 7, 7, 0]  # the prefix is reset after four steps
     assert batch.value_mask[:, 0].tolist() == [1, 1, 1, 1, 1, 1]
     assert batch.consistency_mask[:, 0].tolist() == [1, 1, 1, 0, 0]
     assert batch.policies[:, 0].sum(-1).tolist() == [1, 1, 1, 0, 0, 0]

@@ -117,6 +117,7 @@ def test_each_warning_comes_alone(env, values, warning):
 def test_the_error_by_depth_is_that_of_a_model_whose_answers_are_known():
     """Its heads are still zero, so each reward of 3 is missed by 3, and each value by the discounted rest."""
     values = {"policy.learning_rate": 1e-30, "policy.discount_factor": 0.5, "policy.td_steps": 2, "policy.td_lambda": 1}
+    values["policy.num_unroll_steps"] = 5
     quick_agent(lambda: Steady(length=8, reward=3.0), values, exp_name="run").train(96)
     found = diagnose(RunFolder("run"))
     assert found.reward_errors == pytest.approx([3] * 8 + [np.nan] * 2, abs=1e-3, nan_ok=True)

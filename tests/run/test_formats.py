@@ -66,7 +66,11 @@ def test_an_agent_that_f2bca4e_saved_gives_the_same_values(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_run_that_f2bca4e_saved_gives_the_same_values_and_losses_and_finishes(name):
+def test_a_run_that_f2bca4e_saved_gives_the_same_values_and_losses_and_finishes(name, monkeypatch):
+    # Its unrolls were never lengthened to take in the value prefix's reset.
+    monkeypatch.setattr(
+        "lzero_ext.config.settings.PolicySettings.unroll_length", property(lambda p: p.num_unroll_steps)
+    )
     agent = EfficientZeroAgent.resume(shutil.copytree(DATA / "f2bca4e" / name / "run", "run"), **CASES[name][2]())
     expected = assert_plans_as_stored(agent, name)
     (first, second), (stored_first, stored_second) = next_losses(agent), expected["losses"]

@@ -11,7 +11,11 @@ from lzero_ext.model.network import Network
 from lzero_ext.search import Searcher
 
 CASES = {
-    "defaults": {},
+    "defaults": {"q_heads": True},
+    "Q for more actions than are considered": {"q_heads": True, "actions": 19, "search_weight": 0.3},
+    "Q heads and the mean": {"q_heads": True, "actions": 3, "backup": "mean", "use_value_prefix": True},
+    "the improved policy's value": {"actions": 3, "backup": "improved", "num_simulations": 30},
+    "classic": {},
     "deep trees with resets": {"num_simulations": 40, "lstm_horizon_len": 2, "prior_temperature": 0.5},
     "many actions": {"actions": 19, "num_simulations": 30, "max_num_considered_actions": 6},
     "fewer simulations than actions": {"actions": 7, "num_simulations": 3},

@@ -13,6 +13,7 @@ import torch
 from lzero_ext.algorithm.collector import Collector
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.evaluator import Evaluator
+from lzero_ext.algorithm.exploration import Strength
 from lzero_ext.algorithm.randomness import Isolation, Stream, generator
 from lzero_ext.algorithm.reanalyser import Reanalyser
 from lzero_ext.config.resolve import with_values
@@ -86,9 +87,9 @@ class _SearchActor(_Actor):
 
 
 class CollectorActor(_SearchActor):
-    def _task(self, exploration: Mapping[str, float] | None, holds_actions: bool) -> Transitions:
-        self._collector.action_hold.is_active = holds_actions
-        return Transitions.join([self._collector.step(exploration) for _ in range(self._settings.ray.steps_per_task)])
+    def _task(self, exploration: Mapping[str, float] | None, strength: Strength) -> Transitions:
+        steps = range(self._settings.ray.steps_per_task)
+        return Transitions.join([self._collector.step(exploration, strength) for _ in steps])
 
     def _build(self, step: int) -> None:
         super()._build(step)

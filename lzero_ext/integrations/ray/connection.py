@@ -1,5 +1,6 @@
 """Joins or starts Ray, and starts actors and tasks on it with errors that name their cause."""
 
+import copy
 import logging
 import os
 import signal
@@ -80,7 +81,7 @@ def fetch(reference: Any, who: str, timeout: float | None, if_dead: type[Cluster
 
 def writable(record: Record) -> Record:
     """Arrays from the object store are read-only, which the kernels are not compiled for."""
-    return type(record)(*(column.copy() for column in record))
+    return type(record)(*map(copy.deepcopy, record))
 
 
 class PickledCode(NamedTuple):

@@ -21,7 +21,7 @@ class CollectorScheduler:
 
     def play(self, weights: Any, updates: int, exploration: Mapping[str, float] | None, steps_left: int) -> Transitions:
         """The next collector's steps. Those past the budget wait for the next `train` call."""
-        task = weights, self._collector.steps, exploration, self._collector.action_hold.is_active
+        task = weights, self._collector.steps, exploration, self._collector.exploration_clock.strength()
         new, first_env, is_after_gap = self._held or self._take_turn(task, updates)
         envs = int(new.env_id.max()) + 1
         rows = -(-steps_left // envs) * envs

@@ -1,4 +1,4 @@
-# Continuous actions, or too many combinations to list: EfficientZero V2's sampled search.
+# Over `classic`, for continuous actions or too many combinations to list: EfficientZero V2's sampled search.
 max_env_step: 50000
 policy:
   num_simulations: 32
@@ -12,7 +12,6 @@ policy:
   use_value_prefix: false
   replay_ratio: 0.5
   reanalyze_interval: 24
-  eval_freq: 1000
   model:
     reward_from_action: true
     reward_support_size: 161

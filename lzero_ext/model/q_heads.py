@@ -1,0 +1,117 @@
+"""Heads that learn Q(s, a) from real steps. There are H of them, so that one's errors can be checked by another."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from lzero_ext.model.actions import Continuous, Listed
+from lzero_ext.model.layers import MLP
+
+_FOLLOWING_RATE = 0.02  # of the running means
+_FORESIGHT_WIDTH = 32
+_PREDICTABLE, _PURE_CHANCE = 0.5, 0.35
+# They multiply the heads' outputs, and so set how fast those are learnt.
+_CHOICE_GAIN, _CONTINUOUS_GAIN = 2.0, 20.0
+
+
+class QHeads(nn.Module):
+    """Beside their weights they keep what has been seen of the task, which the targets and the search go by."""
+
+    usual_error: Tensor  # squared
+    predictability: Tensor  # the share of a step's change in the latent that the dynamics foresee
+    time_limit: Tensor  # the longest episode that was truncated; 0 if none was
+
+    def __init__(self, width: int, inputs: int, hidden: Sequence[int], outputs: int, count: int) -> None:
+        super().__init__()
+        self.heads = nn.ModuleList(_head(inputs, hidden, outputs) for _ in range(count))
+        self.foresight = MLP(width, [_FORESIGHT_WIDTH], 1, start_at_zero=True)
+        self.register_buffer("usual_error", torch.ones(1))
+        self.register_buffer("predictability", torch.ones(1))
+        self.register_buffer("time_limit", torch.zeros(1))
+
+    def forward(self, latent: Tensor, action: Tensor, next_latent: Tensor) -> Tensor:
+        """[H, ...]. `next_latent` is the one that the dynamics predict."""
+        raise NotImplementedError
+
+    def loss(self, values: Tensor, targets: Tensor) -> Tensor:
+        """[H, B] and [B] to [B]: squared, so that Q becomes the targets' mean, with a gradient of steady size."""
+        errors = (values - targets) ** 2
+        self.usual_error.lerp_(errors.detach().mean(), _FOLLOWING_RATE)
+        return errors.mean(0) / (self.usual_error + 1e-8).sqrt()
+
+    def note_prediction(self, before: Tensor, predicted: Tensor, after: Tensor) -> None:
+        """From the latents [B, width] of a batch of steps."""
+        self.predictability.lerp_(_foreseen(predicted, after, before, after).mean().relu(), _FOLLOWING_RATE)
+
+    def chance(self) -> Tensor:
+        """From 0, where steps can be predicted, to 1."""
+        return ((_PREDICTABLE - self.predictability) / (_PREDICTABLE - _PURE_CHANCE)).clamp(0, 1)
+
+    def foresight_loss(self, predicted: Tensor, true: Tensor) -> Tensor:
+        """[K, B] from an unroll's latents [K + 1, B, width]."""
+        predicted = predicted[1:].detach()
+        return (self.foresight(predicted)[..., 0] - _foreseen(predicted, true[1:], true[0], true[1])) ** 2
+
+    def trust(self, predicted: Tensor) -> Tensor:
+        """How much the search makes of what it finds past an imagined latent. Chance, too, lowers it."""
+        return self.foresight(predicted)[..., 0].float().clamp(0, 1) ** 2
+
+
+class ChoiceQ(QHeads):
+    """A state's worth, plus an advantage for the choice in each part of the action (dueling, arXiv 1511.06581)."""
+
+    def __init__(self, width: int, hidden: Sequence[int], count: int, actions: Listed) -> None:
+        super().__init__(width, width, hidden, 1 + actions.size, count)
+        self._actions = actions
+
+    def table(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        """[..., width] to the worth [H, ...] and the advantages [H, ..., F]."""
+        outputs = torch.stack([head(latent) for head in self.heads]).float() * _CHOICE_GAIN
+        return outputs[..., 0], outputs[..., 1:] - outputs[..., 1:].mean(-1, keepdim=True)
+
+    def forward(self, latent: Tensor, action: Tensor, next_latent: Tensor) -> Tensor:
+        worth, advantages = self.table(latent)
+        return worth + (advantages * self._actions.as_vector(action)).sum(-1)
+
+
+class ContinuousQ(QHeads):
+    """They also read the predicted next latent, which shows what the action does (as in TD7, arXiv 2306.02451)."""
+
+    caution: Tensor  # 1 once an episode has been seen to terminate
+
+    def __init__(self, width: int, hidden: Sequence[int], count: int, actions: Listed) -> None:
+        super().__init__(width, 2 * width + actions.size, hidden, 1, count)
+        self._action_gain = (2 * width / actions.size) ** 0.5  # so that a few numbers are heard beside many
+        self.entropy_price = nn.Parameter(torch.zeros(()))  # see `algorithm/q_loss.py`
+        self.register_buffer("caution", torch.zeros(1))
+
+    def forward(self, latent: Tensor, action: Tensor, next_latent: Tensor) -> Tensor:
+        inputs = torch.cat([latent, next_latent, action * self._action_gain], -1)
+        return torch.stack([head(inputs)[..., 0] for head in self.heads]).float() * _CONTINUOUS_GAIN
+
+    def agreed(self, values: Tensor) -> Tensor:
+        """[H, ...] to [...]. The lowest guards against a fall, but where there is none it only slows learning."""
+        return values.mean(0).lerp(values.amin(0), self.caution)
+
+
+def q_heads_for(actions: Listed, width: int, hidden: Sequence[int], count: int) -> QHeads:
+    return (ContinuousQ if isinstance(actions, Continuous) else ChoiceQ)(width, hidden, count, actions)
+
+
+def _foreseen(predicted: Tensor, true: Tensor, before: Tensor, after: Tensor) -> Tensor:
+    """For each latent: 1 if it is exact, and 0 if it is as wrong as guessing no change, or the mean, for one step."""
+    moved, spread = (((guess - after) ** 2).mean() for guess in (before, after.mean(0)))
+    return (1 - ((predicted - true) ** 2).mean(-1) / (moved.minimum(spread) + 1e-8)).clamp(min=-1).float()
+
+
+def _head(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
+    """It starts at zero. The layer norms keep it from running away on inputs that it has not seen."""
+    layers: list[nn.Module] = []
+    for before, after in itertools.pairwise([inputs, *hidden]):
+        layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU()]
+    last = nn.Linear(hidden[-1], outputs)
+    nn.init.zeros_(last.weight)
+    nn.init.zeros_(last.bias)
+    return nn.Sequential(*layers, last)

@@ -1,0 +1,58 @@
+"""What older formats left unsaid, or said differently."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lzero_ext.algorithm.outlook import Outlook
+from lzero_ext.config.nested import merge, plain
+
+# Settings that came later, at the values that describe how things worked before them.
+_BEFORE_IMAGES = {
+    "env": {"action_repeat": 1, "atari": {"preprocess": False}},
+    "policy": {
+        "model": {
+            "model_type": "mlp",
+            "frame_stack_num": 1,
+            "reward_from_action": False,
+            "continuous_action_space": False,
+            "action_counts": [],
+            "images": [],
+        }
+    },
+}
+_BEFORE_Q_HEADS = {
+    "policy": {"model": {"num_q_heads": 0}, "backup": "mean", "target_update": "copy", "random_action_share": 0.0}
+}
+_METRICS_OF_SAVE_1 = (
+    *("total_loss", "policy_loss", "value_loss", "value_prefix_loss", "consistency_loss"),
+    *("grad_norm", "clipped", "motion_loss"),
+)
+
+
+def before_q_heads(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings from checkpoints before format 3, saves before format 3, and saved agents of format 1."""
+    return merge(_BEFORE_Q_HEADS, plain(settings))
+
+
+def checkpoint_settings(settings: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """Of a checkpoint of format 1 or 2."""
+    return before_q_heads(merge(_BEFORE_IMAGES if version == 1 else {}, plain(settings)))
+
+
+def migrate_save(saved: dict[str, Any]) -> None:
+    """In place. The checkpoint inside has a version of its own."""
+    version, trainer = saved["format_version"], saved["trainer"]
+    collector, monitor = trainer["collector"], trainer["monitor"]
+    if version < 2:
+        collector["action_hold"] = collector.pop("persistence")
+        sums = dict(zip(_METRICS_OF_SAVE_1, monitor["metric_sums"].tolist(), strict=True))
+        monitor["metric_sums"] = sums if monitor["metric_count"] else {}
+    if version < 3:
+        saved["settings"], holds = before_q_heads(saved["settings"]), collector.pop("action_hold")
+        policy, is_searching = saved["settings"]["policy"], bool(holds["is_active"])
+        policy["random_action_share"] = 0.3 * is_searching  # it was still holding actions, to find a first reward
+        collector["holds"] = {"held": holds["held"], "steps_left": holds["steps_left"]}
+        counts = {"steps": collector["steps"], "episodes": collector["episodes"]}
+        collector["exploration_clock"] = counts | {"finds": 0}
+        trainer |= {"outlook": Outlook(knows_start=False).state(), "time_limit": {"lengths": {}}}
+        trainer["evaluated_updates"] = (trainer.pop("next_evaluation") - 1) * policy["eval_freq"]

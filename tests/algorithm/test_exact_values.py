@@ -1,0 +1,113 @@
+"""The values that are learnt on tiny problems, against the true ones."""
+
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import quick_agent
+from toys import Steady
+
+from lzero_ext import EfficientZeroAgent, Transitions
+
+DISCOUNT = 0.9
+RECIPES = {"Q heads": {}, "classic": {"preset": "classic"}}
+
+
+class Table(gymnasium.Env):
+    """`outcomes[state][action]` lists equally likely (next state, reward) pairs. A next state of None ends it."""
+
+    def __init__(self, outcomes):
+        self.outcomes = outcomes
+        self.observation_space, self.action_space = spaces.Discrete(len(outcomes) + 1), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        choices = self.outcomes[self.state][action]
+        self.state, reward = choices[self.np_random.integers(len(choices))]
+        return len(self.outcomes) if self.state is None else self.state, reward, self.state is None, False, {}
+
+
+def best_q(outcomes):
+    """[states, actions], by value iteration."""
+    q = np.zeros((len(outcomes), 2))
+    for _ in range(200):
+        q = np.array(
+            [
+                [np.mean([r + DISCOUNT * (0 if s is None else q[s].max()) for s, r in choices]) for choices in state]
+                for state in outcomes
+            ]
+        )
+    return q
+
+
+def trained_on_random_play(outcomes, values, steps=1600):
+    cfg = {"policy.discount_factor": DISCOUNT, "policy.batch_size": 64, "policy.replay_ratio": 0.5} | values
+    cfg |= {"policy.eps.eps_greedy_exploration_in_collect": True, "policy.eps.end": 1.0}
+    agent = quick_agent(lambda: Table(outcomes), cfg)
+    agent.train(steps)
+    assert Transitions.join(list(agent.replay.transitions())).action.mean() == pytest.approx(0.5, abs=0.06)
+    return agent
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_values_are_those_of_the_best_play_and_not_of_the_stored_actions(recipe):
+    """Random play is worth 0.83 at the start, and the mean over a search's simulations is far below the best, too."""
+    outcomes = [[[(1, 1)], [(None, 0)]], [[(None, 0)], [(2, 1)]], [[(None, 1)], [(None, 0)]]]
+    agent, true = trained_on_random_play(outcomes, RECIPES[recipe]), best_q(outcomes)
+    for state in range(3):
+        plan = agent.plan(state)
+        assert (plan.network_value, plan.value) == pytest.approx([true[state].max()] * 2, abs=0.1)
+        assert plan.q_values == pytest.approx(true[state], abs=0.1)
+
+
+def test_a_choice_after_the_dice_is_valued_as_one_that_sees_them():
+    """A model that cannot foresee the dice must choose blindly, for 0, and so prefers the sure 0.6."""
+    outcomes = [[[(1, 0), (2, 0)], [(None, 0.6)]], [[(None, 1)], [(None, -1)]], [[(None, -1)], [(None, 1)]]]
+    plan = trained_on_random_play(outcomes, {}).plan(0)
+    assert plan.q_values == pytest.approx(best_q(outcomes)[0], abs=0.1)
+    assert plan.action == 0
+
+
+@pytest.mark.parametrize("horizon", [2, 3])
+def test_rewards_are_predicted_past_a_reset_of_the_value_prefix(horizon):
+    """An unroll of three steps would contain no reset with a horizon of 3."""
+    outcomes = [[[((state + 1) % 4, state % 2 + 1)]] * 2 for state in range(4)]
+    cfg = {"preset": "classic", "policy.num_unroll_steps": 3, "policy.lstm_horizon_len": horizon}
+    agent = trained_on_random_play(outcomes, cfg | {"env.eval_max_episode_steps": 4})
+    network, found = agent.policy.average.network, []
+    _, _, latent, *blank = network.root(torch.eye(5)[:1])
+    memory = blank
+    for depth in range(horizon + 1):
+        kept = memory if depth % horizon else blank
+        prefix, _, _, _, _, latent, *memory = network.step(torch.tensor([0]), latent, *kept)
+        found.append(prefix.item() * agent.policy.reward_scale.value)
+    assert found[-2:] == pytest.approx([sum([1, 2, 1][:horizon]), horizon % 2 + 1], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("length", "values", "discount"),
+    [
+        (5, {}, 0.95),
+        (75, {}, 0.96),
+        (5, {"policy.discount_factor": 0.99}, 0.99),
+        (5, {"policy.adapt_discount": False}, 0.99),
+        (10_000, {"env.collect_max_episode_steps": 5, "env.eval_max_episode_steps": 5}, 0.99),
+    ],
+)
+def test_the_discount_follows_the_time_limit_unless_it_is_given(length, values, discount):
+    env = partial(Steady, length=length)
+    agent = quick_agent(
+        env, {"policy.target_update_freq": 1, "policy.replay_ratio": 1, "policy.reward_scale": 5} | values
+    )
+    agent.train(1200 if discount < 0.99 else 100)
+    for each in (agent, agent.best, EfficientZeroAgent.resume(agent.exp_name, env=env)):
+        assert float(each.policy.network.discount()) == pytest.approx(discount)
+    if discount < 0.99:
+        assert agent.plan(np.zeros(1, np.float32)).value == pytest.approx(1 / (1 - discount), rel=0.03)
