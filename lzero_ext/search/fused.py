@@ -1,7 +1,7 @@
 """Search with the model inside the kernel: one call from Python, whatever the number of simulations."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -70,8 +70,9 @@ class FusedSearch:
                 columns += padded(read[0].size)
             states = torch.zeros(self._settings.num_simulations + 1, rows, columns, dtype=torch.float32)  # aligned
             listed_q = np.zeros((rows, outputs[-1].shape[1] * self._rule["lists_q"][0]), np.float32)
-            ends: Any = actions.reshape(rows, -1), *outputs, listed_q
-            work = _Workspace(program.ops, *ends, np.array(parts), states.numpy(), np.zeros((3, rows), np.int64))
+            ends = actions.reshape(rows, -1), *outputs, listed_q
+            choices = np.zeros((3, rows), np.int64)
+            work = _Workspace._make([program.ops, *ends, np.array(parts), states.numpy(), choices])
             self._workspaces[program] = new_trees(rows, self._settings), work
         return self._workspaces[program]
 
