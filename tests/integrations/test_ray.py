@@ -246,7 +246,7 @@ def test_a_fault_that_no_replacement_cures_ends_the_run(cluster, fault, error, m
 def test_a_cluster_without_room_says_so(cluster, caplog):
     with pytest.raises(ClusterError, match=r"did not answer within ray\.timeout"):
         quick_agent(values=cluster | {"ray.cpus_per_actor": 50, "ray.timeout": 15}).train(8)
-    assert "The actors need 200 CPUs" in caplog.text
+    assert "The actors need 150 CPUs" in caplog.text
 
 
 class NamesItsNode(Steady):
