@@ -157,11 +157,6 @@ def test_many_action_dimensions_are_learnt():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="It plays 1.56 for 2. Without bounds, all of 2 to 10 is squeezed into 5% of the range that the model reads.",
-)
 def test_unbounded_actions_are_learnt_as_precisely_as_those_with_wide_bounds():
     for seed in range(3):
         assert largest_miss_after_reloading(UNBOUNDED, [[-1.0], [2.0]], [4], seed) < 0.1
