@@ -39,6 +39,10 @@ def control(name: str) -> Task:
 
 
 CONTROL = "cheetah-run walker-walk reacher-hard finger-turn_easy hopper-stand cartpole-swingup_sparse"
+OTHER_CONTROL = (  # with these, the twenty that EfficientZero V2 and TD-MPC2 report
+    "acrobot-swingup ball_in_cup-catch cartpole-balance cartpole-balance_sparse cartpole-swingup finger-spin "
+    "finger-turn_hard hopper-hop pendulum-swingup quadruped-run quadruped-walk reacher-easy walker-run walker-stand"
+)
 TASKS = {
     "cartpole": Task("CartPole-v1", "CartPole-v1", 5_000),
     "acrobot": Task("Acrobot-v1", "Acrobot-v1", 20_000),
@@ -53,7 +57,7 @@ TASKS = {
     "mountaincar": Task("MountainCarContinuous-v0", "MountainCarContinuous-v0", 15_000),
     "hopper": Task("Hopper-v5", "Hopper-v5", 50_000),
     "halfcheetah": Task("HalfCheetah-v5", "HalfCheetah-v5", 50_000),
-    **{name: control(name) for name in CONTROL.split()},
+    **{name: control(name) for name in f"{CONTROL} {OTHER_CONTROL}".split()},
     "pong": Task("Atari Pong, CPU preset", "ALE/Pong-v5", 100_000),
 }
 

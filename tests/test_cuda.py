@@ -13,18 +13,20 @@ from lzero_ext.search import Searcher
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
 
 
+@pytest.mark.parametrize("q_heads", [False, True])
 @pytest.mark.parametrize("rule", ["gumbel", "puct"])
-def test_search_agrees_with_the_cpu(rule):
-    settings = settings_with(actions=4, search=rule)
+def test_search_agrees_with_the_cpu(rule, q_heads):
+    settings = settings_with(actions=4, search=rule, q_heads=q_heads)
     roots = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32), np.ones((64, 4), bool)
     cpu, cuda = (Searcher(random_network(settings, device=d), settings.policy).search(*roots) for d in ("cpu", "cuda"))
     assert (cpu.visits == cuda.visits).all(1).mean() > 0.9
     assert np.median(np.abs(cpu.value - cuda.value)) < 1e-3
 
 
+@pytest.mark.parametrize("q_heads", [False, True])
 @pytest.mark.parametrize(("mixed", "tolerance"), [(False, 1e-3), (True, 5e-2)])
-def test_the_update_agrees_with_the_cpu_and_does_not_synchronise(mixed, tolerance):
-    settings = settings_with(mixed_precision=mixed)
+def test_the_update_agrees_with_the_cpu_and_does_not_synchronise(mixed, tolerance, q_heads):
+    settings = settings_with(mixed_precision=mixed, q_heads=q_heads)
     batch = random_buffer(settings).sample(64, np.random.default_rng(0))
     cpu, cuda = (Learner(random_network(settings, device=d), settings.policy) for d in ("cpu", "cuda"))
     torch.cuda.set_sync_debug_mode("error")
@@ -33,6 +35,18 @@ def test_the_update_agrees_with_the_cpu_and_does_not_synchronise(mixed, toleranc
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert result.metrics[:4] == pytest.approx(cpu.update(batch, 1e-3).metrics[:4], rel=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"),
+    [("CartPole-v1", None), ("Pendulum-v1", None), ("CartPole-v1", "classic"), ("CartPole-v1", "lightzero")],
+)
+def test_in_bfloat16_every_weight_gets_a_gradient(env, preset):
+    values = {"policy.device": "cuda", "policy.consistency_target": "state", "env.eval_max_episode_steps": 2}
+    agent = quick_agent(env, values | {"preset": preset})
+    agent.train(80)
+    weights = agent.policy.network.model.named_parameters()
+    assert [name for name, weight in weights if weight.grad is None or not weight.grad.isfinite().all()] == []
 
 
 def test_an_agent_learns_there_and_loads_on_the_cpu():

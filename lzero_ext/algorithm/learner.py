@@ -36,7 +36,8 @@ class Learner:
             self.target = Network(copy.deepcopy(network.model), settings, network.device)
         is_flat = network.compiler and settings.fused_update
         self.optimiser = FlatOptimiser(network, settings) if is_flat else TorchOptimiser(network, settings)
-        self._bfloat16 = settings.mixed_precision and network.device.type == "cuda" and torch.cuda.is_bf16_supported()
+        is_mixed = settings.mixed_precision and network.device.type == "cuda"
+        self._bfloat16 = is_mixed and torch.cuda.is_bf16_supported(including_emulation=False)
         self._metric_names = METRICS
 
     @property
@@ -73,8 +74,8 @@ class Learner:
     def _backward(self, *inputs: Tensor) -> list[Tensor]:
         """Add the loss's gradient to the weights' `grad`. Returns the numbers of an `UpdateResult`."""
         model, supports, settings = self.network.model, self.network.supports, self._settings
-        try:
-            with torch.enable_grad(), torch.autocast("cuda", torch.bfloat16, enabled=self._bfloat16):
+        try:  # without a cache, since one that is filled under `no_grad` leaves weights without a gradient in older torch
+            with torch.enable_grad(), torch.autocast("cuda", torch.bfloat16, self._bfloat16, cache_enabled=False):
                 targets = self._targets(*inputs)
                 unroll = unroll_model(model.train(), targets, supports, settings.prefix_horizon)
                 terms = loss.compute_loss(model, unroll, settings) | extra_term(self._extra_loss, unroll)

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from lzero_ext.config.settings import ModelSettings
-from lzero_ext.integrations.lightzero.model.shared import LightZeroModel, action_width, head
+from lzero_ext.integrations.lightzero.model.shared import FullPrecisionLSTM, LightZeroModel, action_width, head
 from lzero_ext.model.image_inputs import ImageInputs, stacked_shape
 
 _SMALL_SCREEN = 64  # halved three times; any other is halved four times
@@ -76,7 +76,7 @@ class _Dynamics(nn.Module):
         self.norm_common = nn.BatchNorm2d(channels)
         self.resblocks = _blocks(channels, settings.num_res_blocks)
         self.conv1x1_reward, self.norm_reward = nn.Conv2d(channels, maps, 1), nn.BatchNorm2d(maps)
-        self.lstm, self.norm_value_prefix = nn.LSTM(maps * cells, memory), nn.BatchNorm1d(memory)
+        self.lstm, self.norm_value_prefix = FullPrecisionLSTM(maps * cells, memory), nn.BatchNorm1d(memory)
         self.fc_reward_head = head(memory, settings.reward_head_hidden_channels, settings.reward_support_size, "BN")
 
     def forward(self, latent: torch.Tensor, action: torch.Tensor, memory: Any) -> tuple[torch.Tensor, Any, Any]:

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from lzero_ext.config.settings import ModelSettings
-from lzero_ext.integrations.lightzero.model.shared import LightZeroModel, action_width, dense, head
+from lzero_ext.integrations.lightzero.model.shared import FullPrecisionLSTM, LightZeroModel, action_width, dense, head
 from lzero_ext.model.image_inputs import frame_size
 
 SIM_NORM_GROUP = 8
@@ -42,7 +42,7 @@ class _Dynamics(nn.Module):
             self.fc_dynamics_1, self.fc_dynamics_2 = transition, dense([width] * 3, norm)
         else:
             self.fc_dynamics = transition
-        self.lstm = nn.LSTM(width, memory)
+        self.lstm = FullPrecisionLSTM(width, memory)
         self.fc_reward_head = head(memory, settings.reward_head_hidden_channels, settings.reward_support_size, norm)
 
     def forward(self, latent: torch.Tensor, action: torch.Tensor, memory: Any) -> tuple[torch.Tensor, Any, Any]:

@@ -64,6 +64,14 @@ class LightZeroModel(nn.Module):
         return ((flat - low) / (high - low).clamp_min(1e-8)).reshape(latent.shape)
 
 
+class FullPrecisionLSTM(nn.LSTM):
+    """Autocast would run cuDNN's in float16, whatever type it was asked for, and small gradients would vanish."""
+
+    def forward(self, inputs: torch.Tensor, memory: Any) -> Any:  # type: ignore[override]
+        with torch.autocast("cuda", enabled=False):
+            return super().forward(inputs.float(), tuple(state.float() for state in memory))
+
+
 def action_width(settings: ModelSettings) -> int:
     return (settings.action_space_size or 0) if settings.discrete_action_encoding_type == "one_hot" else 1
 
