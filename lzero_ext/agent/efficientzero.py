@@ -2,58 +2,43 @@
 
 import contextlib
 import os
-import weakref
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium
 import torch
 
-from lzero_ext.agent.player import Player
-from lzero_ext.agent.user_code import UserCode, fit_model, settings_of_model
-from lzero_ext.algorithm.collector import Collector
-from lzero_ext.algorithm.evaluator import Evaluator, RewardMetric
+from lzero_ext.agent.assembly import Assembly
+from lzero_ext.agent.user_code import UserCode
+from lzero_ext.algorithm.evaluator import RewardMetric
 from lzero_ext.algorithm.extra_loss import ExtraLoss
-from lzero_ext.algorithm.loop import Loop
-from lzero_ext.algorithm.randomness import Isolation, Stream, generator
 from lzero_ext.algorithm.results import EvalReturn
-from lzero_ext.algorithm.warm_up import WarmUp, WarmUpHook
+from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.config.arguments import seed_list, whole_number
-from lzero_ext.config.nested import flatten, plain
+from lzero_ext.config.nested import plain
 from lzero_ext.config.presets import tuned_env_ids
-from lzero_ext.config.resolve import Config, ConfigSource, with_values
-from lzero_ext.config.settings import Settings
-from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
-from lzero_ext.envs.atari import human_normalised
+from lzero_ext.config.resolve import ConfigSource
+from lzero_ext.envs.adapter import adapter_config
 from lzero_ext.envs.making import EnvFunction, make_configured_env
-from lzero_ext.envs.pool import EnvPool
-from lzero_ext.envs.spaces import describe_spaces, read_spaces, sample_env
-from lzero_ext.errors import CheckpointError, ConfigError
-from lzero_ext.integrations.ding.config import ding_config
+from lzero_ext.envs.spaces import choices_made
+from lzero_ext.errors import CheckpointError
 from lzero_ext.integrations.ding.pipeline import Middleware
-from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
 from lzero_ext.integrations.hub import sharing
 from lzero_ext.integrations.hub.loading import load_agent, load_weights
 from lzero_ext.integrations.hub.sharing import CARD_SEEDS
-from lzero_ext.integrations.lightzero.attributes import agent_attributes
 from lzero_ext.integrations.lightzero.files import export_agent
 from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoint, settings_of_weights
-from lzero_ext.integrations.ray import ray_loop, require_ray
 from lzero_ext.messages import logger
-from lzero_ext.report.recording import film_episodes, filmable_env
-from lzero_ext.run.checkpoint import CheckpointSource, acting_settings, architecture_settings, load_checkpoint
+from lzero_ext.report.recording import film_episodes
+from lzero_ext.run.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.replay_buffer import ReplayBuffer
-from lzero_ext.run.resuming import check_warm_start, resumed_settings
-from lzero_ext.run.saves import Saves
 from lzero_ext.run.summary import TrainingReturn
-from lzero_ext.run.trainer import Trainer
 from lzero_ext.search import Plan
 
 
-class EfficientZeroAgent:
+class EfficientZeroAgent(Assembly):
     """Trains, evaluates and deploys EfficientZero in one environment.
 
     Args:
@@ -72,8 +57,6 @@ class EfficientZeroAgent:
     """
 
     supported_env_list: ClassVar[list[str]] = tuned_env_ids()  # those with a preset; any other works too
-    _best_step = 0  # where in the run the weights of `best` are from
-    _earlier_steps = 0  # those that the weights had been trained for when this run began
 
     def __init__(
         self,
@@ -98,6 +81,7 @@ class EfficientZeroAgent:
             stored = settings_of_weights(checkpoint["model"])
         data = ReplayBuffer.load(replay) if isinstance(replay, str | os.PathLike) else replay
         self._start({"env.env_id": env_id, "seed": seed, "exp_name": exp_name}, cfg, stored, checkpoint, code, data)
+        self._claim_folder()
 
     @classmethod
     def from_pretrained(
@@ -120,7 +104,8 @@ class EfficientZeroAgent:
         """An agent with the settings that it was trained with, from the Hub, a saved folder, a run or a checkpoint.
 
         They may be ours or LightZero's, and nothing in them is run. `cfg` changes settings, and `env_id` the
-        environment. `revision`, `token` and the three about the cache are as in `huggingface_hub`.
+        environment. `revision`, `token` and the three about the cache are as in `huggingface_hub`. No run folder is
+        made until the agent trains or films.
         """
         options = {"cache_dir": cache_dir, "local_files_only": local_files_only, "force_download": force_download}
         code = UserCode(model, env, extra_loss=extra_loss).checked()
@@ -128,6 +113,7 @@ class EfficientZeroAgent:
         cfg, stored = found.settings_for(cfg, env_id, code.given())
         agent = cls.__new__(cls)
         agent._start({"env.env_id": env_id, "seed": seed, "exp_name": exp_name}, cfg, stored, found.checkpoint, code)
+        agent._envs.close()  # the program that loads an agent may need the one instance itself
         return agent
 
     @classmethod
@@ -149,14 +135,8 @@ class EfficientZeroAgent:
         Code is never stored, so pass the same as before, and an `env_id` that imports a module. `cfg` changes settings.
         """
         code = UserCode(model, env, warmup_hook, before_evaluation, reward_metric, extra_loss).checked()
-        run = RunFolder(os.fspath(folder))
-        saves = Saves(run)
-        settings, replay, state = saves.read(lambda saved: resumed_settings(saved, cfg, env_id, code.given()))
-        agent, sample = cls.__new__(cls), sample_env(settings, env)
-        read_spaces(settings, sample)  # refuses another environment
-        agent._build(settings, sample, code)
-        agent._connect(settings, run, replay, WarmUp(settings.policy, warmup_hook))
-        agent._trainer.resume(saves, state)
+        agent = cls.__new__(cls)
+        agent._resume(RunFolder(os.fspath(folder)), cfg, env_id, code)
         return agent
 
     def train(self, step: int = 10_000_000) -> TrainingReturn:
@@ -186,8 +166,10 @@ class EfficientZeroAgent:
         seeds, films = seed_list(0 if seed is None else seed), enable_save_replay or overlay
         if not films and (concatenate_all_replay or replay_save_path is not None):
             logger.warning("No video is saved, because enable_save_replay is off.")
-        folder = self._folder.videos if replay_save_path is None else Path(replay_save_path).expanduser()
-        result = self._evaluate(seeds, folder if films else None, concatenate_all_replay, overlay)
+        folder = None
+        if films:
+            folder = self._claim_folder().videos if replay_save_path is None else Path(replay_save_path).expanduser()
+        result = self._evaluate(seeds, folder, concatenate_all_replay, overlay)
         if debug:
             for value, score, length in zip(seeds, result.scores, result.lengths, strict=True):
                 logger.info(f"Seed {value}: score {score:.6g} in {length} steps.")
@@ -235,13 +217,15 @@ class EfficientZeroAgent:
 
     def make_env(self, render: bool = False) -> gymnasium.Env:
         """An environment as evaluation plays it, with action repeat and Atari's preprocessing, for use with `act`."""
+        if self._envs.is_single:
+            self.close()
         return make_configured_env(adapter_config(self._settings), self._code.env, render)
 
     @property
     def best(self) -> "EfficientZeroAgent":
         """This agent with its best-scoring weights in use, until the next `train` goes on from the latest ones."""
-        self._refuse_during_training("best")
-        if not self._folder.best_checkpoint.exists():
+        self._refuse_during_training("agent.best")
+        if not (self._folder.is_claimed and self._folder.best_checkpoint.exists()):
             raise CheckpointError(f"There is no best checkpoint in {self.checkpoint_save_dir} yet. Call train first.")
         best = load_checkpoint(self._folder.best_checkpoint)
         latest = self.policy.set_aside or self.policy.learn_mode.state_dict()
@@ -276,77 +260,21 @@ class EfficientZeroAgent:
     def close(self) -> None:
         """Close the training environments and end any Ray actors, which otherwise stay for the next `train`."""
         self._trainer.loop.close()
-
-    def _start(
-        self,
-        arguments: dict[str, Any],
-        cfg: ConfigSource,
-        stored: dict[str, Any],
-        checkpoint: Mapping[str, Any] | None,
-        code: UserCode,
-        data: ReplayBuffer | None = None,
-    ) -> None:
-        """Begin a new run. The first three are `Config`'s."""
-        own_model, own_env = code.model is not None, code.env is not None
-        fit_model(code.model, stored.get("policy.model.num_q_heads"))
-        stored = stored | settings_of_model(code.model)
-        config = Config(cfg, arguments, stored, own_model, own_env, acting_settings(checkpoint or {}))
-        sample = sample_env(before_spaces := config.settings(), code.env)
-        settings = config.settings(read_spaces(before_spaces, sample), report_idle=True)
-        self._build(settings, sample, code)
-        if checkpoint:
-            self.policy.learn_mode.load_state_dict(checkpoint)
-            self._earlier_steps = checkpoint.get("last_step", 0)
-        replay, warm_up = ReplayBuffer(settings, sample.observations.dtype), WarmUp(settings.policy, code.warmup_hook)
-        if data is not None:
-            check_warm_start(data, replay)
-        # Everything has been checked, so files may now be written.
-        self._connect(settings, RunFolder.create(settings), replay, warm_up)
-        if data is not None:
-            self._trainer.start_with(data)
-
-    def _build(self, settings: Settings, sample: GymnasiumAdapter, code: UserCode) -> None:
-        """Make the parts that need no run folder."""
-        fit_model(code.model, settings.policy.model.num_q_heads)
-        if settings.ray.address:
-            require_ray(settings.ray)
-        with Isolation(generator(settings.seed, Stream.WEIGHTS)).active():
-            self.cfg = ding_config(settings)
-            self.policy = EfficientZeroPolicy(
-                self.cfg.policy, code.model, seed=settings.seed, settings=settings.policy, extra_loss=code.extra_loss
-            )
-        self._code, self._player = code, Player(self.policy, sample.observations, sample.actions)
-        self._choices_made = describe_spaces(settings, sample)
-
-    def _connect(self, settings: Settings, folder: RunFolder, replay: ReplayBuffer, warm_up: WarmUp) -> None:
-        """Make the parts that work in the run folder."""
-        self._folder, self.seed, self.exp_name, code = folder, settings.seed, folder.name, self._code
-        self.cfg.exp_name, self.cfg.policy.device = self.exp_name, self.policy.network.device.type
-        self.checkpoint_save_dir = os.path.join(self.exp_name, "ckpt")
-        self._settings = settings = with_values(settings, {"exp_name": self.exp_name})
-        attributes = agent_attributes(self.cfg, settings, code.env)
-        self.origin_cfg, self.env_fn, self.collector_env_cfg, self.evaluator_env_cfg = attributes
-        self._cfg_as_built = flatten(plain(self.cfg))
-
-        make_envs, normalised = partial(EnvPool, settings, code.env), partial(human_normalised, settings.env.env_id)
-        self._evaluator = Evaluator(settings, self.policy, make_envs, code.reward_metric, normalised)
-        agent = weakref.ref(self)  # no cycle, so that dropping the agent ends its worker processes at once
-        self._before_evaluation = lambda: code.before_evaluation and code.before_evaluation(agent())
-        kind = ray_loop(code.env, code.model) if settings.ray.address else Loop
-        make_loop = partial(kind, settings, self.policy, replay, Collector(settings, self.policy, make_envs), warm_up)
-        self._trainer = Trainer(settings, folder, self._evaluator, self._before_evaluation, make_loop)
-        weakref.finalize(self, self._trainer.loop.close, keep_replay=False)
+        self._envs.close()
 
     def _train_until(self, last_step: int) -> TrainingReturn:
         self._refuse_edited_cfg()
-        self._refuse_during_training("train")
+        self._refuse_during_training("agent.train")
+        self._claim_folder()
         trainer = self._trainer
         given = self._code.given() + ["middleware"] * any(trainer.pipeline.middleware.values())
         for name in sorted({"before_evaluation", "middleware"} & set(trainer.given) - set(given)):
             logger.warning(f"This run had {name} before it was resumed, and goes on without.")
         trainer.given = given
         if not self.env_steps:
-            logger.info(" ".join([f"Training in {self.exp_name} {self.policy.describe()}.", *self._choices_made]))
+            sharing_one = ["Training and evaluation take turns with one environment."] * self._envs.is_single
+            choices = [*choices_made(self._settings, self._description), *sharing_one]
+            logger.info(" ".join([f"Training in {self.exp_name} {self.policy.describe()}.", *choices]))
         if self.policy.set_aside:
             self.policy.learn_mode.load_state_dict(self.policy.set_aside)
         return trainer.train_until(last_step)
@@ -356,13 +284,13 @@ class EfficientZeroAgent:
     ) -> EvalReturn:
         self._refuse_edited_cfg()
         evaluator = self._evaluator
-        with evaluator.isolated(seeds), contextlib.closing(evaluator):
+        with self._evaluating, evaluator.isolated(seeds), contextlib.closing(evaluator):
+            self._trainer.loop.collector.free_only_env()
             self._before_evaluation()
             if video_folder is None:
                 return evaluator.score(evaluator.play(seeds))
-            with filmable_env(self._settings, self._code.env) as adapter:
-                decide = self._player.plan if overlay else lambda seen: (self.policy.search(seen).action[0], None)
-                return evaluator.score(*film_episodes(adapter, decide, seeds, video_folder, join))
+            decide = self._player.plan if overlay else lambda seen: (self.policy.search(seen).action[0], None)
+            return evaluator.score(*film_episodes(self._envs, decide, seeds, video_folder, join))
 
     def _checkpoint(self) -> dict[str, Any]:
         self._refuse_edited_cfg()
@@ -374,15 +302,3 @@ class EfficientZeroAgent:
 
     def _to_share(self, seeds: int | Iterable[int], video: bool) -> sharing.Shared:
         return sharing.Shared(self._checkpoint(), self._evaluate, seed_list(seeds), video)
-
-    def _refuse_during_training(self, name: str) -> None:
-        if self._trainer.pipeline.is_running:
-            raise ConfigError(f"agent.{name} would change the weights in mid-training. Use it after train returns.")
-
-    def _refuse_edited_cfg(self) -> None:
-        now = flatten(plain(self.cfg))
-        if edited := [key for key in now if now[key] != self._cfg_as_built.get(key)]:
-            raise ConfigError(
-                f"agent.cfg.{edited[0]} was changed, but settings are fixed once an agent is built. Make a new agent "
-                "with cfg=agent.cfg and policy_state_dict=agent.policy.learn_mode.state_dict()."
-            )

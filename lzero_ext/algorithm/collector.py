@@ -1,11 +1,11 @@
 """Steps the training environments."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from lzero_ext.algorithm.context import Environments, MakeEnvironments, Observations
+from lzero_ext.algorithm.context import Environments, EnvironmentSource, Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.exploration import ExplorationClock, RandomHolds, Strength
 from lzero_ext.algorithm.randomness import Isolation, Stream, episode_seeds, generator
@@ -22,10 +22,10 @@ class Collector(Resumable):
 
     saved = ("steps", "episodes", "_serials", "_rng", "exploration_clock", "_holds")
 
-    def __init__(self, settings: Settings, policy: EfficientZero, make_envs: MakeEnvironments) -> None:
-        self._policy, self._actions, self._make_envs = policy, policy.network.actions, make_envs
+    def __init__(self, settings: Settings, policy: EfficientZero, source: EnvironmentSource) -> None:
+        self._policy, self._actions, self._source = policy, policy.network.actions, source
         self._rng = generator(settings.seed, Stream.EPISODES)
-        self._count = settings.env.collector_env_num
+        self._count, self._longest_episode = settings.env.collector_env_num, settings.env.eval_max_episode_steps or 0
         self.exploration_clock = ExplorationClock(settings.policy)
         self._holds = RandomHolds(self._actions, self._count, self._rng)
         self._pool: Environments | None = None
@@ -33,9 +33,11 @@ class Collector(Resumable):
         self._to_rebuild: list[Any] | None = None
         self._serials = np.zeros(self._count, np.int64)
         self.steps = self.episodes = 0
+        self._is_mid_step = False
 
     def step(self, exploration: Mapping[str, float] | None, strength: Strength | None = None) -> Transitions:
         """One step in each environment, at random if there is no `exploration`. `strength` overrules the clock's."""
+        self._is_mid_step = True
         pool, count = self._pool or self._open(), self._count
         seen = Observations(pool.current.values.copy(), pool.current.legal.copy())
         if exploration:
@@ -63,13 +65,31 @@ class Collector(Resumable):
         )
         self.exploration_clock.note(transitions)
         ended = [env_id for env_id, step in enumerate(timesteps) if step.done]
-        if ended:
-            self._holds.let_go(ended)
+        self._holds.let_go(ended)
+        if ended and self._source.is_single:  # evaluation may have a turn before the next episode starts
+            self._pool = None
+        elif ended:
             self._reset(pool, ended)
         self._serials += 1
         self.steps += count
         self.episodes += len(ended)
+        self._is_mid_step = False
         return transitions
+
+    @property
+    def holds_only_env(self) -> bool:
+        """Whether an episode is running in the environment that evaluation needs too."""
+        return self._pool is not None and self._source.is_single
+
+    def free_only_env(self, each_step: Callable[[], None] = lambda: None) -> None:
+        """Play such an episode to its end. Those steps are not learnt from, so it counts as truncated."""
+        if self._pool and self._source.is_single:
+            pool, self._pool, self._serials = self._pool, None, self._serials + 1
+            self._holds.let_go([0])
+            for _ in range(self._longest_episode):
+                each_step()
+                if pool.step([0], self._policy.search(pool.current).action)[0].done:
+                    break
 
     def hand_over(self) -> None:
         """From now on, other collectors play the environments, and this one keeps the accounts."""
@@ -90,10 +110,11 @@ class Collector(Resumable):
         return new
 
     def close(self) -> None:
-        """A later `step` starts new episodes, and the running ones count as truncated."""
+        """A later `step` rebuilds the running episodes. After a fault in a step, they count as truncated."""
         if self._pool:
+            self._to_rebuild = None if self._is_mid_step else self._trajectories.describe(self._pool)
             self._pool.close()
-            self._pool, self._serials = None, self._serials + 2  # a gap, even if a step was in flight
+            self._pool, self._serials = None, self._serials + 2 * self._is_mid_step  # a gap, even past that step
 
     def state(self) -> dict[str, Any]:
         return super().state() | {
@@ -116,7 +137,7 @@ class Collector(Resumable):
         return pool
 
     def _new_pool(self) -> Environments:
-        self._pool = self._make_envs(self._count, True)
+        self._pool = self._source.open(self._count, True)
         return self._pool
 
     def _rebuild(self, episodes: list[Any]) -> tuple[Environments, list[int]]:

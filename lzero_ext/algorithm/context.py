@@ -79,4 +79,9 @@ class Environments(Protocol):
     def close(self) -> None: ...
 
 
-MakeEnvironments = Callable[[int, bool], Environments]  # how many, and whether they are for training
+class EnvironmentSource(Protocol):
+    @property
+    def is_single(self) -> bool:
+        """Whether training and evaluation take turns with one environment."""
+
+    def open(self, count: int, is_train: bool) -> Environments: ...

@@ -1,7 +1,9 @@
 """The agent itself: a network, the learner that trains it, and the searches that act with it."""
 
 import os
+import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,10 +15,12 @@ from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.fast.precision import plain_torch
 from lzero_ext.model.network import Network, choose_device
 from lzero_ext.model.protocol import check_model
 from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.replay import Batch
+from lzero_ext.replay.guarded import in_turn
 from lzero_ext.resumable import Resumable
 from lzero_ext.search import Plan, Searcher, SearchResult
 
@@ -28,7 +32,11 @@ class EfficientZero(Resumable):
     """It explores with the latest weights, and otherwise acts with their average. Values are in the user's units."""
 
     saved = ("reward_scale", "_exploration")
+    spaces: dict[str, Any] | None = None  # the environment's, which are stored with the weights
+    spaces_may_differ = False  # from those of weights that are loaded
+    was_masked = False  # whether training has seen a mask that forbids something
 
+    @plain_torch()
     def __init__(
         self,
         settings: PolicySettings,
@@ -43,7 +51,7 @@ class EfficientZero(Resumable):
             model = build_model(settings)
         else:
             check_model(model, settings)
-        self.settings, self.extra_loss = settings, extra_loss
+        self.settings, self.extra_loss, self.lock = settings, extra_loss, threading.RLock()
         self.search_threads, self.torch_threads = _search_threads(settings), _torch_threads(settings, model)
         self.network = Network(model, settings, choose_device(settings, model))
         self.average = WeightAverage(self.network, settings) if averages else None
@@ -53,6 +61,7 @@ class EfficientZero(Resumable):
         self._searcher = Searcher(self.network, settings, self.search_threads)
         self._eval_searcher = Searcher((self.average or self).network, settings, self.search_threads)
 
+    @in_turn
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         self.reward_scale.settle()
         result = self.learner.update(batch, learning_rate)
@@ -60,23 +69,28 @@ class EfficientZero(Resumable):
             self.average.update(self.learner.optimiser.steps)
         return result
 
+    @in_turn
     def observe(self, observations: np.ndarray) -> None:
         """Update the input statistics."""
         self.network.observe(observations)
 
+    @in_turn
     def explore(self, seen: Observations, temperature: float = 1.0, epsilon: float = 0.0) -> SearchResult:
         if self.network.has_q:  # under chance, an action may look bad only because its few tries were unlucky
             temperature *= 1 + float(self.network.model.q_heads.chance())
         return self._in_users_units(self._searcher.explore(*seen, self._exploration, temperature, epsilon))
 
+    @in_turn
     def search(self, seen: Observations) -> SearchResult:
         """Without noise."""
         return self._in_users_units(self._eval_searcher.search(*seen))
 
+    @in_turn
     def plan(self, observation: Observations) -> Plan:
         """What `search` finds for one observation, in detail."""
         return self._eval_searcher.look_ahead(*observation, self.reward_scale.value)
 
+    @in_turn
     def describe(self) -> str:
         """Where the work runs, and why not on the compiled path if it does not."""
         search = "fused search" if self._searcher.is_fused else "search through torch"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lzero_ext.algorithm.context import Environments, MakeEnvironments, Observations
+from lzero_ext.algorithm.context import Environments, EnvironmentSource, Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.randomness import Isolation, Stream, episode_seeds, generator
 from lzero_ext.algorithm.results import Episode, EvalReturn
@@ -25,11 +25,11 @@ class Evaluator:
         self,
         settings: Settings,
         policy: EfficientZero,
-        make_envs: MakeEnvironments,
+        source: EnvironmentSource,
         reward_metric: RewardMetric | None = None,
         human_normalised: Callable[[float], float | None] = lambda score: None,
     ) -> None:
-        self._settings, self.policy, self._make_envs = settings, policy, make_envs
+        self._settings, self.policy, self._source = settings, policy, source
         self._reward_metric, self._human_normalised = reward_metric, human_normalised
         self._pool: Environments | None = None
         self._warned_of_cut = False
@@ -48,7 +48,7 @@ class Evaluator:
             width = min(self._settings.env.evaluator_env_num, len(seeds))
             if self._pool is None or self._pool.count < width:
                 self.close()
-                self._pool = self._make_envs(width, False)
+                self._pool = self._source.open(width, False)
             return self._play(self._pool, seeds, each_step)
 
     def score(self, episodes: Sequence[Episode], videos: Sequence[Path] = ()) -> EvalReturn:

@@ -74,7 +74,7 @@ class Learner:
     def _backward(self, *inputs: Tensor) -> list[Tensor]:
         """Add the loss's gradient to the weights' `grad`. Returns the numbers of an `UpdateResult`."""
         model, supports, settings = self.network.model, self.network.supports, self._settings
-        try:  # without a cache, since one that is filled under `no_grad` leaves weights without a gradient in older torch
+        try:  # no cache: in older torch, one that is filled under `no_grad` leaves weights without a gradient
             with torch.enable_grad(), torch.autocast("cuda", torch.bfloat16, self._bfloat16, cache_enabled=False):
                 targets = self._targets(*inputs)
                 unroll = unroll_model(model.train(), targets, supports, settings.prefix_horizon)

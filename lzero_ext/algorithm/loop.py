@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Loop(Resumable):
         self._reanalyser = Reanalyser(self.policy, self.settings.seed)
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
         self.outlook, self._time_limit = Outlook(), TimeLimit(self.settings)
-        self._update = self.policy.update
+        self._update: Callable[[Batch, float], UpdateResult] = partial(EfficientZero.update, self.policy)  # unchecked
 
     def collect(self, ctx: Context) -> None:
         """At random during the warm-up, and by search after it."""
@@ -68,6 +69,7 @@ class Loop(Resumable):
             return
         with self.monitor.timed["collector"]:
             self.policy.observe(new.observation)
+            self.policy.was_masked = self.policy.was_masked or not new.legal.all()
             self.outlook.note(new)
             self._time_limit.note(new, self.policy.network)
             scale.update(new.env_id, new.reward, new.terminated | new.truncated)

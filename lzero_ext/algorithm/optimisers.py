@@ -58,7 +58,7 @@ class FlatOptimiser:
         if not math.isfinite(norm := math.sqrt(np.einsum("i,i", gradient, gradient))):  # `dot` varies with threads
             return norm
         settings, (weights, gradients, first, second) = self._settings, self._parts
-        shrink = torch.tensor(max(1.0, (norm + 1e-6) / settings.grad_clip_value))
+        shrink = torch.tensor(max(1.0, (norm + 1e-6) / settings.grad_clip_value), dtype=torch.float32)
         options: dict[str, Any] = {"lr": float(learning_rate), "weight_decay": settings.weight_decay}
         options |= {"maximize": False, "grad_scale": shrink}
         # The kernels behind torch.optim's `fused=True`. That module itself takes seconds to import its compiler.
@@ -68,7 +68,8 @@ class FlatOptimiser:
         else:
             options |= {"beta1": settings.momentum, "beta2": ADAM_BETA2, "eps": ADAM_EPSILON, "amsgrad": False}
             adam = torch._fused_adamw_ if settings.optim_type == "AdamW" else torch._fused_adam_
-            adam(weights, gradients, first, second, [], [torch.tensor(float(self.steps))] * len(weights), **options)
+            steps = [torch.tensor(self.steps, dtype=torch.float32)] * len(weights)
+            adam(weights, gradients, first, second, [], steps, **options)
         if self.steps % 64 == 0:  # an idle unit's moments would decay into subnormal numbers, which slow some CPUs
             self._work[1:].masked_fill_(self._work[1:].abs() < 1e-30, 0)
         return norm

@@ -15,11 +15,12 @@ class Reanalyser(Resumable):
     def __init__(self, policy: EfficientZero, seed: int) -> None:
         self._has_noise, self._scale = policy.settings.reanalyze_noise, policy.reward_scale
         self._searcher = Searcher(policy.learner.target, policy.settings, policy.search_threads)
-        self._rng = generator(seed, Stream.REANALYSE)
+        self._rng, self._lock = generator(seed, Stream.REANALYSE), policy.lock
 
     def search(self, positions: Positions) -> Reanalysis:
         slots, observations, legal = positions
         noise = self._searcher.draw_noise(self._rng, len(slots)) if self._has_noise else None
-        result = self._searcher.search(observations, legal, noise)
+        with self._lock:  # without a target network, it shares its programs with `act`
+            result = self._searcher.search(observations, legal, noise)
         values = result.value * np.float32(self._scale.value)
         return Reanalysis(slots, result.policy, values, result.value - result.network_value)

@@ -8,6 +8,8 @@ from typing import Any
 from lzero_ext.config.settings import Settings
 from lzero_ext.resumable import Resumable
 
+_COSINE_UPDATES = 1_000_000  # as in LightZero
+
 
 class Schedules:
     def __init__(self, settings: Settings) -> None:
@@ -39,6 +41,8 @@ class Schedules:
         return start + (1 - start) * min(1.0, env_steps / self._planned_steps)
 
     def learning_rate(self, env_steps: int, updates: int) -> float:
+        if self._policy.cos_lr_scheduler and not self._policy.piecewise_decay_lr_scheduler:
+            return self._policy.learning_rate * (1 + math.cos(math.pi * min(updates / _COSINE_UPDATES, 1))) / 2
         if not self._policy.piecewise_decay_lr_scheduler:
             # Quick at first and steady later, whatever the length of the run.
             slowing = math.sqrt(1 + updates / (self._policy.lr_decay_updates or math.inf))

@@ -7,15 +7,17 @@ from lzero_ext.resumable import Resumable
 
 
 class TimeLimit(Resumable):
-    saved = ("_lengths",)
+    saved = ("_lengths", "_serials")
 
     def __init__(self, settings: Settings) -> None:
         self._is_own = settings.env.collect_max_episode_steps is None  # a cut of ours says nothing about the task
         self._lengths: dict[int, int] = {}  # of each environment's running episode
+        self._serials: dict[int, int] = {}  # that its next step will have, unless the episode is dropped
 
     def note(self, new: Transitions, network: Network) -> None:
-        for env_id, terminated, truncated in zip(new.env_id.tolist(), new.terminated, new.truncated, strict=True):
-            length = self._lengths.get(env_id, 0) + 1
-            self._lengths[env_id] = 0 if terminated or truncated else length
+        steps = zip(new.env_id.tolist(), new.serial.tolist(), new.terminated, new.truncated, strict=True)
+        for env_id, serial, terminated, truncated in steps:
+            length = 1 + (self._lengths[env_id] if self._serials.get(env_id) == serial else 0)
+            self._lengths[env_id], self._serials[env_id] = 0 if terminated or truncated else length, serial + 1
             if truncated and not terminated and self._is_own and network.has_q:
                 network.model.q_heads.time_limit.clamp_(min=length)

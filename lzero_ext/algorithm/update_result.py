@@ -17,7 +17,7 @@ class UpdateResult:
         """`numbers` holds the metrics of those names, then one priority for each row."""
         self.names, self._arrival = names, None
         if isinstance(numbers, torch.Tensor) and numbers.is_cuda:
-            numbers = torch.empty(numbers.shape, pin_memory=True).copy_(numbers, non_blocking=True)
+            numbers = torch.empty(numbers.shape, dtype=numbers.dtype, pin_memory=True).copy_(numbers, non_blocking=True)
             self._arrival = torch.cuda.current_stream().record_event()
         self._numbers = numbers
 

@@ -21,8 +21,9 @@ _FRAMEWORK_KEYS = (
     *(f"policy.{name}" for name in ("on_policy", "multi_gpu", "bp_update_sync", "traj_len_inf")),
     *(f"env.manager.{name}" for name in ("episode_num", "max_retry", "retry_type", "retry_waiting_time", "auto_reset")),
     *(f"env.manager.{name}" for name in ("connect_timeout", "step_wait_timeout")),
-    *(f"env.manager.{name}" for name in ("shared_memory", "copy_on_get", "context", "wait_num", "reset_inplace")),
+    *(f"env.manager.{name}" for name in ("shared_memory", "copy_on_get", "wait_num", "reset_inplace")),
     "wandb_logger.*",
+    "collector.*",
 )
 
 
@@ -69,7 +70,8 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (not p.model.self_supervised_learning_loss, "consistency is off", "ssl_loss_weight"),
         (p.manual_temperature_decay, "policy.manual_temperature_decay is on", "fixed_temperature_value"),
         (not p.manual_temperature_decay, "policy.manual_temperature_decay is off", "*_final_temperature"),
-        (p.piecewise_decay_lr_scheduler, "policy.piecewise_decay_lr_scheduler is on", "lr_decay_updates"),
+        (p.piecewise_decay_lr_scheduler, "policy.piecewise_decay_lr_scheduler is on", "lr_decay_updates cos_lr_*"),
+        (p.cos_lr_scheduler, "policy.cos_lr_scheduler is on", "lr_decay_updates"),
         (not p.piecewise_decay_lr_scheduler, "policy.piecewise_decay_lr_scheduler is off", "*_final_lr"),
         (not p.eps.eps_greedy_exploration_in_collect, "policy.eps.eps_greedy_exploration_in_collect is off", "eps.*"),
         (p.update_per_collect is not None, "policy.update_per_collect is set", "replay_ratio"),
@@ -95,6 +97,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (not env.manually_discretization, "env.manually_discretization is off", "env.each_dim_disc_size"),
         (not is_atari, "the environment is not made from an Atari id", "env.atari.*"),
         (not env.atari.preprocess, "env.atari.preprocess is off", "env.atari.[!p]*"),
+        (env.manager.type == "base", "env.manager.type is base", "env.manager.context"),
         (not settings.save.keep, "save.keep is 0", "save.interval_* save.max_replayed_steps"),
         (not settings.ray.address, "ray.address is unset (--ray sets it)", "ray.*"),
         (settings.ray.address, "episodes are not rebuilt on Ray", "save.max_replayed_steps"),

@@ -23,6 +23,7 @@ else:
     import tomli as tomllib
 
 MAX_FILE_BYTES = 256 * 1024
+_MAX_RUN_CONFIG_BYTES = 8 * 2**20  # a run's own file must fit, with the largest env.kwargs
 # YAML 1.2 reads these as text, and an environment would take the text "no" for true.
 _SWITCH_WORDS = re.compile(r"(yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF)$")
 
@@ -88,11 +89,12 @@ def read_config_file(location: str | os.PathLike[str]) -> dict[str, Any]:
     parse = _PARSERS.get(path.suffix.lower())
     if parse is None:
         raise ConfigError(f"Cannot read the config {path}: its name must end in .yaml, .yml, .json, .toml or .py.")
+    limit = _MAX_RUN_CONFIG_BYTES if parse in (parse_python, _parse_json) else MAX_FILE_BYTES
     try:
         with path.open("rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {MAX_FILE_BYTES // 1024} KB")
+            raw = file.read(limit + 1)
+        if len(raw) > limit:
+            raise ValueError(f"it is larger than {limit // 1024:,} KB")
         content = plain(parse(io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw)).read()))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
@@ -119,5 +121,5 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
             value = None if text.strip() == "None" else _parse_yaml(text)
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"Cannot read the value in {assignment[:200]!r}: {error}") from None
-        result = merge(result, nest(key.strip(), plain(value)))
+        result = merge(result, plain(nest(key.strip(), value)))
     return result

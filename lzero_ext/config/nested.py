@@ -2,13 +2,16 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from lzero_ext.config.env_arguments import as_stored, is_tagged
 from lzero_ext.errors import ConfigError
 
 MAX_DEPTH = 16
 MAX_VALUES = 100_000
+_ENV_ARGUMENTS = re.compile(r"(^|\.)env\.kwargs($|\.)", re.IGNORECASE)
 
 
 def plain(value: Any) -> Any:
@@ -16,6 +19,8 @@ def plain(value: Any) -> Any:
     counter = itertools.count()
 
     def convert(item: Any, path: tuple[str, ...]) -> Any:
+        if path and "kwargs" in path[-1].lower() and _ENV_ARGUMENTS.search(name := ".".join(path)):
+            return as_stored(item, name)
         if len(path) > MAX_DEPTH or next(counter) > MAX_VALUES:
             raise ConfigError(f"A config can be {MAX_DEPTH} levels deep and hold {MAX_VALUES:,} values at most.")
         if hasattr(item, "tolist"):  # NumPy's and torch's numbers
@@ -41,9 +46,13 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            below = result.get(key)
-            result[key] = merge(below if isinstance(below, dict) else {}, value) if isinstance(value, dict) else value
+            below: Any = result.get(key)
+            result[key] = merge(below if _is_section(below) else {}, value) if _is_section(value) else value
     return result
+
+
+def _is_section(value: Any) -> bool:
+    return isinstance(value, dict) and not is_tagged(value)
 
 
 def nest(dotted_key: str, value: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 import re
 import reprlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,7 +18,7 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
 from lzero_ext.integrations.lightzero.keys import REANALYZE_RATIO, reanalysis_settings, successor_of, translate
 
-ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | None
+ConfigSource = Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str] | None
 Dotted = Mapping[str, Any]  # settings by dotted key
 
 _MOST_NAMED = 10
@@ -51,7 +51,7 @@ class Config:
             self._stored = {**inherited, **stored}
 
         named = [values.get("env.env_id") for values in (self._arguments, self._given)]
-        self._env_id = _choose_env_id(*map(successor_of, named))
+        self._env_id = _choose_env_id(successor_of(named[0]), successor_of(named[1]), is_made=not own_env)
         if (first := next((name for name in named if name is not None), None)) != self._env_id:
             self._notes.append(f"Gymnasium has retired {first}, so its successor {self._env_id} is used.")
             self._arguments["env.env_id"] = self._env_id
@@ -139,6 +139,8 @@ def _if_set(values: Dotted) -> dict[str, Any]:
 
 
 def _flatten_source(cfg: ConfigSource) -> dict[str, Any]:
+    if isinstance(cfg, list | tuple) and len(cfg) == 2 and all(isinstance(part, Mapping) for part in cfg):
+        cfg = {"main_config": cfg[0], "create_config": cfg[1]}  # as LightZero's `train_muzero` takes them
     tree = read_config_file(cfg) if isinstance(cfg, str | os.PathLike) else plain({} if cfg is None else cfg)
     if not isinstance(tree, dict):
         raise ConfigError(f"cfg must be a dict or the path of a YAML, JSON or TOML file, not {type(cfg).__name__}.")
@@ -166,12 +168,12 @@ def _in_our_case(key: str) -> str:
     return re.sub(r"(?is)^((main_config\.)?env\.kwargs\.|.*)", lambda ours: ours[0].lower(), key, count=1)
 
 
-def _choose_env_id(argument: object, configured: object) -> str | None:
+def _choose_env_id(argument: object, configured: object, is_made: bool) -> str | None:
     if argument is not None and not isinstance(argument, str):
         raise ConfigError(f"env_id must be text, not {argument!r}. Pass a function that makes an environment as env=.")
     if argument is not None and configured not in (None, argument):
         raise ConfigError(f"The environment is given as {argument!r}, but the config says {configured!r}. Keep one.")
-    if argument is None and ":" in str(configured):
+    if is_made and argument is None and ":" in str(configured):
         raise ConfigError(
             f"The stored environment id {configured!r} would import a module, which a config may not do. "
             "If you trust it, give the same id yourself as an argument: --env, or env_id= from Python."

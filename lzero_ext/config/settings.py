@@ -1,9 +1,12 @@
 """Every setting, with its default, range and help text. Keys keep LightZero's names where it has one."""
 
 import math
+import sys
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+from lzero_ext.config.env_arguments import as_stored
 
 __all__ = [
     "AtariSettings", "EnvSettings", "EpsilonSettings", "Image", "LogSettings", "ManagerSettings",
@@ -47,6 +50,13 @@ class ManagerSettings(Section):
     type: Literal["base", "subprocess"] = setting("base", "`subprocess` gives each environment its own process.")
     step_timeout: Count | None = setting(None, "An environment step longer than this many seconds ends the run.")
     reset_timeout: Count | None = setting(None, "The same limit for an environment reset.")
+    context: Literal["auto", "fork", "forkserver", "spawn"] = setting(
+        "auto", "How those processes start. `auto`: `fork` on Linux, else `spawn`, which CUDA in an environment needs."
+    )
+
+    @property
+    def start_method(self) -> str:
+        return self.context.replace("auto", "fork" if sys.platform == "linux" else "spawn")
 
 
 class AtariSettings(Section):
@@ -79,8 +89,14 @@ class EnvSettings(Section):
     image_layout: Literal["auto", "channels_first", "channels_last"] = setting(
         "auto", "The axis order of images: `channels_first`, `channels_last`, or `auto` to guess from the shape."
     )
+    allow_changed_spaces: bool = setting(False, "Load weights or data although the spaces differ from the stored ones.")
     manager: ManagerSettings = ManagerSettings()
     atari: AtariSettings = AtariSettings()
+
+    @field_validator("kwargs")
+    @classmethod
+    def _as_stored(cls, value: dict[str, Any]) -> Any:
+        return as_stored(value, "env.kwargs")
 
 
 class Image(Section):
@@ -292,6 +308,7 @@ class PolicySettings(Section):
     threshold_training_steps_for_final_lr: Count | None = setting(
         None, "The length of the piecewise schedule in updates. Unset: it lasts `max_env_step` steps."
     )
+    cos_lr_scheduler: bool = setting(False, "Instead, let it fall to 0 along a cosine over a million updates.")
     weight_decay: NonNegative = setting(1e-4, "Weight decay.")
     momentum: Annotated[float, Field(ge=0, lt=1)] = setting(0.9, "SGD's momentum, or Adam's β₁.")
     grad_clip_value: Positive = setting(5.0, "The gradient's norm is clipped to this.")

@@ -1,13 +1,12 @@
 """Translates the numbers and vectors that stand for actions inside into an environment's own actions."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from lzero_ext.envs.codecs import MASK_KEY
+from lzero_ext.envs.masks import mask_rows, read_mask
 from lzero_ext.errors import ConfigError
 
 MAX_LISTED = 4096  # the tree has an edge for every listed action
@@ -18,11 +17,15 @@ _AS_GOOD_AS_INFINITE = 1e30
 class ActionCodec:
     """Listed combinations are numbered from 0 in row-major order. `model/actions.py` describes the sampled ones.
 
-    `levels` turns each dimension of a Box into that many choices.
+    `levels` turns each dimension of a Box into that many choices. `masks_parts` says how to read a mask that could
+    be for the combinations or for the parts.
     """
 
-    def __init__(self, space: spaces.Space, levels: int | None = None, max_listed: int = MAX_LISTED) -> None:
+    def __init__(
+        self, space: spaces.Space, levels: int | None = None, max_listed: int = MAX_LISTED, masks_parts: bool = False
+    ) -> None:
         self._space: Any = space
+        self._masks_parts = masks_parts
         self._choices = _choices_of(space, levels)
         self._starts = np.ravel(getattr(space, "start", 0))
         self.is_continuous = not self._choices
@@ -68,24 +71,15 @@ class ActionCodec:
             return self._into_box(2 * chosen / (self._choices[0] - 1) - 1)
         return (chosen + self._starts).astype(self._space.dtype).reshape(self._space.shape)
 
-    def legal(self, observation: Any, mask: Any = None) -> np.ndarray:
-        """[count] bool, from the given mask or else from the observation's."""
-        if mask is None and isinstance(observation, Mapping):
-            mask = observation.get(MASK_KEY)
+    def legal(self, mask: Any) -> np.ndarray:
+        """[count] bool, from a mask as an environment gives it, or None."""
         if mask is None:
             return self._all_legal
-        legal = np.ravel(mask) > 0
-        if self.is_continuous:
-            if not legal.all():
-                raise ValueError("an action mask forbids something, but continuous actions cannot be masked")
-            return self._all_legal
-        if len(legal) != self.count:
-            wanted = "actions" if self._is_listed else "choices, counted over all the parts of a sampled action"
-            raise ValueError(f"the action mask has {len(legal)} entries for {self.count} {wanted}")
-        parts = np.split(legal, np.cumsum(self.sampled_counts)[:-1]) if self.sampled_counts else [legal]
-        if not all(part.any() for part in parts):
-            raise ValueError("the action mask allows no action, although the episode has not ended")
-        return legal
+        if not self.is_continuous:
+            return read_mask(mask, self._choices, self._is_listed, self._masks_parts)
+        if not all(row.all() for row in mask_rows(mask)):
+            raise ValueError("an action mask forbids something, but continuous actions cannot be masked")
+        return self._all_legal
 
     def _into_box(self, unit: np.ndarray) -> np.ndarray:
         """From numbers between −1 and 1."""

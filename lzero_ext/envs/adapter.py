@@ -1,26 +1,21 @@
 """The one DI-engine environment that every other is wrapped in."""
 
 import math
-import multiprocessing
-import os
-import random
-import signal
-import threading
-import traceback
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from easydict import EasyDict
 from gymnasium import spaces
 
 from lzero_ext.config.settings import Settings
-from lzero_ext.envs.actions import MAX_LISTED, ActionCodec
-from lzero_ext.envs.codecs import MASK_KEY, FrameStack, ObservationCodec
+from lzero_ext.envs.codecs import FrameStack
+from lzero_ext.envs.description import describe_env
+from lzero_ext.envs.interface import read_reset, read_step
 from lzero_ext.envs.making import EnvFunction, make_configured_env
+from lzero_ext.envs.masks import MASK_KEY, find_mask, mask_method_of
 from lzero_ext.integrations.ding.imports import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
 
 ENV_TYPE = "lzero_ext_gymnasium"
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def adapter_config(settings: Settings, is_train: bool = False) -> dict[str, Any]:
@@ -45,17 +40,15 @@ class GymnasiumAdapter(BaseEnv):
 
     def __init__(self, cfg: Any, function: EnvFunction | None = None, render: bool = False) -> None:
         self.env = make_configured_env(cfg, function, render)
-        encoding, layout = cfg.get("encoding", {}), cfg.get("image_layout", "auto")
-        levels = cfg.get("each_dim_disc_size", 11) if cfg.get("manually_discretization") else None
-        self.observations = ObservationCodec(self.env.observation_space, encoding.get("model_type", "mlp"), layout)
-        self.actions = ActionCodec(self.env.action_space, levels, cfg.get("max_listed_actions", MAX_LISTED))
-        self._stack = FrameStack(encoding.get("frame_stack_num", 1))
+        self.description, self._mask_method = describe_env(cfg, self.env), mask_method_of(self.env)
+        self.observations, self.actions = self.description.observations, self.description.actions
+        self._stack = FrameStack(cfg.get("encoding", {}).get("frame_stack_num", 1))
         self.observation_space = spaces.Box(-np.inf, np.inf, (self._stack.length * self.observations.size,))
         self.action_space: spaces.Space = spaces.Discrete(self.actions.count)
         if self.actions.is_continuous or self.actions.sampled_counts:
             self.action_space = spaces.Box(-1, 1, (self.actions.count,))
         self.reward_space = spaces.Box(-np.inf, np.inf, ())
-        self._limit = cfg.get("max_episode_steps") or math.inf
+        self.limit = cfg.get("max_episode_steps") or math.inf
         self._next_seed: int | None = None
         self._dynamic_seed = True
         self._steps, self._return = 0, 0.0
@@ -64,24 +57,22 @@ class GymnasiumAdapter(BaseEnv):
         self._next_seed, self._dynamic_seed = seed, dynamic_seed
 
     def reset(self, seed: int | None = None) -> Any:
-        observation, info = self.env.reset(seed=self._next_seed if seed is None else seed)
+        result = self.env.reset(seed=self._next_seed if seed is None else seed)
+        observation, info = read_reset(result, self.description.observation_space)
         self._steps, self._return, self._next_seed = 0, 0.0, None if self._dynamic_seed else self._next_seed
-        legal = self.actions.legal(observation, info.get(MASK_KEY))
+        legal = self.actions.legal(find_mask(observation, info, self._mask_method))
         return {"observation": self._stack.add(self.observations.encode(observation), is_first=True), MASK_KEY: legal}
 
     def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = self.env.step(self.actions.decode(action))
-        reward = float(reward if isinstance(reward, int | float) else np.asarray(reward).item())
-        if not abs(reward) < _FLOAT32_MAX:
-            raise ValueError(f"the reward is {reward}")
+        observation, reward, terminated, truncated, info = read_step(self.env.step(self.actions.decode(action)))
         self._steps += 1
         self._return += reward
-        done = bool(terminated or truncated or self._steps >= self._limit)
+        done = terminated or truncated or self._steps >= self.limit
         # Nothing is played from an episode's last state, so its mask may be empty.
-        legal = self.actions.legal(None) if done else self.actions.legal(observation, info.get(MASK_KEY))
+        legal = self.actions.legal(None if done else find_mask(observation, info, self._mask_method))
         summary = {}
         if done:
-            summary = {"terminated": bool(terminated), "eval_episode_return": self._return, "env_info": dict(info)}
+            summary = {"terminated": terminated, "eval_episode_return": self._return, "env_info": _snapshot(dict(info))}
             summary["cut"] = not (terminated or truncated)
         encoded = {"observation": self._stack.add(self.observations.encode(observation)), MASK_KEY: legal}
         return BaseEnvTimestep(encoded, reward, done, summary)
@@ -93,51 +84,10 @@ class GymnasiumAdapter(BaseEnv):
         return f"GymnasiumAdapter({self.env})"
 
 
-class Failure(NamedTuple):
-    """An exception, carried in place of an observation. The env managers would retry it, or rewrap it."""
-
-    description: str
-    error: BaseException | None  # None from a worker process, since not every exception can be pickled
-
-
-def _exit_with_parent() -> None:
-    """Even in the middle of a step that never ends."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-class ManagedAdapter(GymnasiumAdapter):
-    """The adapter as our own pools run it."""
-
-    def __init__(self, cfg: Any, function: EnvFunction | None) -> None:
-        self._in_worker = multiprocessing.current_process().name.startswith("subprocess_env_manager")
-        if self._in_worker:
-            for number in (signal.SIGINT, signal.SIGTERM):  # the main process saves first, and then ends its workers
-                signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to the environment's own children
-            threading.Thread(target=_exit_with_parent, daemon=True).start()
-        self._timeouts = cfg.get("manager", {})
-        super().__init__(cfg, function)
-
-    def reset(self, seed: int | None = None) -> Any:
-        if self._in_worker:  # forked workers would otherwise share one stream of the global generators
-            random.seed(seed)
-            np.random.seed(seed)  # noqa: NPY002
-        try:
-            return super().reset(seed)
-        except BaseException as error:
-            return self._failure(error, "at a reset", "reset_timeout")
-
-    def step(self, action: Any) -> Any:
-        try:
-            return super().step(action)
-        except BaseException as error:
-            return BaseEnvTimestep(self._failure(error, "in a step", "step_timeout"), 0.0, False, {})
-
-    def _failure(self, error: BaseException, when: str, timeout: str) -> Failure:
-        description = f"{when}: {type(error).__name__}: {error}"
-        if isinstance(error, TimeoutError) and not error.args and self._timeouts.get(timeout):  # DI-engine's alarm
-            description += f"it took longer than env.manager.{timeout} = {self._timeouts[timeout]} s"
-        if self._in_worker:
-            return Failure(f"{description}\n\nIn the worker:\n{traceback.format_exc()}", None)
-        return Failure(description, error)
+def _snapshot(value: Any, depth: int = 8) -> Any:
+    """An environment may fill the same containers again in its next episode. Other objects stay themselves."""
+    if type(value) is dict and depth:
+        return {key: _snapshot(child, depth - 1) for key, child in value.items()}
+    if type(value) is list and depth:
+        return [_snapshot(child, depth - 1) for child in value]
+    return value.copy() if type(value) in (np.ndarray, set) else value

@@ -9,9 +9,9 @@ from gymnasium import spaces
 
 from lzero_ext.config.settings import Image
 from lzero_ext.envs.images import byte_gain, describe_image, image_of
+from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError
 
-MASK_KEY = "action_mask"
 MAX_OBSERVATION_SIZE = 1_000_000
 
 
@@ -148,7 +148,7 @@ def _copy_numbers(values: np.ndarray, target: np.ndarray) -> None:
 
 def _one_hot_positions(space: spaces.Discrete | spaces.MultiDiscrete, value: np.ndarray) -> np.ndarray:
     counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
-    chosen = value.ravel().astype(np.int64) - np.ravel(space.start)
-    if (chosen < 0).any() or (chosen >= counts).any():
+    chosen = value.ravel() - np.ravel(space.start).astype(np.int64)
+    if not ((chosen >= 0) & (chosen < counts) & (chosen % 1 == 0)).all():
         raise ValueError(f"it is {value}")
-    return np.cumsum(counts) - counts + chosen
+    return np.cumsum(counts) - counts + chosen.astype(np.int64)

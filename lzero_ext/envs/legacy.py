@@ -1,15 +1,41 @@
-"""Gives DI-engine environments and old `gym` ones Gymnasium's interface."""
+"""Makes a Gymnasium environment of DI-engine's, of old `gym`'s, and of any object with `reset`, `step` and spaces."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from lzero_ext.envs.codecs import MASK_KEY
+from lzero_ext.envs.interface import read_reset, read_step
+from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.integrations.ding.imports import BaseEnv, old_gym
+
+
+def layers_of(env: Any) -> Iterator[Any]:
+    """From the outermost wrapper to the environment itself."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper | old_gym.Wrapper | LegacyEnv):
+        yield from layers_of(env.env)
+
+
+def is_current(env: Any) -> bool:
+    """Whether it can be used as it is."""
+    if not isinstance(env, gymnasium.Env) or not _all_take(env, "reset", "seed"):
+        return False
+    return not any(isinstance(getattr(env, f"{kind}_space", None), old_gym.Space) for kind in ("observation", "action"))
+
+
+def _takes(method: Callable[..., Any], name: str, or_any: bool = False) -> bool:
+    parameters = inspect.signature(method).parameters
+    return name in parameters or (or_any and any(p.kind == p.VAR_KEYWORD for p in parameters.values()))
+
+
+def _all_take(env: Any, method: str, name: str) -> bool:
+    """A wrapper passes on what it is given, so each layer must take it."""
+    layers = [layer for layer in layers_of(env) if hasattr(layer, method)]
+    return all(_takes(getattr(x, method), name, or_any=x is not layers[-1] or not hasattr(x, "seed")) for x in layers)
 
 
 def _as_gymnasium_space(space: Any) -> Any:
@@ -33,7 +59,10 @@ class LegacyEnv(gymnasium.Env):
     def __init__(self, env: Any) -> None:
         # Old gym's step checker and its Acrobot use these aliases, which NumPy 2 removed.
         vars(np).update(bool8=np.bool_, float_=np.float64)
-        self._env = env
+        self.env, self._takes_seed = env, _all_take(env, "reset", "seed")
+        # From 0.22 to 0.25, gym gives reset's info, and so the first mask, only when it is asked to.
+        asks = _takes(list(layers_of(env))[-1].reset, "return_info") and _all_take(env, "reset", "return_info")
+        self._reset_options = {"return_info": True} if asks else {}
         try:
             declared = env.observation_space, env.action_space
         except AttributeError:  # many DI-engine environments make their spaces at the first reset
@@ -41,34 +70,43 @@ class LegacyEnv(gymnasium.Env):
             declared = env.observation_space, env.action_space
         self.observation_space, self.action_space = map(_as_gymnasium_space, declared)
         self.render_mode = "rgb_array"
+        if masked := [layer for layer in layers_of(env) if hasattr(layer, "action_masks")]:
+            self.action_masks = masked[0].action_masks
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if "seed" in inspect.signature(self._env.reset).parameters or isinstance(self._env, old_gym.Wrapper):
-            return self._split(self._env.reset(seed=seed), {})
-        fixed = {"dynamic_seed": False} if "dynamic_seed" in inspect.signature(self._env.seed).parameters else {}
-        self._env.seed(seed, **fixed)
-        return self._split(self._env.reset(), {})
+        if not self._takes_seed:
+            self._seed(seed)
+        result = self.env.reset(**({"seed": seed} if self._takes_seed else {}), **self._reset_options)
+        return self._split(*read_reset(result, getattr(self, "observation_space", None)))
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         # DI-engine's convention for a discrete action is an array of one.
-        action = np.atleast_1d(action) if isinstance(self._env, BaseEnv) else action
-        observation, reward, *ends, info = self._env.step(action)
-        if len(ends) == 1:
-            truncated = bool(ends[0]) and bool(info.get("TimeLimit.truncated"))
-            ends = [bool(ends[0]) and not truncated, truncated]
+        action = np.atleast_1d(action) if isinstance(self.env, BaseEnv) else action
+        observation, reward, terminated, truncated, info = read_step(self.env.step(action))
         observation, info = self._split(observation, info)
-        return observation, reward, ends[0], ends[1], info
+        return observation, reward, terminated, truncated, info
 
     def render(self) -> Any:
-        takes_mode = "mode" in inspect.signature(self._env.render).parameters or isinstance(self._env, old_gym.Wrapper)
-        return self._env.render(mode="rgb_array") if takes_mode else self._env.render()
+        if _all_take(self.env, "render", "mode"):
+            return self.env.render(mode="rgb_array")
+        *_, innermost = layers_of(self.env)
+        if not getattr(innermost, "render_mode", None):
+            innermost.render_mode = "rgb_array"
+        return self.env.render()
 
     def close(self) -> None:
-        self._env.close()
+        getattr(self.env, "close", lambda: None)()
+
+    def _seed(self, seed: int | None) -> None:
+        *_, innermost = layers_of(self.env)
+        if hasattr(innermost, "seed") and callable(innermost.seed):
+            innermost.seed(seed, **({"dynamic_seed": False} if _takes(innermost.seed, "dynamic_seed") else {}))
+        elif isinstance(innermost, gymnasium.Env):
+            gymnasium.Env.reset(innermost, seed=seed)
 
     def _split(self, observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """LightZero's environments wrap the observation in a dict that their space does not mention."""
         is_declared = isinstance(getattr(self, "observation_space", None), spaces.Dict)
         if isinstance(observation, Mapping) and "observation" in observation and not is_declared:
-            return observation["observation"], {**info, MASK_KEY: observation.get(MASK_KEY)}
+            return observation["observation"], {MASK_KEY: observation.get(MASK_KEY), **info}
         return observation, info

@@ -1,6 +1,6 @@
 """Makes an environment from an id or from the user's function, and explains why when it cannot."""
 
-import copy
+import contextlib
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
@@ -8,10 +8,12 @@ from typing import Any
 
 import gymnasium
 
+from lzero_ext.config.env_arguments import as_given
 from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import AtariSettings
 from lzero_ext.envs.atari import protocol_arguments, with_protocol
-from lzero_ext.envs.legacy import LegacyEnv
+from lzero_ext.envs.legacy import LegacyEnv, is_current
+from lzero_ext.envs.rendering import switch_to_pictures
 from lzero_ext.envs.suites import missing_extra, register_suite
 from lzero_ext.envs.wrappers import ActionRepeat, MendedMinAtar
 from lzero_ext.errors import ConfigError
@@ -22,7 +24,7 @@ EnvFunction = Callable[..., Any]
 
 def make_configured_env(cfg: Mapping[str, Any], function: EnvFunction | None, render: bool) -> gymnasium.Env:
     """`cfg` has the keys of the `env` section, and `is_train`."""
-    env_id, kwargs, repeats = cfg["env_id"], copy.deepcopy(cfg.get("kwargs", {})), cfg.get("action_repeat", 1)
+    env_id, kwargs, repeats = cfg["env_id"], as_given(cfg.get("kwargs", {})), cfg.get("action_repeat", 1)
     suite, atari = None if function else suite_of(env_id), AtariSettings(**cfg.get("atari", {}))
     if suite == "atari" and atari.preprocess:
         if clash := sorted(set(kwargs) & set(protocol_arguments(atari))):
@@ -51,15 +53,20 @@ def make_env(
     if not callable(function):
         raise ConfigError(
             f"env= takes a function that makes an environment, since several are needed; got {function!r}. "
-            "Pass the class, or `lambda: MyEnv(...)`."
+            "Pass the class, or `lambda: MyEnv(...)`. If there can be only this one, pass `lambda: env`, and set "
+            "env.collector_env_num and env.evaluator_env_num to 1."
         )
     env = function(**{**kwargs, **(rendering if render and _takes_render_mode(function) else {})})
-    if isinstance(env, old_gym.Env):  # DI-engine's BaseEnv is one
-        return LegacyEnv(env)
-    if not isinstance(env, gymnasium.Env):
+    if (
+        isinstance(env, type)
+        or not (hasattr(env, "reset") and hasattr(env, "step"))
+        or isinstance(env, gymnasium.vector.VectorEnv)
+    ):
         raise ConfigError(f"env= must return a Gymnasium, gym or DI-engine environment, but returned {env!r}.")
-    if render and env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
-        env.unwrapped.render_mode = "rgb_array"
+    if not is_current(env):
+        return LegacyEnv(env)
+    if render:
+        switch_to_pictures(env)
     return env
 
 
@@ -71,6 +78,12 @@ def registration_of(env_id: str | None) -> Any:
 def register_again(registration: Any) -> None:
     if registration:
         gymnasium.registry.setdefault(registration.id, registration)
+
+
+def import_suite(env_id: str | None) -> None:
+    """What is missing is reported when the environment is made."""
+    with contextlib.suppress(gymnasium.error.DependencyNotInstalled, ImportError):
+        register_suite(suite_of(env_id))
 
 
 def _takes_render_mode(function: EnvFunction) -> bool:
@@ -92,6 +105,10 @@ def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env:
             raise missing_extra(env_id, extra) from error
         raise ConfigError(f"{env_id} needs a package that is missing: {error}") from error
     except gymnasium.error.Error as error:
+        if env_id in old_gym.envs.registry and not str(old_gym.spec(env_id).entry_point).startswith("gym."):
+            raise ConfigError(
+                f"{env_id} is registered with the old gym, not with Gymnasium. Pass env=lambda: gym.make({env_id!r})."
+            ) from error
         raise ConfigError(
             f"Gymnasium cannot make the environment {env_id!r}: {error} For your own, register it first, name its "
             "module as in my_module:MyEnv-v0, or pass env=."

@@ -1,9 +1,10 @@
 """Several environments stepped together by one of DI-engine's env managers."""
 
 import contextlib
+import copy
 import multiprocessing.connection
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from multiprocessing.util import Finalize
 from typing import Any
@@ -12,18 +13,19 @@ import numpy as np
 from easydict import EasyDict
 
 from lzero_ext.algorithm.context import Observations
-from lzero_ext.config.settings import EnvSettings, Settings
-from lzero_ext.envs.adapter import Failure, ManagedAdapter, adapter_config
-from lzero_ext.envs.codecs import MASK_KEY
-from lzero_ext.envs.making import EnvFunction
-from lzero_ext.errors import EnvError
+from lzero_ext.config.settings import ManagerSettings
+from lzero_ext.envs.description import EnvDescription
+from lzero_ext.envs.managed import ONE_INSTANCE, Blueprint, Failure, ManagedEnv
+from lzero_ext.envs.masks import MASK_KEY
+from lzero_ext.errors import ConfigError, EnvError, VideoError
 from lzero_ext.integrations.ding.imports import create_env_manager, get_env_manager_cls, root_logger_untouched
 
 
-def manager_config(settings: EnvSettings) -> Any:
-    config = get_env_manager_cls(EasyDict(type=settings.manager.type)).default_config()
+def manager_config(settings: ManagerSettings) -> Any:
+    config = get_env_manager_cls(EasyDict(type=settings.type)).default_config()
     # Automatic resets run in a thread, which would make batches depend on timing, and they take no seed.
-    config.update(settings.manager.model_dump(), auto_reset=False, shared_memory=False)
+    config.update(settings.model_dump(), auto_reset=False, shared_memory=False, connect_timeout=None)
+    config.context = settings.start_method
     return config
 
 
@@ -31,61 +33,93 @@ def _workers_of(manager: Any) -> list[Any]:
     return list(vars(manager).get("_subprocesses", {}).values())
 
 
-def _end_workers(manager: Any) -> None:
-    for worker in _workers_of(manager):
-        worker.kill()
-        worker.join()
+def _shut(manager: Any) -> None:
+    try:
+        with contextlib.suppress(EOFError, ConnectionError):  # the manager gives up at the first dead worker
+            manager.close()
+    finally:
+        for worker in _workers_of(manager):
+            worker.kill()
+            worker.join()
+
+
+@contextlib.contextmanager
+def _allowed_children() -> Iterator[None]:
+    """Python lets no daemon, such as a worker of a Pool, start processes that might outlive it. Ours never do."""
+    process = multiprocessing.current_process()
+    was_daemon, process.daemon = process.daemon, False
+    try:
+        yield
+    finally:
+        process.daemon = was_daemon
 
 
 class EnvPool:
-    """Every episode starts from an explicit seed. `current` is what each environment shows now."""
+    """Every episode starts from an explicit seed. `current` is what each environment shows now. A fault closes it."""
 
-    def __init__(self, settings: Settings, function: EnvFunction | None, count: int, is_train: bool) -> None:
-        make = partial(ManagedAdapter, adapter_config(settings, is_train), function)
-        self._manager = create_env_manager(manager_config(settings.env), [make] * count)
-        sample = self._manager.env_ref
-        self.current = Observations(
-            np.zeros((count, *sample.observation_space.shape), sample.observations.dtype),
-            np.ones((count, sample.actions.count), np.bool_),
-        )
-        sample.close()
-        self.count, self.steps = count, 0
+    description: EnvDescription
+    frame: np.ndarray  # the latest, when it films
+
+    def __init__(self, settings: ManagerSettings, blueprint: Blueprint, count: int) -> None:
+        self._manager = create_env_manager(manager_config(settings), [partial(ManagedEnv, blueprint)] * count)
+        self.count, self.steps, self._is_lent = count, 0, False
+        self._episodes = {"limit": blueprint.cfg["max_episode_steps"], "films": blueprint.render}
         # At exit, multiprocessing would send the workers a SIGTERM, which they ignore, and wait for ever.
-        self._end_workers = Finalize(self, _end_workers, (self._manager,), exitpriority=1)
+        self._shut = Finalize(self, _shut, (self._manager,), exitpriority=1)
+        with self._watched("when it was made"), root_logger_untouched(), _allowed_children():
+            self._manager.launch({env_id: {} for env_id in range(count)})
+            for made in self._manager.description:
+                self.description = _unless_failed(made, has_others=bool(blueprint.in_use))
+        observations, stack = self.description.observations, blueprint.cfg["encoding"]["frame_stack_num"]
+        self.current = Observations(
+            np.zeros((count, stack * observations.size), observations.dtype),
+            np.ones((count, self.description.actions.count), np.bool_),
+        )
+
+    @property
+    def is_open(self) -> bool:
+        return self._shut.still_active()
+
+    def lent(self, limit: int | None, films: bool) -> "EnvPool":
+        """The same environments for other episodes. Closing it leaves them open."""
+        pool = copy.copy(self)
+        pool._episodes, pool._is_lent = {"limit": limit, "films": films}, True
+        return pool
 
     def reset(self, seeds: Mapping[int, int]) -> None:
-        arguments = {env_id: {"seed": seed} for env_id, seed in seeds.items()}
-        try:
+        with self._watched("at a reset"):
             with root_logger_untouched():
-                if self._manager.closed:
-                    self._manager.launch({env_id: {"seed": 0} for env_id in range(self.count)} | arguments)
-                else:
-                    self._manager.reset(arguments)
-        except (EOFError, ConnectionError, RuntimeError):
-            if not _workers_of(self._manager):
-                raise
-            raise self._death("at a reset") from None
-        ready = self._manager.ready_obs
-        for env_id in seeds:
-            self._show(env_id, ready[env_id])
+                self._manager.reset({env_id: {"seed": seed, **self._episodes} for env_id, seed in seeds.items()})
+            ready = self._manager.ready_obs
+            for env_id in seeds:
+                self._show(env_id, ready[env_id])
 
     def step(self, env_ids: Sequence[int], actions: np.ndarray) -> list[Any]:
         """DI-engine timesteps, in the order of `env_ids`."""
-        try:
+        with self._watched("in a step"):
             timesteps = self._manager.step(dict(zip(env_ids, actions.tolist(), strict=True)))
-        except (EOFError, ConnectionError):
-            raise self._death("in a step") from None
-        for env_id in env_ids:
-            self.steps += 1
-            self._show(env_id, timesteps[env_id].obs)
+            for env_id in env_ids:
+                self.steps += 1
+                self._show(env_id, timesteps[env_id].obs)
         return [timesteps[env_id] for env_id in env_ids]
 
     def close(self) -> None:
+        if not self._is_lent:
+            self._shut()
+
+    @contextlib.contextmanager
+    def _watched(self, when: str) -> Iterator[None]:
         try:
-            with contextlib.suppress(EOFError, ConnectionError):  # the manager gives up at the first dead worker
-                self._manager.close()
-        finally:
-            self._end_workers()
+            yield
+        except VideoError:  # the environment itself is well
+            raise
+        except BaseException as error:
+            is_silence = isinstance(error, EOFError | ConnectionError) or type(error) is RuntimeError
+            death = self._death(when) if is_silence and _workers_of(self._manager) else None
+            self._shut()
+            if death:
+                raise death from None
+            raise
 
     def _death(self, when: str) -> EnvError:
         workers = _workers_of(self._manager)
@@ -100,8 +134,19 @@ class EnvPool:
 
     def _show(self, env_id: int, observation: Any) -> None:
         if isinstance(observation, Failure):
-            if observation.error is not None and not isinstance(observation.error, Exception):
-                raise observation.error  # Ctrl-C
-            message = f"Environment {env_id} failed at step {self.steps}, {observation.description}"
-            raise EnvError(message) from observation.error
+            if isinstance(error := observation.error, VideoError) or (error and not isinstance(error, Exception)):
+                raise error  # Ctrl-C, say
+            raise EnvError(f"Environment {env_id} failed at step {self.steps}, {observation.description}") from error
         self.current.values[env_id], self.current.legal[env_id] = observation["observation"], observation[MASK_KEY]
+        if "frame" in observation:
+            self.frame = observation["frame"]
+
+
+def _unless_failed(made: EnvDescription | Failure, has_others: bool) -> EnvDescription:
+    if not isinstance(made, Failure):
+        return made
+    error = made.error
+    if error and (isinstance(error, ConfigError) or not isinstance(error, Exception) or not has_others):
+        raise error
+    hint = f"If only one can exist, {ONE_INSTANCE}. For one in each process, set env.manager.type to subprocess."
+    raise EnvError(f"An environment failed {made.description}\n{hint}") from error

@@ -1,30 +1,21 @@
 """Completes the settings with what an environment's spaces decide."""
 
-import contextlib
 import math
+import warnings
 from typing import Any
 
 from gymnasium import spaces
 
-from lzero_ext.algorithm.randomness import Isolation, Stream, generator
 from lzero_ext.config.nested import plain
 from lzero_ext.config.settings import Settings
-from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
-from lzero_ext.envs.making import EnvFunction
+from lzero_ext.envs.description import EnvDescription
 from lzero_ext.errors import ConfigError
 from lzero_ext.model.image_inputs import stacked_shape
 
 _DEFAULT_EVALUATION_LIMIT = 10_000
 
 
-def sample_env(settings: Settings, function: EnvFunction | None) -> GymnasiumAdapter:
-    """One that is closed already, and is only for its spaces and codecs."""
-    isolated = Isolation(generator(settings.seed, Stream.WEIGHTS)).active()
-    with isolated, contextlib.closing(GymnasiumAdapter(adapter_config(settings), function)) as sample:
-        return sample
-
-
-def read_spaces(settings: Settings, env: GymnasiumAdapter) -> dict[str, Any]:
+def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
     """The settings that the environment decides, by dotted key. Those that were given must agree."""
     shape, actions, given = env.observations.shape, env.actions, plain(settings.policy.model.model_dump())
     found: dict[str, Any] = {
@@ -45,21 +36,20 @@ def read_spaces(settings: Settings, env: GymnasiumAdapter) -> dict[str, Any]:
                 f"checkpoint, but {actual} in the environment. Leave it out of the config, and use a model or a "
                 "checkpoint with the environment that it was made for."
             )
-    if settings.env.manually_discretization and not isinstance(env.env.action_space, spaces.Box):
-        raise ConfigError(f"env.manually_discretization is for a Box, not for {env.env.action_space}. Remove it.")
+    if settings.env.manually_discretization and not isinstance(env.action_space, spaces.Box):
+        raise ConfigError(f"env.manually_discretization is for a Box, not for {env.action_space}. Remove it.")
     found["model_type"] = "conv" if env.observations.images else "mlp"
-    registered_limit = env.env.spec.max_episode_steps if env.env.spec else None
-    limit = settings.env.eval_max_episode_steps or registered_limit or _DEFAULT_EVALUATION_LIMIT
+    limit = settings.env.eval_max_episode_steps or env.time_limit or _DEFAULT_EVALUATION_LIMIT
     return {f"policy.model.{key}": value for key, value in found.items()} | {"env.eval_max_episode_steps": limit}
 
 
-def _other_spellings(settings: Settings, env: GymnasiumAdapter) -> list[Any]:
+def _other_spellings(settings: Settings, env: EnvDescription) -> list[Any]:
     """Of the observation's shape: flat, or as LightZero's, which counts an image's stacked frames as channels."""
     size, images = math.prod(env.observations.shape), env.observations.images
     return [size, [size], *(list(stacked_shape(image, settings.policy.model)) for image in images[:1])]
 
 
-def describe_spaces(settings: Settings, env: GymnasiumAdapter) -> list[str]:
+def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
     """A sentence for each choice that a user would not take for granted."""
     model = settings.policy.model
     scaling = "divided by its upper bound"
@@ -68,3 +58,13 @@ def describe_spaces(settings: Settings, env: GymnasiumAdapter) -> list[str]:
     stacking = f", in stacks of {model.frame_stack_num}" * (model.frame_stack_num > 1)
     sentences = [f"The {image}, {scaling}{stacking}." for image in env.observations.describe_images()]
     return sentences + list(filter(None, [env.actions.describe()]))
+
+
+def warn_of_running_statistics(env: EnvDescription) -> None:
+    for name in env.running_statistics:
+        warnings.warn(
+            f"{name} keeps running statistics, which are neither shared between environments nor saved. So evaluation "
+            "and a loaded agent get other numbers than training did, and may act or score wrongly. Remove it: the "
+            "agent standardises observations and rewards itself.",
+            stacklevel=5,
+        )

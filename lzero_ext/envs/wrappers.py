@@ -1,12 +1,12 @@
 """Action repeat, and the small mends that some suites need."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from lzero_ext.envs.codecs import MASK_KEY
+from lzero_ext.envs.interface import read_reset, read_step
+from lzero_ext.envs.masks import find_mask, mask_method_of, mask_rows
 
 _MINATAR_CELL_PIXELS = 32
 
@@ -16,30 +16,29 @@ class ActionRepeat(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, repeats: int) -> None:
         super().__init__(env)
-        self._repeats = repeats
+        self._repeats, self._mask_method = repeats, mask_method_of(env)
         self.metadata = {**env.metadata, "render_fps": (env.metadata.get("render_fps") or 30) / repeats}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed)
-        self._mask = _mask_of(observation, info)
+        observation, info = read_reset(self.env.reset(seed=seed), self.observation_space)
+        self._mask = self._mask_now(observation, info)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total = 0.0
         for _ in range(self._repeats):
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            total += np.asarray(reward).item()
-            before, self._mask = self._mask, _mask_of(observation, info)
-            if terminated or truncated or before != self._mask:
+            observation, reward, terminated, truncated, info = read_step(self.env.step(action))
+            total += reward
+            if terminated or truncated:
+                break
+            before, self._mask = self._mask, self._mask_now(observation, info)
+            if before != self._mask:
                 break
         return observation, total, terminated, truncated, info
 
-
-def _mask_of(observation: Any, info: dict[str, Any]) -> list | None:
-    mask = info.get(MASK_KEY)
-    if mask is None and isinstance(observation, Mapping):
-        mask = observation.get(MASK_KEY)
-    return None if mask is None else np.ravel(mask).tolist()
+    def _mask_now(self, observation: Any, info: dict[str, Any]) -> list | None:
+        mask = find_mask(observation, info, self._mask_method)
+        return None if mask is None else [row.tolist() for row in mask_rows(mask)]
 
 
 class MendedMinAtar(gymnasium.Wrapper):

@@ -1,9 +1,15 @@
 """Trains, or finishes, and scores one seed of several, in whichever process it is sent to."""
 
+import contextlib
+import functools
 import os
 import tempfile
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import psutil
+import torch
 
 from lzero_ext.agent import EfficientZeroAgent
 from lzero_ext.config.nested import unflatten
@@ -33,14 +39,26 @@ class Task(NamedTuple):
     registered: Any
     overrides: dict[str, Any]
     folder: Path
-    parent: int | None  # its process id, if the runs are its children
+    parent: tuple[int, float] | None  # its process id and start time, if the runs are its children
+    gpus: int = 0  # to share out among the seeds
 
     @property
     def stop_file(self) -> Path:
         return self.folder / ".stop"
 
     def should_stop(self) -> bool:
-        return self.stop_file.exists() or self.parent not in (None, os.getpid(), os.getppid())
+        return self.stop_file.exists() or not (self.parent is None or _is_running(self.parent, int(time.time())))
+
+
+@functools.lru_cache(1)
+def _is_running(parent: tuple[int, float], second: int) -> bool:
+    """Looked up once a second. `os.getppid` would not do: on Windows it keeps a dead parent's id."""
+    process_id, started = parent
+    try:
+        process = psutil.Process(process_id)
+        return process.create_time() == started and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def train_one(task: Task, seed: int) -> SeedResult | LzeroError:
@@ -56,7 +74,7 @@ def train_one(task: Task, seed: int) -> SeedResult | LzeroError:
     except LzeroError as error:
         return error
     except (KeyboardInterrupt, SystemExit):
-        if os.getpid() == task.parent:
+        if task.parent and os.getpid() == task.parent[0]:
             raise
         return LzeroError(_STOPPED)
 
@@ -64,21 +82,25 @@ def train_one(task: Task, seed: int) -> SeedResult | LzeroError:
 def _train_and_score(task: Task, seed: int) -> SeedResult:
     plan, folder = task.plan, RunFolder(str(task.folder / f"seed_{seed}"))
     register_again(task.registered)
+    if task.gpus:
+        torch.cuda.set_device(plan.seeds.index(seed) % task.gpus)
     if was_begun := bool(Store(folder.saves).saves()):
         agent = EfficientZeroAgent.resume(folder.path, cfg=task.overrides, env_id=plan.env_id, env=task.env)
     else:
         if folder.path.exists():  # it was stopped before it had a save
-            folder.path.rename(tempfile.mkdtemp(prefix=f"unsaved_{folder.path.name}_", dir=task.folder))
+            aside = Path(tempfile.mkdtemp(prefix=f"unsaved_{folder.path.name}_", dir=task.folder))
+            for entry in folder.path.iterdir():
+                entry.rename(aside / entry.name)
         cfg = unflatten(flat_config(plan.cfg, task.overrides))
         agent = EfficientZeroAgent(plan.env_id, seed, folder.path, cfg=cfg, env=task.env)
     agent.use(lambda ctx: agent.interrupt() if task.should_stop() else None)
     training = agent.finish() if was_begun else agent.train(plan.step or agent.cfg.max_env_step)
-    agent.close()
-    if agent.steps_left:
-        raise LzeroError(_STOPPED)
-    final, curves = agent.batch_evaluate(plan.episodes), read_curves(folder)
+    with contextlib.closing(agent):
+        if agent.steps_left:
+            raise LzeroError(_STOPPED)
+        final, curves = agent.batch_evaluate(plan.episodes), read_curves(folder)
     curve = [
         CurvePoint(score.step, round(seconds.value, 1), score.value)
-        for seconds, score in zip(curves["test/seconds"], curves["test/reward"], strict=True)
+        for seconds, score in zip(curves.get("test/seconds", ()), curves.get("test/reward", ()), strict=True)
     ]
     return SeedResult(seed, final.eval_value, final.human_normalized_score, agent.env_steps, training.duration, curve)

@@ -10,13 +10,16 @@ from functools import partial
 from typing import Any
 
 import joblib
+import psutil
+import torch
 
 from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import Config, ConfigSource, flat_config, resolve_settings
 from lzero_ext.config.settings import RaySettings
 from lzero_ext.envs.making import EnvFunction, registration_of
-from lzero_ext.envs.spaces import read_spaces, sample_env
+from lzero_ext.envs.source import EnvSource
+from lzero_ext.envs.spaces import read_spaces
 from lzero_ext.errors import CheckpointError, ConfigError, LzeroError
 from lzero_ext.experiments import statistics
 from lzero_ext.experiments.one_seed import SeedsPlan, Task, train_one
@@ -59,7 +62,8 @@ def train_seeds(
     ray, cfg = _checked_ray(values), _without_ray(values)
     config = Config(cfg, {"env.env_id": env_id, "exp_name": exp_name}, {}, own_env=env is not None)
     settings = config.settings()
-    settings = config.settings(read_spaces(settings, sample_env(settings, env)))  # before any file is written
+    with contextlib.closing(EnvSource(settings, env)) as envs:
+        settings = config.settings(read_spaces(settings, envs.describe()))  # before any file is written
     folder = RunFolder.create(settings)
     plan = SeedsPlan(seeds, step, episodes, cfg, settings.env.env_id, env is not None)
     with atomic_file(folder.seeds_plan) as file:
@@ -87,7 +91,7 @@ def resume_seeds(
         raise CheckpointError(f"Cannot read {run.seeds_plan} ({error}). Resume each seed's folder instead.") from None
     if plan.own_env and env is None:
         raise ConfigError("These runs were given env=, and code is never stored. Pass it to resume_seeds again.")
-    resolve_settings({"env": {"env_id": plan.env_id}}, {"env.env_id": env_id})  # refuses a stored id that imports
+    resolve_settings({"env": {"env_id": plan.env_id}}, {"env.env_id": env_id}, own_env=plan.own_env)  # may import
     seeds = [whole_number("a seed", seed, least=0) for seed in plan.seeds]
     plan = plan._replace(seeds=seeds, cfg=_without_ray(flat_config(plan.cfg)))
     return _run(plan, run, env, jobs, _checked_ray({"ray.address": ray_address}))
@@ -97,14 +101,18 @@ def _run(
     plan: SeedsPlan, folder: RunFolder, env: EnvFunction | None, jobs: int | None, ray: RaySettings
 ) -> SeedsReturn:
     jobs = None if jobs is None else whole_number("jobs", jobs, least=1)
-    at_once = min(len(plan.seeds), jobs or joblib.cpu_count())
+    gpus = 0 if ray.address else _gpus_for(plan)
+    at_once = min(len(plan.seeds), jobs or gpus or joblib.cpu_count())
     is_elsewhere, overrides = bool(ray.address) or at_once > 1, {}
     if is_elsewhere:  # the runs would fight over the cores and the screen
         cores = int(ray.cpus_per_actor) if ray.address else joblib.cpu_count() // at_once
         threads = flat_config(plan.cfg).get("policy.num_threads") or max(1, cores)
         overrides = {"log.progress": False, "policy.num_threads": threads}
+    if ray.address and not ray.gpus_per_actor:  # Ray leaves the GPUs visible, and all the seeds would take the first
+        overrides["policy.device"] = "cpu"
     registered = registration_of(plan.env_id)
-    task = Task(plan, env, registered, overrides, folder.path, None if ray.address else os.getpid())
+    parent = None if ray.address else (os.getpid(), psutil.Process().create_time())
+    task = Task(plan, env, registered, overrides, folder.path, parent, gpus * is_elsewhere)
     runs, failures = [], []
     # joblib would kill its workers at a Ctrl-C. Through the file, each is asked to save instead.
     listening = StopRequest().listening(task.stop_file.touch) if is_elsewhere else contextlib.nullcontext()
@@ -125,6 +133,14 @@ def _run(
     return result
 
 
+def _gpus_for(plan: SeedsPlan) -> int:
+    """None for the default model, which stays on the CPU unless it is told otherwise."""
+    policy = resolve_settings(plan.cfg, {"env.env_id": plan.env_id}, report_idle=False, own_env=plan.own_env).policy
+    runs_in_torch = policy.model.is_lightzero or policy.model.spatial_latent
+    wants_one = policy.device == "cuda" or (policy.device == "auto" and policy.cuda and runs_in_torch)
+    return torch.cuda.device_count() if wants_one else 0
+
+
 def _results(task: Task, ray: RaySettings, jobs: int | None) -> Iterator[SeedResult | LzeroError]:
     if not ray.address:
         return joblib.Parallel(jobs, return_as="generator")(joblib.delayed(train_one)(task, s) for s in task.plan.seeds)
@@ -142,6 +158,8 @@ def _checked_ray(values: dict[str, Any]) -> RaySettings:
     ray = resolve_settings({key: value for key, value in values.items() if key.startswith("ray.")}).ray
     if ray.address:
         require_ray(ray)
+        if str(values.get("policy.device")).lower() == "cuda" and not ray.gpus_per_actor:
+            raise ConfigError("policy.device is cuda, but the seeds reserve no GPU. Set ray.gpus_per_actor.")
         for key in sorted({key for key in values if key.startswith("ray.")} - _RAY_KEYS):
             warnings.warn(f"{key} has no effect, because each of several seeds trains in one process.", stacklevel=3)
     return ray

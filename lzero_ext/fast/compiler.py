@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from lzero_ext.fast.graph import NoKernelError
+from lzero_ext.fast.precision import plain_torch
 from lzero_ext.fast.program import Program
 from lzero_ext.fast.weights import FlatWeights
 from lzero_ext.messages import logger
@@ -52,8 +53,9 @@ class Compiler:
         if key not in self._programs and not self._is_off:
             self._programs[key] = None
             try:
-                inputs, before = examples(), self._random_states()
-                program = Program(function, inputs, alone)
+                with plain_torch():
+                    inputs, before = examples(), self._random_states()
+                    program = Program(function, inputs, alone)
                 if self._random_states() != before:
                     raise NoKernelError("draws random numbers outside torch")
                 self._programs[key] = program

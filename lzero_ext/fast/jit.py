@@ -1,5 +1,6 @@
 """The decorator that every compiled function uses."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Callable
@@ -46,7 +47,18 @@ def _compile(function: Function, **options: Any) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. The machine code is cached on disk."""
-    return _compile(function, cache=True)
+    try:
+        return _compile(function, cache=True)
+    except RuntimeError as error:
+        if "cannot cache" not in str(error):
+            raise
+    _warn_of_no_cache()
+    return _compile(function)
+
+
+@functools.cache
+def _warn_of_no_cache() -> None:
+    logger.warning("No folder for compiled kernels can be written, so each start compiles them. Set NUMBA_CACHE_DIR.")
 
 
 def kernel_part(function: Function) -> Function:

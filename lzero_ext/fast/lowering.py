@@ -77,7 +77,7 @@ def _convert(graph: Graph, out: Tensor, *tensors: Tensor, **_: Any) -> None:
 @rule("randn", "randn_like")
 def _noise(graph: Graph, out: Tensor, *_: Any, **options: Any) -> None:
     _require(options.get("generator") is None, "a generator of its own")
-    graph.call(lambda: [torch.randn(out.shape)], [], [out])
+    graph.call(lambda: [torch.randn(out.shape, dtype=torch.float32)], [], [out])
 
 
 @rule("arange")

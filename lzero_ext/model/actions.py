@@ -38,7 +38,9 @@ class Listed:
 
     def blank(self, *shape: int) -> torch.Tensor:
         """Zeros, in the type and shape in which the model takes actions."""
-        return torch.zeros(*shape, self.size) if self.vector_size else torch.zeros(shape, dtype=torch.int64)
+        if self.vector_size:
+            return torch.zeros(*shape, self.size, dtype=torch.float32)
+        return torch.zeros(shape, dtype=torch.int64)
 
     def as_vector(self, actions: torch.Tensor) -> torch.Tensor:
         """[..., F]: a listed action's one-hot, or a sampled one as it is."""
@@ -132,7 +134,7 @@ class Continuous(Sampled):
     def sample(self, outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """[..., P] to actions [..., F] that a gradient passes through, and their entropy per dimension [...]."""
         mean, std = _gaussian(outputs)
-        unsquashed = mean + std * torch.randn(mean.shape, device=mean.device)
+        unsquashed = mean + std * torch.randn(mean.shape, dtype=torch.float32, device=mean.device)
         log_slope = 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))  # of tanh
         return unsquashed.tanh(), (std.log() + log_slope).mean(-1) + math.log(2 * math.pi * math.e) / 2
 

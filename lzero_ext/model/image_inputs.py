@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from lzero_ext.config.settings import LARGEST_GRID, Image, ModelSettings
+from lzero_ext.errors import ConfigError
 from lzero_ext.fast.jit import kernel
 from lzero_ext.model.normaliser import CLIP, ImageNormaliser, Normaliser
 
@@ -31,6 +32,16 @@ def frame_size(settings: ModelSettings) -> int:
     return sum(image.stored_bytes for image in images) + vector_size(settings) * (4 if images else 1)
 
 
+def float_spans(settings: ModelSettings) -> list[slice]:
+    """Where a stack of observations that is stored as bytes holds float32."""
+    spans, start, size = [], 0, frame_size(settings)
+    for image in settings.images or ():
+        spans += [] if image.as_bytes else [(start, start + image.stored_bytes)]
+        start += image.stored_bytes
+    spans += [(start, size)] * (0 < start < size)
+    return [slice(a + i * size, b + i * size) for i in range(settings.frame_stack_num) for a, b in spans]
+
+
 def stacked_shape(image: Image, settings: ModelSettings) -> tuple[int, int, int]:
     before, height, width, after = image.shape
     return settings.frame_stack_num * before * after, height, width
@@ -40,6 +51,7 @@ class ImageInputs(nn.Module):
     def __init__(self, settings: ModelSettings, augmentation: Sequence[str] = ()) -> None:
         super().__init__()
         self._images, self._stack, self._augmentation = settings.images or (), settings.frame_stack_num, augmentation
+        self._frame_size = frame_size(settings)
         self._ends = np.cumsum([image.stored_bytes for image in self._images]).tolist()
         normalisers: list[Normaliser] = [ImageNormaliser(image.shape) for image in self._images]
         normalisers += [Normaliser(vector_size(settings))] if vector_size(settings) else []
@@ -57,6 +69,10 @@ class ImageInputs(nn.Module):
 
     def observe(self, frames: np.ndarray) -> None:
         """Update the statistics with the newest frame of each stack."""
+        if frames.dtype != np.uint8 or frames.shape[1:] != (self._stack * self._frame_size,):
+            raise ConfigError(
+                f"Expected rows of {self._stack * self._frame_size} bytes, but got {frames.dtype} {frames.shape}."
+            )
         newest = torch.from_numpy(frames).unflatten(1, (self._stack, -1))[:, -1]
         for normaliser, part in zip(self.normalisers, self._unpack(newest), strict=False):
             normaliser.update(part.float().numpy())  # type: ignore[operator]
@@ -73,12 +89,14 @@ class ImageInputs(nn.Module):
         image, rows = self._images[index], len(part) // self._stack
         before, height, width, after = image.shape
         normaliser: Any = self.normalisers[index] if self.normalisers else None
+        if part.shape[1] != image.size:
+            raise ConfigError(f"Expected an image of {image.size} numbers, but got {part.shape[1]}.")
         if normaliser and part.is_cpu and after == 1:  # torch takes as long to move the axis as to run the encoder
-            pixels = torch.empty(rows, height * width, self._stack * before)
+            pixels = torch.empty(rows, height * width, self._stack * before, dtype=torch.float32)
             mean, scale = (buffer.numpy().reshape(before, -1) for buffer in (normaliser.mean, normaliser.inverse_std))
             _interleave(part.contiguous().view(rows, -1, height * width).numpy(), mean, scale, pixels.numpy())
             return pixels.view(rows, height, width, -1)
-        scaled = normaliser(part.float()) if normaliser else part / image.peak
+        scaled = normaliser(part.float()) if normaliser else part.float() / image.peak
         return scaled.view(rows, -1, height, width, after).permute(0, 2, 3, 1, 4).flatten(3)
 
     def _augment(self, planes: torch.Tensor) -> torch.Tensor:
@@ -92,7 +110,8 @@ class ImageInputs(nn.Module):
             pixels = planes.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, sources.flatten())
             planes = pixels.view(rows, height, width, -1).permute(0, 3, 1, 2)
         if "intensity" in self._augmentation:
-            planes = planes * (1 + _INTENSITY_STD * torch.randn(rows, 1, 1, 1, device=planes.device).clamp(-2, 2))
+            noise = torch.randn(rows, 1, 1, 1, dtype=torch.float32, device=planes.device)
+            planes = planes * (1 + _INTENSITY_STD * noise.clamp(-2, 2))
         return planes
 
 

@@ -13,7 +13,7 @@ from lzero_ext.errors import ConfigError
 from lzero_ext.fast.compiler import Compiler
 from lzero_ext.fast.program import Program
 from lzero_ext.model.actions import actions_of
-from lzero_ext.model.image_inputs import frame_size
+from lzero_ext.model.image_inputs import float_spans, frame_size
 from lzero_ext.model.protocol import check_model, input_shape
 from lzero_ext.model.spatial_model import SpatialModel
 from lzero_ext.model.state_model import StateModel
@@ -49,7 +49,7 @@ class Network:
         self.stored_size = settings.model.frame_stack_num * frame_size(settings.model)
         self.has_q = settings.model.num_q_heads > 0
         self._discount, self._adapts_discount = settings.discount_factor, self.has_q and settings.adapt_discount
-        self.takes_bytes = bool(settings.model.images)
+        self.takes_bytes, self.float_spans = bool(settings.model.images), float_spans(settings.model)
         self.supports = supports_of(settings.model, device, settings.target_smoothing)
         self._obstacle = _obstacle(model, device)
         self.compiler = None if self._obstacle else Compiler(model, partial(check_model, model, settings))
@@ -92,7 +92,7 @@ class Network:
         """[B, size] to [B], on the device; or the values at the given `rows`, of which −1 means any finite value."""
         rows = np.arange(len(observations)) if rows is None else rows
         if not len(observations):
-            return torch.zeros(rows.shape, device=self.device)
+            return torch.zeros(rows.shape, dtype=torch.float32, device=self.device)
         if program := self._row_program(self._value, _MOST_ROWS):
             return torch.from_numpy(program.over_rows(observations)[:, 0][rows])
         return self.root(self.to_device(observations))[0][self.to_device(rows)]

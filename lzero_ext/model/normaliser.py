@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from lzero_ext.errors import ConfigError
 from lzero_ext.fast.jit import kernel
 
 CLIP = 10.0
@@ -31,6 +32,15 @@ class Normaliser(nn.Module):
 
     def update(self, observations: np.ndarray) -> None:
         """Take in observations [B, size]."""
+        observations = np.asarray(observations)
+        if observations.dtype.kind not in "biuf" or observations.shape[1:] != self.mean.shape:
+            raise ConfigError(f"Expected observations of shape (any, {len(self.mean)}), but got {observations.shape}.")
+        if observations.dtype != np.uint8:
+            observations = observations.astype(np.float32, copy=False)
+            if not np.isfinite(observations).all():
+                raise ConfigError("The observation holds a NaN or an infinite value.")
+        if not len(observations):
+            return
         buffers = (self.statistics, self.mean, self.inverse_std)
         on_host = [buffer.cpu() for buffer in buffers]
         self._take_in(observations, *(buffer.numpy() for buffer in on_host))

@@ -1,5 +1,6 @@
 """What a model must offer. The names and shapes are LightZero's."""
 
+import warnings
 from typing import NamedTuple, Protocol
 
 import torch
@@ -71,6 +72,11 @@ def check_model(model: torch.nn.Module, settings: PolicySettings) -> None:
     try:
         found = _output_shapes(model, inputs.to(next(model.parameters()).device), settings)
     except Exception as error:
+        if doubles := [weight for weight in model.parameters() if weight.dtype == torch.float64]:
+            warnings.warn("The model's float64 weights are converted to float32, as its inputs are.", stacklevel=2)
+            for tensor in (*doubles, *(x for name, x in model.named_buffers() if not name.endswith(".statistics"))):
+                tensor.data = tensor.data.float() if tensor.dtype == torch.float64 else tensor.data
+            return check_model(model, settings)
         raise ConfigError(
             f"The model failed on a batch of observations of shape {shape}: {error!r}. "
             "lzero_ext.model.Model lists what it needs."

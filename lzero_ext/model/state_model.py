@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from lzero_ext.config.settings import ModelSettings
+from lzero_ext.fast.precision import plain_torch
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_encoder import ImageEncoder
 from lzero_ext.model.layers import MLP, ActionShortcut, Encoder, LSTMCell, PrefixSummary, ResidualBlock
@@ -19,6 +20,7 @@ from lzero_ext.model.q_heads import q_heads_for
 class StateModel(nn.Module):
     """`encoder` may be any module from observations [B, *shape] to [B, latent_state_dim]. Any part can be replaced."""
 
+    @plain_torch()
     def __init__(
         self,
         observation_shape: int | Sequence[int],

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch.nn import functional
 
 from lzero_ext.config.settings import ModelSettings
 
 EPSILON = 0.001
+_MOST_BINS_FOR_MATRIX = 256  # smoothing is faster as one product, whose cost is the square of the bins
 
 
 def squash(x: torch.Tensor) -> torch.Tensor:
@@ -42,30 +42,34 @@ class Support:
         # A bin's weight rises from the centre below and falls to the one above. The outermost fall no further out.
         slopes = 1 / centres.diff()
         self._rise, self._fall = (functional.pad(slopes, side).to(device) for side in ((1, 0), (0, 1)))
-        self._spread = torch.from_numpy(_spread(centres.numpy(), smoothing)).to(device) if smoothing else None
+        gaps = centres.diff()
+        self._rounds, self._upwards = smoothing, (gaps[:-1] / (gaps[:-1] + gaps[1:])).to(device)
+        is_small = smoothing and size <= _MOST_BINS_FOR_MATRIX
+        self._spread = self._smoothed(torch.eye(size, dtype=torch.float32, device=device)) if is_small else None
 
     def encode(self, x: torch.Tensor) -> torch.Tensor:
         """[...] to two-hot [..., size]. A scalar past the limit lands on the edge."""
         past = (squash(x) if self._after_h else x).unsqueeze(-1) - self._centres
         two_hot = (1 + torch.minimum(past * self._rise, past * -self._fall)).relu()
         with torch.autocast("cuda", enabled=False):
-            return two_hot if self._spread is None else two_hot @ self._spread
+            return self._smoothed(two_hot) if self._spread is None else two_hot @ self._spread
 
     def decode(self, logits: torch.Tensor) -> torch.Tensor:
         """[..., size] to [...]"""
         mean = (logits.float().softmax(-1) * self._centres).sum(-1)
         return unsquash(mean) if self._after_h else mean
 
-
-def _spread(centres: np.ndarray, rounds: int) -> np.ndarray:
-    gaps, spread = np.diff(centres), np.eye(len(centres), dtype=np.float32)
-    upwards = gaps[:-1] / (gaps[:-1] + gaps[1:])
-    for _ in range(rounds):
-        leaving = spread[:, 1:-1] / 2  # the outermost bins keep theirs
-        spread[:, 1:-1] -= leaving
-        spread[:, 2:] += leaving * upwards
-        spread[:, :-2] += leaving * (1 - upwards)
-    return spread
+    def _smoothed(self, weights: torch.Tensor) -> torch.Tensor:
+        for _ in range(self._rounds):
+            first, leaving, last = (
+                weights[..., :1],
+                weights[..., 1:-1] / 2,
+                weights[..., -1:],
+            )  # the outermost keep theirs
+            none = torch.zeros_like(weights[..., :2])
+            up, down = [none, leaving * self._upwards], [leaving * (1 - self._upwards), none]
+            weights = torch.cat([first, leaving, last], -1) + torch.cat(up, -1) + torch.cat(down, -1)
+        return weights
 
 
 class Supports(NamedTuple):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lzero_ext.config.settings import Settings
+from lzero_ext.errors import ConfigError
 from lzero_ext.model.actions import actions_of
 from lzero_ext.replay import storage
 from lzero_ext.replay.checking import check_transitions
@@ -54,7 +55,7 @@ class Buffer:
     ) -> Batch:
         rng = rng or np.random.default_rng()
         if batch_size < 1 or not self.can_sample(batch_size):
-            raise ValueError(f"The buffer cannot give {batch_size} transitions yet. Ask can_sample first.")
+            raise ConfigError(f"The buffer cannot give {batch_size} transitions yet. Ask can_sample first.")
         slots, masses = np.empty(batch_size, np.int64), np.empty(batch_size, np.float32)
         storage.draw(self._storage, self._weights, rng.random(batch_size), self._max_use or 0, slots, masses)
         weights = (masses.min() / masses) ** np.float32(beta) if self._alpha else masses
@@ -63,8 +64,6 @@ class Buffer:
     def batch_at(self, slots: np.ndarray, weights: np.ndarray, rng: np.random.Generator, reward_scale: float) -> Batch:
         """The unrolls that start at the given slots."""
         actions, rows, unroll = self._actions, len(slots), self.settings.policy.unroll_length
-        if (self._storage.slots["kind"][slots] != storage.STEP).any():
-            raise ValueError("An unroll must start at a slot that holds a step.")
         window, vectors = unroll + self._rule.td_steps + 1, np.empty((unroll, rows, 0), np.float32)
         if actions.vector_size:
             vectors = actions.random(np.ones((unroll * rows, actions.size), np.bool_), rng).reshape(unroll, rows, -1)

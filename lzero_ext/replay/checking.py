@@ -1,4 +1,7 @@
-"""Checks transitions that a user has made or changed, since the kernels that store them check no bounds."""
+"""Checks arrays that a user has made or changed, since the kernels that take them check no bounds."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -7,37 +10,63 @@ from lzero_ext.model.actions import Listed
 from lzero_ext.replay.records import Transitions
 
 
-def check_transitions(given: Transitions, stored: np.ndarray, actions: Listed, envs: int) -> Transitions:
+def check_array(name: str, given: Any, dtype: Any, shape: Sequence[int | None], finite: bool = True) -> np.ndarray:
+    """As a kernel takes it. An axis of None may have any length."""
+    try:
+        array = np.asarray(given)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ConfigError(f"{name} is no array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ConfigError(f"{name} must hold numbers, not {array.dtype}.")
+    if array.shape != shape and (
+        array.ndim != len(shape) or any(wanted not in (None, n) for wanted, n in zip(shape, array.shape, strict=True))
+    ):
+        raise ConfigError(f"{name} has shape {array.shape}, not {str(tuple(shape)).replace('None', 'any')}.")
+    checked = array
+    if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.writeable and array.flags.aligned):
+        with np.errstate(invalid="ignore", over="ignore"):
+            checked = np.array(array, dtype, order="C")
+    if finite and array.dtype.kind == "f" and not np.isfinite(checked if checked.dtype.kind == "f" else array).all():
+        raise ConfigError(f"{name} holds a NaN or an infinite value.")
+    if checked is not array and checked.dtype.kind != "f" and (checked != array).any():
+        raise ConfigError(f"{name} holds values that {checked.dtype} cannot.")
+    return checked
+
+
+def require_below(name: str, values: np.ndarray, limit: int, least: int = 0) -> np.ndarray:
+    if values.size and not (least <= values.min() and values.max() < limit):
+        raise ConfigError(f"{name} must be from {least} to {limit - 1}.")
+    return values
+
+
+def check_transitions(
+    given: Transitions, stored: np.ndarray, actions: Listed, envs: int, only_bounds: bool = False
+) -> Transitions:
     """`stored` is any array of observations as the buffer gives them."""
     if not isinstance(given, Transitions):
         raise ConfigError(f"Expected Transitions, but got {type(given).__name__}.")
-    rows = len(given.action)
+    rows = np.shape(given.reward)[:1] or (1,)
     layouts = {
-        **dict.fromkeys(("env_id", "serial"), ("int64", (rows,))),
-        "action": ("float32", (rows, actions.size)) if actions.vector_size else ("int64", (rows,)),
-        **dict.fromkeys(("reward", "search_value", "network_value"), ("float32", (rows,))),
-        **dict.fromkeys(("terminated", "truncated"), ("bool", (rows,))),
-        **dict.fromkeys(("observation", "next_observation"), (stored.dtype.name, (rows, stored.shape[1]))),
-        "legal": ("bool", (rows, actions.size)),
-        "policy": ("float32", (rows, actions.policy_size)),
+        **dict.fromkeys(("env_id", "serial"), (np.int64, rows)),
+        "action": (np.float32, (*rows, actions.size)) if actions.vector_size else (np.int64, rows),
+        **dict.fromkeys(("reward", "search_value", "network_value"), (np.float32, rows)),
+        **dict.fromkeys(("terminated", "truncated"), (np.bool_, rows)),
+        **dict.fromkeys(("observation", "next_observation"), (stored.dtype, (*rows, stored.shape[1]))),
+        "legal": (np.bool_, (*rows, actions.size)),
+        "policy": (np.float32, (*rows, actions.policy_size)),
     }
-    columns = {}
-    for name, (dtype, shape) in layouts.items():
-        column = np.asarray(getattr(given, name))
-        if column.shape != shape:
-            raise ConfigError(f"Transitions.{name} has shape {column.shape}, not {shape}.")
-        if not name.endswith("_value") and not np.isfinite(column).all():
-            raise ConfigError(f"Transitions.{name} holds a NaN or an infinite value.")
-        columns[name] = np.ascontiguousarray(column, dtype)
-        if dtype != "float32" and (columns[name] != column).any():
-            raise ConfigError(f"Transitions.{name} holds values that {dtype} cannot.")
+    columns = {
+        name: check_array(
+            f"Transitions.{name}", getattr(given, name), dtype, shape, not (only_bounds or "_value" in name)
+        )
+        for name, (dtype, shape) in layouts.items()
+    }
     for name, limit in (
         ("env_id", envs),
         ("serial", 2**62),
         *([] if actions.vector_size else [("action", actions.size)]),
     ):
-        if ((columns[name] < 0) | (columns[name] >= limit)).any():
-            raise ConfigError(f"Transitions.{name} must be from 0 to {limit - 1}.")
-    if not actions.allowed(columns["action"], columns["legal"]).all():
+        require_below(f"Transitions.{name}", columns[name], limit)
+    if not only_bounds and not actions.allowed(columns["action"], columns["legal"]).all():
         raise ConfigError("Transitions.action holds an action that is malformed, or that Transitions.legal forbids.")
     return Transitions(**columns)

@@ -8,6 +8,7 @@ import torch
 from lzero_ext.config.resolve import with_values
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import CheckpointError
+from lzero_ext.fast.precision import plain_torch
 from lzero_ext.integrations.architectures import build_model
 from lzero_ext.model.network import Network
 from lzero_ext.model.unroll import Targets, unroll_model
@@ -36,9 +37,11 @@ def diagnose(folder: RunFolder) -> Diagnosis:
 
     settings, replay, trainer = read_newest(store, _with_longer_unrolls)
     policy = trainer["policy"]
+    if not len(replay):
+        raise CheckpointError("Its save holds no steps.")
     if not policy["checkpoint"]["last_iter"]:
         raise CheckpointError("It has had no update yet.")
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), plain_torch():
         network = Network(build_model(settings.policy), settings.policy, torch.device("cpu"))
     network.model.load_state_dict(policy["checkpoint"]["model"])
     rng, scale = np.random.default_rng(0), policy["reward_scale"]["value"]

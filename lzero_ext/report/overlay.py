@@ -16,20 +16,13 @@ _MOST_ROWS, _ROW_HEIGHT, _BAR_LEFT, _BAR_WIDTH = 6, 29, 128, 150
 _HISTORY = 300  # steps of the value's curve
 _BACKGROUND, _INK, _FAINT, _MARKED = "#14181f", "#f2f4f8", "#9aa4b2", "#2a3342"
 _PRIOR, _VISITS = "#f0a030", "#4da3ff"
-_ACTION_NAMES = {
-    "Acrobot": ("left", "none", "right"),
-    "CartPole": ("left", "right"),
-    "LunarLander": ("idle", "left", "main", "right"),
-    "MountainCar": ("left", "none", "right"),
-}
 
 
 class Overlay:
     """For one episode."""
 
-    def __init__(self, env: Any) -> None:
-        meanings = getattr(env.unwrapped, "get_action_meanings", None)
-        self._names: Sequence[str] = meanings() if meanings else _ACTION_NAMES.get(env.spec and env.spec.name, ())
+    def __init__(self, action_names: Sequence[str]) -> None:
+        self._names = action_names
         self._values = collections.deque[float](maxlen=_HISTORY)
 
     def beside(self, frame: np.ndarray, plan: Plan, rewards: Sequence[float]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Plays episodes in one environment and films them."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,55 +9,48 @@ import numpy as np
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.results import Episode
 from lzero_ext.config.settings import Settings
-from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
-from lzero_ext.envs.codecs import MASK_KEY
-from lzero_ext.envs.making import EnvFunction
+from lzero_ext.envs.pool import EnvPool
+from lzero_ext.envs.source import EnvSource
 from lzero_ext.report.overlay import Overlay
-from lzero_ext.report.video import VideoFile, headless, render_frame
+from lzero_ext.report.video import VideoFile
 from lzero_ext.search import Plan
 
 Decide = Callable[[Observations], tuple[np.ndarray, Plan | None]]  # an action, and the plan to draw beside the game
 
 
-@contextlib.contextmanager
-def filmable_env(settings: Settings, function: EnvFunction | None = None) -> Iterator[GymnasiumAdapter]:
-    with headless(), contextlib.closing(GymnasiumAdapter(adapter_config(settings), function, render=True)) as adapter:
-        yield adapter
-
-
 def check_filmable(settings: Settings) -> None:
     """Fail now, rather than after the training."""
-    with filmable_env(settings) as adapter:
-        adapter.reset(0)
-        render_frame(adapter.env)
+    with contextlib.closing(EnvSource(settings, None)) as envs, contextlib.closing(envs.open(1, False, True)) as pool:
+        pool.reset({0: 0})
 
 
 def film_episodes(
-    adapter: GymnasiumAdapter, decide: Decide, seeds: Sequence[int], folder: Path, join: bool
+    envs: EnvSource, decide: Decide, seeds: Sequence[int], folder: Path, join: bool
 ) -> tuple[list[Episode], list[Path]]:
     """One file for each seed, and `deploy.mp4` with all of them in order if `join`."""
-    rate = adapter.env.metadata.get("render_fps") or 30
     episodes, paths = [], []
-    with VideoFile(folder / "deploy.mp4", rate) if join else contextlib.nullcontext() as joined:
-        for seed in seeds:
-            with VideoFile(folder / f"seed_{seed}.mp4", rate) as own:
-                episodes.append(_film(adapter, decide, seed, [own, joined] if joined else [own]))
-            paths.append(own.path)
+    with contextlib.closing(envs.open(1, is_train=False, films=True)) as pool:
+        rate = pool.description.frame_rate
+        with VideoFile(folder / "deploy.mp4", rate) if join else contextlib.nullcontext() as joined:
+            for seed in seeds:
+                with VideoFile(folder / f"seed_{seed}.mp4", rate) as own:
+                    episodes.append(_film(pool, decide, seed, [own, joined] if joined else [own]))
+                paths.append(own.path)
     return episodes, paths + ([joined.path] if joined else [])
 
 
-def _film(adapter: GymnasiumAdapter, decide: Decide, seed: int, videos: list[VideoFile]) -> Episode:
-    observation, done, overlay = adapter.reset(seed), False, Overlay(adapter.env)
+def _film(pool: EnvPool, decide: Decide, seed: int, videos: list[VideoFile]) -> Episode:
+    pool.reset({0: seed})
+    done, overlay = False, Overlay(pool.description.action_names)
     rewards: list[float] = []
     info: dict = {}
     while True:
         if not done:  # the last frame keeps the last plan
-            action, plan = decide(Observations(observation["observation"][None], observation[MASK_KEY][None]))
-        frame = render_frame(adapter.env)
-        frame = overlay.beside(frame, plan, rewards) if plan else frame
+            action, plan = decide(pool.current)
+        frame = overlay.beside(pool.frame, plan, rewards) if plan else pool.frame
         for video in videos:
             video.add(frame)
         if done:
             return Episode(seed, rewards, info["env_info"], info["cut"])
-        observation, reward, done, info = adapter.step(action)
+        ((_, reward, done, info),) = pool.step([0], np.asarray(action)[None])
         rewards.append(reward)

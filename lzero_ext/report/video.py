@@ -1,7 +1,6 @@
 """Writes mp4 files with the ffmpeg that imageio-ffmpeg ships. No display, system ffmpeg or shell is involved."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,40 +9,7 @@ import imageio_ffmpeg
 import numpy as np
 
 from lzero_ext.errors import VideoError
-
-_REMEDY = (
-    'Give the environment a render() that returns a [height, width, 3] uint8 array in render_mode="rgb_array", '
-    "or deploy without a video."
-)
-
-
-@contextlib.contextmanager
-def headless() -> Iterator[None]:
-    """Keeps pygame from looking for a screen and a sound card, and from greeting."""
-    defaults = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
-    added = {name: value for name, value in defaults.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            del os.environ[name]
-
-
-def render_frame(env: Any) -> np.ndarray:
-    """[H, W, 3] uint8, with the even sides that players need."""
-    try:
-        frame = np.asarray(env.render())
-    except Exception as error:
-        raise VideoError(f"The environment cannot render ({error!r}). {_REMEDY}") from error
-    if frame.ndim == 2:
-        frame = frame[..., None]
-    if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or frame.dtype != np.uint8 or not frame.size:
-        raise VideoError(f"The environment rendered no picture, but {frame.dtype} of shape {frame.shape}. {_REMEDY}")
-    frame = frame.repeat(3, axis=2) if frame.shape[2] == 1 else frame[..., :3]
-    if frame.shape[0] % 2 or frame.shape[1] % 2:
-        frame = np.pad(frame, ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), mode="edge")
-    return np.ascontiguousarray(frame)
+from lzero_ext.run.atomic import replace
 
 
 class VideoFile:
@@ -88,7 +54,7 @@ class VideoFile:
                     found, _seconds = imageio_ffmpeg.count_frames_and_secs(str(self._partial))
                     if found != self._frames:
                         raise OSError(f"it holds {found} of {self._frames} frames")
-                    self._partial.replace(self.path)
+                    replace(self._partial, self.path)
         finally:
             self._partial.unlink(missing_ok=True)
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -33,11 +35,20 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     with contextlib.suppress(OSError):  # not every file system can sync a folder
         sync(path.parent)
+
+
+def replace(source: Path, target: Path) -> None:
+    """Windows refuses while another process, such as a viewer, has the target open. So there it waits a little."""
+    for _ in range(20 if sys.platform == "win32" else 0):
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(0.1)
+    return os.replace(source, target)
 
 
 def sync(path: Path) -> None:

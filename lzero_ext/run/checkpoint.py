@@ -2,6 +2,7 @@
 
 import io
 import os
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,8 @@ import torch
 
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.settings import Settings
-from lzero_ext.errors import CheckpointError
+from lzero_ext.errors import CheckpointError, DamagedError
+from lzero_ext.messages import logger
 from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.migrations import before_q_heads, checkpoint_settings
@@ -29,7 +31,7 @@ _ACTING = (
     *("policy.num_sampled_actions", "policy.num_inner_sampled_actions", "policy.wide_sample_", "policy.blind_sample_"),
 )
 _LOCAL = (
-    *("exp_name", "log.", "save.", "ray.", "env.manager."),
+    *("exp_name", "log.", "save.", "ray.", "env.manager.", "env.allow_changed_spaces"),
     *("policy.device", "policy.num_threads", "policy.replay_buffer_size"),
 )
 
@@ -66,18 +68,35 @@ def load_checkpoint(source: CheckpointSource) -> Mapping[str, Any]:
 
 def _read(path: Path) -> Any:
     if path.is_dir():
-        path = RunFolder(str(path)).best_checkpoint
+        run = RunFolder(str(path))
+        try:
+            return _read(run.best_checkpoint)
+        except DamagedError as error:
+            latest = _read(run.latest_checkpoint) if run.latest_checkpoint.is_file() else None
+            if latest is None:
+                raise
+            logger.warning(f"{error} Using {run.latest_checkpoint} instead.")
+            return latest
     if not path.is_file():
         raise CheckpointError(
             f"There is no checkpoint at {path}. Give a checkpoint file, or the folder of a trained run."
         )
     try:
+        _verify_checksums(path)
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises many kinds for a bad file
-        raise CheckpointError(
+        raise DamagedError(
             f"Cannot load {path}: it is damaged, or holds objects other than tensors and plain values, which are "
             f"never unpickled ({type(error).__name__}). Use another checkpoint."
         ) from error
+
+
+def _verify_checksums(path: Path) -> None:
+    """torch writes them, unless told not to, and never reads them."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if any(entry.CRC for entry in archive.infolist()) and (name := archive.testzip()):
+                raise zipfile.BadZipFile(name)
 
 
 def settings_to_store(settings: Settings) -> dict[str, Any]:

@@ -12,10 +12,12 @@ from tensorboardX.record_writer import RecordWriter
 
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
+from lzero_ext.messages import logger
 from lzero_ext.run.atomic import sync, writing
 from lzero_ext.run.folder import RunFolder
 
 _OUR_FILES = "events.out.tfevents.*.lzero-ext"
+_WANDB_STEP = "env_step"
 
 
 class Point(NamedTuple):
@@ -28,14 +30,12 @@ class Curves:
     """Open for the length of one `train` call."""
 
     def __init__(self, folder: RunFolder, settings: Settings, wandb_id: str) -> None:
-        self._wandb = _start_wandb(folder, settings, wandb_id) if settings.log.wandb else None
-        self._latest_step = 0
-        self._path = folder.curves / _OUR_FILES.replace("*", f"{time.time():.6f}")
-        with writing(self._path):
-            folder.curves.mkdir(parents=True, exist_ok=True)
-            # One record for each point. SummaryWriter would write one for each scalar, through a queue and a thread.
-            self._records = RecordWriter(str(self._path))
-        self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        self._wandb: Any
+        self._wandb, self._owns_wandb = (
+            _start_wandb(folder, settings, wandb_id) if settings.log.wandb else (None, False)
+        )
+        self._folder, self._latest_step = folder.curves, 0
+        self._open()
 
     @property
     def wandb_url(self) -> str | None:
@@ -43,23 +43,44 @@ class Curves:
         return self._wandb.url if self._wandb and not self._wandb.offline else None
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        self._reopen_if_deleted()
         summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()])
         self._write(Event(wall_time=time.time(), step=step, summary=summary))
-        if self._wandb:
+        if self._wandb and not self._owns_wandb:  # the steps of that run are the program's own
+            self._wandb.log({**scalars, _WANDB_STEP: step})
+        elif self._wandb:
             self._latest_step = max(self._latest_step, step)  # it drops earlier ones, such as a score from Ray
             self._wandb.log(dict(scalars), step=self._latest_step)
 
     def mark(self) -> dict[str, int]:
         """How far the curves have come, for `cut_back`."""
-        with writing(self._path):
+        self._reopen_if_deleted()
+        with writing(self._path), contextlib.suppress(FileNotFoundError):
             sync(self._path)
         return {path.name: path.stat().st_size for path in self._path.parent.glob(_OUR_FILES)}
 
     def close(self) -> None:
+        self._close_file()
+        if self._wandb and self._owns_wandb:
+            self._wandb.finish()
+
+    def _open(self) -> None:
+        self._path = self._folder / _OUR_FILES.replace("*", f"{time.time():.6f}")
+        with writing(self._path):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            # One record for each point. SummaryWriter would write one for each scalar, through a queue and a thread.
+            self._records = RecordWriter(str(self._path))
+        self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+
+    def _close_file(self) -> None:
         with contextlib.suppress(OSError):  # each point was flushed, so `_write` has reported this already
             self._records.close()
-        if self._wandb:
-            self._wandb.finish()
+
+    def _reopen_if_deleted(self) -> None:
+        if not self._path.exists():
+            logger.warning(f"{self._path} was deleted. The curves so far are lost, and go on in a new file.")
+            self._close_file()
+            self._open()
 
     def _write(self, event: Event) -> None:
         with writing(self._path):
@@ -91,18 +112,26 @@ def read_curves(folder: RunFolder) -> dict[str, list[Point]]:
     return dict(curves)
 
 
-def _start_wandb(folder: RunFolder, settings: Settings, run_id: str) -> Any:
+def _start_wandb(folder: RunFolder, settings: Settings, run_id: str) -> tuple[Any, bool]:
+    """Also whether the run is ours. One that the program has open is logged to, and left open."""
     import wandb
 
+    if wandb.run:
+        for group in ("test", "train", "time", "Buffer", "ray"):
+            wandb.run.define_metric(f"{group}/*", step_metric=_WANDB_STEP)
+        return wandb.run, False
     try:
-        return wandb.init(
+        run = wandb.init(
             project=settings.log.wandb_project,
             name=folder.path.name,
             id=run_id,
             resume="allow",
             dir=str(folder.path),
             config=settings.model_dump(),
-            reinit=True,
         )
     except wandb.Error as error:
-        raise ConfigError(f"wandb could not start: {error} Run `wandb login`, or turn log.wandb off.") from error
+        raise ConfigError(
+            f"wandb could not start: {error} Put your key in WANDB_API_KEY, since the `wandb login` of the version "
+            "that DI-engine installs refuses new keys. Or turn log.wandb off."
+        ) from error
+    return run, True

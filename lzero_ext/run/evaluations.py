@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from lzero_ext.algorithm.collector import Collector
 from lzero_ext.algorithm.context import RemoteEvaluator
 from lzero_ext.algorithm.evaluator import Evaluator
 from lzero_ext.algorithm.results import EvalReturn
@@ -23,6 +24,7 @@ _LEAST_UPDATES, _LONG_EPISODE = 100, 2000
 
 class Evaluations(Resumable):
     saved = ("evaluated_at", "_evaluated_updates")
+    collector: Collector
 
     def __init__(
         self,
@@ -37,6 +39,8 @@ class Evaluations(Resumable):
         self.evaluated_at = self._evaluated_updates = 0
         self._evaluated: dict[str, Any] = {}  # the checkpoint that the last score is about
         self._running: dict[str, Any] | None = None
+        self._unwritten: tuple[EvalReturn, bool] | None = None  # the arguments of `save_checkpoint`, until it succeeds
+        self._about_run: dict[str, Any] = {}
 
     def advance(
         self, ctx: TrainingContext, while_waiting: Callable[[], None], remote: RemoteEvaluator | None = None
@@ -47,6 +51,11 @@ class Evaluations(Resumable):
             self._finish(ctx, while_waiting, remote)
         if not is_due:
             return
+        if self.collector.holds_only_env and (self._monitor.best or not ctx.ends_call):  # the score must wait
+            if ctx.ends_call:
+                self._write(checkpoint_of(self._evaluator.policy) | {"last_step": ctx.env_step}, False, True)
+            return
+        self.collector.free_only_env(while_waiting)
         self._start(ctx.env_step, remote)
         # A score that can stop the run is waited for, so that where it stops does not depend on timing.
         if ctx.ends_call or self._settings.env.stop_value is not None or not remote:
@@ -54,19 +63,17 @@ class Evaluations(Resumable):
                 self.save_checkpoint(ctx.evaluation, ends_call=False)
             self._finish(ctx, while_waiting, remote)
 
-    def abandon(self) -> None:
-        """One that was running stays due."""
-        self._running = None
+    def begin_call(self, about_run: dict[str, Any]) -> None:
+        """`about_run` goes into the checkpoints, for when they are all that is left. A running evaluation stays due."""
+        self._running, self._about_run = None, about_run
+        if self._unwritten:
+            self.save_checkpoint(*self._unwritten)
 
     def save_checkpoint(self, result: EvalReturn, ends_call: bool) -> None:
-        require_finite_weights(self.evaluated_at, self._evaluator.policy)  # they would not have become finite again
-        score, std, folder = result.eval_value, result.eval_value_std, self._folder
-        state = self._evaluated | {"settings": settings_to_store(self._settings), "score": score, "score_std": std}
+        score, std = result.eval_value, result.eval_value_std
         is_best = score >= self._monitor.best.get("score", -math.inf)  # of equals, the one trained for longer
-        paths = [folder.latest_checkpoint, *[folder.best_checkpoint] * is_best]
-        with self._monitor.timed["save"]:
-            save_checkpoint(state, *paths, *[folder.numbered_checkpoint(self._evaluated["last_iter"])] * ends_call)
-            folder.prune_checkpoints(max(self._settings.save.keep, 1))
+        self._write(self._evaluated | {"score": score, "score_std": std}, is_best, ends_call)
+        self._unwritten = None
         if is_best:
             self._monitor.best = {"score": score, "std": std, "step": self.evaluated_at}
 
@@ -78,6 +85,14 @@ class Evaluations(Resumable):
                 self._monitor.best = {"score": best["score"], "std": best["score_std"], "step": best["last_step"]}
             except (CheckpointError, KeyError):
                 logger.warning(f"{self._folder.best_checkpoint} is damaged. The next evaluation will replace it.")
+
+    def _write(self, checkpoint: dict[str, Any], is_best: bool, ends_call: bool) -> None:
+        require_finite_weights(checkpoint["last_step"], self._evaluator.policy)  # they never become finite again
+        folder, state = self._folder, checkpoint | self._about_run | {"settings": settings_to_store(self._settings)}
+        paths = [folder.latest_checkpoint, *[folder.best_checkpoint] * is_best]
+        with self._monitor.timed["save"]:
+            save_checkpoint(state, *paths, *[folder.numbered_checkpoint(checkpoint["last_iter"])] * ends_call)
+            folder.prune_checkpoints(max(self._settings.save.keep, 1))
 
     def _due_after(self, updates: int) -> int:
         """Unless told, often at first and seldom later, and never so often that long episodes take much of the time."""
@@ -103,7 +118,7 @@ class Evaluations(Resumable):
             ctx.evaluation = result = self._evaluator.score(episodes)
         self._evaluated, self._running = self._running, None
         self.evaluated_at, ctx.last_eval_iter = self._evaluated["last_step"], self._evaluated["last_iter"]
-        self._evaluated_updates = ctx.last_eval_iter
+        self._evaluated_updates, self._unwritten = ctx.last_eval_iter, (result, ctx.ends_call)
         self._monitor.note_evaluation(self.evaluated_at, result)
         ctx.eval_value = ctx.last_eval_value = result.eval_value
         ctx.stop |= self._settings.env.stop_value is not None and result.eval_value >= self._settings.env.stop_value

@@ -1,8 +1,10 @@
 """The run folder, laid out as LightZero's is."""
 
+import contextlib
 import itertools
 import pprint
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from lzero_ext.config.settings import Settings
@@ -15,6 +17,10 @@ FOLDER_FORMAT = 1
 
 class RunFolder:
     def __init__(self, name: str) -> None:
+        self._point_at(name)
+        self.is_claimed, self._wanted = True, name
+
+    def _point_at(self, name: str) -> None:
         self.name = name
         self.path = Path(name).expanduser().absolute()  # so that a later chdir moves nothing
         self.checkpoints = self.path / "ckpt"
@@ -30,20 +36,29 @@ class RunFolder:
 
     @classmethod
     def create(cls, settings: Settings) -> "RunFolder":
-        """Take the folder that the settings name or, if that holds anything, the first free one with a suffix."""
-        wanted = settings.exp_name or re.sub(r"[^\w.-]", "_", settings.env.env_id or "custom") + "-EfficientZero"
-        stem = str(Path(wanted).resolve()) if Path(wanted).name in ("", "..") else str(Path(wanted))
-        for name in itertools.chain([wanted], (f"{stem}_{n}" for n in itertools.count(2))):
-            folder = cls(name)
-            try:
-                if folder._claim(settings):
-                    break
-            except (OSError, ValueError) as error:
-                raise ConfigError(f"Cannot make the run folder {name!r}: {error}. Choose another exp_name.") from error
-        folder.record(settings)
-        if name != wanted:
-            logger.info(f"{wanted} is taken, so this run goes to {name}.")
+        folder = cls.planned(settings)
+        folder.claim(settings)
         return folder
+
+    @classmethod
+    def planned(cls, settings: Settings) -> "RunFolder":
+        """The folder that `claim` would take now. Nothing is written."""
+        folder = cls(settings.exp_name or re.sub(r"[^\w.-]", "_", settings.env.env_id or "custom") + "-EfficientZero")
+        folder.is_claimed = False
+        with contextlib.suppress(OSError, ValueError):  # `claim` will say what is wrong with it
+            next(folder._free_names())
+        return folder
+
+    def claim(self, settings: Settings) -> None:
+        """Take the folder that the settings name or, if that holds anything, the first free one with a suffix."""
+        try:
+            next(name for name in self._free_names() if self._take(settings))
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"Cannot make the run folder {self.name!r}: {error}. Choose another exp_name.") from error
+        self.is_claimed = True
+        self.record(settings)
+        if self.name != self._wanted:
+            logger.info(f"{self._wanted} is taken, so this run goes to {self.name}.")
 
     def record(self, settings: Settings) -> None:
         """The settings that the run goes on with."""
@@ -55,16 +70,21 @@ class RunFolder:
         return self.checkpoints / f"iteration_{updates}.pth.tar"
 
     def prune_checkpoints(self, keep: int) -> None:
-        matches = (re.fullmatch(r"iteration_(\d+)\.pth\.tar", path.name) for path in self.checkpoints.iterdir())
+        matches = (re.fullmatch(r"iteration_(\d+)\.pth\.tar", path.name) for path in self.checkpoints.glob("*"))
         for updates in sorted((int(match[1]) for match in matches if match), reverse=True)[keep:]:
             self.numbered_checkpoint(updates).unlink(missing_ok=True)
 
-    def _claim(self, settings: Settings) -> bool:
-        if self.path.is_file():
-            return False
+    def _free_names(self) -> Iterator[str]:
+        """It points at each in turn."""
+        wanted = Path(self._wanted)
+        stem = str(wanted.resolve() if wanted.name in ("", "..") else wanted)
+        for name in itertools.chain([self._wanted], (f"{stem}_{n}" for n in itertools.count(2))):
+            self._point_at(name)
+            if not (self.path.is_file() or (self.path.is_dir() and any(self.path.iterdir()))):
+                yield name
+
+    def _take(self, settings: Settings) -> bool:
         self.path.mkdir(parents=True, exist_ok=True)
-        if any(self.path.iterdir()):
-            return False
         try:
             with self.config.open("xb") as file:  # only one process can win
                 file.write(self._config_text(settings))
@@ -73,5 +93,7 @@ class RunFolder:
         return True
 
     def _config_text(self, settings: Settings) -> bytes:
-        config = pprint.pformat(settings.model_dump() | {"exp_name": self.name}, width=120, sort_dicts=False)
+        config = pprint.pformat(
+            settings.model_dump() | {"exp_name": self.name}, width=120, sort_dicts=False, compact=True
+        )
         return f"format_version = {FOLDER_FORMAT}\nexp_config = {config}\n".encode()

@@ -55,6 +55,7 @@ class Monitor(Resumable):
         self._metric_sums: dict[str, float] = {}
         self._metric_count = self._test_steps = self._test_episodes = self._last_point = 0
         self._warnings: set[str] = set()
+        self._is_training = False
 
     @contextlib.contextmanager
     def train_call(self, first_step: int, steps: int) -> Iterator[None]:
@@ -67,12 +68,17 @@ class Monitor(Resumable):
             self.curves = stack.enter_context(contextlib.closing(Curves(self._folder, self._settings, self._wandb_id)))
             self._progress = stack.enter_context(contextlib.closing(Progress(steps, self._settings.log.progress)))
             self._first_step, self._wandb_url = first_step, self.curves.wandb_url
+            self._is_training = True
+            stack.callback(setattr, self, "_is_training", False)
             yield
 
+    def start_own_curves(self) -> None:
+        """For a copy of another run."""
+        self._wandb_id, self._resumed_at = uuid.uuid4().hex, None
+
     def state(self) -> dict[str, Any]:
-        """During a `train` call."""
         seconds = {name: stopwatch.seconds for name, stopwatch in self.timed.items()}
-        return super().state() | {"seconds": seconds, "curves": self.curves.mark()}
+        return super().state() | {"seconds": seconds, "curves": self.curves.mark() if self._is_training else {}}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         super().restore(state)

@@ -1,5 +1,6 @@
 """Turns an agent's weights into a checkpoint, and back. A checkpoint that is refused changes nothing."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +10,15 @@ from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.optimisers import OptimiserState
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.envs.space_records import require_same_spaces
 from lzero_ext.errors import CheckpointError
 from lzero_ext.integrations.lightzero.model.weights import adapt_checkpoint
+from lzero_ext.model import StateModel
+from lzero_ext.replay.guarded import in_turn
 from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, CheckpointSource, architecture_settings, load_checkpoint
 
 
+@in_turn
 def weights_of(policy: EfficientZero) -> dict[str, Any]:
     """A checkpoint that is enough to act with. `model` holds the averaged weights, if there are any."""
     latest = _snapshot(policy.network.model.state_dict())
@@ -24,9 +29,12 @@ def weights_of(policy: EfficientZero) -> dict[str, Any]:
         "format_version": CHECKPOINT_FORMAT,
         "settings": {"policy": plain(policy.settings.model_dump())},
         "reward_scale": {"value": policy.reward_scale.value, "settled": policy.reward_scale.settled},
+        "spaces": policy.spaces,
+        "was_masked": policy.was_masked,
     }
 
 
+@in_turn
 def checkpoint_of(policy: EfficientZero) -> dict[str, Any]:
     """With the learner's state too."""
     learner, state = policy.learner, weights_of(policy)
@@ -39,12 +47,16 @@ def checkpoint_of(policy: EfficientZero) -> dict[str, Any]:
     }
 
 
+@in_turn
 def load_into(policy: EfficientZero, source: CheckpointSource, with_learner: bool = True) -> None:
     model, learner, scale = policy.network.model, policy.learner, policy.reward_scale
     state = adapt_checkpoint(load_checkpoint(source), model)
     _check_settings(state, policy.settings)
     for copy in ("model", "latest_model", "target_model"):
         _check_shapes(state.get(copy, state["model"]), model)
+    require_same_spaces(state.get("spaces"), policy.spaces, "checkpoint", policy.spaces_may_differ)
+    _check_finite(state, model)
+    policy.was_masked = policy.was_masked or bool(state.get("was_masked"))
     model.load_state_dict(state.get("latest_model", state["model"]) if policy.average else state["model"])
     if policy.average:
         policy.average.network.model.load_state_dict(state["model"])
@@ -100,3 +112,16 @@ def _check_shapes(stored: Mapping[str, Any], model: torch.nn.Module) -> None:
                 f"The checkpoint does not fit the model: {name} is {theirs.get(name, 'missing')} there and "
                 f"{shapes.get(name, 'missing')} here. If it was trained with model=, pass the same kind of model."
             )
+
+
+def _check_finite(state: Mapping[str, Any], model: torch.nn.Module) -> None:
+    optimiser, weights = state.get("optimizer", {}), dict(model.named_parameters())
+    parts = {name: state.get(name, {}) for name in ("model", "latest_model", "target_model")}
+    parts |= {f"optimizer's {name} moment": optimiser.get(name, {}) for name in ("first", "second")}
+    for part, tensors in parts.items():
+        for name, tensor in tensors.items():
+            may_be_infinite = name not in weights and not isinstance(model, StateModel)  # a user's mask, say
+            if isinstance(tensor, torch.Tensor) and (tensor.isnan() if may_be_infinite else ~tensor.isfinite()).any():
+                raise CheckpointError(f"The checkpoint's {part} holds NaN or infinity in {name}. Use an earlier one.")
+    if not 0 < (scale := state.get("reward_scale", {}).get("value", 1)) < math.inf:
+        raise CheckpointError(f"The checkpoint's reward_scale is {scale}. Use an earlier one.")

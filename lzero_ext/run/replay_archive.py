@@ -66,7 +66,7 @@ class Archive:
 
     def read(self, record: Mapping[str, Any], actions: int) -> None:
         """Into an empty buffer of the same layout."""
-        storage, weights, staleness, streams = self._contents
+        storage, streams = self._contents.storage, self._contents.streams
         for field in storage.counts.dtype.names or ():
             storage.counts[field] = record["counts"][field]
         if len(record["streams"]["slot"]) == len(streams):  # with other environments, no episode goes on
@@ -75,18 +75,9 @@ class Archive:
         for group, columns in self._contents.groups().items():
             rows, filled = record[group]["rows"], len(next(iter(columns.values())))
             for start, digest in zip(range(0, filled, rows), record[group]["files"], strict=True):
-                chunk = self.store.get(digest)
-                for name, column in columns.items():
-                    stored, target = chunk[name].numpy(), column[start : start + rows]
-                    if (stored.shape, stored.dtype) != (target.shape, target.dtype):
-                        raise DamagedError(f"its {name} are {stored.dtype} {stored.shape}, not {target.shape}")
-                    if stored.dtype.kind == "f" and name != "search_value" and not np.isfinite(stored).all():
-                        raise DamagedError(f"its {name} are not all finite")
-                    target[...] = stored
-        _check_links(self._contents, actions)
-        for tree in (weights, staleness):
-            live = np.flatnonzero(tree.leaves)
-            set_leaves(tree, live, tree.leaves[live].astype(np.float64))
+                for name, stored in read_chunk(self.store, digest, columns, min(rows, filled - start)).items():
+                    columns[name][start : start + rows] = stored
+        take_into_use(self._contents, actions)
         self._last = record
 
     def _untouched_chunks(self, rows: int) -> dict[int, str]:
@@ -103,6 +94,26 @@ class Archive:
 
 def files_of(record: Mapping[str, Any]) -> list[str]:
     return [*record["steps"]["files"], *record["targets"]["files"]]
+
+
+def read_chunk(store: Store, digest: str, columns: Mapping[str, np.ndarray], rows: int) -> dict[str, np.ndarray]:
+    """So many rows of each of these columns."""
+    chunk = store.get(digest)
+    for name, column in columns.items():
+        stored, shape = chunk[name].numpy(), (rows, *column.shape[1:])
+        if (stored.shape, stored.dtype) != (shape, column.dtype):
+            raise DamagedError(f"its {name} are {stored.dtype} {stored.shape}, not {shape}")
+        if stored.dtype.kind == "f" and name != "search_value" and not np.isfinite(stored).all():
+            raise DamagedError(f"its {name} are not all finite")
+    return {name: chunk[name].numpy() for name in columns}
+
+
+def take_into_use(contents: Contents, actions: int) -> None:
+    """Once the arrays have been read."""
+    _check_links(contents, actions)
+    for tree in (contents.weights, contents.staleness):
+        live = np.flatnonzero(tree.leaves)
+        set_leaves(tree, live, tree.leaves[live].astype(np.float64))
 
 
 def _row_bytes(column: np.ndarray) -> int:

@@ -10,14 +10,16 @@ import numpy as np
 from lzero_ext.config.nested import plain
 from lzero_ext.config.resolve import ConfigSource, resolve_settings, with_values
 from lzero_ext.config.settings import Settings
-from lzero_ext.errors import CheckpointError, ConfigError, DamagedError
+from lzero_ext.errors import CheckpointError, DamagedError
+from lzero_ext.messages import logger
 from lzero_ext.model.protocol import require_spaces
 from lzero_ext.replay import Transitions, storage
-from lzero_ext.replay.buffer import Buffer
 from lzero_ext.replay.episodes import steps_by_episode, transitions_at
+from lzero_ext.replay.guarded import GuardedBuffer, in_turn
 from lzero_ext.run.replay_archive import CHUNK_BYTES, REPLAY_FORMAT, Archive, Contents, files_of
-from lzero_ext.run.replay_capacity import choose_capacity
-from lzero_ext.run.store import Store, require_format
+from lzero_ext.run.replay_capacity import choose_capacity, usable_memory
+from lzero_ext.run.replay_remains import read_remains
+from lzero_ext.run.store import MemoryStore, Store, require_format
 
 _INDEX = "replay.json"
 
@@ -33,8 +35,10 @@ class BufferStatistics(NamedTuple):
     mean_staleness: float  # updates since a position's last search
 
 
-class ReplayBuffer(Buffer):
+class ReplayBuffer(GuardedBuffer):
     """`settings` is `agent.cfg`, or any config that gives `policy.model.observation_shape` and `action_space_size`."""
+
+    spaces: dict[str, Any] | None = None  # those of the agent that it belongs to
 
     def __init__(self, settings: Settings | ConfigSource, observation_dtype: np.dtype | type = np.float32) -> None:
         if not isinstance(settings, Settings):
@@ -49,24 +53,6 @@ class ReplayBuffer(Buffer):
         """The transitions held."""
         return len(self)
 
-    def push(
-        self, transitions: Transitions, priorities: np.ndarray | None = None, update: int = 0, check: bool = True
-    ) -> None:
-        """`store`, for transitions from anywhere."""
-        if check:
-            transitions = self.checked(transitions)
-            priorities = None if priorities is None else np.broadcast_to(priorities, transitions.reward.shape)
-        self.store(transitions, priorities, update)
-
-    def update_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None:
-        if self._alpha:
-            slots, priorities = np.asarray(slots), np.asarray(priorities)
-            if slots.shape != priorities.shape or slots.dtype.kind not in "iu" or np.isnan(priorities).any():
-                raise ConfigError("update_priorities takes a batch's slots, and one priority that is not NaN for each.")
-            if ((slots < 0) | (slots >= self.capacity)).any():
-                raise ConfigError(f"Slots must be from 0 to {self.capacity - 1}.")
-            super().update_priorities(slots, priorities)
-
     @property
     def stamp(self) -> int:
         """Marks this moment for `unchanged_since`."""
@@ -80,6 +66,7 @@ class ReplayBuffer(Buffer):
         """Those that `batch_at` can start from."""
         return np.flatnonzero(self._storage.slots["kind"] == storage.STEP)
 
+    @in_turn
     def statistics(self, update: int) -> BufferStatistics:
         """O(1)"""
         filled, count = min(int(self._counts["written"]), self.capacity), max(len(self), 1)
@@ -98,10 +85,16 @@ class ReplayBuffer(Buffer):
 
     def transitions(self) -> Iterator[Transitions]:
         """All that is held, in pieces that `push` takes: episode after episode, the oldest first."""
-        order, rows = steps_by_episode(self._storage), max(1, CHUNK_BYTES // (self._slot_bytes * self._stack))
+        with self.lock:
+            order, stamp = steps_by_episode(self._storage), self.stamp
+        rows = max(1, CHUNK_BYTES // (self._slot_bytes * self._stack))
         for start in range(0, len(order), rows):
-            yield transitions_at(self._storage, order[start : start + rows], start, self._stack)
+            with self.lock:  # not while the caller works, so the ring may have moved on
+                piece = transitions_at(self._storage, slots := order[start : start + rows], start, self._stack)
+                is_held = self.unchanged_since(slots, stamp)
+            yield piece if is_held.all() else piece.select(is_held)
 
+    @in_turn
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Atomically. Saving to the same folder again writes only what has changed."""
         path = Path(folder).expanduser().absolute()
@@ -123,25 +116,56 @@ class ReplayBuffer(Buffer):
             raise CheckpointError(f"There is no replay data in {path}. Give a run folder, or one that `save` wrote.")
         return store.read_first_whole(names, lambda tree: cls.read_from(store, tree["replay"]))
 
+    @in_turn
     def write_to(self, store: Store) -> dict[str, Any]:
         """Write the arrays, and return the record for an index."""
-        settings = plain(self.settings.model_dump(exclude={"exp_name", "log", "save"}))
-        described = {"settings": settings, "capacity": self.capacity, "dtype": self._storage.observations.dtype.name}
-        return self._archive(store).write() | described
+        return self._archive(store).write() | self._description()
 
     @classmethod
-    def read_from(cls, store: Store, record: Mapping[str, Any], settings: Settings | None = None) -> "ReplayBuffer":
-        """`settings` replace the stored ones, and must give the same layout."""
+    def read_from(
+        cls, store: Store, record: Mapping[str, Any], settings: Settings | None = None, salvage: bool = False
+    ) -> "ReplayBuffer":
+        """`settings` replace the stored ones, and may change the capacity. `salvage` leaves damaged files out."""
         require_format("The replay data", record["format_version"], REPLAY_FORMAT)
-        dtype, settings = np.dtype(record["dtype"]), settings or Settings.model_validate(record["settings"])
+        dtype, wanted = np.dtype(record["dtype"]), settings.policy.replay_buffer_size if settings else None
+        settings = settings or Settings.model_validate(record["settings"])
         if dtype.kind not in "biuf":
             raise DamagedError(f"its observations are of type {dtype}")
-        buffer = cls(with_values(settings, {"policy.replay_buffer_size": record["capacity"]}), dtype)
-        buffer._archive(store).read(record, buffer._actions.size)
+        if not wanted and record["capacity"] * storage.bytes_per_slot(settings.policy.model, dtype) <= usable_memory():
+            wanted = record["capacity"]
+        buffer = cls(with_values(settings, {"policy.replay_buffer_size": wanted}), dtype)
+        buffer.spaces = record.get("spaces")
+        if buffer.capacity == record["capacity"] and not salvage:
+            buffer._archive(store).read(record, buffer._actions.size)
+            return buffer
+        faults = read_remains(store, record, buffer._contents, buffer._actions.size)
+        if faults and not salvage:
+            raise DamagedError(faults[0])
+        if (lost := record["counts"]["transitions"] - len(buffer)) or faults:
+            cause = "; ".join(faults) or f"The replay buffer now has room for {buffer.capacity:,} observations"
+            what = f"{lost:,} of its {lost + len(buffer):,} steps" if lost else "some priorities and search results"
+            logger.warning(f"{cause}. The replay data goes on without {what}.")
         return buffer
+
+    def copy(self) -> "ReplayBuffer":
+        read, arguments = self.__reduce__()
+        return read(*arguments)
+
+    @in_turn
+    def __reduce__(self) -> Any:
+        store = MemoryStore()
+        return type(self).read_from, (store, Archive(store, self._contents).write() | self._description())
+
+    @property
+    def _contents(self) -> Contents:
+        return Contents(self._storage, self._weights, self._staleness, self._streams)
+
+    def _description(self) -> dict[str, Any]:
+        settings = plain(self.settings.model_dump(exclude={"exp_name", "log", "save"}))
+        dtype = self._storage.observations.dtype.name
+        return {"settings": settings, "capacity": self.capacity, "dtype": dtype, "spaces": self.spaces}
 
     def _archive(self, store: Store) -> Archive:
         if store.folder not in self._archives or self._archives[store.folder].store is not store:
-            contents = Contents(self._storage, self._weights, self._staleness, self._streams)
-            self._archives[store.folder] = Archive(store, contents)
+            self._archives[store.folder] = Archive(store, self._contents)
         return self._archives[store.folder]

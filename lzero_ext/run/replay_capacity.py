@@ -24,12 +24,13 @@ def choose_capacity(settings: Settings, slot_bytes: int) -> int:
 
 
 def usable_memory() -> int:
-    """The least that the machine, a container or `ulimit -v` allows, less what this process already takes."""
+    """The least that the machine, a container or `ulimit` allows, less what this process already takes."""
     process = psutil.Process()
     used = process.memory_info()
     room = [limit - used.rss for limit in (psutil.virtual_memory().total, *control_group_limits())]
-    if hasattr(psutil, "RLIMIT_AS") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-        room.append(limit - used.vms)
+    for name, field in (("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")):
+        if hasattr(psutil, name) and (limit := process.rlimit(getattr(psutil, name))[0]) != psutil.RLIM_INFINITY:
+            room.append(limit - getattr(used, field, 0))
     return max(min(room), 0)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from lzero_ext.config.nested import flatten, plain, unflatten
 from lzero_ext.config.resolve import ConfigSource, flat_config, resolve_settings
 from lzero_ext.config.settings import Settings
+from lzero_ext.envs.space_records import require_same_spaces
 from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
 from lzero_ext.run.checkpoint import ARCHITECTURE
@@ -16,7 +17,7 @@ from lzero_ext.run.replay_buffer import ReplayBuffer
 _FIXED = (
     *ARCHITECTURE,
     *("seed", "exp_name", "preset", "policy.optim_type", "policy.reward_scale"),
-    *("policy.replay_buffer_size", "policy.use_priority", "policy.priority_prob_alpha", "policy.max_use"),
+    *("policy.use_priority", "policy.priority_prob_alpha", "policy.max_use"),
 )
 _DATA_LAYOUT = ("observation_shape", "action_space_size", "continuous_action_space", "action_counts", "images")
 
@@ -25,8 +26,10 @@ def resumed_settings(
     saved: Mapping[str, Any], cfg: ConfigSource, env_id: str | None, given: Collection[str]
 ) -> Settings:
     """The saved settings with the user's changes. `given` names the arguments with code that the user passed."""
-    _require_same_code(saved["trainer"]["given"], given, saved["trainer"]["warm_up"]["is_over"])
-    stored, changes = flatten(saved["settings"]), flat_config(cfg)
+    if (had := saved["trainer"]["given"]) is not None:  # an earlier release's checkpoint does not say
+        _require_same_code(had, given, saved["trainer"]["warm_up"]["is_over"])
+    stored, changes = flatten(plain(saved["settings"])), flat_config(cfg)
+    stored.pop("env.allow_changed_spaces", None)  # consent is for one change
     # A cluster runs code in whoever joins it, so only the user names one.
     if stored.pop("ray.address", None) and "ray.address" not in changes:
         logger.info("This run was on Ray, and goes on in this process. --ray, or ray.address, would use Ray again.")
@@ -68,6 +71,7 @@ def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
                 f"The replay data has policy.model.{key} = {there}, but here it is {here}. "
                 "Use it with the environment and the settings that it was collected with."
             )
+    require_same_spaces(getattr(data, "spaces", None), replay.spaces, "replay data", ours.env.allow_changed_spaces)
     for key in ("env_id", "kwargs", "action_repeat"):
         there, here = getattr(theirs.env, key), getattr(ours.env, key)
         if there != here and there is not None:

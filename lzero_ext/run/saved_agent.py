@@ -34,6 +34,8 @@ def write_agent(folder: Path, checkpoint: Mapping[str, Any], evaluation: Mapping
         "updates": checkpoint["optimizer"]["steps"],
         "env_steps": checkpoint["last_step"],
         "needs": checkpoint["needs"],
+        "spaces": checkpoint["spaces"],
+        "was_masked": checkpoint["was_masked"],
         "evaluation": evaluation,
         "settings": unflatten(portable(flatten(checkpoint["settings"]))),
     }
@@ -61,6 +63,8 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
             "settings": before_q_heads(config["settings"]) if config["format_version"] == 1 else config["settings"],
             "last_step": int(config["env_steps"]),
             "needs": list(config["needs"]),
+            "spaces": config.get("spaces"),
+            "was_masked": bool(config.get("was_masked")),
         }
     except CheckpointError:
         raise

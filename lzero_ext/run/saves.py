@@ -1,13 +1,15 @@
 """A run's saves: when one is due, which are kept, and who may write them."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from lzero_ext.config.settings import SaveSettings, Settings
-from lzero_ext.errors import CheckpointError, FolderInUseError
-from lzero_ext.run.checkpoint import settings_to_store
+from lzero_ext.errors import CheckpointError, DamagedError, FolderInUseError
+from lzero_ext.messages import logger
+from lzero_ext.run.checkpoint import load_checkpoint, settings_to_store
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.migrations import migrate_save
 from lzero_ext.run.replay_archive import files_of
@@ -17,14 +19,18 @@ from lzero_ext.run.store import Store, require_format, save_name
 SAVE_FORMAT = 3
 
 SettingsFor = Callable[[dict[str, Any]], Settings]  # from a save, the settings to go on with
-Save = tuple[Settings, ReplayBuffer, dict[str, Any]]  # the last is the trainer's state
 
 
 class Saves:
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self.store = folder, Store(folder.saves)
+        self._folder = folder
         self._newest_seen: bytes | None = None
         self._last_step, self._last_time = 0, time.monotonic()
+
+    @functools.cached_property
+    def store(self) -> Store:
+        """Not before the folder has been claimed, which may change its name."""
+        return Store(self._folder.saves)
 
     @contextlib.contextmanager
     def owned(self) -> Iterator[None]:
@@ -55,8 +61,8 @@ class Saves:
             self.store.sweep()
         self._last_step, self._last_time = step, time.monotonic()
 
-    def read(self, settings_for: SettingsFor) -> Save:
-        """To go on from."""
+    def read(self, settings_for: SettingsFor) -> tuple[Settings, ReplayBuffer | None, dict[str, Any]]:
+        """The last is the trainer's state. Where only weights are left, it is their checkpoint, with no buffer."""
         if not self.store.saves():
             hint = "Give the folder of a run that has started training."
             if (latest := self._folder.latest_checkpoint).exists():
@@ -64,7 +70,26 @@ class Saves:
             raise CheckpointError(f"There is no save to resume in {self._folder.name}. {hint}")
         with self.store.locked():
             self._newest_seen = self._newest()
-            return read_newest(self.store, settings_for)
+            try:
+                return read_newest(self.store, settings_for)
+            except DamagedError as error:
+                return self._last_resort(settings_for, error)
+
+    def _last_resort(self, settings_for: SettingsFor, damage: DamagedError) -> tuple[Settings, Any, dict[str, Any]]:
+        faults, checkpoints = str(damage).splitlines()[:-1], []
+        for path in self._folder.checkpoints.glob("*.pth.tar"):
+            with contextlib.suppress(CheckpointError, KeyError):
+                checkpoints.append(((found := load_checkpoint(path))["last_step"], path, found))
+        if not checkpoints:  # then the run has come no further than its first save
+            return read_newest(self.store, settings_for, from_the_start=True)
+        step, path, checkpoint = max(checkpoints, key=lambda found: found[:2])
+        run = {"given": checkpoint.get("given"), "warm_up": {"is_over": True}}
+        settings = settings_for({"settings": checkpoint["settings"], "trainer": run})
+        logger.warning(
+            f"{' '.join(faults)} The run goes on from the weights in {path}, of step {step:,}. The replay data, the "
+            "running episodes and any later steps are lost."
+        )
+        return settings, None, dict(checkpoint)
 
     def _prune(self, newest: str, keep: int) -> None:
         whole = []
@@ -81,13 +106,19 @@ class Saves:
         return (self.store.folder / names[0]).read_bytes() if names else None
 
 
-def read_newest(store: Store, settings_for: SettingsFor) -> Save:
-    """The newest save that is whole."""
+def read_newest(
+    store: Store, settings_for: SettingsFor, from_the_start: bool = False
+) -> tuple[Settings, ReplayBuffer, dict[str, Any]]:
+    """The newest save that is whole, or else what is left of the newest. Going back to step 0 would cost the run."""
 
-    def read(saved: dict[str, Any]) -> Save:
+    def read(saved: dict[str, Any], salvage: bool = False) -> tuple[Settings, ReplayBuffer, dict[str, Any]]:
         require_format("The save", saved["format_version"], SAVE_FORMAT)
         migrate_save(saved)
         settings = settings_for(saved)
-        return settings, ReplayBuffer.read_from(store, saved["replay"], settings), saved["trainer"]
+        return settings, ReplayBuffer.read_from(store, saved["replay"], settings, salvage), saved["trainer"]
 
-    return store.read_first_whole(store.saves(), read)
+    names = [name for name in store.saves() if from_the_start or name != save_name(0)] or store.saves()
+    try:
+        return store.read_first_whole(names, read)
+    except DamagedError:
+        return store.read_first_whole(names, functools.partial(read, salvage=True))

@@ -31,7 +31,7 @@ Result = TypeVar("Result")
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder, self._data = folder, folder / "data"
-        self._sizes: dict[str, int] = {}  # of the files that were written or verified here; any other may be damaged
+        self._sound: dict[str, tuple[int, int]] = {}  # each file as it was written or verified here: its size and time
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -56,18 +56,17 @@ class Store:
         if not self.holds(digest):
             with atomic_file(self._path(digest)) as file:
                 file.write(content)
-            self._sizes[digest] = len(content)
+            self._sound[digest] = self._state_of(digest)
         return digest
 
     def holds(self, digest: str) -> bool:
-        path = self._path(digest)
-        return digest in self._sizes and path.is_file() and path.stat().st_size == self._sizes[digest]
+        return digest in self._sound and self._path(digest).is_file() and self._state_of(digest) == self._sound[digest]
 
     def get(self, digest: str) -> dict[str, torch.Tensor]:
         content = _read(self._path(digest))
         if hashlib.sha256(content).hexdigest() != digest:
             raise DamagedError(f"{self._path(digest)} is cut off or changed")
-        self._sizes[digest] = len(content)
+        self._sound[digest] = self._state_of(digest)
         return safetensors.torch.load(content)
 
     def write_index(self, name: str, tree: Mapping[str, Any], files: Iterable[str]) -> None:
@@ -97,7 +96,7 @@ class Store:
                 for problem in problems:
                     logger.warning(f"{problem} Using {name} instead.")
                 return result
-        raise CheckpointError("\n".join([*problems, f"{self.folder} holds no whole save. Restore it from a copy."]))
+        raise DamagedError("\n".join([*problems, f"{self.folder} holds no whole save. Restore it from a copy."]))
 
     def sweep(self) -> None:
         """Delete the data files that no index lists, and what a crash left half written."""
@@ -105,7 +104,7 @@ class Store:
         for path in self._data.glob("*.safetensors"):
             if _DIGEST.fullmatch(path.stem) and path.stem not in listed:
                 path.unlink()
-                self._sizes.pop(path.stem, None)
+                self._sound.pop(path.stem, None)
         for path in (*self._data.glob(".*.safetensors.partial"), *self.folder.glob(".*.json.partial")):
             path.unlink()
 
@@ -130,10 +129,29 @@ class Store:
             raise DamagedError("it does not match its checksum")
         return index
 
+    def _state_of(self, digest: str) -> tuple[int, int]:
+        status = self._path(digest).stat()
+        return status.st_size, status.st_mtime_ns
+
     def _path(self, digest: str) -> Path:
         if not _DIGEST.fullmatch(digest):
             raise DamagedError(f"{digest!r} is no name of a data file")
         return self._data / f"{digest}.safetensors"
+
+
+class MemoryStore(Store):
+    """For copying what can be stored, with no file."""
+
+    def __init__(self) -> None:
+        super().__init__(Path())
+        self._held: dict[str, dict[str, torch.Tensor]] = {}
+
+    def put(self, tensors: dict[str, torch.Tensor]) -> str:
+        self._held[name := str(len(self._held))] = tensors
+        return name
+
+    def get(self, digest: str) -> dict[str, torch.Tensor]:
+        return self._held[digest]
 
 
 def save_name(step: int) -> str:

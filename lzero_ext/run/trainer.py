@@ -2,16 +2,19 @@
 
 import collections
 import contextlib
+import copy
 import shlex
 from collections.abc import Callable, Mapping
 from typing import Any, cast
+
+import torch
 
 from lzero_ext.algorithm.context import Context, StoppedError
 from lzero_ext.algorithm.evaluator import Evaluator
 from lzero_ext.algorithm.loop import Loop
 from lzero_ext.algorithm.randomness import Isolation, Stream, generator
 from lzero_ext.config.settings import Settings
-from lzero_ext.errors import StateLostError
+from lzero_ext.errors import SaveError, StateLostError
 from lzero_ext.integrations.ding.pipeline import Pipeline, TrainingContext
 from lzero_ext.messages import logger
 from lzero_ext.resumable import Resumable
@@ -19,9 +22,9 @@ from lzero_ext.run.evaluations import Evaluations
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.guards import require_finite_weights
 from lzero_ext.run.monitor import Monitor
-from lzero_ext.run.policy_state import restore_policy, state_of_policy
+from lzero_ext.run.policy_state import load_into, restore_policy, state_of_policy
 from lzero_ext.run.replay_buffer import ReplayBuffer
-from lzero_ext.run.saves import Saves
+from lzero_ext.run.saves import Saves, read_newest
 from lzero_ext.run.signals import StopRequest
 from lzero_ext.run.summary import TrainingReturn
 
@@ -44,7 +47,7 @@ class Trainer(Resumable):
         self._monitor, self._saves, self.stop = Monitor(settings, folder), Saves(folder), StopRequest()
         self._evaluations = Evaluations(settings, folder, evaluator, self._monitor, before_evaluation)
         self.loop = make_loop(self._monitor, self._evaluations, self.stop.is_set)
-        self.pipeline = Pipeline(STAGES)
+        self.pipeline, self._evaluations.collector = Pipeline(STAGES), self.loop.collector
         threads, cuda = self._policy.torch_threads, self._policy.network.device.type == "cuda"
         self._isolation = Isolation(generator(settings.seed, Stream.TRAINING_GLOBALS), threads, cuda)
         self.given: list[str] = []  # the user's code that this run has had, since a save cannot hold it
@@ -59,9 +62,21 @@ class Trainer(Resumable):
         self._monitor.timed.clear()  # this was no part of a `train` call
 
     def resume(self, saves: Saves, state: Mapping[str, Any]) -> None:
+        """`state` is a save's, or only a checkpoint."""
         self._saves = saves
-        self.restore(state)
+        if "policy" in state:
+            self.restore(state)
+        else:
+            load_into(self._policy, state)
+            self._policy.learner.updates, self.loop.last_step = state["last_iter"], state.get("budget", 0)
+            self.loop.collector.steps = self._evaluations.evaluated_at = state["last_step"]
         self._evaluations.recall_best()
+
+    def take_over(self, other: "Trainer") -> None:
+        """Its state and its middleware, as a run of its own."""
+        self.restore(copy.deepcopy(other.state()))
+        self._monitor.start_own_curves()
+        self.pipeline.middleware = {stage: list(used) for stage, used in other.pipeline.middleware.items()}
 
     def train_until(self, last_step: int) -> TrainingReturn:
         returns = collections.Counter[str]()
@@ -76,7 +91,7 @@ class Trainer(Resumable):
                 if self.stop.is_set() or not newest or returns[newest[0]] > _MOST_RETURNS:
                     raise
                 self.loop.close(keep_replay=False)
-                _, self.loop.replay, state = self._saves.read(lambda saved: self._settings)
+                _, self.loop.replay, state = read_newest(self._saves.store, lambda saved: self._settings, True)
                 self.restore(state)
                 logger.warning(f"{error} The run goes on from its save at step {self.loop.collector.steps:,}.")
 
@@ -92,9 +107,13 @@ class Trainer(Resumable):
 
     def _train(self, last_step: int) -> TrainingReturn:
         collector, monitor = self.loop.collector, self._monitor
-        with self._isolation.active(), monitor.train_call(collector.steps, last_step - collector.steps):
+        with (
+            torch.inference_mode(False),
+            self._isolation.active(),
+            monitor.train_call(collector.steps, last_step - collector.steps),
+        ):
             self.loop.last_step = last_step
-            self._evaluations.abandon()
+            self._evaluations.begin_call({"given": self.given, "budget": last_step})
             self._save()
             with contextlib.closing(self._evaluator), contextlib.suppress(StoppedError):
                 self._run_passes()
@@ -113,7 +132,7 @@ class Trainer(Resumable):
         try:
             if loop.collector.steps < loop.last_step or loop.owed_updates is not None:
                 self.pipeline.run([loop.collect, push, loop.learn, *ending], self._new_context(), self._between_passes)
-        except (StoppedError, StateLostError):
+        except (SaveError, StateLostError, StoppedError):  # the environments are well, and the run may go on
             raise
         except BaseException:
             loop.close()

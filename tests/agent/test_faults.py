@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -177,10 +178,11 @@ def test_a_damaged_save_is_named_and_the_one_before_it_is_used(harm, part, caplo
     assert same(learnt_by(resume("run")), learnt_by(first))
 
 
-def test_with_no_whole_save_each_is_named():
+def test_with_no_whole_save_and_no_checkpoint_each_is_named():
     quick_agent(exp_name="run").train(8)
     for path in Path("run/saves/data").iterdir():
         path.unlink()
+    shutil.rmtree("run/ckpt")
     with pytest.raises(CheckpointError, match=r"(?s)08\.json is damaged.*00\.json is damaged.*no whole save"):
         resume("run")
 

@@ -1,25 +1,31 @@
 """`EfficientZero` behind DI-engine's Policy interface."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from easydict import EasyDict
 
+from lzero_ext.algorithm.checking import check_batch, check_observations, check_values
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.update_result import METRICS, UpdateResult
+from lzero_ext.config.arguments import real_number
 from lzero_ext.config.nested import plain
 from lzero_ext.config.resolve import resolve_settings
 from lzero_ext.config.settings import PolicySettings
-from lzero_ext.envs.codecs import MASK_KEY
+from lzero_ext.envs.masks import MASK_KEY
+from lzero_ext.errors import ConfigError
 from lzero_ext.integrations.architectures import build_model
 from lzero_ext.integrations.ding.imports import POLICY_REGISTRY, Policy
 from lzero_ext.replay import Batch
-from lzero_ext.run.policy_state import checkpoint_of, load_into, weights_of
-from lzero_ext.search import SearchResult
+from lzero_ext.run.footprint import build_within_memory, require_room_to_train
+from lzero_ext.run.policy_state import checkpoint_of, load_into, restore_policy, state_of_policy, weights_of
+from lzero_ext.search import Plan, SearchResult
 
 POLICY_TYPE = "lzero_ext_efficientzero"
 
@@ -46,8 +52,38 @@ class EfficientZeroPolicy(Policy, EfficientZero):  # DI-engine takes default set
     ) -> None:
         """`settings` are those that `cfg` was made from. DI-engine's `create_policy` has only `cfg`."""
         settings = settings or resolve_settings({"policy": cfg}, report_idle=False).policy
-        EfficientZero.__init__(self, settings, model, build_model, seed, extra_loss)
+        EfficientZero.__init__(self, settings, model, partial(build_within_memory, build_model), seed, extra_loss)
+        require_room_to_train(self.network, settings)
+        self._own_model = model
         Policy.__init__(self, EasyDict(cfg, cuda=self.network.device.type == "cuda"), self.network.model, enable_field)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "EfficientZeroPolicy":
+        model = copy.deepcopy(self._own_model, memo)
+        with torch.random.fork_rng(devices=[]):
+            other = type(self)(self.cfg, model, self._enable_field, settings=self.settings, extra_loss=self.extra_loss)
+        other.spaces = self.spaces
+        restore_policy(other, state_of_policy(self))
+        return other
+
+    def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
+        rate = real_number("learning_rate", learning_rate, least=0)
+        return super().update(check_batch(batch, self.network, self.settings), rate)
+
+    def observe(self, observations: np.ndarray) -> None:
+        if len(checked := check_values("The observation", observations, self.network, None)):
+            super().observe(checked)
+
+    def explore(self, seen: Observations, temperature: float = 1.0, epsilon: float = 0.0) -> SearchResult:
+        noise = real_number("temperature", temperature, least=0), real_number("epsilon", epsilon, least=0)
+        return super().explore(check_observations(seen, self.network), *noise)
+
+    def search(self, seen: Observations) -> SearchResult:
+        return super().search(check_observations(seen, self.network))
+
+    def plan(self, observation: Observations) -> Plan:
+        if len((checked := check_observations(observation, self.network)).values) > 1:
+            raise ConfigError(f"A plan is for one observation, not for {len(checked.values)}.")
+        return super().plan(checked)
 
     def _init_learn(self) -> None:
         """The three modes share what the constructor has made."""
@@ -82,16 +118,21 @@ class EfficientZeroPolicy(Policy, EfficientZero):  # DI-engine takes default set
     def _as_batch(self, data: Any, masks: Any, env_ids: Any) -> tuple[Sequence[int] | None, Observations]:
         if isinstance(data, Observations):
             return None, data
-        if isinstance(data, Mapping):
-            env_ids, data = list(data), list(data.values())
-            if isinstance(data[0], Mapping):
-                data, masks = [entry["observation"] for entry in data], [entry[MASK_KEY] for entry in data]
-        values = np.stack([torch.as_tensor(row).cpu().numpy().ravel() for row in data])
-        shape = len(values), self.settings.model.action_space_size or 0
-        legal = np.ones(shape, np.bool_) if masks is None else np.stack([np.asarray(mask) > 0 for mask in masks])
-        if not legal.any(1).all():
-            raise ValueError("An action mask allows no action.")
-        return range(len(values)) if env_ids is None else list(env_ids), Observations(values, legal)
+        try:
+            if isinstance(data, Mapping):
+                env_ids, data = list(data), list(data.values())
+                if isinstance(data[0], Mapping):
+                    data, masks = [entry["observation"] for entry in data], [entry[MASK_KEY] for entry in data]
+            values = np.stack([torch.as_tensor(row).detach().cpu().numpy().ravel() for row in data])
+            legal = np.ones((len(values), self.network.actions.size)) if masks is None else np.stack(list(masks))
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+            raise ConfigError(
+                f"Cannot read the observations ({error!r}). Give rows as GymnasiumAdapter does, or use agent.act, "
+                "which takes the environment's own."
+            ) from None
+        if len(env_ids := list(range(len(values)) if env_ids is None else env_ids)) != len(values):
+            raise ConfigError(f"ready_env_id has {len(env_ids)} entries for {len(values)} observations.")
+        return env_ids, Observations(values, legal)
 
     def _process_transition(self, obs: Any, policy_output: Any, timestep: Any) -> dict[str, Any]:
         return {"obs": obs, "next_obs": timestep.obs, "reward": timestep.reward, "done": timestep.done, **policy_output}

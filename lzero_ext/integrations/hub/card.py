@@ -14,15 +14,17 @@ def model_card(
 ) -> str:
     """`source` is what `from_pretrained` will be given, and `needs` its arguments with code."""
     name, score = env_id or "custom", f"{_figure(result.eval_value)} +/- {_figure(result.eval_value_std)}"
-    task = "reinforcement-learning"
+    # The Hub takes word characters, dashes, dots and one slash.
+    owner, _, rest = re.sub(r"[^\w./-]", "-", name.rpartition(":")[2], flags=re.ASCII).partition("/")
+    task, kind = "reinforcement-learning", "/".join(filter(None, [owner, rest.replace("/", "-")])) or "custom"
     metadata = ModelCardData(
         library_name=LIBRARY,
         pipeline_tag=task,
-        tags=[name, task, "deep-reinforcement-learning", "efficientzero"],
+        tags=[kind, task, "deep-reinforcement-learning", "efficientzero"],
         model_name="EfficientZero",
         eval_results=[
             EvalResult(
-                task, name, name, "mean_reward", score, task_name=task, metric_name="mean_reward", verified=False
+                task, kind, name, "mean_reward", score, task_name=task, metric_name="mean_reward", verified=False
             )
         ],
     )

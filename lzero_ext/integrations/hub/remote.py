@@ -56,7 +56,14 @@ def upload(repo_id: str, folder: Path, token: str | None, revision: str | None, 
     """In one commit, whose URL is returned. `stale` is deleted there unless the folder has it."""
     with _explained(repo_id, revision, writing=True):
         options: dict[str, Any] = {"revision": revision, "commit_message": message, "delete_patterns": stale}
-        return huggingface_hub.upload_folder(repo_id=repo_id, folder_path=folder, token=token, **options).commit_url
+        try:
+            return huggingface_hub.upload_folder(repo_id=repo_id, folder_path=folder, token=token, **options).commit_url
+        except ValueError as error:
+            if "README.md" not in str(error):
+                raise
+            raise HubError(
+                f"The Hub refuses the model card. Edit what save_pretrained writes, and upload that. {error}"
+            ) from None
 
 
 @contextlib.contextmanager

@@ -13,9 +13,10 @@ from lzero_ext.envs.making import EnvFunction
 def agent_attributes(cfg: Any, settings: Settings, function: EnvFunction | None) -> tuple[Any, Any, Any, Any]:
     """`origin_cfg`, `env_fn`, `collector_env_cfg` and `evaluator_env_cfg`."""
     kinds = {name: {key: cfg[name][key] for key in ("type", "import_names")} for name in ("env", "policy")}
+    arguments = {"kwargs": cfg.env.kwargs}
     return (
         EasyDict(main_config=cfg, create_config=kinds | {"env_manager": {"type": cfg.env.manager.type}}),
         partial(GymnasiumAdapter, function=function),
-        [EasyDict(adapter_config(settings, is_train=True))] * cfg.env.collector_env_num,
-        [EasyDict(adapter_config(settings))] * cfg.env.evaluator_env_num,
+        [EasyDict(adapter_config(settings, is_train=True) | arguments)] * cfg.env.collector_env_num,
+        [EasyDict(adapter_config(settings) | arguments)] * cfg.env.evaluator_env_num,
     )

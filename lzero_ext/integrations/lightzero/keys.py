@@ -1,6 +1,7 @@
-"""Says what LightZero's keys mean here, from its version 0.0.3 to 0.2.0. Those that share our names need no entry."""
+"""Says what LightZero's keys mean here, from its version 0.0.3 on. Those that share our names need no entry."""
 
 import math
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +22,7 @@ RETIRED_IDS = {
     "LunarLanderContinuous-v2": "LunarLanderContinuous-v3",
     "Pendulum-v0": "Pendulum-v1",
 }
+_MUJOCO_PY_IDS = r"(Ant|HalfCheetah|Hopper|Humanoid|Swimmer|Walker2d)-v3"  # registered still, but only to raise
 _RENAMED = {
     "env.env_name": "env.env_id",
     "env.frame_skip": "env.action_repeat",
@@ -32,6 +34,7 @@ _RENAMED = {
     "policy.model_update_ratio": "policy.replay_ratio",
     "policy.policy_entropy_loss_weight": "policy.policy_entropy_weight",
     "policy.use_wandb": "log.wandb",
+    "policy.model.num_of_sampled_actions": "policy.num_sampled_actions",
     "policy.model.proj_out": "policy.model.projection_dim",
     "policy.model.pred_out": "policy.model.projection_dim",
     **{f"policy.model.fc_{h}_layers": f"policy.model.{h}_head_hidden_channels" for h in ("reward", "value", "policy")},
@@ -44,17 +47,20 @@ _ONLY_VALUES = {  # any other asks for an algorithm that is not here
     "policy.collect_with_pure_policy": False,
 }
 _WITHOUT_EFFECT = {
-    "env": "act_scale battle_mode channel_last continuous enable_chance env_type game_wrapper max_episode_steps "
+    "env": "act_scale action_clip battle_mode channel_last continuous enable_chance env_type flate_observation "
+    "game_wrapper max_episode_steps "
     "obs_shape observation_shape render_mode_human replay_path replay_path_gif save_replay save_replay_gif scale "
     "transform2string warp_frame",
     "policy": "action_type analysis_dormant_ratio analysis_sim_norm battle_mode cal_dormant_ratio dormant_threshold "
     "eval_offline game_segment_length gray_scale ignore_done mcts_ctree model_path monitor_extra_statistics "
-    "num_segments reuse_search target_update_freq_for_intrinsic_reward transform2string "
+    "init_w normalize_prob_of_sampled_actions num_segments policy_loss_type "
+    "reuse_search target_update_freq_for_intrinsic_reward transform2string "
     "use_ture_chance_label_in_chance_encoder",
     "policy.model": "analysis_dormant_ratio analysis_sim_norm bias gray_scale harmony_balance image_channel "
-    "last_linear_layer_init_zero sigma_type",
+    "bound_type fixed_sigma_value last_linear_layer_init_zero sigma_type",
 }
 _IDLE_KEYS = {f"{section}.{name}" for section, names in _WITHOUT_EFFECT.items() for name in names.split()}
+_IDLE_SECTIONS = ("env.metadrive.", "env.max_frames.")  # for environments of LightZero's own
 _SCREEN_KEYS = ("policy.model.observation_shape", "env.observation_shape", "env.obs_shape")
 
 
@@ -75,6 +81,13 @@ def translate(given: Mapping[str, Any], env_id: str | None, own_env: bool) -> tu
     for name, (ours, count) in _LAYERS.items():
         if (key := f"policy.model.{name}") in values:
             move(key, f"policy.model.{ours}", [values[key]] * count)
+    for head, scale in (("value", "support_scale"), ("reward", "reward_support_scale")):
+        if (key := f"policy.model.{head}_support_range") in values:
+            edge, bins = _support_of(key, values[key])
+            move(key, f"policy.model.{scale}", edge)
+            move(key, f"policy.model.{head}_support_size", bins)
+    if "_disc" in str(values.get("env.type")):  # such a class of LightZero's always discretises
+        values["env.manually_discretization"] = True
     is_preprocessed_here = not own_env and "policy.model.images" not in values  # which only our own configs have
     if is_preprocessed_here and suite_of(env_id or str(values.get("env.env_id"))) == "atari":
         for key in (key for key in _SCREEN_KEYS if _is_stack_of_screens(values.get(key))):
@@ -90,8 +103,8 @@ def translate(given: Mapping[str, Any], env_id: str | None, own_env: bool) -> tu
     ratio = values.get(REANALYZE_RATIO)
     if ratio is not None and not (isinstance(ratio, int | float) and 0 <= ratio <= 1):
         raise ConfigError(f"policy.reanalyze_ratio cannot be {ratio!r}: it should be a number from 0 to 1.")
-    idle += _IDLE_KEYS & values.keys()
-    return {key: value for key, value in values.items() if key not in _IDLE_KEYS}, idle
+    dropped = [key for key in values if key in _IDLE_KEYS or key.startswith(_IDLE_SECTIONS)]
+    return {key: value for key, value in values.items() if key not in dropped}, [*dict.fromkeys(idle), *dropped]
 
 
 def reanalysis_settings(ratio: float, policy: PolicySettings) -> dict[str, Any]:
@@ -103,7 +116,19 @@ def reanalysis_settings(ratio: float, policy: PolicySettings) -> dict[str, Any]:
 def successor_of(env_id: Any) -> Any:
     """The id itself, unless Gymnasium has retired it and the user has not registered it again."""
     registered = getattr(sys.modules.get("gymnasium"), "registry", ())
+    if isinstance(env_id, str) and re.fullmatch(_MUJOCO_PY_IDS, env_id) and "gymnasium_robotics" not in sys.modules:
+        return env_id.replace("-v3", "-v4")
     return RETIRED_IDS.get(env_id, env_id) if isinstance(env_id, str) and env_id not in registered else env_id
+
+
+def _support_of(key: str, given: Any) -> tuple[float, int]:
+    """The outermost bin and the number of bins, from the arguments of `arange`."""
+    match given:
+        case [int() | float() as start, int() | float() as stop, int() | float() as step] if (
+            step > 0 and math.isfinite(bins := (stop - start) / step) and math.isclose(-start, stop - step)
+        ):
+            return -start, round(bins)
+    raise ConfigError(f"{key} cannot be {given!r}: it should be start, stop and step around 0, such as [-50, 51, 1].")
 
 
 def _is_stack_of_screens(shape: Any) -> bool:

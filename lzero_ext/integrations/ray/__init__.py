@@ -4,6 +4,8 @@ import importlib.util
 from functools import partial
 from typing import Any
 
+import torch
+
 from lzero_ext.config.settings import RaySettings
 from lzero_ext.errors import ConfigError
 
@@ -11,6 +13,8 @@ from lzero_ext.errors import ConfigError
 def require_ray(settings: RaySettings) -> None:
     if importlib.util.find_spec("ray") is None:
         raise ConfigError("Training on Ray needs the ray extra. Install it with: pip install ray")
+    if settings.learners > 1 and torch.__version__ < "2.8":  # its own comparison, by release
+        raise ConfigError(f"Several learners need torch 2.8 or later, not {torch.__version__}. Upgrade it.")
     if "://" in (settings.address or ""):
         raise ConfigError(
             f"ray.address is {settings.address}, but the process that trains must be on the cluster. "

@@ -23,7 +23,7 @@ from lzero_ext.integrations.ray.actors import (
     TaskResult,
     Weights,
 )
-from lzero_ext.integrations.ray.connection import PickledCode, fetch, reservation, spawn
+from lzero_ext.integrations.ray.connection import PickledCode, fetch, reservation, reserve_own_gpu, spawn
 from lzero_ext.messages import logger
 
 
@@ -72,8 +72,11 @@ class ActorPool:
         shares = np.array_split(range(settings.env.collector_env_num), count)
         reanalysers, learners = wanted.reanalysers * settings.policy.use_reanalyze, wanted.learners - 1
         searchers, learner_gpus = count + reanalysers + 1, int(device == "cuda")
-        gpus = searchers * wanted.gpus_per_actor + learner_gpus * learners
+        gpus = searchers * wanted.gpus_per_actor + learner_gpus * (learners and learners + 1)
         self._cpus = reservation(wanted, searchers + learners, gpus)
+        self._placeholders = (
+            reserve_own_gpu(torch.cuda.current_device(), wanted.timeout) if learner_gpus * learners else []
+        )
         model = model if model is None else copy.deepcopy(model).cpu()
         extra_loss = policy.extra_loss if learners else None
         self._code = PickledCode.of((env, model, extra_loss, registration_of(settings.env.env_id)))
@@ -102,7 +105,7 @@ class ActorPool:
         """The environments get a moment to be closed properly."""
         closing = [worker.actor.close.options(max_task_retries=0).remote() for worker in self.workers]
         ray.wait(closing, num_returns=len(closing), timeout=3)
-        for actor in (*(worker.actor for worker in self.workers), *self.learners):
+        for actor in (*(worker.actor for worker in self.workers), *self.learners, *self._placeholders):
             ray.kill(actor)
 
     def _searcher(self, kind: type, values: Mapping[str, Any] | None = None) -> Any:

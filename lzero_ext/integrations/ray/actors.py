@@ -3,7 +3,7 @@
 import contextlib
 import uuid
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from lzero_ext.algorithm.reanalyser import Reanalyser
 from lzero_ext.config.resolve import with_values
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.making import register_again
-from lzero_ext.envs.pool import EnvPool
+from lzero_ext.envs.source import EnvSource
 from lzero_ext.integrations.architectures import build_model
 from lzero_ext.integrations.ray.connection import PickledCode, writable
 from lzero_ext.integrations.ray.learner_group import LearnerGroup, Rendezvous
@@ -69,7 +69,7 @@ class _Actor:
         self._settings = settings = with_values(self._settings, {"seed": seed})
         env, model, extra_loss, registered = self._code.open()
         register_again(registered)
-        self._make_envs = partial(EnvPool, settings, env)
+        self._envs = EnvSource(settings, env)
         self.policy = EfficientZero(settings.policy, model, build_model, seed, extra_loss)
         isolation = Isolation(generator(seed, Stream.TRAINING_GLOBALS), self.policy.torch_threads)
         self._scope.enter_context(isolation.active())
@@ -93,7 +93,7 @@ class CollectorActor(_SearchActor):
 
     def _build(self, step: int) -> None:
         super()._build(step)
-        self._collector = Collector(self._settings, self.policy, self._make_envs)
+        self._collector = Collector(self._settings, self.policy, self._envs)
         self._scope.callback(self._collector.close)
 
 
@@ -110,7 +110,7 @@ class ReanalyserActor(_SearchActor):
 class EvaluatorActor(_SearchActor):
     def _build(self, step: int) -> None:
         super()._build(step)
-        evaluator = Evaluator(self._settings, self.policy, self._make_envs)
+        evaluator = Evaluator(self._settings, self.policy, self._envs)
         self._task = evaluator.play
         self._scope.callback(evaluator.close)
 

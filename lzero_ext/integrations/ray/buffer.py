@@ -92,6 +92,9 @@ class RemoteBuffer:
     def __len__(self) -> int:
         return self.count()
 
+    def copy(self) -> ReplayBuffer:
+        return self.bring_back()
+
     def save(self, folder: Any) -> None:
         self.fetch(self.actor.call.remote("save", Path(folder).expanduser().absolute()))
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import ray
 from ray import cloudpickle, exceptions
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lzero_ext.config.settings import RaySettings
 from lzero_ext.errors import ClusterError, ConfigError, LzeroError
@@ -61,6 +62,28 @@ def spawn(kind: type, *arguments: Any, is_replaceable: bool = False, **options: 
     """An actor. Ray itself restarts a replaceable one, and gives it its task again."""
     restarts = {"max_restarts": -1, "max_task_retries": _RETRIES} if is_replaceable else {}
     return ray.remote(kind).options(**({"scheduling_strategy": "SPREAD"} | restarts | options)).remote(*arguments)
+
+
+class _Placeholder:
+    def gpu(self) -> str:
+        return str(ray.get_gpu_ids()[0])
+
+
+def reserve_own_gpu(index: int, timeout: float) -> list[Any]:
+    """An actor that holds this process's GPU, which Ray would otherwise give to another learner."""
+    visible, node = os.environ.get("CUDA_VISIBLE_DEVICES"), ray.get_runtime_context().get_node_id()
+    own, holders = visible.split(",")[index] if visible else str(index), list[Any]()
+    here = NodeAffinitySchedulingStrategy(node, soft=False)
+    count = next(int(found["Resources"].get("GPU", 0)) for found in ray.nodes() if found["NodeID"] == node)
+    try:
+        for _ in range(count):  # Ray cannot be asked for a particular one
+            holders.append(spawn(_Placeholder, num_cpus=0, num_gpus=1, scheduling_strategy=here))
+            if fetch(holders[-1].gpu.remote(), "The first learner's GPU", timeout) == own:
+                return [holders.pop()]
+        return []  # Ray does not hand this one out
+    finally:
+        for holder in holders:
+            ray.kill(holder)
 
 
 def fetch(reference: Any, who: str, timeout: float | None, if_dead: type[ClusterError] = ClusterError) -> Any:

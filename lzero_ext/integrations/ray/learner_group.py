@@ -40,6 +40,8 @@ class LearnerGroup:
         store = distributed.TCPStore(rendezvous.host, rendezvous.port, rendezvous.size, False, rendezvous.timeout)
         self._size, self._policy = rendezvous.size, policy
         if policy.network.device.type == "cuda":
+            # Or its watchdog would end this process when another learner dies, rather than raise.
+            os.environ.update(TORCH_NCCL_BLOCKING_WAIT="1", TORCH_NCCL_ASYNC_ERROR_HANDLING="0")
             nccl: Any = distributed.ProcessGroupNCCL
             self._group = nccl(store, rank, rendezvous.size, rendezvous.timeout)
         else:

@@ -8,6 +8,7 @@ import collections
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -15,6 +16,7 @@ import ray
 import torch
 
 from lzero_ext.algorithm.context import Context
+from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.loop import Loop
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.update_result import UpdateResult
@@ -58,7 +60,7 @@ class RayLoop(Loop):
             self.actors.shut_down()
             if "buffer" in vars(self):
                 ray.kill(self.buffer.actor)
-        self._is_up, self._update = False, self.policy.update
+        self._is_up, self._update = False, partial(EfficientZero.update, self.policy)
 
     def measures(self) -> dict[str, float]:
         (steps, updates), self._measured_at = self._measured_at, (self.collector.steps, self._updates)
@@ -115,6 +117,7 @@ class RayLoop(Loop):
         try:
             return self._group.update(batch, learning_rate)
         except RuntimeError:
+            self._group.leave()
             self.actors.wait_for_learners(ray.wait(others, timeout=10)[0])  # theirs is the better message
             raise
 

@@ -46,7 +46,7 @@ class LightZeroModel(nn.Module):
     ) -> NetworkOutput:
         count = self._settings.action_space_size or 0
         is_one_hot = self._settings.discrete_action_encoding_type == "one_hot"
-        encoded = functional.one_hot(action, count).float() if is_one_hot else action[:, None] / count
+        encoded = functional.one_hot(action, count).float() if is_one_hot else action[:, None].float() / count
         latent, memory, prefix = self.dynamics_network(latent_state, encoded, reward_hidden_state)
         latent = self._scaled(latent)
         policy, value = self.prediction_network(latent)
@@ -67,9 +67,9 @@ class LightZeroModel(nn.Module):
 class FullPrecisionLSTM(nn.LSTM):
     """Autocast would run cuDNN's in float16, whatever type it was asked for, and small gradients would vanish."""
 
-    def forward(self, inputs: torch.Tensor, memory: Any) -> Any:  # type: ignore[override]
+    def forward(self, inputs: torch.Tensor, memory: Any) -> Any:
         with torch.autocast("cuda", enabled=False):
-            return super().forward(inputs.float(), tuple(state.float() for state in memory))
+            return super().forward(inputs.float(), (memory[0].float(), memory[1].float()))  # type: ignore[has-type]
 
 
 def action_width(settings: ModelSettings) -> int:
