@@ -34,7 +34,7 @@ def space_of(record: Mapping[str, Any]) -> spaces.Space:
             )
             return spaces.Box(low.astype(record["dtype"]), high.astype(record["dtype"]), dtype=record["dtype"])
         case "MultiBinary":
-            return spaces.MultiBinary(record["shape"])
+            return spaces.MultiBinary(record["shape"] if len(record["shape"]) != 1 else record["shape"][0])
         case "Discrete":
             return spaces.Discrete(record["n"], start=record["start"])
     return spaces.MultiDiscrete(record["n"], start=record["start"])

@@ -23,7 +23,7 @@ def check_array(name: str, given: Any, dtype: Any, shape: Sequence[int | None], 
     ):
         raise ConfigError(f"{name} has shape {array.shape}, not {str(tuple(shape)).replace('None', 'any')}.")
     checked = array
-    if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.writeable and array.flags.aligned):
+    if array.dtype != dtype or not array.flags.carray or min(array.strides, default=0) < 0:
         with np.errstate(invalid="ignore", over="ignore"):
             checked = np.array(array, dtype, order="C")
     if finite and array.dtype.kind == "f" and not np.isfinite(checked if checked.dtype.kind == "f" else array).all():

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import filelock
+import numpy as np
 import safetensors.torch
 import torch
 
@@ -144,14 +145,14 @@ class MemoryStore(Store):
 
     def __init__(self) -> None:
         super().__init__(Path())
-        self._held: dict[str, dict[str, torch.Tensor]] = {}
+        self._held: dict[str, dict[str, np.ndarray]] = {}  # torch cannot unpickle its unsigned types
 
     def put(self, tensors: dict[str, torch.Tensor]) -> str:
-        self._held[name := str(len(self._held))] = tensors
+        self._held[name := str(len(self._held))] = {key: tensor.numpy() for key, tensor in tensors.items()}
         return name
 
     def get(self, digest: str) -> dict[str, torch.Tensor]:
-        return self._held[digest]
+        return {key: torch.from_numpy(array) for key, array in self._held[digest].items()}
 
 
 def save_name(step: int) -> str:

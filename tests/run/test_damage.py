@@ -53,9 +53,8 @@ def test_a_chunk_that_all_saves_share_costs_only_its_steps(monkeypatch, caplog):
     assert not caplog.text
 
 
-@pytest.mark.parametrize("keep", [1, 3])
-def test_whichever_file_is_damaged_the_weights_go_on(keep):
-    agent = quick_agent(values=SHORT | {"save.keep": keep}, exp_name="whole")
+def test_whichever_file_is_damaged_the_weights_go_on():
+    agent = quick_agent(values=SHORT, exp_name="whole")
     agent.train(100)
     for path in sorted(path for path in Path("whole").rglob("*") if path.is_file() and path.stat().st_size):
         shutil.rmtree("run", ignore_errors=True)

@@ -123,7 +123,7 @@ class EfficientZeroPolicy(Policy, EfficientZero):  # DI-engine takes default set
                 env_ids, data = list(data), list(data.values())
                 if isinstance(data[0], Mapping):
                     data, masks = [entry["observation"] for entry in data], [entry[MASK_KEY] for entry in data]
-            values = np.stack([torch.as_tensor(row).detach().cpu().numpy().ravel() for row in data])
+            values = np.stack([np.ravel(row.detach().cpu() if isinstance(row, torch.Tensor) else row) for row in data])
             legal = np.ones((len(values), self.network.actions.size)) if masks is None else np.stack(list(masks))
         except (LookupError, RuntimeError, TypeError, ValueError) as error:
             raise ConfigError(
