@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -22,28 +23,34 @@ class ImageEncoder(nn.Module):
         super().__init__()
         width, numbers = settings.latent_state_dim, settings.frame_stack_num * vector_size(settings)
         self.inputs = ImageInputs(settings, augmentation)
-        self.towers = nn.ModuleList(_Tower(stacked_shape(image, settings), settings) for image in settings.images or ())
+        self.towers: Any = nn.ModuleList(_Tower(stacked_shape(image, settings), settings) for image in settings.images or ())
         self.vector = nn.Linear(numbers, width) if numbers else None
         self.hidden_norm, self.outer, self.norm = nn.LayerNorm(width), nn.Linear(width, width), nn.LayerNorm(width)
         self.motion = MotionHead(settings)  # only the loss calls it
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        encode = partial(self._encode_in_passes, augments=self.training)  # a program calls it later, in another mode
-        return in_torch(encode, frames, shape=(len(frames), self.outer.out_features))
-
-    def _encode_in_passes(self, frames: torch.Tensor, augments: bool) -> torch.Tensor:
-        passes = frames.split(_ROWS_PER_PASS) if frames.is_cpu and not torch.is_grad_enabled() else [frames]
-        return torch.cat([self._encode(*self.inputs(rows, augments)) for rows in passes])
-
-    def _encode(self, images: list[torch.Tensor], numbers: torch.Tensor) -> torch.Tensor:
-        hidden = sum(tower(image) for tower, image in zip(self.towers, images, strict=True))
-        if self.vector:
-            hidden = hidden + self.vector(numbers)
+        sizes = [tower.dense.in_features for tower in self.towers] + ([self.vector.in_features] if self.vector else [])
+        convolve = partial(self._convolve_in_passes, augments=self.training)  # a program calls it later, in another mode
+        features = in_torch(convolve, frames, shape=(len(frames), sum(sizes)))
+        layers = [*(tower.dense for tower in self.towers), self.vector]
+        hidden = sum(layer(part) for layer, part in zip(layers, features.split(sizes, 1), strict=False))
         return self.norm(self.outer(self.hidden_norm(hidden).relu()))
+
+    def _convolve_in_passes(self, frames: torch.Tensor, augments: bool) -> torch.Tensor:
+        passes = frames.split(_ROWS_PER_PASS) if frames.is_cpu and not torch.is_grad_enabled() else [frames]
+        return _joined([self._convolve(*self.inputs(rows, augments)) for rows in passes], 0)
+
+    def _convolve(self, images: list[torch.Tensor], numbers: torch.Tensor) -> torch.Tensor:
+        maps = [tower(image) for tower, image in zip(self.towers, images, strict=True)]
+        return _joined(maps + [numbers] * bool(self.vector), 1)
+
+
+def _joined(parts: list[torch.Tensor], axis: int) -> torch.Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 
 
 class _Tower(nn.Module):
-    """One image [B, channels, H, W] to [B, latent_state_dim]."""
+    """One image [B, channels, H, W] to the features that its `dense` layer takes."""
 
     def __init__(self, shape: tuple[int, int, int], settings: ModelSettings) -> None:
         super().__init__()
@@ -65,7 +72,7 @@ class _Tower(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         for convolution in self.stem:
             x = convolution(x).relu_()
-        return self.dense(self.blocks(x).permute(0, 2, 3, 1).flatten(1))
+        return self.blocks(x).permute(0, 2, 3, 1).flatten(1)
 
 
 class _Block(nn.Module):
