@@ -66,3 +66,19 @@ def test_beside_numpy_2_with_di_engines_pins_overridden(tmp_path, monkeypatch):
         (record,) = folder.glob("wandb/offline-*/*.wandb")
         assert b"test/reward" in record.read_bytes()
     shutil.rmtree("venv")  # gigabytes, which pytest would keep
+
+
+def test_with_the_lowest_declared_versions(tmp_path):
+    uv, python, command = find_uv_bin(), tmp_path / "venv/bin/python", tmp_path / "venv/bin/lzero-ext"
+    run("git", "clone", "--quiet", ROOT, "clone")
+    run(uv, "venv", "--python", sys.executable, "venv")
+    run(uv, "--directory", "clone", "pip", "install", "--resolution", "lowest-direct", "-e", ".", "--python", python)
+
+    assert "10,000 steps took" in run(command, "train", "CartPole-v1", "--video", "--out", "run")
+    assert len(frames_of("run/videos/seed_0.mp4")) > 400
+    assert "10,100 steps took" in run(command, "resume", "run", "--steps", "100")
+    run(command, "report", "run")
+    run(command, "save", "run", "--out", "saved", "--episodes", "1")
+    assert "Score" in run(command, "evaluate", "saved", "--episodes", "1")
+    assert "1,100 steps took" in run(command, "train", "Pendulum-v1", "--steps", "1100")
+    shutil.rmtree("venv")

@@ -88,6 +88,8 @@ def _value_of(node: ast.expr | None, names: dict[str, Any]) -> Any:
                 return work(*numbers)
         case ast.Compare(left, [ast.Eq() | ast.NotEq() as sign], [right]):
             return (scalar(left) == scalar(right)) == isinstance(sign, ast.Eq)
+        case ast.IfExp(test, then, otherwise):
+            return _value_of(then if _value_of(test, names) else otherwise, names)
         case ast.Compare(left, [ast.In()], [right]):
             return scalar(left) in _value_of(right, names)
         case ast.Subscript(ast.Name(name)) if name == _ATARI_ACTIONS:

@@ -23,14 +23,18 @@ class ImageEncoder(nn.Module):
         super().__init__()
         width, numbers = settings.latent_state_dim, settings.frame_stack_num * vector_size(settings)
         self.inputs = ImageInputs(settings, augmentation)
-        self.towers: Any = nn.ModuleList(_Tower(stacked_shape(image, settings), settings) for image in settings.images or ())
+        self.towers: Any = nn.ModuleList(
+            _Tower(stacked_shape(image, settings), settings) for image in settings.images or ()
+        )
         self.vector = nn.Linear(numbers, width) if numbers else None
         self.hidden_norm, self.outer, self.norm = nn.LayerNorm(width), nn.Linear(width, width), nn.LayerNorm(width)
         self.motion = MotionHead(settings)  # only the loss calls it
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
         sizes = [tower.dense.in_features for tower in self.towers] + ([self.vector.in_features] if self.vector else [])
-        convolve = partial(self._convolve_in_passes, augments=self.training)  # a program calls it later, in another mode
+        convolve = partial(
+            self._convolve_in_passes, augments=self.training
+        )  # a program calls it later, in another mode
         features = in_torch(convolve, frames, shape=(len(frames), sum(sizes)))
         layers = [*(tower.dense for tower in self.towers), self.vector]
         hidden = sum(layer(part) for layer, part in zip(layers, features.split(sizes, 1), strict=False))

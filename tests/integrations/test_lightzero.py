@@ -238,3 +238,57 @@ def test_real_lightzero_loads_and_plays_what_we_trained(env_id, values, steps, s
     run_in_lightzero("load_export.py", tmp_path / "out")
     assert largest_difference(agent, "out/unroll.npz") < 1e-4
     assert np.load("out/unroll.npz")["score"] >= score
+
+
+ZOO_STYLE = """
+from easydict import EasyDict
+env_id = "Hopper-v3"
+if env_id in ["Ant-v3"]:
+    joints = 8
+elif env_id == "Hopper-v3":
+    joints = 3
+levels = 2
+continuous = CONTINUOUS
+config = dict(
+    exp_name=f"runs/{env_id[:-3]}_k{joints}",
+    env=dict(env_id=env_id, action_clip=True, collector_env_num=2, each_dim_disc_size=levels),
+    policy=dict(
+        model=dict(
+            action_space_size=joints if continuous else int(levels ** joints),
+            num_of_sampled_actions=5,
+            value_support_range=(-10.0, 11.0, 1.0),
+        ),
+        cos_lr_scheduler=True,
+        policy_loss_type="cross_entropy",
+        replay_buffer_size=int(1e4),
+    ),
+)
+main_config = EasyDict(config)
+create_config = EasyDict(dict(env=dict(type="KIND"), collector=dict(type="episode_muzero")))
+if __name__ == "__main__":
+    raise SystemExit
+"""
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("kind", "actions"), [("mujoco_lightzero", 3), ("mujoco_disc_lightzero", 8)])
+def test_a_config_in_the_zoos_style_loads_as_a_file_and_as_a_pair(kind, actions):
+    text, names = ZOO_STYLE.replace("CONTINUOUS", str(actions == 3)).replace("KIND", kind), {}
+    Path("zoo_config.py").write_text(text)
+    exec(text, names)
+    for cfg in ("zoo_config.py", [names["main_config"], names["create_config"]]):
+        agent = EfficientZeroAgent(cfg=cfg)
+        policy, schedules = agent.cfg.policy, agent._trainer.loop.schedules
+        assert (agent.cfg.env.env_id, agent.exp_name[:14]) == ("Hopper-v4", "runs/Hopper_k3")
+        assert (policy.model.action_space_size, policy.num_sampled_actions) == (actions, 5)
+        assert (policy.model.support_scale, policy.model.value_support_size) == (10, 21)
+        assert schedules.learning_rate(0, 500_000) == pytest.approx(policy.learning_rate / 2)
+
+
+@pytest.mark.parametrize(
+    "line", ["a = 9 ** 9 ** 9", "a = f'{1:9999999999}'", "a = 'x' * 9", "a = 'xx'" + "\na = f'{a}{a}'" * 50]
+)
+def test_a_python_config_cannot_take_long_or_much_memory(line):
+    Path("config.py").write_text(f"{line}\nexp_config = {{}}")
+    with pytest.raises(ConfigError, match=r"line \d+ (holds code|cannot be worked out)"):
+        EfficientZeroAgent("CartPole-v1", cfg="config.py")

@@ -49,3 +49,19 @@ def test_a_ray_without_the_private_names_is_refused(monkeypatch):
     monkeypatch.delattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER")
     with pytest.raises(ClusterError, match="pip install"), starting_quietly():
         pytest.fail("It would have started.")
+
+
+@pytest.mark.slow
+def test_the_first_learners_gpu_is_kept_from_the_others():
+    """Ray counts GPUs that it is told of, whether or not they exist."""
+    code = """
+from lzero_ext.integrations.ray.loopback import starting_quietly
+from lzero_ext.integrations.ray.connection import _Placeholder, ray, reserve_own_gpu, spawn
+with starting_quietly():
+    ray.init("local", num_gpus=3, include_dashboard=False)
+held = reserve_own_gpu(1, 60)
+others = [spawn(_Placeholder, num_cpus=0, num_gpus=1) for _ in range(2)]
+print(*sorted(ray.get([actor.gpu.remote() for actor in others], timeout=60)))
+"""
+    variables = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=variables, text=True).endswith("0 2\n")

@@ -48,3 +48,18 @@ def test_writing_curves_does_not_import_the_reader():
     """It would import TensorFlow where that is installed."""
     code = "import sys, lzero_ext.run.curves; assert 'tensorboard' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_programs_own_wandb_run_is_logged_to_and_left_open(monkeypatch):
+    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "CACHE_DIR": ".", "CONFIG_DIR": "."}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    import wandb
+
+    try:
+        own = wandb.init(dir=".")
+        own.log({"mine": 1}, step=1000)
+        quick_agent(values={"log.wandb": True}).train(8)
+        assert wandb.run is own
+        assert own.summary["env_step"] == 8
+    finally:
+        wandb.teardown()
