@@ -8,13 +8,24 @@ from lzero_ext.version import __version__ as __version__
 if TYPE_CHECKING:
     from lzero_ext.agent import EfficientZeroAgent
     from lzero_ext.experiments.repeats import resume_seeds, train_seeds
+    from lzero_ext.experiments.sweeps import resume_sweep, sweep
     from lzero_ext.replay import Transitions
     from lzero_ext.report.page import write_report
     from lzero_ext.run.replay_buffer import ReplayBuffer
 
-__all__ = ["EfficientZeroAgent", "ReplayBuffer", "Transitions", "resume_seeds", "train_seeds", "write_report"]
+__all__ = [
+    "EfficientZeroAgent",
+    "ReplayBuffer",
+    "Transitions",
+    "resume_seeds",
+    "resume_sweep",
+    "sweep",
+    "train_seeds",
+    "write_report",
+]
 _HOMES = {"EfficientZeroAgent": "agent", "ReplayBuffer": "replay", "Transitions": "replay"}
 _HOMES |= {"resume_seeds": "experiments.repeats", "train_seeds": "experiments.repeats", "write_report": "report.page"}
+_HOMES |= dict.fromkeys(("resume_sweep", "sweep"), "experiments.sweeps")
 
 
 def __getattr__(name: str) -> Any:

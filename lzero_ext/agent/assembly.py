@@ -21,7 +21,7 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.envs.atari import human_normalised
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.source import EnvSource
-from lzero_ext.envs.space_records import record_spaces
+from lzero_ext.envs.space_records import record_spaces, spaces_to_play_without
 from lzero_ext.envs.spaces import read_spaces, warn_of_running_statistics
 from lzero_ext.errors import ConfigError
 from lzero_ext.integrations.ding.config import ding_config
@@ -44,7 +44,7 @@ class Assembly:
         """It goes on as this one would, in a folder and in environments of its own."""
         self._refuse_during_training("a copy")
         other, code = object.__new__(type(self)), self._code._replace(model=copy.deepcopy(self._code.model, memo))
-        other._build(self._settings, EnvSource(self._settings, code.env), self._description, code)
+        other._build(self._settings, self._envs.fresh(), self._description, code)
         replay = self._trainer.replay.copy()
         other._connect(self._settings, RunFolder.planned(self._settings), replay)
         other._trainer.take_over(self._trainer)
@@ -72,13 +72,14 @@ class Assembly:
         checkpoint: Mapping[str, Any] | None,
         code: UserCode,
         data: ReplayBuffer | None = None,
+        spaces: Any = None,
     ) -> None:
         """Begin a new run, with no file written yet. The first three are `Config`'s."""
         own_model, own_env = code.model is not None, code.env is not None
         fit_model(code.model, stored.get("policy.model.num_q_heads"))
         stored = stored | settings_of_model(code.model)
         config = Config(cfg, arguments, stored, own_model, own_env, acting_settings(checkpoint or {}))
-        envs = EnvSource(config.settings(), code.env)
+        envs = EnvSource(config.settings(), code.env, code.eval_env, spaces)
         description = envs.describe()
         envs.settings = settings = config.settings(read_spaces(envs.settings, description), report_idle=True)
         self._build(settings, envs, description, code)
@@ -94,7 +95,9 @@ class Assembly:
     def _resume(self, run: RunFolder, cfg: ConfigSource, env_id: str | None, code: UserCode) -> None:
         saves = Saves(run)
         settings, replay, state = saves.read(lambda saved: resumed_settings(saved, cfg, env_id, code.given()))
-        envs = EnvSource(settings, code.env)
+        checkpoint = state["policy"]["checkpoint"] if "policy" in state else state
+        spaces = None if code.env or settings.env.env_id else spaces_to_play_without(checkpoint)
+        envs = EnvSource(settings, code.env, code.eval_env, spaces)
         read_spaces(settings, description := envs.describe())  # refuses another environment
         self._build(settings, envs, description, code)
         self._connect(
@@ -114,7 +117,7 @@ class Assembly:
                 self.cfg.policy, code.model, seed=settings.seed, settings=settings.policy, extra_loss=code.extra_loss
             )
         self.policy.spaces, self.policy.spaces_may_differ = (
-            record_spaces(description),
+            record_spaces(description) | {"stand_alone": bool(envs.spaces)},
             settings.env.allow_changed_spaces,
         )
         self._code, self._envs, self._description = code, envs, description
@@ -132,7 +135,7 @@ class Assembly:
         self._evaluator = Evaluator(settings, self.policy, self._envs, code.reward_metric, normalised)
         agent = weakref.ref(self)  # no cycle, so that dropping the agent ends its worker processes at once
         self._before_evaluation = lambda: code.before_evaluation and code.before_evaluation(agent())
-        kind = ray_loop(code.env, code.model) if settings.ray.address else Loop
+        kind = ray_loop((code.env, code.eval_env), code.model) if settings.ray.address else Loop
         parts = replay, Collector(settings, self.policy, self._envs), WarmUp(settings.policy, code.warmup_hook)
         make_loop = partial(kind, settings, self.policy, *parts)
         self._trainer = Trainer(settings, folder, self._evaluator, self._before_evaluation, make_loop)

@@ -22,8 +22,9 @@ class _Episode(FrameStack):
 
 
 class Player:
-    def __init__(self, policy: EfficientZero, env: EnvDescription) -> None:
-        self._policy, self._env = policy, env
+    def __init__(self, policy: EfficientZero, env: EnvDescription, warns: bool = True) -> None:
+        self._policy, self._env, self._warns = policy, env, warns
+        self._batch = FrameStack(policy.settings.model.frame_stack_num)
         self._latest, self._of_thread = _Episode(policy.settings.model.frame_stack_num), threading.local()
 
     def see(self, observation: Any, action_mask: Any, new_episode: bool) -> Observations:
@@ -32,17 +33,35 @@ class Player:
             encoded, legal = self._env.observations.encode(observation), self._env.actions.legal(mask)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"Cannot act: {error}.") from None
-        if mask is None and (self._policy.was_masked or self._env.has_mask_method):
-            warnings.warn(
-                "This agent's environment has action masks, but none was given, so the action may be illegal. "
-                "Pass it as action_mask=.",
-                stacklevel=3,
-            )
+        if mask is None:
+            self._warn_of_no_mask()
         with self._policy.lock:
             return Observations(self._episode(new_episode).add(encoded)[None], legal[None])
 
     def act(self, seen: Observations) -> Any:
         return self._env.actions.decode(self._policy.search(seen).action[0])
+
+    def act_on_batch(self, observations: Any, action_masks: Any, new_episodes: Any) -> np.ndarray:
+        env = self._env
+        try:
+            frames, masks = (
+                env.observations.encode_batch(observations),
+                find_mask(observations, {MASK_KEY: action_masks}),
+            )
+            if masks is None and isinstance(observations, list):
+                masks = [find_mask(row, {}) for row in observations]
+            masks = [None] * len(frames) if masks is None else masks
+            if len(masks) != len(frames) or np.size(new_episodes) not in (1, len(frames)):
+                raise ValueError(f"a batch of {len(frames)} observations needs as many masks and new_episode flags")
+            legal = np.array([env.actions.legal(mask) for mask in masks])
+            if self._batch.length > 1:
+                with self._policy.lock:
+                    frames = self._batch.add_batch(frames, new_episodes)
+        except (LookupError, TypeError, ValueError) as error:
+            raise ConfigError(f"Cannot act: {error}.") from None
+        if any(mask is None for mask in masks):
+            self._warn_of_no_mask()
+        return np.asarray(env.actions.decode_batch(self._policy.search(Observations(frames, legal)).action))
 
     def plan(self, seen: Observations) -> tuple[np.ndarray, Plan]:
         """Also returns the action as the search has it."""
@@ -52,7 +71,15 @@ class Player:
         return found.best_line[0], dataclasses.replace(found, action=line[0], actions=actions, best_line=line)
 
     def continue_from(self, other: "Player") -> None:
-        self._latest = copy.copy(other._latest)
+        self._latest, self._batch = copy.copy(other._latest), copy.copy(other._batch)
+
+    def _warn_of_no_mask(self) -> None:
+        if self._warns and (self._policy.was_masked or self._env.has_mask_method):
+            warnings.warn(
+                "This agent's environment has action masks, but none was given, so the action may be illegal. "
+                "Pass it as action_mask=.",
+                stacklevel=4,
+            )
 
     def _episode(self, is_new: bool) -> _Episode:
         """A thread that began an episode goes on with it. Any other goes on with the one that was begun last."""

@@ -1,15 +1,18 @@
 """The arguments that are code, and so are never stored."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+import gymnasium
 import torch
+from gymnasium.vector import VectorEnv
 
 from lzero_ext.algorithm.evaluator import RewardMetric
 from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.config.nested import flatten, plain
-from lzero_ext.envs.making import EnvFunction
+from lzero_ext.envs.making import EnvFunction, make_env
 from lzero_ext.errors import ConfigError
 from lzero_ext.model import StateModel
 
@@ -23,15 +26,40 @@ class UserCode(NamedTuple):
     before_evaluation: Callable[[Any], object] | None = None
     reward_metric: RewardMetric | None = None
     extra_loss: ExtraLoss | None = None
+    eval_env: Any = None  # a function, once it has been checked
 
     def given(self) -> list[str]:
         return [name for name, value in self._asdict().items() if value is not None]
 
     def checked(self) -> "UserCode":
-        for name in set(self.given()) - {"model", "env"}:  # those two are checked where they are used
+        for name in set(self.given()) - {"model", "env", "eval_env"}:  # those are checked where they are used
             if not callable(getattr(self, name)):
                 raise ConfigError(f"{name} must be a function, not {getattr(self, name)!r}.")
-        return self
+        env, eval_env = self.env, self.eval_env
+        if isinstance(env, VectorEnv) and eval_env is None:
+            if env.spec is None or env.unwrapped is not env:
+                raise ConfigError(
+                    "Evaluation needs a VectorEnv of its own. Pass a function that makes one, or eval_env=."
+                )
+            return self._replace(env=_first_and_others(env, partial(gymnasium.make_vec, env.spec)))
+        return self._replace(
+            env=as_env_function(env) if isinstance(env, VectorEnv) else env, eval_env=as_env_function(eval_env)
+        )
+
+
+def as_env_function(given: Any) -> EnvFunction | None:
+    if isinstance(given, str):
+        return lambda render_mode=None, **kwargs: make_env(given, kwargs, render=bool(render_mode))
+    if isinstance(given, VectorEnv):
+        return lambda: given
+    if not (given is None or callable(given)):
+        raise ConfigError(f"Give an id, or a function that makes the environment, not {given!r}.")
+    return given
+
+
+def _first_and_others(first: Any, make: EnvFunction) -> EnvFunction:
+    unused = [first]
+    return lambda: unused.pop() if unused else make()
 
 
 def fit_model(model: torch.nn.Module | None, num_q_heads: int | None) -> None:

@@ -1,6 +1,7 @@
 """Steps the training environments."""
 
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from lzero_ext.errors import EnvError
 from lzero_ext.messages import logger
 from lzero_ext.replay import Transitions
 from lzero_ext.resumable import Resumable
+
+_NO_STEP = SimpleNamespace(reward=0.0, done=False)
 
 
 class Collector(Resumable):
@@ -48,7 +51,10 @@ class Collector(Resumable):
             search_value, network_value = np.full((2, count), np.nan, np.float32)
         action = self._holds.apply(action, seen.legal, strength or self.exploration_clock.strength())
         timesteps = pool.step(range(count), action)
-        self._trajectories.extend(action, timesteps)
+        is_step = np.array([step is not None for step in timesteps]) if pool.starts_together else None
+        if is_step is None:
+            self._trajectories.extend(action, timesteps)
+        timesteps = [step or _NO_STEP for step in timesteps]
         transitions = Transitions(
             env_id=np.arange(count),
             serial=self._serials.copy(),
@@ -63,6 +69,8 @@ class Collector(Resumable):
             search_value=search_value,
             network_value=network_value,
         )
+        if is_step is not None and not is_step.all():
+            transitions = transitions.select(is_step)
         self.exploration_clock.note(transitions)
         ended = [env_id for env_id, step in enumerate(timesteps) if step.done]
         self._holds.let_go(ended)
@@ -71,7 +79,7 @@ class Collector(Resumable):
         elif ended:
             self._reset(pool, ended)
         self._serials += 1
-        self.steps += count
+        self.steps += len(transitions.reward)
         self.episodes += len(ended)
         self._is_mid_step = False
         return transitions
@@ -153,11 +161,13 @@ class Collector(Resumable):
             self._serials[lost] += 1
             logger.warning(
                 f"{len(lost)} of {self._count} running episodes could not be rebuilt, and count as truncated. They do "
-                "not follow from their seed and actions alone, are longer than save.max_replayed_steps, or were on Ray."
+                "not follow from their seed and actions alone, are longer than save.max_replayed_steps, or were on Ray "
+                "or in a VectorEnv."
             )
         return pool, lost
 
     def _reset(self, pool: Environments, env_ids: list[int]) -> None:
         seeds = dict(zip(env_ids, episode_seeds(self._rng, len(env_ids)), strict=True))
         pool.reset(seeds)
-        self._trajectories.start(seeds)
+        if not pool.starts_together:
+            self._trajectories.start(seeds)

@@ -69,12 +69,16 @@ class Environments(Protocol):
     count: int
     current: Observations  # what each shows now
     steps: int  # so far, for error messages
+    starts_together: bool  # only a reset of all of them takes seeds
 
     def reset(self, seeds: Mapping[int, int]) -> None:
         """Start an episode in each of these environments."""
 
     def step(self, env_ids: Sequence[int], actions: np.ndarray) -> list[Any]:
-        """For each, its `reward`, `done`, and at the end an `info` with `terminated`, `cut` and `env_info`."""
+        """For each, its `reward`, `done`, and at the end an `info` with `terminated`, `cut` and `env_info`.
+
+        None for one that has only started its next episode.
+        """
 
     def close(self) -> None: ...
 
@@ -84,4 +88,9 @@ class EnvironmentSource(Protocol):
     def is_single(self) -> bool:
         """Whether training and evaluation take turns with one environment."""
 
-    def open(self, count: int, is_train: bool) -> Environments: ...
+    @property
+    def has_eval_env(self) -> bool:
+        """Whether the user has named one for evaluation."""
+
+    def open(self, count: int, is_train: bool, films: bool = False, raw: bool = False) -> Any:
+        """`Environments`."""

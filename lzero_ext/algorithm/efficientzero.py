@@ -90,6 +90,9 @@ class EfficientZero(Resumable):
         """What `search` finds for one observation, in detail."""
         return self._eval_searcher.look_ahead(*observation, self.reward_scale.value)
 
+    def candidate_noise(self) -> np.ndarray:
+        return self._eval_searcher.candidate_noise()
+
     @in_turn
     def describe(self) -> str:
         """Where the work runs, and why not on the compiled path if it does not."""

@@ -29,13 +29,18 @@ class Evaluator:
         reward_metric: RewardMetric | None = None,
         human_normalised: Callable[[float], float | None] = lambda score: None,
     ) -> None:
-        self._settings, self.policy, self._source = settings, policy, source
+        self._settings, self.policy, self.source = settings, policy, source
         self._reward_metric, self._human_normalised = reward_metric, human_normalised
         self._pool: Environments | None = None
         self._warned_of_cut = False
 
+    def in_other(self, source: EnvironmentSource) -> "Evaluator":
+        return Evaluator(self._settings, self.policy, source, self._reward_metric, self._human_normalised)
+
     def seeds(self, count: int, env_steps: int | None = None) -> list[int]:
         """Each point of a run has its own. Those without `env_steps` never took part in choosing the best weights."""
+        if env_steps is not None and self._settings.env.eval_seeds:
+            return list(self._settings.env.eval_seeds)
         branch = 0 if env_steps is None else 1 + env_steps
         return episode_seeds(generator(self._settings.seed, Stream.EVALUATION, branch), count)
 
@@ -46,9 +51,9 @@ class Evaluator:
         """One whole episode for each seed, so that short ones weigh no more than long ones. `each_step` may raise."""
         with self.isolated(seeds):
             width = min(self._settings.env.evaluator_env_num, len(seeds))
-            if self._pool is None or self._pool.count < width:
+            if self._pool is None or (self._pool.count < width and not self._pool.starts_together):
                 self.close()
-                self._pool = self._source.open(width, False)
+                self._pool = self.source.open(width, False)
             return self._play(self._pool, seeds, each_step)
 
     def score(self, episodes: Sequence[Episode], videos: Sequence[Path] = ()) -> EvalReturn:
@@ -75,6 +80,8 @@ class Evaluator:
         idle = list(range(pool.count))
         while len(ends) < len(seeds):
             each_step()
+            if pool.starts_together:
+                idle = [] if playing else list(range(pool.count))
             if starting := dict(zip(idle, waiting, strict=False)):
                 pool.reset({env_id: seeds[episode] for env_id, episode in starting.items()})
                 playing |= starting

@@ -33,7 +33,7 @@ class Learner:
             self._average = WeightAverage(network, settings)
             self.target = self._average.network
         elif settings.use_target_network:
-            self.target = Network(copy.deepcopy(network.model), settings, network.device)
+            self.target = Network(copy.deepcopy(network.model), settings, network.device, network.closeness)
         is_flat = network.compiler and settings.fused_update
         self.optimiser = FlatOptimiser(network, settings) if is_flat else TorchOptimiser(network, settings)
         is_mixed = settings.mixed_precision and network.device.type == "cuda"
@@ -78,7 +78,10 @@ class Learner:
             with torch.enable_grad(), torch.autocast("cuda", torch.bfloat16, self._bfloat16, cache_enabled=False):
                 targets = self._targets(*inputs)
                 unroll = unroll_model(model.train(), targets, supports, settings.prefix_horizon)
-                terms = loss.compute_loss(model, unroll, settings) | extra_term(self._extra_loss, unroll)
+                terms = loss.compute_loss(model, unroll, settings)
+                if self.network.closeness and self.network.has_q:
+                    terms |= loss.offline_terms(model, unroll, settings, self.network.closeness, terms["policy_loss"])
+                terms |= extra_term(self._extra_loss, unroll)
                 total = torch.stack([weight * value for weight, value in terms.values()]).sum()
         finally:
             model.eval()
@@ -111,7 +114,7 @@ class Learner:
         """`_backward`, compiled for inputs like these."""
         if not (isinstance(self.optimiser, FlatOptimiser) and self.network.compiler):
             return None
-        key = self.optimiser.identity, *(tuple(x.shape) for x in inputs)
+        key = self.optimiser.identity, bool(self.network.closeness), *(tuple(x.shape) for x in inputs)
         return self.network.compiler.program(key, self._backward, lambda: [self._example(x) for x in inputs])
 
     def _example(self, like: Any) -> Tensor:

@@ -35,9 +35,10 @@ class Loop(Resumable):
     is_stopping: Callable[[], bool]
     last_step: int = 0
     owed_updates: int | None = None  # of a pass that a signal cut short
+    offline_updates: int = 0  # that `fit` has yet to make
 
     saved = (
-        *("last_step", "owed_updates", "collector", "warm_up", "outlook"),
+        *("last_step", "owed_updates", "offline_updates", "collector", "warm_up", "outlook"),
         *("_time_limit", "_clock", "_reanalyser", "_sampling"),
     )
 
@@ -77,12 +78,30 @@ class Loop(Resumable):
                 priorities = (new.search_value - new.network_value) / scale.value
             self._store(new, priorities)
 
+    def take_logs(self, logs: Transitions, updates: int) -> None:
+        """They stand in for the warm-up, and are to be learnt from for so many updates."""
+        outlook, self.outlook = self.outlook, Outlook()  # it is about the agent's own progress
+        self.push(Context(transitions=logs))
+        self.collector.exploration_clock.note(logs)
+        self.outlook, self.offline_updates, self.warm_up.is_over = outlook, updates, True
+        self.policy.network.closeness.set(1)
+
+    def learn_offline(self, ctx: Context, updates: int) -> None:
+        ctx.updates_due, before = min(updates, self.offline_updates), ctx.train_iter
+        try:
+            self.learn(ctx)
+            self.offline_updates *= ctx.train_iter > before  # with `max_use`, the data may be used up
+        finally:
+            self.offline_updates, self.owed_updates = max(self.offline_updates - (ctx.train_iter - before), 0), None
+
     def learn(self, ctx: Context) -> None:
         """Reanalyse, sample, update, and hand the new priorities back."""
         timed, beta, owed = self.monitor.timed, self.schedules.beta(ctx.env_step), ctx.updates_due
         unread = collections.deque[tuple[np.ndarray, UpdateResult]]()
         while owed and not self.is_stopping() and self._can_sample(beta):
-            if self.schedules.is_reanalysis_due(ctx.train_iter):
+            if not self.offline_updates:
+                self.policy.network.closeness.fade(1)
+            if self.schedules.is_reanalysis_due(ctx.train_iter) and not self.policy.network.closeness:
                 with timed["reanalyse"]:
                     self._reanalyse(ctx.train_iter)
             with timed["batch"]:

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from lzero_ext.algorithm.offline_loss import climb_near_logs, doubt_unlogged
 from lzero_ext.algorithm.q_loss import climb, q_error
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.fast.tracing import in_torch
 from lzero_ext.model.actions import actions_of
+from lzero_ext.model.closeness import Closeness
 from lzero_ext.model.state_model import StateModel
 from lzero_ext.model.unroll import Unroll
 
@@ -49,6 +51,19 @@ def compute_loss(model: Any, unroll: Unroll, settings: PolicySettings) -> dict[s
         inputs = unroll.latents, batch.observations, batch.consistency_mask, batch.weights
         terms["motion_loss"] = Term(settings.motion_loss_weight, in_torch(model.encoder.motion, *inputs))
     return terms
+
+
+def offline_terms(
+    model: Any, unroll: Unroll, settings: PolicySettings, closeness: Closeness, policy: Term
+) -> dict[str, Term]:
+    """What is added or replaced for a model with Q heads, as far as it has learnt from logs alone."""
+    if settings.climbs_q:
+        return {
+            "policy_loss": Term(policy.weight, policy.value.lerp(climb_near_logs(model, unroll), closeness.tensor[0]))
+        }
+    return {
+        "unlogged_loss": Term(settings.q_loss_weight, closeness.tensor[0] * doubt_unlogged(model, unroll, closeness))
+    }
 
 
 def _inconsistency(model: Any, unroll: Unroll, settings: PolicySettings) -> Tensor:

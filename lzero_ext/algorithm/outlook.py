@@ -6,6 +6,7 @@ from lzero_ext.model.network import Network
 from lzero_ext.replay import Transitions
 from lzero_ext.resumable import Resumable
 
+NO_PROGRESS = "Training earns no more than it did at the start."
 _PATIENCE = 1000  # updates before a lack of progress means anything
 _RARE = 20  # rewards
 _UNPREDICTABLE = 0.3
@@ -65,7 +66,7 @@ class Outlook(Resumable):
         can_tell = self._knows_start and updates >= _PATIENCE and self._paid_steps
         if not can_tell or self._rewards.has_risen() or self._returns.has_risen():
             return None
-        return f"Training earns no more than it did at the start. {self._reason(network)}"
+        return f"{NO_PROGRESS} {self._reason(network)}"
 
     def _reason(self, network: Network) -> str:
         low, high = self._reward_range

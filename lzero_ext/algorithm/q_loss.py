@@ -24,14 +24,14 @@ def climb(model: Any, unroll: Unroll) -> Tensor:
     latent, heads = unroll.latents[0].detach(), model.q_heads
     action, entropy = model.actions.sample(model.policy_head(latent))
     log_price = _FIRST_LOG_PRICE + _PRICE_SPEED * heads.entropy_price
-    with _held_still(model):
+    with held_still(model):
         q = heads.agreed(heads(latent, action, model.next_latent(latent, action)))
     gain = q + log_price.detach().exp() * entropy * model.actions.size
     return 0.1 * log_price * (entropy.detach().mean() - _ENTROPY) - gain.mean()
 
 
 @contextlib.contextmanager
-def _held_still(model: nn.Module) -> Iterator[None]:
+def held_still(model: nn.Module) -> Iterator[None]:
     """Gradients pass through what is computed inside, and leave its weights alone."""
     held = [weight.requires_grad_(False) for weight in model.parameters() if weight.requires_grad]
     try:

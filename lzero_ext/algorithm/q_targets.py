@@ -51,6 +51,8 @@ def _judge_choices(target: Network, latents: Tensor, path: Path, chance: Tensor)
     """v [W + 1, B], c [W, B], and the best choices."""
     worth, advantages = target.model.q_heads.table(latents)
     parts, barred = list(itertools.pairwise(target.actions.parts.tolist())), (path.legal - 1) * 1e9
+    if target.closeness:
+        barred = barred - 1e4 * target.closeness.unlogged(target.model.policy_head(latents), target.actions)
 
     def best_of(scores: Tensor) -> Tensor:
         """One-hot in each part, with ties shared."""
@@ -69,13 +71,19 @@ def _judge_choices(target: Network, latents: Tensor, path: Path, chance: Tensor)
     errors = (path.rewards + target.discount() * best[1:] * (1 - path.is_terminal[1:]) - stored) * path.is_step[:-1]
     doubt = (1 - 0.8 * chance) * (errors * errors).mean().sqrt() + 1e-8
     agreement = (1 - 0.6 * chance) * ((best[:-1] - stored).relu() / -doubt).exp()
-    return best, agreement, best_of(advantages.mean(0)) * path.is_step[..., None]
+    policies = best_of(advantages.mean(0)) * path.is_step[..., None]
+    if target.closeness:  # the policy then says what the logs did, and Q chooses among that
+        logged = target.actions.as_vector(path.actions) * path.is_step[:-1, :, None]
+        policies = torch.cat([policies[:-1].lerp(logged, target.closeness.tensor), policies[-1:] * 0])
+    return best, agreement, policies
 
 
 def _judge_continuous(target: Network, latest: Any, latents: Tensor, path: Path) -> tuple[Tensor, Tensor]:
     """v [W + 1, B] and c [W, B], for a sample of the latest policy."""
     heads = target.model.q_heads
     heads.caution.copy_(heads.caution.maximum(path.is_terminal.amax()))
+    if target.closeness:
+        heads.caution.copy_(heads.caution.maximum(target.closeness.tensor))
     actions, _ = latest.actions.sample(latest.policy_head(latents))
     best = heads.agreed(heads(latents, actions, target.model.next_latent(latents, actions)))
     return best, (((actions[:-1] - path.actions) ** 2).mean(-1) / -_NEAR).exp()

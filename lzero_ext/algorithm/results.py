@@ -4,6 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from lzero_ext.display import html_table, html_video
+
 
 @dataclasses.dataclass(frozen=True)
 class Episode:
@@ -29,3 +31,10 @@ class EvalReturn:
     success_rate: float | None  # None if the environment reports no success
     videos: list[Path] = dataclasses.field(default_factory=list)
     human_normalized_score: float | None = None  # for the games of Atari 100k: 0 is random play, 1 a human's
+
+    def _repr_html_(self) -> str:
+        rows = {"Score": self.eval_value, "Standard deviation": self.eval_value_std, "Episodes": len(self.scores)}
+        others = {"Success rate": self.success_rate, "Human-normalised": self.human_normalized_score}
+        known = [(name, value) for name, value in (rows | others).items() if value is not None]
+        joined = [video for video in self.videos if video.name == "deploy.mp4"]
+        return html_table(known) + "".join(map(html_video, joined or self.videos))

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
-from lzero_ext.config.settings import Settings
+from lzero_ext.config.settings import PolicySettings, Settings
 from lzero_ext.resumable import Resumable
 
 _COSINE_UPDATES = 1_000_000  # as in LightZero
+_OFFLINE_PASSES = 30
 
 
 class Schedules:
@@ -52,6 +53,11 @@ class Schedules:
 
     def _share(self, env_steps: int, updates: int, planned_updates: int | None) -> float:
         return updates / planned_updates if planned_updates else env_steps / self._planned_steps
+
+
+def offline_updates_for(steps: int, settings: PolicySettings) -> int:
+    """Each logged step is sampled about 30 times. More would learn the logs' noise."""
+    return min(max(_OFFLINE_PASSES * steps // settings.batch_size, 2_000), 100_000)
 
 
 class UpdateClock(Resumable):

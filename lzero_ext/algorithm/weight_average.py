@@ -14,7 +14,7 @@ from lzero_ext.model.network import Network
 class WeightAverage:
     def __init__(self, source: Network, settings: PolicySettings) -> None:
         shared = {id(buffer): buffer for buffer in source.model.buffers()}  # the input statistics are not averaged
-        self.network = Network(copy.deepcopy(source.model, shared), settings, source.device)
+        self.network = Network(copy.deepcopy(source.model, shared), settings, source.device, source.closeness)
         self._pairs = list(zip(_weights(self.network), _weights(source), strict=True))
         self._share = settings.weight_averaging
 

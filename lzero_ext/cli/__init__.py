@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lzero_ext import __version__
-from lzero_ext.cli import commands
+from lzero_ext.cli import commands, logs
 from lzero_ext.errors import EnvError, LzeroError
 
 
@@ -60,13 +60,38 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--weights", metavar="RUN", help="start from a checkpoint, a run's best one, or a saved agent")
     train.add_argument("--replay", metavar="DIR", help="start with the data of a run, or of a saved buffer")
 
+    fit = command("fit", logs.fit, "Learn from logs, with no simulator.")
+    fit.add_argument("logs", nargs="+", metavar="LOGS", help="CSV or Parquet files, or a Minari dataset's folder")
+    fit.add_argument("--env", metavar="ENV_ID", help="take the spaces from this environment")
+    fit.add_argument("--choices", type=_count, metavar="N", help="without --env: the actions are 0 to N - 1")
+    fit.add_argument("--bounds", type=float, nargs=2, metavar=("LOW", "HIGH"), help="or they are numbers in this range")
+    for role in logs.ROLES:
+        fit.add_argument(
+            f"--{role.replace('_', '-')}", nargs="+", metavar="COLUMN", help="(default: by the usual names)"
+        )
+    fit.add_argument("--decimal", choices=".,", help="the decimal sign, where a file leaves it in doubt")
+    fit.add_argument("--updates", type=_count, help="(default: by the size of the logs)")
+    fit.add_argument("--seed", type=int, help="(default: 0)")
+    fit.add_argument("--onnx", metavar="FILE", help="also write the agent as an ONNX file")
+
+    sweep = command("sweep", commands.sweep, "Search for better settings.")
+    sweep.add_argument("env_id", nargs="?", metavar="ENV_ID", help="as for train")
+    sweep.add_argument("--trials", type=_count, default=30, help="(default: 30)")
+    sweep.add_argument("--steps", type=_count, help="of each trial (default: the preset's max_env_step)")
+    sweep.add_argument("--space", metavar="FILE", help="for each key, a list of values or {low, high, log}")
+    sweep.add_argument("--jobs", type=_count, help="trials at a time (default: one for each core)")
+    for starting in (fit, sweep):
+        starting.add_argument("--out", metavar="DIR", help="the folder to write to")
+        starting.add_argument("--config", metavar="FILE", help="settings in YAML, JSON or TOML")
+
     resume = command("resume", commands.resume, "Go on with a run from its newest save.")
-    resume.add_argument("folder", metavar="RUN", help="a run folder, or the folder of several seeds")
+    resume.add_argument("folder", metavar="RUN", help="a run folder, or the folder of several seeds or of a sweep")
     resume.add_argument("--steps", type=_count, help="take this many more (default: the rest of its budget)")
     resume.add_argument("--env", metavar="ENV_ID", help="its id again, if that imports a module")
     resume.add_argument("--jobs", type=_count, help="for several seeds: runs at a time")
     for training in (train, resume):
         training.add_argument("--video", action="store_true", help="film the best agent afterwards")
+    for training in (train, resume, sweep):
         training.add_argument(
             "--ray", nargs="?", const="local", metavar="ADDRESS", help="on Ray: a cluster's, or else one started here"
         )
@@ -80,9 +105,9 @@ def _parser() -> argparse.ArgumentParser:
     save = command("save", commands.save, "Save an agent with its card and video, ready to share.")
     push = command("push", commands.push, "Upload an agent to the Hugging Face Hub.")
     push.add_argument("--private", action="store_true", help="make the repository private")
-    export = command("export", commands.export, "Write an agent of LightZero's architecture for LightZero to load.")
-    for writing in (save, export):
-        writing.add_argument("--out", metavar="DIR", required=True)
+    export = command("export", commands.export, "Write an agent as an ONNX file, or for LightZero to load.")
+    save.add_argument("--out", metavar="DIR", required=True)
+    export.add_argument("--out", metavar="PATH", required=True, help="a name that ends in .onnx, or LightZero's folder")
     for scoring in (evaluate, save, push):
         scoring.add_argument("--episodes", type=_count, default=20, help="to score it on (default: 20)")
     for loading in (evaluate, deploy, save, push, export):
@@ -92,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
         loading.add_argument("--revision", help="for a Hub id: a branch, a tag or a commit")
         loading.add_argument("--env", metavar="ENV_ID", help="(default: the one that it was trained on)")
     push.add_argument("repo_id", metavar="REPO_ID", help="where it goes: owner/name")
-    for configurable in (train, resume, evaluate, deploy, save, push, export):
+    for configurable in (train, fit, sweep, resume, evaluate, deploy, save, push, export):
         configurable.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one setting")
 
     report = command("report", commands.report, "Write one HTML page about one run, or several.")

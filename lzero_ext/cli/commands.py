@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from lzero_ext.errors import ConfigError
 if TYPE_CHECKING:
     from lzero_ext.agent import EfficientZeroAgent, EvalReturn, TrainingReturn
     from lzero_ext.experiments.scores import SeedsReturn
+    from lzero_ext.experiments.sweeps import SweepReturn
 
 
 def train(arguments: argparse.Namespace) -> None:
@@ -40,14 +40,38 @@ def train(arguments: argparse.Namespace) -> None:
     _print_training(agent, agent.train(arguments.steps or agent.cfg.max_env_step), arguments.video)
 
 
+def sweep(arguments: argparse.Namespace) -> None:
+    from lzero_ext.config.nested import unflatten
+    from lzero_ext.config.resolve import flat_config
+    from lzero_ext.experiments import sweeps
+
+    cfg, options = (
+        unflatten(flat_config(arguments.config, _changes(arguments))),
+        {"space": arguments.space, "jobs": arguments.jobs},
+    )
+    _print_sweep(sweeps.sweep(arguments.env_id, arguments.trials, arguments.steps, arguments.out, cfg, **options))
+
+
+def _print_sweep(result: "SweepReturn") -> None:
+    print(
+        f"Of {result.trials} trials, {result.pruned} were pruned. The winner: {result.values or 'the first'}"
+    )
+    print(f"On fresh seeds it scores {result.winner.mean}, and the starting settings {result.baseline.mean}")
+    print(f"Its config is {result.config}")
+
+
 def resume(arguments: argparse.Namespace) -> None:
     from lzero_ext.agent import EfficientZeroAgent
     from lzero_ext.experiments.repeats import resume_seeds
     from lzero_ext.run.folder import RunFolder
 
-    if RunFolder(arguments.folder).seeds_plan.exists():
+    if (is_sweep := RunFolder(arguments.folder).sweep_plan.exists()) or RunFolder(arguments.folder).seeds_plan.exists():
         _refuse(arguments, ("steps", "set", "video"), "is for one run. Give a seed's folder, or remove it.")
         options = {"env_id": arguments.env, "jobs": arguments.jobs, "ray_address": arguments.ray}
+        if is_sweep:
+            from lzero_ext.experiments.sweeps import resume_sweep
+
+            return _print_sweep(resume_sweep(arguments.folder, **options))
         return _print_seeds(resume_seeds(arguments.folder, **options))
     _refuse(arguments, ("jobs",), "is for the folder of several seeds. Remove it.")
     agent = EfficientZeroAgent.resume(arguments.folder, cfg=_changes(arguments), env_id=arguments.env)
@@ -119,6 +143,9 @@ def push(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     with _loaded_agent(arguments) as agent:
+        if arguments.out.lower().endswith(".onnx"):
+            agent.export_onnx(arguments.out)
+            return print(f"The file is {arguments.out}")
         agent.export(arguments.out)
     print(f"LightZero's pytorch_model.bin and policy_config.py are in {arguments.out}")
 
@@ -151,8 +178,8 @@ def _loaded_agent(arguments: argparse.Namespace) -> Iterator["EfficientZeroAgent
     from lzero_ext.config.files import parse_overrides
 
     options = {"revision": arguments.revision, "env_id": arguments.env, "cfg": parse_overrides(arguments.set)}
-    with tempfile.TemporaryDirectory() as scratch:  # looking at an agent starts no new run
-        yield EfficientZeroAgent.from_pretrained(arguments.source, exp_name=scratch, **options)
+    with contextlib.closing(EfficientZeroAgent.from_pretrained(arguments.source, **options)) as agent:
+        yield agent
 
 
 def _print_evaluation(result: "EvalReturn") -> None:

@@ -11,7 +11,8 @@ from lzero_ext.errors import ConfigError
 
 MAX_DEPTH = 16
 MAX_VALUES = 100_000
-_ENV_ARGUMENTS = re.compile(r"(^|\.)env\.kwargs($|\.)", re.IGNORECASE)
+ENV_ARGUMENT_KEYS = ("env.kwargs", "env.eval_kwargs")
+_ENV_ARGUMENTS = re.compile(r"(^|\.)env\.(eval_)?kwargs($|\.)", re.IGNORECASE)
 
 
 def plain(value: Any) -> Any:
@@ -66,7 +67,7 @@ def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
     """Values with their dotted keys. The environment's own arguments stay one value."""
     for name, value in tree.items():
         key = f"{prefix}{name}"
-        if isinstance(value, dict) and key.lower().removeprefix("main_config.") != "env.kwargs":
+        if isinstance(value, dict) and key.lower().removeprefix("main_config.") not in ENV_ARGUMENT_KEYS:
             yield from leaves(value, key + ".")
         else:
             yield key, value

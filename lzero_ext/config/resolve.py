@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from lzero_ext.config.effects import idle_settings, is_framework_key
 from lzero_ext.config.files import read_config_file
-from lzero_ext.config.nested import flatten, leaves, merge, plain, unflatten
+from lzero_ext.config.nested import ENV_ARGUMENT_KEYS, flatten, leaves, merge, plain, unflatten
 from lzero_ext.config.presets import can_have_q_heads, presets_for
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
@@ -63,6 +63,9 @@ class Config:
     def settings(self, spaces: Dotted | None = None, report_idle: bool = False) -> Settings:
         """`spaces` is what the environment decides. Without it, these are enough to make that environment."""
         chosen, unused = self._given | self._arguments | _if_set(spaces or {}), self._unused
+        key = "env.collector_env_num"
+        if report_idle and key in self._given and self._given[key] != chosen[key]:
+            self._notes.append(f"{key} has no effect, because the VectorEnv has {chosen[key]} environments.")
         if "policy.discount_factor" in chosen:
             chosen = {"policy.adapt_discount": False} | chosen
         known = {**self._stored, "preset": None, **chosen}
@@ -157,15 +160,15 @@ def _flatten_source(cfg: ConfigSource) -> dict[str, Any]:
             f"{cfg} names the cluster {values['ray.address']!r}. A cluster runs code in whoever joins it, so a file "
             "may only say local or auto. Give the address yourself, with --ray or in a dict."
         )
-    arguments = {key: values.pop(key) for key in list(values) if key.startswith("env.kwargs.")}
-    if arguments:
-        values["env.kwargs"] = merge(values.get("env.kwargs", {}), unflatten(arguments)["env"]["kwargs"])
+    for name in ENV_ARGUMENT_KEYS:
+        if arguments := {key[len(name) + 1 :]: values.pop(key) for key in list(values) if key.startswith(f"{name}.")}:
+            values[name] = merge(values.get(name, {}), unflatten(arguments))
     return values
 
 
 def _in_our_case(key: str) -> str:
     """All our keys are in lower case. The environment's own arguments keep theirs."""
-    return re.sub(r"(?is)^((main_config\.)?env\.kwargs\.|.*)", lambda ours: ours[0].lower(), key, count=1)
+    return re.sub(r"(?is)^((main_config\.)?env\.(eval_)?kwargs\.|.*)", lambda ours: ours[0].lower(), key, count=1)
 
 
 def _choose_env_id(argument: object, configured: object, is_made: bool) -> str | None:

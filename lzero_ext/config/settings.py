@@ -74,7 +74,11 @@ class EnvSettings(Section):
     kwargs: dict[str, Any] = setting({}, "Keyword arguments for `gymnasium.make`, or for your `env=` function.")
     collector_env_num: Count = setting(4, "The number of parallel environments for training.")
     evaluator_env_num: Count = setting(10, "The number of parallel environments for evaluation.")
-    n_evaluator_episode: Count = setting(10, "Episodes in one evaluation.")
+    n_evaluator_episode: Count = setting(10, "Episodes in one evaluation, unless its seeds are given.")
+    eval_seeds: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(min_length=1)] | None = setting(
+        None, "Evaluate in training on one episode for each of these seeds. Unset: on new seeds each time."
+    )
+    eval_kwargs: dict[str, Any] = setting({}, "Keyword arguments that replace those of `kwargs` for evaluation.")
     stop_value: float | None = setting(None, "Stop training when an evaluation's mean score reaches this.")
     collect_max_episode_steps: Count | None = setting(None, "Truncate training episodes at this length.")
     eval_max_episode_steps: Count | None = setting(
@@ -93,10 +97,10 @@ class EnvSettings(Section):
     manager: ManagerSettings = ManagerSettings()
     atari: AtariSettings = AtariSettings()
 
-    @field_validator("kwargs")
+    @field_validator("kwargs", "eval_kwargs")
     @classmethod
-    def _as_stored(cls, value: dict[str, Any]) -> Any:
-        return as_stored(value, "env.kwargs")
+    def _as_stored(cls, value: dict[str, Any], info: ValidationInfo) -> Any:
+        return as_stored(value, f"env.{info.field_name}")
 
 
 class Image(Section):
@@ -365,7 +369,9 @@ class PolicySettings(Section):
 
 
 class LogSettings(Section):
-    interval: Count = setting(1000, "Environment steps between points on the loss and buffer curves.")
+    interval: Count | None = setting(
+        None, "Steps between points on the loss and buffer curves. Unset: 50, rising to 1,000."
+    )
     progress: bool = setting(True, "Show a progress bar, or plain lines when the output is not a terminal.")
     wandb: bool = setting(False, "Send the curves to Weights & Biases too.")
     wandb_project: str = setting("lzero-ext", "The Weights & Biases project.")

@@ -8,10 +8,12 @@ from gymnasium import spaces
 
 from lzero_ext.envs.masks import mask_rows, read_mask
 from lzero_ext.errors import ConfigError
+from lzero_ext.model.actions import SAMPLE_LIMIT
 
 MAX_LISTED = 4096  # the tree has an edge for every listed action
 MAX_VECTOR_SIZE = 1024  # a search draws this many numbers for each of its candidates
 _AS_GOOD_AS_INFINITE = 1e30
+_UNIT_LIMIT = math.tanh(SAMPLE_LIMIT)
 
 
 class ActionCodec:
@@ -26,13 +28,13 @@ class ActionCodec:
     ) -> None:
         self._space: Any = space
         self._masks_parts = masks_parts
-        self._choices = _choices_of(space, levels)
+        self.choices = _choices_of(space, levels)
         self._starts = np.ravel(getattr(space, "start", 0))
-        self.is_continuous = not self._choices
-        combinations = math.prod(self._choices)
-        self._is_listed = not self.is_continuous and combinations <= (max_listed if self._choices[1:] else MAX_LISTED)
-        self.sampled_counts = () if self._is_listed else tuple(self._choices)
-        self.count = combinations if self._is_listed else sum(self._choices) or math.prod(space.shape or ())
+        self.is_continuous = not self.choices
+        combinations = math.prod(self.choices)
+        self._is_listed = not self.is_continuous and combinations <= (max_listed if self.choices[1:] else MAX_LISTED)
+        self.sampled_counts = () if self._is_listed else tuple(self.choices)
+        self.count = combinations if self._is_listed else sum(self.choices) or math.prod(space.shape or ())
         if not self.count or (not self._is_listed and self.count > MAX_VECTOR_SIZE):
             raise ConfigError(
                 f"The action space {space} has {self.count:,} choices or dimensions. The search can list 1 to "
@@ -54,7 +56,7 @@ class ActionCodec:
             reach = "" if self._is_bounded else " Unbounded ones reach ±10, or 20 from their one bound."
             return f"Actions are continuous, of size {self.count}.{reach}"
         if self.sampled_counts:
-            return f"Actions are sampled from {math.prod(self._choices):,} combinations."
+            return f"Actions are sampled from {math.prod(self.choices):,} combinations."
         return f"Actions are discretised into {self.count:,}." if isinstance(self._space, spaces.Box) else None
 
     def decode(self, action: Any) -> Any:
@@ -64,26 +66,70 @@ class ActionCodec:
             number = action if isinstance(action, int) else np.asarray(action).item()
             if isinstance(self._space, spaces.Discrete):
                 return int(number + self._starts[0])
-            chosen = np.array(np.unravel_index(number, self._choices))
+            chosen = np.array(np.unravel_index(number, self.choices))
         else:
-            chosen = np.flatnonzero(action) - (np.cumsum(self._choices) - self._choices)
+            chosen = np.flatnonzero(action) - (np.cumsum(self.choices) - self.choices)
         if isinstance(self._space, spaces.Box):
-            return self._into_box(2 * chosen / (self._choices[0] - 1) - 1)
+            return self._into_box(2 * chosen / (self.choices[0] - 1) - 1)
         return (chosen + self._starts).astype(self._space.dtype).reshape(self._space.shape)
+
+    def decode_batch(self, actions: np.ndarray) -> Any:
+        if isinstance(self._space, spaces.Discrete):
+            return actions + self._starts[0]
+        return self._into_box(actions.astype(np.float64)) if self.is_continuous else [*map(self.decode, actions)]
+
+    def any_legal(self, legal: np.ndarray) -> Any:
+        """An action of the environment's, where it does not matter which."""
+        if self.is_continuous or self._is_listed:
+            return self.decode(np.zeros(self.count) if self.is_continuous else int(legal.argmax()))
+        parts = np.split(legal, np.cumsum(self.choices)[:-1])
+        return self.decode(np.concatenate([np.arange(len(part)) == part.argmax() for part in parts]))
+
+    def encode(self, action: Any) -> Any:
+        """The inverse of `decode`. A Box that is discretised gets its nearest value."""
+        space, values = self._space, np.asarray(action)
+        if values.dtype.kind not in "biuf" or values.size != math.prod(space.shape) or not np.isfinite(values).all():
+            raise ValueError(f"{action!r} is no action of {space}")
+        if isinstance(space, spaces.Box):
+            unit = self._out_of_box(values.ravel().astype(np.float64))
+            if self.is_continuous:
+                return unit.clip(-_UNIT_LIMIT, _UNIT_LIMIT).astype(np.float32)
+            chosen = np.rint((unit + 1) / 2 * (self.choices[0] - 1))
+        else:
+            chosen = values.ravel() - self._starts.astype(np.int64)
+            if not ((chosen >= 0) & (chosen < self.choices) & (chosen % 1 == 0)).all():
+                raise ValueError(f"{values.tolist()} is no action of {space}")
+        if self._is_listed:
+            return np.ravel_multi_index(tuple(chosen.astype(np.int64)), self.choices)
+        one_hots = np.zeros(self.count, np.float32)
+        one_hots[chosen.astype(np.int64) + np.cumsum(self.choices) - self.choices] = 1
+        return one_hots
 
     def legal(self, mask: Any) -> np.ndarray:
         """[count] bool, from a mask as an environment gives it, or None."""
         if mask is None:
             return self._all_legal
         if not self.is_continuous:
-            return read_mask(mask, self._choices, self._is_listed, self._masks_parts)
+            return read_mask(mask, self.choices, self._is_listed, self._masks_parts)
         if not all(row.all() for row in mask_rows(mask)):
             raise ValueError("an action mask forbids something, but continuous actions cannot be masked")
         return self._all_legal
 
+    def _out_of_box(self, values: np.ndarray) -> np.ndarray:
+        low, high = self._low, self._high
+        slack = 1e-5 * np.abs(values).clip(1)  # for rounding in a file
+        if (values < low - slack).any() or (values > high + slack).any():
+            raise ValueError(f"{values.tolist()} is outside {self._space}. Log the action that was carried out")
+        has_low, has_high = low > -_AS_GOOD_AS_INFINITE, high < _AS_GOOD_AS_INFINITE
+        with np.errstate(all="ignore"):
+            above, below = (values - low).clip(0), (high - values).clip(0)
+            unsquashed = np.select([has_low, has_high], [np.log(above), -np.log(below)], np.arcsinh(values))
+            unit = np.where(has_low & has_high, np.nan_to_num(2 * above / (high - low) - 1), np.tanh(unsquashed))
+        return unit.clip(-1, 1)
+
     def _into_box(self, unit: np.ndarray) -> np.ndarray:
         """From numbers between −1 and 1."""
-        low, high = self._low, self._high
+        low, high, shape = self._low, self._high, (*unit.shape[:-1], *self._space.shape)
         if self._is_bounded:
             values = low + (unit + 1) / 2 * (high - low)
         else:
@@ -96,7 +142,7 @@ class ActionCodec:
                 )
         if self._space.dtype.kind != "f":
             values = np.rint(values)
-        return np.minimum(np.maximum(values, low), high).astype(self._space.dtype).reshape(self._space.shape)
+        return np.minimum(np.maximum(values, low), high).astype(self._space.dtype).reshape(shape)
 
 
 def _choices_of(space: spaces.Space, levels: int | None) -> list[int]:

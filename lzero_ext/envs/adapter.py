@@ -20,7 +20,8 @@ ENV_TYPE = "lzero_ext_gymnasium"
 
 def adapter_config(settings: Settings, is_train: bool = False) -> dict[str, Any]:
     env = settings.env
-    return env.model_dump() | {
+    return env.model_dump(exclude={"eval_kwargs"}) | {
+        "kwargs": env.kwargs if is_train else env.kwargs | env.eval_kwargs,
         "encoding": settings.policy.model.model_dump(include={"model_type", "frame_stack_num"}),
         "max_episode_steps": env.collect_max_episode_steps if is_train else env.eval_max_episode_steps,
         "is_train": is_train,
@@ -60,16 +61,22 @@ class GymnasiumAdapter(BaseEnv):
         result = self.env.reset(seed=self._next_seed if seed is None else seed)
         observation, info = read_reset(result, self.description.observation_space)
         self._steps, self._return, self._next_seed = 0, 0.0, None if self._dynamic_seed else self._next_seed
-        legal = self.actions.legal(find_mask(observation, info, self._mask_method))
+        self.raw = observation, find_mask(observation, info, self._mask_method)
+        legal = self.actions.legal(self.raw[1])
         return {"observation": self._stack.add(self.observations.encode(observation), is_first=True), MASK_KEY: legal}
 
     def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = read_step(self.env.step(self.actions.decode(action)))
+        return self.step_as_given(self.actions.decode(action))
+
+    def step_as_given(self, action: Any) -> Any:
+        """With an action of the environment's own."""
+        observation, reward, terminated, truncated, info = read_step(self.env.step(action))
         self._steps += 1
         self._return += reward
         done = terminated or truncated or self._steps >= self.limit
         # Nothing is played from an episode's last state, so its mask may be empty.
-        legal = self.actions.legal(None if done else find_mask(observation, info, self._mask_method))
+        self.raw = observation, None if done else find_mask(observation, info, self._mask_method)
+        legal = self.actions.legal(self.raw[1])
         summary = {}
         if done:
             summary = {"terminated": terminated, "eval_episode_return": self._return, "env_info": _snapshot(dict(info))}

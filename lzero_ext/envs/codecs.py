@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lzero_ext.config.settings import Image
+from lzero_ext.envs.batches import rows_of
 from lzero_ext.envs.images import byte_gain, describe_image, image_of
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError
@@ -66,16 +67,17 @@ class ObservationCodec:
         self.dtype = np.dtype(np.uint8 if fits_bytes else np.float32)
         # A model sees a lone Box in its own shape.
         self.shape: tuple[int, ...] = (len(leaves) == len(boxes) == 1 and boxes[0].shape) or (numbers,)
+        self._space = space
         self._is_lone_box = isinstance(space, spaces.Box) and self.dtype == np.float32
-        self._parts: list[_Part] = []
+        self.parts: list[_Part] = []
         self.size = 0
         for (path, leaf), image in sorted(zip(leaves, found, strict=True), key=lambda pair: pair[1] is None):
             dtype = np.dtype(np.uint8 if image and image.as_bytes else np.float32) if self.images else self.dtype
             start, self.size = self.size, self.size + int(spaces.flatdim(leaf)) * dtype.itemsize // self.dtype.itemsize
-            self._parts.append(_Part(path, leaf, start, self.size, dtype, image))
+            self.parts.append(_Part(path, leaf, start, self.size, dtype, image))
 
     def describe_images(self) -> list[str]:
-        return [f"{_name(p.path)} is {describe_image(p.space, p.image)}" for p in self._parts if p.image]
+        return [f"{_name(p.path)} is {describe_image(p.space, p.image)}" for p in self.parts if p.image]
 
     def encode(self, observation: Any) -> np.ndarray:
         if self._is_lone_box and type(observation) is np.ndarray and observation.shape == self.shape:
@@ -83,7 +85,7 @@ class ObservationCodec:
             if math.isfinite(flat.dot(flat)):  # the common case, at a third of the cost
                 return flat
         flat = np.zeros(self.size, self.dtype)
-        for path, space, start, stop, dtype, image in self._parts:
+        for path, space, start, stop, dtype, image in self.parts:
             target = flat[start:stop].view(dtype)
             try:
                 value = observation
@@ -105,6 +107,15 @@ class ObservationCodec:
                 raise ValueError(f"the {_name(path)} does not fit its space {space}: {reason}") from None
         return flat
 
+    def encode_batch(self, observations: Any) -> np.ndarray:
+        """[B, size]"""
+        if self._is_lone_box and isinstance(observations, np.ndarray) and observations.shape[1:] == self.shape:
+            flat = observations.astype(np.float32).reshape(len(observations), self.size)
+            if np.isfinite(flat).all():
+                return flat
+        rows = [self.encode(row) for row in rows_of(observations, self._space)]
+        return np.array(rows, self.dtype).reshape(len(rows), self.size)
+
 
 class FrameStack:
     """The latest encoded observations in a row, oldest first. An episode starts with copies of its first."""
@@ -121,6 +132,17 @@ class FrameStack:
         else:
             self._frames = np.concatenate([self._frames[len(frame) :], frame])
         return self._frames
+
+    def add_batch(self, frames: np.ndarray, is_first: Any, only_first: bool = False) -> np.ndarray:
+        """For B episodes side by side. With `only_first`, those that go on keep their stacks as they are."""
+        stacks = np.tile(frames, self.length)
+        if self._frames is not None and not np.all(is_first):
+            if self._frames.shape != stacks.shape:
+                raise ValueError("the batch's size has changed within its episodes. Pass new_episode=True")
+            moved = self._frames if only_first else np.concatenate([self._frames[:, frames.shape[1] :], frames], 1)
+            stacks = np.where(np.reshape(is_first, (-1, 1)), stacks, moved)
+        self._frames = stacks
+        return stacks
 
 
 def _find_images(leaves: list[Any], model_type: str, layout: str) -> list[Image | None]:

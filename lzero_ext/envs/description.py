@@ -30,6 +30,7 @@ class EnvDescription(NamedTuple):
     running_statistics: tuple[str, ...] = ()  # the wrappers that keep some
     frame_rate: float = 30
     action_names: tuple[str, ...] = ()
+    vector_size: int | None = None  # a VectorEnv's number of environments
 
 
 def describe_spaces(
@@ -50,10 +51,14 @@ def describe_env(cfg: Mapping[str, Any], env: gymnasium.Env) -> EnvDescription:
     return describe_spaces(cfg, next(declared), next(declared), mask_method_of(env) is not None)._replace(
         time_limit=env.spec.max_episode_steps if env.spec else None,
         flattened_keys=tuple(key for space in flattened for key in _keys_in_order(space)),
-        running_statistics=tuple(type(layer).__name__ for layer in layers if _keeps_running_statistics(layer)),
+        running_statistics=running_statistics_in(layers),
         frame_rate=env.metadata.get("render_fps") or 30,
         action_names=tuple(meanings() if meanings else _ACTION_NAMES.get(env.spec.name if env.spec else "", ())),
     )
+
+
+def running_statistics_in(layers: list[Any]) -> tuple[str, ...]:
+    return tuple(type(layer).__name__ for layer in layers if _keeps_running_statistics(layer))
 
 
 def _keys_in_order(space: Any) -> list[str]:

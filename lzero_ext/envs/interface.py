@@ -36,16 +36,16 @@ def read_step(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
     if len(ends) == 1:
         truncated = bool(ends[0]) and bool(info.get("TimeLimit.truncated"))
         ends = [bool(ends[0]) and not truncated, truncated]
-    return observation, _read_reward(reward), bool(ends[0]), bool(ends[1]), info  # type: ignore[return-value]
+    return observation, read_reward(reward), bool(ends[0]), bool(ends[1]), info  # type: ignore[return-value]
 
 
-def _read_reward(reward: Any) -> float:
+def read_reward(reward: Any) -> float:
     try:
         if not isinstance(reward, int | float):
             reward = reward.item() if hasattr(reward, "item") else np.asarray(reward).item()
         number = float(reward)
     except (OverflowError, RuntimeError, TypeError, ValueError):
-        raise ValueError(f"the reward is {reprlib.repr(reward)}. Return one number") from None
+        raise ValueError(f"the reward is {reprlib.repr(reward)}. It must be one number") from None
     if not abs(number) < _FLOAT32_MAX:
         raise ValueError(f"the reward is {number}")
     return number

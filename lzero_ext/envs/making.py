@@ -50,24 +50,26 @@ def make_env(
         if env_id is None:
             raise ConfigError("Name an environment: pass env_id, or env= with a function that makes one.")
         return _make_registered(env_id, {**kwargs, **rendering})
-    if not callable(function):
-        raise ConfigError(
-            f"env= takes a function that makes an environment, since several are needed; got {function!r}. "
-            "Pass the class, or `lambda: MyEnv(...)`. If there can be only this one, pass `lambda: env`, and set "
-            "env.collector_env_num and env.evaluator_env_num to 1."
-        )
-    env = function(**{**kwargs, **(rendering if render and _takes_render_mode(function) else {})})
-    if (
-        isinstance(env, type)
-        or not (hasattr(env, "reset") and hasattr(env, "step"))
-        or isinstance(env, gymnasium.vector.VectorEnv)
-    ):
+    env = call_env_function(function, kwargs, render)
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise ConfigError("A VectorEnv cannot be used on Ray, with env.manager.type subprocess, or by make_env.")
+    if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
         raise ConfigError(f"env= must return a Gymnasium, gym or DI-engine environment, but returned {env!r}.")
     if not is_current(env):
         return LegacyEnv(env)
     if render:
         switch_to_pictures(env)
     return env
+
+
+def call_env_function(function: Any, kwargs: Mapping[str, Any], render: bool) -> Any:
+    if not callable(function):
+        raise ConfigError(
+            f"env= takes a function that makes an environment, since several are needed; got {function!r}. "
+            "Pass the class, or `lambda: MyEnv(...)`. If there can be only this one, pass `lambda: env`, and set "
+            "env.collector_env_num and env.evaluator_env_num to 1."
+        )
+    return function(**{**kwargs, **({"render_mode": "rgb_array"} if render and _takes_render_mode(function) else {})})
 
 
 def registration_of(env_id: str | None) -> Any:

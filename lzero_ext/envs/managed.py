@@ -67,8 +67,12 @@ class ManagedEnv:
                 self._made = self._failure(error, "when it was made")
         return self._made
 
-    def reset(self, seed: int | None = None, limit: int | None = None, films: bool = False) -> Any:
-        """Without a seed, this is the manager's launch. With `films`, each observation comes with a `frame`."""
+    def reset(self, seed: int | None = None, limit: int | None = None, films: bool = False, raw: bool = False) -> Any:
+        """Without a seed, this is the manager's launch.
+
+        With `films`, each observation comes with a `frame`. With `raw`, it comes with the environment's own observation
+        and mask, and actions are the environment's own too.
+        """
         self._is_launched = True
         if seed is None:
             return None
@@ -78,16 +82,16 @@ class ManagedEnv:
         try:
             if self._was_switched:
                 self._adapter.env.unwrapped.render_mode = None
-            self._adapter.limit, self._films = limit or math.inf, films
+            self._adapter.limit, self._films, self._is_raw = limit or math.inf, films, raw
             self._was_switched = films and switch_to_pictures(self._adapter.env)
-            return self._with_frame(self._adapter.reset(seed))
+            return self._with_extras(self._adapter.reset(seed))
         except BaseException as error:
             return self._failure(error, "at a reset", "reset_timeout")
 
     def step(self, action: Any) -> Any:
         try:
-            timestep = self._adapter.step(action)
-            self._with_frame(timestep.obs)
+            timestep = self._adapter.step_as_given(action) if self._is_raw else self._adapter.step(action)
+            self._with_extras(timestep.obs)
             if timestep.done and (self._in_worker or self._blueprint.sends_info):
                 info = timestep.info["env_info"]
                 timestep.info["env_info"] = _sendable(info) if self._blueprint.sends_info else {}
@@ -114,9 +118,11 @@ class ManagedEnv:
         in_use.add(self._identity)
         return self._adapter.description
 
-    def _with_frame(self, observation: dict[str, Any]) -> dict[str, Any]:
+    def _with_extras(self, observation: dict[str, Any]) -> dict[str, Any]:
         if self._films:
-            observation["frame"] = render_frame(self._adapter.env)
+            observation["frame"] = render_frame(self._adapter.env.render)
+        if self._is_raw:
+            observation["raw"] = self._adapter.raw
         return observation
 
     def _failure(self, error: BaseException, when: str, timeout: str = "") -> Failure:

@@ -59,11 +59,13 @@ class EnvPool:
 
     description: EnvDescription
     frame: np.ndarray  # the latest, when it films
+    raw: tuple[Any, Any]  # the latest observation and mask as the environment gave them, when those are asked for
+    starts_together = False
 
-    def __init__(self, settings: ManagerSettings, blueprint: Blueprint, count: int) -> None:
+    def __init__(self, settings: ManagerSettings, blueprint: Blueprint, count: int, raw: bool = False) -> None:
         self._manager = create_env_manager(manager_config(settings), [partial(ManagedEnv, blueprint)] * count)
         self.count, self.steps, self._is_lent = count, 0, False
-        self._episodes = {"limit": blueprint.cfg["max_episode_steps"], "films": blueprint.render}
+        self._episodes = {"limit": blueprint.cfg["max_episode_steps"], "films": blueprint.render, "raw": raw}
         # At exit, multiprocessing would send the workers a SIGTERM, which they ignore, and wait for ever.
         self._shut = Finalize(self, _shut, (self._manager,), exitpriority=1)
         with self._watched("when it was made"), root_logger_untouched(), _allowed_children():
@@ -80,10 +82,10 @@ class EnvPool:
     def is_open(self) -> bool:
         return self._shut.still_active()
 
-    def lent(self, limit: int | None, films: bool) -> "EnvPool":
+    def lent(self, limit: int | None, films: bool, raw: bool) -> "EnvPool":
         """The same environments for other episodes. Closing it leaves them open."""
         pool = copy.copy(self)
-        pool._episodes, pool._is_lent = {"limit": limit, "films": films}, True
+        pool._episodes, pool._is_lent = {"limit": limit, "films": films, "raw": raw}, True
         return pool
 
     def reset(self, seeds: Mapping[int, int]) -> None:
@@ -140,6 +142,8 @@ class EnvPool:
         self.current.values[env_id], self.current.legal[env_id] = observation["observation"], observation[MASK_KEY]
         if "frame" in observation:
             self.frame = observation["frame"]
+        if "raw" in observation:
+            self.raw = observation["raw"]
 
 
 def _unless_failed(made: EnvDescription | Failure, has_others: bool) -> EnvDescription:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -35,11 +35,11 @@ def switch_to_pictures(env: Any) -> bool:
     return switches
 
 
-def render_frame(env: Any) -> np.ndarray:
+def render_frame(render: Callable[[], Any]) -> np.ndarray:
     """[H, W, 3] uint8, with the even sides that players need."""
     try:
         with headless():
-            frame = np.asarray(env.render())
+            frame = np.asarray(render())
     except Exception as error:
         raise VideoError(f"The environment cannot render ({error!r}). {_REMEDY}") from error
     if frame.ndim == 2:

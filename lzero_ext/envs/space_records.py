@@ -40,6 +40,16 @@ def space_of(record: Mapping[str, Any]) -> spaces.Space:
     return spaces.MultiDiscrete(record["n"], start=record["start"])
 
 
+def spaces_to_play_without(checkpoint: Mapping[str, Any]) -> tuple[spaces.Space, spaces.Space] | None:
+    """Those of an agent that was given them in place of an environment."""
+    if not (record := checkpoint.get("spaces")) or not record.get("stand_alone"):
+        return None
+    try:
+        return space_of(record["observation"]), space_of(record["action"])
+    except (AssertionError, KeyError, TypeError, ValueError) as error:
+        raise CheckpointError(f"The stored spaces are malformed ({error!r}).") from None
+
+
 def require_same_spaces(stored: Any, ours: Any, what: str, may_differ: bool) -> None:
     """Either may be None, which is what earlier releases stored."""
     if not (stored and ours):

@@ -40,7 +40,8 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
         raise ConfigError(f"env.manually_discretization is for a Box, not for {env.action_space}. Remove it.")
     found["model_type"] = "conv" if env.observations.images else "mlp"
     limit = settings.env.eval_max_episode_steps or env.time_limit or _DEFAULT_EVALUATION_LIMIT
-    return {f"policy.model.{key}": value for key, value in found.items()} | {"env.eval_max_episode_steps": limit}
+    decided = {"env.eval_max_episode_steps": limit, "env.collector_env_num": env.vector_size}
+    return {f"policy.model.{key}": value for key, value in found.items()} | decided
 
 
 def _other_spellings(settings: Settings, env: EnvDescription) -> list[Any]:

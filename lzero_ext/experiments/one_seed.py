@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
-import torch
 
 from lzero_ext.agent import EfficientZeroAgent
 from lzero_ext.config.nested import unflatten
@@ -34,17 +33,19 @@ class SeedsPlan(NamedTuple):
 
 
 class Task(NamedTuple):
-    plan: SeedsPlan
+    plan: Any  # of the seeds, or of a sweep
     env: EnvFunction | None
     registered: Any
     overrides: dict[str, Any]
     folder: Path
     parent: tuple[int, float] | None  # its process id and start time, if the runs are its children
-    gpus: int = 0  # to share out among the seeds
 
     @property
     def stop_file(self) -> Path:
         return self.folder / ".stop"
+
+    def is_in_parent(self) -> bool:
+        return self.parent is not None and os.getpid() == self.parent[0]
 
     def should_stop(self) -> bool:
         return self.stop_file.exists() or not (self.parent is None or _is_running(self.parent, int(time.time())))
@@ -74,7 +75,7 @@ def train_one(task: Task, seed: int) -> SeedResult | LzeroError:
     except LzeroError as error:
         return error
     except (KeyboardInterrupt, SystemExit):
-        if task.parent and os.getpid() == task.parent[0]:
+        if task.is_in_parent():
             raise
         return LzeroError(_STOPPED)
 
@@ -82,8 +83,6 @@ def train_one(task: Task, seed: int) -> SeedResult | LzeroError:
 def _train_and_score(task: Task, seed: int) -> SeedResult:
     plan, folder = task.plan, RunFolder(str(task.folder / f"seed_{seed}"))
     register_again(task.registered)
-    if task.gpus:
-        torch.cuda.set_device(plan.seeds.index(seed) % task.gpus)
     if was_begun := bool(Store(folder.saves).saves()):
         agent = EfficientZeroAgent.resume(folder.path, cfg=task.overrides, env_id=plan.env_id, env=task.env)
     else:

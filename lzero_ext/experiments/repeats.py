@@ -5,7 +5,7 @@ import contextlib
 import json
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,11 +16,11 @@ import torch
 from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import Config, ConfigSource, flat_config, resolve_settings
-from lzero_ext.config.settings import RaySettings
+from lzero_ext.config.settings import RaySettings, Settings
 from lzero_ext.envs.making import EnvFunction, registration_of
 from lzero_ext.envs.source import EnvSource
 from lzero_ext.envs.spaces import read_spaces
-from lzero_ext.errors import CheckpointError, ConfigError, LzeroError
+from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.experiments import statistics
 from lzero_ext.experiments.one_seed import SeedsPlan, Task, train_one
 from lzero_ext.experiments.scores import SCORES_FORMAT, SeedResult, SeedsReturn, save_scores
@@ -59,11 +59,8 @@ def train_seeds(
     jobs = None if jobs is None else whole_number("jobs", jobs, least=1)
 
     values = flat_config(cfg)
-    ray, cfg = _checked_ray(values), _without_ray(values)
-    config = Config(cfg, {"env.env_id": env_id, "exp_name": exp_name}, {}, own_env=env is not None)
-    settings = config.settings()
-    with contextlib.closing(EnvSource(settings, env)) as envs:
-        settings = config.settings(read_spaces(settings, envs.describe()))  # before any file is written
+    ray, cfg = checked_ray(values), without_ray(values)
+    settings = checked_settings(cfg, env_id, exp_name, env)
     folder = RunFolder.create(settings)
     plan = SeedsPlan(seeds, step, episodes, cfg, settings.env.env_id, env is not None)
     with atomic_file(folder.seeds_plan) as file:
@@ -93,37 +90,64 @@ def resume_seeds(
         raise ConfigError("These runs were given env=, and code is never stored. Pass it to resume_seeds again.")
     resolve_settings({"env": {"env_id": plan.env_id}}, {"env.env_id": env_id}, own_env=plan.own_env)  # may import
     seeds = [whole_number("a seed", seed, least=0) for seed in plan.seeds]
-    plan = plan._replace(seeds=seeds, cfg=_without_ray(flat_config(plan.cfg)))
-    return _run(plan, run, env, jobs, _checked_ray({"ray.address": ray_address}))
+    plan = plan._replace(seeds=seeds, cfg=without_ray(flat_config(plan.cfg)))
+    return _run(plan, run, env, jobs, checked_ray({"ray.address": ray_address}))
+
+
+def checked_settings(cfg: ConfigSource, env_id: str | None, exp_name: Any, env: EnvFunction | None) -> Settings:
+    """Before any file is written."""
+    config = Config(cfg, {"env.env_id": env_id, "exp_name": exp_name}, {}, own_env=env is not None)
+    with contextlib.closing(EnvSource(config.settings(), env)) as envs:
+        return config.settings(read_spaces(envs.settings, envs.describe()))
+
+
+def run_tasks(
+    work: Callable[[Task, int], Any],
+    find_numbers: Callable[[], list[int]],
+    plan: Any,
+    folder: RunFolder,
+    env: EnvFunction | None,
+    jobs: int | None,
+    ray: RaySettings,
+) -> Generator[tuple[int, Any], None, None]:
+    """Each number with its result, in order. They run here, in processes side by side, or on Ray."""
+    jobs = None if jobs is None else whole_number("jobs", jobs, least=1)
+    with Store(folder.path).locked():
+        numbers, gpus = find_numbers(), 0 if ray.address else _gpus_for(plan)
+        at_once = max(1, min(len(numbers), jobs or gpus or joblib.cpu_count()))
+        is_elsewhere, overrides = bool(ray.address) or at_once > 1, dict[str, Any]()
+        if is_elsewhere:  # the runs would fight over the cores and the screen
+            cores = int(ray.cpus_per_actor) if ray.address else joblib.cpu_count() // at_once
+            threads = flat_config(plan.cfg).get("policy.num_threads") or max(1, cores)
+            overrides = {"log.progress": False, "policy.num_threads": threads}
+        if ray.address and not ray.gpus_per_actor:  # Ray leaves the GPUs visible, and all would take the first
+            overrides["policy.device"] = "cpu"
+        parent = None if ray.address else (os.getpid(), psutil.Process().create_time())
+        task = Task(plan, env, registration_of(plan.env_id), overrides, folder.path, parent)
+        on_gpu = {number: place % gpus for place, number in enumerate(numbers) if gpus and is_elsewhere}
+        # joblib would kill its workers at a Ctrl-C. Through the file, each is asked to save instead.
+        with StopRequest().listening(task.stop_file.touch) if is_elsewhere else contextlib.nullcontext():
+            task.stop_file.unlink(missing_ok=True)
+            results = _results(partial(_on_gpu, work, task, on_gpu), numbers, ray, jobs if ray.address else at_once)
+            yield from zip(numbers, results, strict=True)
+
+
+def _on_gpu(work: Callable[[Task, int], Any], task: Task, gpus: dict[int, int], number: int) -> Any:
+    if number in gpus:
+        torch.cuda.set_device(gpus[number])
+    return work(task, number)
 
 
 def _run(
     plan: SeedsPlan, folder: RunFolder, env: EnvFunction | None, jobs: int | None, ray: RaySettings
 ) -> SeedsReturn:
-    jobs = None if jobs is None else whole_number("jobs", jobs, least=1)
-    gpus = 0 if ray.address else _gpus_for(plan)
-    at_once = min(len(plan.seeds), jobs or gpus or joblib.cpu_count())
-    is_elsewhere, overrides = bool(ray.address) or at_once > 1, {}
-    if is_elsewhere:  # the runs would fight over the cores and the screen
-        cores = int(ray.cpus_per_actor) if ray.address else joblib.cpu_count() // at_once
-        threads = flat_config(plan.cfg).get("policy.num_threads") or max(1, cores)
-        overrides = {"log.progress": False, "policy.num_threads": threads}
-    if ray.address and not ray.gpus_per_actor:  # Ray leaves the GPUs visible, and all the seeds would take the first
-        overrides["policy.device"] = "cpu"
-    registered = registration_of(plan.env_id)
-    parent = None if ray.address else (os.getpid(), psutil.Process().create_time())
-    task = Task(plan, env, registered, overrides, folder.path, parent, gpus * is_elsewhere)
     runs, failures = [], []
-    # joblib would kill its workers at a Ctrl-C. Through the file, each is asked to save instead.
-    listening = StopRequest().listening(task.stop_file.touch) if is_elsewhere else contextlib.nullcontext()
-    with Store(folder.path).locked(), listening:
-        task.stop_file.unlink(missing_ok=True)
-        for seed, run in zip(plan.seeds, _results(task, ray, jobs if ray.address else at_once), strict=True):
-            if isinstance(run, SeedResult):
-                runs.append(run)
-                logger.info(f"Seed {seed}: {run.score:.5g} after {run.steps:,} steps and {run.duration:.0f} s.")
-            else:
-                failures.append(type(run)(f"Seed {seed} failed, so no mean is given. {run}"))
+    for seed, run in run_tasks(train_one, lambda: plan.seeds, plan, folder, env, jobs, ray):
+        if isinstance(run, SeedResult):
+            runs.append(run)
+            logger.info(f"Seed {seed}: {run.score:.5g} after {run.steps:,} steps and {run.duration:.0f} s.")
+        else:
+            failures.append(type(run)(f"Seed {seed} failed, so no mean is given. {run}"))
     if failures:
         raise failures[0]
     scores = [run.score for run in runs]
@@ -141,20 +165,20 @@ def _gpus_for(plan: SeedsPlan) -> int:
     return torch.cuda.device_count() if wants_one else 0
 
 
-def _results(task: Task, ray: RaySettings, jobs: int | None) -> Iterator[SeedResult | LzeroError]:
+def _results(work: Callable[[int], Any], numbers: list[int], ray: RaySettings, jobs: int | None) -> Iterator[Any]:
     if not ray.address:
-        return joblib.Parallel(jobs, return_as="generator")(joblib.delayed(train_one)(task, s) for s in task.plan.seeds)
+        return joblib.Parallel(jobs, return_as="generator")(map(joblib.delayed(work), numbers))
     from lzero_ext.integrations.ray.connection import spread
 
-    return spread(partial(train_one, task), task.plan.seeds, ray, jobs)
+    return spread(work, numbers, ray, jobs)
 
 
-def _without_ray(values: dict[str, Any]) -> dict[str, Any]:
+def without_ray(values: dict[str, Any]) -> dict[str, Any]:
     """Each seed trains in one process, wherever that is."""
     return unflatten({key: value for key, value in values.items() if not key.startswith("ray.")})
 
 
-def _checked_ray(values: dict[str, Any]) -> RaySettings:
+def checked_ray(values: dict[str, Any]) -> RaySettings:
     ray = resolve_settings({key: value for key, value in values.items() if key.startswith("ray.")}).ray
     if ray.address:
         require_ray(ray)

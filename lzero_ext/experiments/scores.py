@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+from lzero_ext.display import html_table
 from lzero_ext.experiments import statistics
 from lzero_ext.run.atomic import atomic_file
 
@@ -36,6 +37,10 @@ class SeedsReturn:
     runs: list[SeedResult]
     mean: statistics.Estimate
     interquartile_mean: statistics.Estimate
+
+    def _repr_html_(self) -> str:
+        rows = [*((run.seed, run.score) for run in self.runs), ("Mean", self.mean)]
+        return html_table(rows, ("Seed", "Score"))
 
 
 def save_scores(result: SeedsReturn, folder: Path) -> None:

@@ -131,23 +131,27 @@ class Continuous(Sampled):
         mean = weights[:, None] @ unsquashed
         return np.concatenate([mean, weights[:, None] @ (unsquashed - mean) ** 2 + LEAST_VARIANCE], 2)[:, 0]
 
+    @staticmethod
+    def gaussian(outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The mean and the standard deviation before tanh."""
+        raw_mean, raw_std = outputs.float().chunk(2, -1)
+        return MEAN_LIMIT * (raw_mean / MEAN_LIMIT).tanh(), functional.softplus(raw_std + 1) + LEAST_STD
+
+    def mode(self, outputs: torch.Tensor) -> torch.Tensor:
+        return self.gaussian(outputs)[0].tanh()
+
     def sample(self, outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """[..., P] to actions [..., F] that a gradient passes through, and their entropy per dimension [...]."""
-        mean, std = _gaussian(outputs)
+        mean, std = self.gaussian(outputs)
         unsquashed = mean + std * torch.randn(mean.shape, dtype=torch.float32, device=mean.device)
         log_slope = 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))  # of tanh
         return unsquashed.tanh(), (std.log() + log_slope).mean(-1) + math.log(2 * math.pi * math.e) / 2
 
     def policy_loss(self, outputs: torch.Tensor, targets: torch.Tensor, entropy_weight: float) -> torch.Tensor:
         """−Σ π′ᵢ log p(aᵢ) less the Gaussian's entropy bonus, without constants, as a mean over the dimensions."""
-        (mean, std), (target_mean, variance) = _gaussian(outputs), targets.chunk(2, -1)
+        (mean, std), (target_mean, variance) = self.gaussian(outputs), targets.chunk(2, -1)
         terms = (1 - entropy_weight) * std.log() + ((target_mean - mean) ** 2 + variance) / (2 * std**2)
         return (terms * (variance > 0)).mean(-1)
-
-
-def _gaussian(outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    raw_mean, raw_std = outputs.float().chunk(2, -1)
-    return MEAN_LIMIT * (raw_mean / MEAN_LIMIT).tanh(), functional.softplus(raw_std + 1) + LEAST_STD
 
 
 def actions_of(settings: ModelSettings, size: int | None = None) -> Listed:

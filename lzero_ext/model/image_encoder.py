@@ -36,12 +36,13 @@ class ImageEncoder(nn.Module):
             self._convolve_in_passes, augments=self.training
         )  # a program calls it later, in another mode
         features = in_torch(convolve, frames, shape=(len(frames), sum(sizes)))
-        layers = [*(tower.dense for tower in self.towers), self.vector]
+        layers: list[Any] = [*(tower.dense for tower in self.towers), self.vector]
         hidden = sum(layer(part) for layer, part in zip(layers, features.split(sizes, 1), strict=False))
         return self.norm(self.outer(self.hidden_norm(hidden).relu()))
 
     def _convolve_in_passes(self, frames: torch.Tensor, augments: bool) -> torch.Tensor:
-        passes = frames.split(_ROWS_PER_PASS) if frames.is_cpu and not torch.is_grad_enabled() else [frames]
+        is_split = frames.is_cpu and not (torch.is_grad_enabled() or torch.jit.is_tracing())
+        passes = frames.split(_ROWS_PER_PASS) if is_split else [frames]
         return _joined([self._convolve(*self.inputs(rows, augments)) for rows in passes], 0)
 
     def _convolve(self, images: list[torch.Tensor], numbers: torch.Tensor) -> torch.Tensor:

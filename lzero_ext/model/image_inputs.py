@@ -3,6 +3,7 @@
 A stored frame is bytes: each image in turn, then the rest of the observation as float32.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -58,13 +59,16 @@ class ImageInputs(nn.Module):
         self.normalisers = nn.ModuleList(normalisers if settings.normalize_observations else ())
 
     def forward(self, frames: torch.Tensor, augments: bool | None = None) -> tuple[list[torch.Tensor], torch.Tensor]:
-        """uint8 [B, stack · frame size] to images, each [B, channels, H, W], and the other numbers [B, n]."""
+        """uint8 [B, stack · frame size] to images, each [B, channels, H, W], and the other numbers [B, n].
+
+        An exported graph cannot read bytes as floats, and gives the numbers themselves.
+        """
         augments = self.training if augments is None else augments
-        *parts, numbers = self._unpack(frames.unflatten(1, (self._stack, -1)).flatten(0, 1))
+        *parts, numbers = self._unpack(frames.reshape(frames.shape[0] * self._stack, -1))
         images = [self._standardise(index, part).permute(0, 3, 1, 2) for index, part in enumerate(parts)]
         if len(self.normalisers) > len(parts):
             numbers = self.normalisers[-1](numbers)
-        numbers = numbers.float().view(len(frames), self._stack * numbers.shape[1])
+        numbers = numbers.float().reshape(frames.shape[0], self._stack * numbers.shape[1])
         return [self._augment(image) for image in images] if augments else images, numbers
 
     def observe(self, frames: np.ndarray) -> None:
@@ -78,6 +82,9 @@ class ImageInputs(nn.Module):
             normaliser.update(part.float().numpy())  # type: ignore[operator]
 
     def _unpack(self, frames: torch.Tensor) -> list[torch.Tensor]:
+        if frames.is_floating_point():
+            ends = [0, *np.cumsum([image.size for image in self._images]).tolist(), None]
+            return [frames[:, start:stop] for start, stop in itertools.pairwise(ends)]
         is_bytes = [*(image.as_bytes for image in self._images), False]
         return [
             part if as_bytes or not part.shape[1] else part.flatten().clone().view(torch.float32).view(len(part), -1)
@@ -86,12 +93,12 @@ class ImageInputs(nn.Module):
 
     def _standardise(self, index: int, part: torch.Tensor) -> torch.Tensor:
         """[B · stack, size] to [B, H, W, channels]. Convolutions are fastest with the channels last in memory."""
-        image, rows = self._images[index], len(part) // self._stack
+        image, rows = self._images[index], part.shape[0] // self._stack
         before, height, width, after = image.shape
         normaliser: Any = self.normalisers[index] if self.normalisers else None
         if part.shape[1] != image.size:
             raise ConfigError(f"Expected an image of {image.size} numbers, but got {part.shape[1]}.")
-        if normaliser and part.is_cpu and after == 1:  # torch takes as long to move the axis as to run the encoder
+        if normaliser and part.is_cpu and after == 1 and not torch.jit.is_tracing():  # torch moves that axis slowly
             pixels = torch.empty(rows, height * width, self._stack * before, dtype=torch.float32)
             mean, scale = (buffer.numpy().reshape(before, -1) for buffer in (normaliser.mean, normaliser.inverse_std))
             _interleave(part.contiguous().view(rows, -1, height * width).numpy(), mean, scale, pixels.numpy())

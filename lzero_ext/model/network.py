@@ -12,7 +12,8 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.fast.compiler import Compiler
 from lzero_ext.fast.program import Program
-from lzero_ext.model.actions import actions_of
+from lzero_ext.model.actions import Continuous, actions_of
+from lzero_ext.model.closeness import Closeness
 from lzero_ext.model.image_inputs import float_spans, frame_size
 from lzero_ext.model.protocol import check_model, input_shape
 from lzero_ext.model.spatial_model import SpatialModel
@@ -21,6 +22,7 @@ from lzero_ext.model.support import supports_of
 
 _MOST_ROWS = 32  # in one pass of a program: enough to reuse each weight, few enough to stay in cache
 _HORIZONS_PER_EPISODE, _LEAST_DISCOUNT = 3, 0.95
+_OUT_OF_REACH = 60.0  # in logits: more than any Q can make up for
 
 
 def choose_device(settings: PolicySettings, model: torch.nn.Module) -> torch.device:
@@ -42,7 +44,10 @@ def rows_per_pass(count: int) -> int:
 class Network:
     """Its values are in scaled rewards."""
 
-    def __init__(self, model: torch.nn.Module, settings: PolicySettings, device: torch.device) -> None:
+    def __init__(
+        self, model: torch.nn.Module, settings: PolicySettings, device: torch.device, closeness: Closeness | None = None
+    ) -> None:
+        self.closeness = Closeness(device) if closeness is None else closeness
         self.model: Any = model.to(device).eval()
         self.device, self._fuses_search = device, settings.fused_search
         self.observation_shape, self.actions = input_shape(settings), actions_of(settings.model)
@@ -107,14 +112,15 @@ class Network:
         """`step` for this many rows, if it can be compiled. Each thread needs its own."""
         if not (self.compiler and self._fuses_search):
             return None
-        return self.compiler.program(("step", rows, thread), self.step, partial(self._step_inputs, rows), alone=True)
+        key = "step", rows, thread, bool(self.closeness)
+        return self.compiler.program(key, self.step, partial(self._step_inputs, rows), alone=True)
 
     @torch.no_grad()
     def root(self, stored: Tensor) -> list[Tensor]:
         """The value and the policy's outputs; then the latent and each memory, with the rows first."""
         output = self.model.initial_inference(self.as_floats(self.shaped(stored)))
         memory = (state.transpose(0, 1) for state in output.reward_hidden_state)
-        return [self.supports.value.decode(output.value), output.policy_logits, output.latent_state, *memory]
+        return [self.supports.value.decode(output.value), self.near_logs(output), output.latent_state, *memory]
 
     @torch.no_grad()
     def step(self, action: Tensor, latent: Tensor, *memory: Tensor) -> list[Tensor]:
@@ -125,7 +131,7 @@ class Network:
         learnt_q = self.model.q_heads(latent, action, output.latent_state).mean(0) if is_asked else value
         scalars = prefix, learnt_q, self.model.q_heads.trust(output.latent_state) if self.has_q else value, value
         states = output.latent_state, *(state.transpose(0, 1) for state in output.reward_hidden_state)
-        return [*scalars, output.policy_logits, *states]
+        return [*scalars, self.near_logs(output), *states]
 
     @torch.no_grad()
     def listed_q(self, latent: Tensor) -> Tensor:
@@ -134,6 +140,12 @@ class Network:
             return latent.flatten(1)[:, :0]
         worth, advantages = self.model.q_heads.table(latent)
         return (worth[..., None] + advantages).mean(0)
+
+    def near_logs(self, output: Any) -> Tensor:
+        """The policy's outputs, with no chance left for the choices that the logs say nothing about."""
+        if not self.closeness or isinstance(self.actions, Continuous):
+            return output.policy_logits
+        return output.policy_logits - _OUT_OF_REACH * self.closeness.unlogged(output.policy_logits, self.actions)
 
     def _value(self, stored: Tensor) -> list[Tensor]:
         return [self.root(stored)[0][:, None]]
@@ -149,8 +161,8 @@ class Network:
     def _row_program(self, function: Callable[[Tensor], list[Tensor]], rows: int) -> Program | None:
         if not (self.compiler and self._fuses_search) or self.takes_bytes:  # an image encoder runs in torch
             return None
-        size = rows, self.stored_size
-        return self.compiler.program((function.__name__, rows), function, lambda: [torch.zeros(size)], alone=True)
+        size, key = (rows, self.stored_size), (function.__name__, rows, bool(self.closeness))
+        return self.compiler.program(key, function, lambda: [torch.zeros(size)], alone=True)
 
 
 def _obstacle(model: torch.nn.Module, device: torch.device) -> str | None:

@@ -64,7 +64,7 @@ class SpatialModel(nn.Module):
         if self.vector:
             joined = joined + self.vector(numbers)[..., None, None]
         latent = self.encoder_blocks(joined)
-        memory = (latent.new_zeros(1, len(latent), self.lstm.width),) * 2 if self.lstm else ()
+        memory = (latent.new_zeros(1, latent.shape[0], self.lstm.width),) * 2 if self.lstm else ()
         return self._predict(latent, None, memory)
 
     def recurrent_inference(

@@ -75,7 +75,7 @@ class StateModel(nn.Module):
 
     def initial_inference(self, observation: torch.Tensor) -> NetworkOutput:
         latent = self.encode(observation)
-        memory = (latent.new_zeros(1, len(latent), self.lstm.width),) * 2 if self.lstm else ()
+        memory = (latent.new_zeros(1, latent.shape[0], self.lstm.width),) * 2 if self.lstm else ()
         return NetworkOutput(latent, self.policy_head(latent), self.value_head(latent), None, memory)
 
     def recurrent_inference(

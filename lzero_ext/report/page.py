@@ -1,6 +1,7 @@
 """The report: one HTML page that needs no other file and no network."""
 
-import base64
+import html
+import itertools
 import json
 import os
 import shlex
@@ -12,16 +13,17 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from lzero_ext.display import video_data
 from lzero_ext.errors import ConfigError
 from lzero_ext.report.charts import COLOURS, chart
 from lzero_ext.report.reading import Group, Line, Run, read_groups
 from lzero_ext.run.atomic import atomic_file
 
-_LARGEST_VIDEO = 20 * 2**20
 _LOSSES = {
     "train/policy_loss": "Policy",
     "train/value_loss": "Value",
     "train/value_prefix_loss": "Value prefix",
+    "train/q_loss": "Q",
     "train/consistency_loss": "Consistency",
     "train/motion_loss": "Motion",
     "train/extra_loss": "Extra",
@@ -46,6 +48,16 @@ _PARTS = {
 }
 
 
+class ReportPath(type(Path())):  # type: ignore[misc]
+    """A notebook shows the page itself."""
+
+    def _repr_html_(self) -> str | None:
+        if self.suffix.lower() not in (".html", ".htm"):
+            return None
+        page = html.escape(self.read_text(encoding="utf-8"))
+        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 800px; border: 0"></iframe>'
+
+
 def write_report(
     runs: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], out: str | os.PathLike[str] | None = None
 ) -> Path:
@@ -59,17 +71,17 @@ def write_report(
     page = template.render(_contents(read_groups(folders)))
     with atomic_file(path) as file:
         file.write(page.encode(errors="replace"))
-    return path
+    return ReportPath(path)
 
 
 def _contents(groups: Sequence[Group]) -> dict[str, Any]:
     def of(line: Callable[[Run], Line]) -> list[list[Line]]:
         return [[line(run) for run in group.runs] for group in groups]
 
-    def curves(titles: dict[str, str]) -> dict[str, str]:
+    def curves(titles: dict[str, str], x_label: str = "steps") -> dict[str, str]:
         """Those that are not zero throughout."""
         lines = {title: of(partial(Run.line, tag=tag)) for tag, title in titles.items()}
-        return {t: chart(each, "steps") for t, each in lines.items() if any(y.any() for g in each for _, y in g)}
+        return {t: chart(each, x_label) for t, each in lines.items() if any(y.any() for g in each for _, y in g)}
 
     keys = dict.fromkeys(key for group in groups for key in group.settings)
     values = {key: [json.dumps(group.settings.get(key), ensure_ascii=False) for group in groups] for key in keys}
@@ -77,11 +89,9 @@ def _contents(groups: Sequence[Group]) -> dict[str, Any]:
     return {
         "groups": groups,
         "colours": COLOURS,
-        "scores": {
-            "Against steps": chart(of(partial(Run.line, tag="test/reward")), "steps", is_large=True),
-            "Against time": chart(of(Run.score_by_time), "seconds", is_large=True),
-        },
+        "scores": _scores(groups),
         "losses": curves(_LOSSES),
+        "fitting": curves({tag.replace("train/", "fit/"): title for tag, title in _LOSSES.items()}, "updates"),
         "buffer": curves(_BUFFER),
         "errors": {
             f"Error in {name}": chart(lines, "unroll depth", is_large=True)
@@ -94,6 +104,19 @@ def _contents(groups: Sequence[Group]) -> dict[str, Any]:
         "differences": {key: row for key, row in values.items() if len(set(row)) > 1},
         "common": {key: row[0] for key, row in values.items() if len(set(row)) == 1},
     }
+
+
+def _scores(groups: Sequence[Group]) -> dict[str, str]:
+    """Each environment has its own charts, since scores of different tasks share no scale."""
+    charts, names = {}, dict.fromkeys(group.environment for group in groups)
+    kinds: dict[str, Callable[[Run], Line]] = {"steps": partial(Run.line, tag="test/reward"), "time": Run.score_by_time}
+    kinds["updates on logs"] = partial(Run.line, tag="fit/reward")
+    for name, (kind, line) in itertools.product(names, kinds.items()):
+        lines = [[line(run) for run in group.runs if group.environment == name] for group in groups]
+        if any(len(x) for group in lines for x, _ in group):
+            title = f"{name}: against {kind}" if len(names) > 1 else f"Against {kind}"
+            charts[title] = chart(lines, "seconds" if kind == "time" else kind, is_large=True)
+    return charts
 
 
 def _errors(run: Run, name: str) -> Line:
@@ -109,8 +132,8 @@ def _times(group: Group) -> list[float]:
 
 def _video(group: Group) -> dict[str, str]:
     run = next((run for run in group.runs if run.video), group.runs[0])
-    if run.video and run.video.stat().st_size <= _LARGEST_VIDEO:
-        return {"caption": run.name, "data": base64.b64encode(run.video.read_bytes()).decode()}
+    if run.video and (data := video_data(run.video)):
+        return {"caption": run.name, "data": data}
     if run.video:
         return {"caption": f"{run.name}: videos/{run.video.name} is too large to include.", "data": ""}
     return {"caption": f"No video yet. To film one: lzero-ext deploy {shlex.quote(run.name)} --overlay", "data": ""}

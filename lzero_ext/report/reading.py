@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lzero_ext.algorithm.outlook import NO_PROGRESS
 from lzero_ext.config.files import read_config_file
 from lzero_ext.config.nested import flatten
 from lzero_ext.errors import CheckpointError, ConfigError
@@ -16,6 +18,7 @@ from lzero_ext.report.diagnosis import Diagnosis, diagnose
 from lzero_ext.run.checkpoint import load_checkpoint
 from lzero_ext.run.curves import Point, read_curves
 from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.outcome import read_outcome
 from lzero_ext.run.summary import read_times
 
 Line = tuple[np.ndarray, np.ndarray]  # x and y
@@ -51,6 +54,13 @@ class Group:
     settings: dict[str, Any]
     runs: list[Run]
 
+    @property
+    def environment(self) -> str:
+        """Its id, or else its sizes, with any arguments."""
+        sizes = (self.settings.get(f"policy.model.{key}") for key in ("observation_shape", "action_space_size"))
+        name = self.settings.get("env.env_id") or "Own, with {} inputs and {} actions".format(*sizes)
+        return f"{name} {reprlib.repr(kwargs)}" if (kwargs := self.settings.get("env.kwargs")) else name
+
 
 def read_groups(folders: Iterable[str | os.PathLike[str]]) -> list[Group]:
     groups: list[Group] = []
@@ -70,31 +80,53 @@ def read_groups(folders: Iterable[str | os.PathLike[str]]) -> list[Group]:
 
 def _runs_in(folder: RunFolder) -> list[RunFolder]:
     seeds = [RunFolder(str(Path(folder.name, path.name))) for path in sorted(folder.path.glob("seed_*"))]
-    if not (runs := [run for run in (folder, *seeds) if run.config.exists() and read_curves(run)]):
-        raise ConfigError(
-            f"{folder.name} holds no run of lzero-ext with curves. Give the folder of one that has trained."
-        )
+    seeds += [
+        seed
+        for name in ("winner", "baseline")
+        if (folder.path / name).is_dir()
+        for seed in _runs_in(RunFolder(str(Path(folder.name, name))))
+    ]
+    if not (runs := [run for run in seeds if run.config.exists()] or [folder] * folder.config.exists()):
+        raise ConfigError(f"{folder.name} holds no run of lzero-ext. Give the folder of one.")
     return runs
 
 
 def _read_run(folder: RunFolder) -> Run:
-    curves, settings = read_curves(folder), flatten(read_config_file(folder.config))
+    try:
+        settings, faults = flatten(read_config_file(folder.config)), []
+    except ConfigError as error:
+        settings, faults = {}, [str(error)]
+    curves = read_curves(folder)
     logged = {tag.removeprefix("time/"): points[-1].value for tag, points in curves.items() if tag.startswith("time/")}
     try:
         diagnosis, reason = diagnose(folder), ""
     except (CheckpointError, ConfigError) as error:
         diagnosis, reason = None, str(error)
     videos = itertools.chain(folder.videos.glob("deploy.mp4"), sorted(folder.videos.glob("seed_*.mp4")))
-    seconds, warnings = logged or read_times(folder.summary), _warnings(folder, curves, diagnosis)
+    seconds, warnings = logged or read_times(folder.summary), faults + _warnings(folder, curves, diagnosis)
     return Run(folder.name, settings, curves, seconds, next(videos, None), diagnosis, reason, warnings)
 
 
+def _outcome_warnings(folder: RunFolder, curves: dict[str, list[Point]]) -> list[str]:
+    outcome = read_outcome(folder)
+    if not (outcome or curves):
+        return ["It has no curves: it has not trained yet, or its log folder was deleted."]
+    endings = {
+        "crashed": "It crashed at step {step:,}. {error}",
+        "diverged": "It diverged. {error}",
+        "killed": "It was killed, or its machine stopped, some time after step {step:,}. It can be resumed.",
+    }
+    found = [endings[outcome["state"]].format(**outcome)] if outcome.get("state") in endings else []
+    found += ["It has no curves: its log folder was deleted."] * (not curves and not found)
+    return found + [f"It has learnt nothing. {text}" for text in outcome.get("warnings", ()) if NO_PROGRESS in text]
+
+
 def _warnings(folder: RunFolder, curves: dict[str, list[Point]], diagnosis: Diagnosis | None) -> list[str]:
-    warnings = []
+    warnings = _outcome_warnings(folder, curves)
     try:
         latest = load_checkpoint(folder.latest_checkpoint) if folder.latest_checkpoint.exists() else None
     except CheckpointError as error:
-        latest, warnings = None, [str(error)]
+        latest, warnings = None, [*warnings, str(error)]
     if latest and not latest["last_iter"]:
         warnings.append("No update has run: the warm-up or the first collect is longer than the run.")
     elif latest and not latest["reward_scale"]["settled"]:

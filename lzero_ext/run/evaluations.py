@@ -53,7 +53,7 @@ class Evaluations(Resumable):
             return
         if self.collector.holds_only_env and (self._monitor.best or not ctx.ends_call):  # the score must wait
             if ctx.ends_call:
-                self._write(checkpoint_of(self._evaluator.policy) | {"last_step": ctx.env_step}, False, True)
+                self.save_unscored(ctx.env_step, is_best=False)
             return
         self.collector.free_only_env(while_waiting)
         self._start(ctx.env_step, remote)
@@ -77,12 +77,23 @@ class Evaluations(Resumable):
         if is_best:
             self._monitor.best = {"score": score, "std": std, "step": self.evaluated_at}
 
+    def save_unscored(self, step: int, is_best: bool) -> None:
+        self._write(checkpoint_of(self._evaluator.policy) | {"last_step": step}, is_best, ends_call=True)
+
+    def score_fit(self, while_waiting: Callable[[], None]) -> None:
+        """On the same seeds each time, since the step stands still."""
+        self._start(self.collector.steps, None)
+        self._finish(ctx := TrainingContext(), while_waiting, None)
+        assert ctx.evaluation
+        self.save_checkpoint(ctx.evaluation, ends_call=False)
+
     def recall_best(self) -> None:
         """On resuming. The best checkpoint may be newer than the save, and must not give way to a worse one."""
         if self._folder.best_checkpoint.exists():
             try:
                 best = load_checkpoint(self._folder.best_checkpoint)
-                self._monitor.best = {"score": best["score"], "std": best["score_std"], "step": best["last_step"]}
+                if "score" in best:  # after `fit` it may have none
+                    self._monitor.best = {"score": best["score"], "std": best["score_std"], "step": best["last_step"]}
             except (CheckpointError, KeyError):
                 logger.warning(f"{self._folder.best_checkpoint} is damaged. The next evaluation will replace it.")
 

@@ -31,7 +31,9 @@ class RunFolder:
         self.config = self.path / "policy_config.py"
         self.whole_config = self.path / "total_config.py"  # the same, under LightZero's other name
         self.seeds_plan = self.path / "seeds.json"  # only in the folder of several seeds
+        self.sweep_plan = self.path / "sweep.json"
         self.videos = self.path / "videos"
+        self.outcome = self.path / "outcome.json"
         self.summary = self.path / "summary.json"
 
     @classmethod

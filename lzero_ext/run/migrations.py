@@ -54,5 +54,9 @@ def migrate_save(saved: dict[str, Any]) -> None:
         collector["holds"] = {"held": holds["held"], "steps_left": holds["steps_left"]}
         counts = {"steps": collector["steps"], "episodes": collector["episodes"]}
         collector["exploration_clock"] = counts | {"finds": 0}
-        trainer |= {"outlook": Outlook(knows_start=False).state(), "time_limit": {"lengths": {}, "serials": {}}}
+        trainer |= {
+            "offline_updates": 0,
+            "outlook": Outlook(knows_start=False).state(),
+            "time_limit": {"lengths": {}, "serials": {}},
+        }
         trainer["evaluated_updates"] = (trainer.pop("next_evaluation") - 1) * policy["eval_freq"]

@@ -54,8 +54,9 @@ class Monitor(Resumable):
         self._wandb_url: str | None = None
         self._metric_sums: dict[str, float] = {}
         self._metric_count = self._test_steps = self._test_episodes = self._last_point = 0
-        self._warnings: set[str] = set()
+        self.warnings: set[str] = set()
         self._is_training = False
+        self._fit_update: int | None = None  # during `fit`
 
     @contextlib.contextmanager
     def train_call(self, first_step: int, steps: int) -> Iterator[None]:
@@ -66,11 +67,28 @@ class Monitor(Resumable):
             self._resumed_at = None
         with self.timed["all"], contextlib.ExitStack() as stack:
             self.curves = stack.enter_context(contextlib.closing(Curves(self._folder, self._settings, self._wandb_id)))
-            self._progress = stack.enter_context(contextlib.closing(Progress(steps, self._settings.log.progress)))
+            self._progress = stack.enter_context(
+                contextlib.closing(Progress(steps, self._settings.log.progress and steps > 0))
+            )
             self._first_step, self._wandb_url = first_step, self.curves.wandb_url
             self._is_training = True
             stack.callback(setattr, self, "_is_training", False)
             yield
+
+    @contextlib.contextmanager
+    def fit_call(self, updates: int) -> Iterator[None]:
+        outer, self._fit_update = self._progress, 0
+        self._progress = Progress(updates, self._settings.log.progress, unit="updates")
+        try:
+            yield
+        finally:
+            self._progress.close()
+            self._progress, self._fit_update = outer, None
+
+    def note_fit(self, update: int, done: int) -> None:
+        self._fit_update = update
+        self._progress.advance(done)
+        self.curves.write(update, {f"fit/{name}": value for name, value in self._take_losses().items()})
 
     def start_own_curves(self) -> None:
         """For a copy of another run."""
@@ -87,8 +105,8 @@ class Monitor(Resumable):
         self._resumed_at = state["curves"]
 
     def warn_once(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
+        if message not in self.warnings:
+            self.warnings.add(message)
             logger.warning(message)
 
     def note_update(self, step: int, update: int, metrics: Mapping[str, float]) -> None:
@@ -111,7 +129,10 @@ class Monitor(Resumable):
             scalars["success_rate"] = result.success_rate
         if result.human_normalized_score is not None:
             scalars["human_normalized_score"] = result.human_normalized_score
-        self.curves.write(step, {f"test/{name}": value for name, value in scalars.items()})
+        if self._fit_update is None:
+            self.curves.write(step, {f"test/{name}": value for name, value in scalars.items()})
+        else:
+            self.curves.write(self._fit_update, {"fit/reward": result.eval_value})
         self._progress.advance(step - self._first_step)
         self._progress.show_score(result.eval_value, max(result.eval_value, self.best.get("score", -math.inf)))
 
@@ -121,14 +142,14 @@ class Monitor(Resumable):
             self.curves.write(step, scalars)
 
     def is_point_due(self, step: int) -> bool:
-        return step // self._settings.log.interval > self._last_point // self._settings.log.interval
+        interval = self._settings.log.interval or (50 if step < 2_000 else 200 if step < 20_000 else 1000)
+        return step // interval > self._last_point // interval
 
     def write_point(
         self, step: int, buffer: BufferStatistics, state: Mapping[str, float], others: Mapping[str, float]
     ) -> None:
         """Losses are means since the last point. `others` come with their whole tags."""
-        losses = {name: total / self._metric_count for name, total in self._metric_sums.items()}
-        self._metric_sums, self._metric_count, self._last_point = {}, 0, step
+        losses, self._last_point = self._take_losses(), step
         scalars = {
             "Buffer/num_of_all_collected_episodes": buffer.episodes,
             "Buffer/num_of_game_segments": buffer.segments,
@@ -160,3 +181,8 @@ class Monitor(Resumable):
             best_step=self.best.get("step"),
             stopped_early=stopped_early,
         )
+
+    def _take_losses(self) -> dict[str, float]:
+        losses = {name: total / self._metric_count for name, total in self._metric_sums.items()}
+        self._metric_sums, self._metric_count = {}, 0
+        return losses

@@ -31,6 +31,7 @@ def weights_of(policy: EfficientZero) -> dict[str, Any]:
         "reward_scale": {"value": policy.reward_scale.value, "settled": policy.reward_scale.settled},
         "spaces": policy.spaces,
         "was_masked": policy.was_masked,
+        "closeness": policy.network.closeness.value,
     }
 
 
@@ -56,6 +57,7 @@ def load_into(policy: EfficientZero, source: CheckpointSource, with_learner: boo
         _check_shapes(state.get(copy, state["model"]), model)
     require_same_spaces(state.get("spaces"), policy.spaces, "checkpoint", policy.spaces_may_differ)
     _check_finite(state, model)
+    policy.network.closeness.set(float(state.get("closeness", 0)))
     policy.was_masked = policy.was_masked or bool(state.get("was_masked"))
     model.load_state_dict(state.get("latest_model", state["model"]) if policy.average else state["model"])
     if policy.average:

@@ -10,6 +10,7 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.envs.space_records import require_same_spaces
 from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
+from lzero_ext.replay import Transitions
 from lzero_ext.run.checkpoint import ARCHITECTURE
 from lzero_ext.run.replay_buffer import ReplayBuffer
 
@@ -37,7 +38,8 @@ def resumed_settings(
     settings = resolve_settings(unflatten(stored | changes), {"env.env_id": env_id}, report_idle=False, **owned)
     now = flatten(plain(settings.model_dump()))
     for key in (*changes, "env.env_id"):
-        if key.startswith((*_FIXED, "env.env_id")) and now.get(key) != stored.get(key):
+        is_first_env = key == "env.env_id" and stored[key] is None and "env" not in given  # it had only spaces
+        if key.startswith((*_FIXED, "env.env_id")) and now.get(key) != stored.get(key) and not is_first_env:
             raise ConfigError(
                 f"{key} is {stored.get(key)!r} in this run, and cannot change when it is resumed. Start a new run "
                 "from its weights (policy_state_dict=, --weights) and its data (replay=, --replay)."
@@ -47,7 +49,7 @@ def resumed_settings(
 
 
 def _require_same_code(had: Collection[str], has: Collection[str], is_warm: bool) -> None:
-    needed = {"env", "model", "extra_loss", "reward_metric"} | (set() if is_warm else {"warmup_hook"})
+    needed = {"env", "eval_env", "model", "extra_loss", "reward_metric"} | (set() if is_warm else {"warmup_hook"})
     if missing := sorted(needed & set(had) - set(has)):
         raise ConfigError(
             f"This run was given {missing[0]}=, and code is never stored. From Python, pass it again: "
@@ -78,6 +80,16 @@ def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
             warnings.warn(f"The replay data has env.{key} = {there}, but here it is {here}.", stacklevel=3)
     if len(data) + data.statistics(0).segments > replay.capacity:
         warnings.warn("Only the newest replay data fits. Raise policy.replay_buffer_size to keep all.", stacklevel=3)
+
+
+def require_room_for_logs(logs: Transitions, replay: ReplayBuffer, batch_size: int) -> None:
+    steps, slots = len(logs.reward), len(logs.reward) + int((logs.terminated | logs.truncated).sum())
+    if slots > replay.capacity:
+        raise ConfigError(
+            f"The logs hold {slots:,} observations. Raise policy.replay_buffer_size from {replay.capacity:,}."
+        )
+    if steps + len(replay) < batch_size:
+        raise ConfigError(f"The logs hold only {steps} steps. Give more, or lower policy.batch_size from {batch_size}.")
 
 
 def _comparable(value: Any) -> Any:

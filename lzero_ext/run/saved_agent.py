@@ -36,6 +36,7 @@ def write_agent(folder: Path, checkpoint: Mapping[str, Any], evaluation: Mapping
         "needs": checkpoint["needs"],
         "spaces": checkpoint["spaces"],
         "was_masked": checkpoint["was_masked"],
+        "closeness": checkpoint["closeness"],
         "evaluation": evaluation,
         "settings": unflatten(portable(flatten(checkpoint["settings"]))),
     }
@@ -65,6 +66,7 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
             "needs": list(config["needs"]),
             "spaces": config.get("spaces"),
             "was_masked": bool(config.get("was_masked")),
+            "closeness": float(config.get("closeness", 0)),
         }
     except CheckpointError:
         raise

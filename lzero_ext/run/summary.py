@@ -4,6 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
+from lzero_ext.display import html_table
 from lzero_ext.run.atomic import atomic_file
 
 SUMMARY_FORMAT = 1
@@ -35,6 +36,11 @@ class TrainingReturn:
     best_step: int | None
     stopped_early: bool  # this call, by `env.stop_value`, by a middleware or by a signal
     save_time: float = 0.0
+
+    def _repr_html_(self) -> str:
+        rows = {"Steps": self.train_steps, "Episodes": self.train_episodes, "Updates": self.updates}
+        others = {"Seconds": self.duration, "Best score": self.best_reward, "At step": self.best_step}
+        return html_table((name, value) for name, value in (rows | others).items() if value is not None)
 
     def save(self, path: Path) -> None:
         with atomic_file(path) as file:

@@ -13,15 +13,18 @@ from lzero_ext.algorithm.context import Context, StoppedError
 from lzero_ext.algorithm.evaluator import Evaluator
 from lzero_ext.algorithm.loop import Loop
 from lzero_ext.algorithm.randomness import Isolation, Stream, generator
+from lzero_ext.algorithm.schedules import offline_updates_for
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import SaveError, StateLostError
 from lzero_ext.integrations.ding.pipeline import Pipeline, TrainingContext
 from lzero_ext.messages import logger
+from lzero_ext.replay import Transitions
 from lzero_ext.resumable import Resumable
 from lzero_ext.run.evaluations import Evaluations
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.guards import require_finite_weights
 from lzero_ext.run.monitor import Monitor
+from lzero_ext.run.outcome import outcome_noted
 from lzero_ext.run.policy_state import load_into, restore_policy, state_of_policy
 from lzero_ext.run.replay_buffer import ReplayBuffer
 from lzero_ext.run.saves import Saves, read_newest
@@ -30,6 +33,7 @@ from lzero_ext.run.summary import TrainingReturn
 
 STAGES = ("collect", "push", "learn", "evaluate", "save", "log")
 _MOST_RETURNS = 3  # to one save
+_FIT_POINTS, _POINTS_PER_SCORE = 50, 10
 
 
 class Trainer(Resumable):
@@ -78,11 +82,15 @@ class Trainer(Resumable):
         self._monitor.start_own_curves()
         self.pipeline.middleware = {stage: list(used) for stage, used in other.pipeline.middleware.items()}
 
-    def train_until(self, last_step: int) -> TrainingReturn:
+    def train_until(self, last_step: int, logs: tuple[Transitions, int | None] | None = None) -> TrainingReturn:
+        """It first learns from any `logs`, for so many updates."""
         returns = collections.Counter[str]()
+        if logs:
+            self.loop.take_logs(logs[0], logs[1] or offline_updates_for(len(logs[0].reward), self._settings.policy))
         while True:
             try:
-                with self._saves.owned():
+                noted = outcome_noted(self._folder, lambda: self.loop.collector.steps, self._monitor.warnings)
+                with self._saves.owned(), noted:
                     self.loop.start()
                     with self.stop.listening():
                         return self._train(last_step)
@@ -116,14 +124,39 @@ class Trainer(Resumable):
             self._evaluations.begin_call({"given": self.given, "budget": last_step})
             self._save()
             with contextlib.closing(self._evaluator), contextlib.suppress(StoppedError):
+                self._fit()
                 self._run_passes()
             self._save()
-        updates, stopped_early = self._policy.learner.updates, collector.steps < last_step
+        updates, stopped_early = (
+            self._policy.learner.updates,
+            collector.steps < last_step or bool(self.loop.offline_updates),
+        )
         summary = monitor.summary(collector.steps, collector.episodes, updates, stopped_early)
         summary.save(self._folder.summary)
         if self.stop.is_set():
             logger.info(f"Stopped at step {collector.steps:,} of {last_step:,}. {self._how_to_resume()}")
         return summary
+
+    def _fit(self) -> None:
+        """Its curves have updates on their x axis."""
+        loop, monitor, total = self.loop, self._monitor, self.loop.offline_updates
+        if not total:
+            return
+        with monitor.fit_call(total):
+            for point in range(1, _FIT_POINTS + 1):
+                ctx = self._new_context()
+                if (due := total * point // _FIT_POINTS - (total - loop.offline_updates)) > 0:
+                    loop.learn_offline(ctx, due)
+                    monitor.note_fit(ctx.train_iter, total - loop.offline_updates)
+                if self._evaluator.source.has_eval_env and point % _POINTS_PER_SCORE == 0:
+                    self._evaluations.score_fit(self._stop_if_asked)
+                self._between_passes()
+            if not self._evaluator.source.has_eval_env:
+                self._evaluations.save_unscored(loop.collector.steps, is_best=not monitor.best)
+
+    def _stop_if_asked(self) -> None:
+        if self.stop.is_set():
+            raise StoppedError
 
     def _run_passes(self) -> None:
         loop = self.loop
@@ -163,8 +196,7 @@ class Trainer(Resumable):
             monitor.warn_once("No update has run yet: the warm-up or the first collect is longer than this run.")
 
     def _between_passes(self) -> None:
-        if self.stop.is_set():
-            raise StoppedError
+        self._stop_if_asked()
         if self._saves.is_due(self.loop.collector.steps, self._settings.save):
             self._save()
 

@@ -14,7 +14,7 @@ from lzero_ext.fast.program import Program
 from lzero_ext.model.network import Network, rows_per_pass
 from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
-from lzero_ext.search.tree import Trees, new_rule, new_trees
+from lzero_ext.search.tree import Trees, adapt_rule, new_rule, new_trees
 
 _ROOTS_PER_THREAD = 128  # with fewer, waking a thread costs more than it saves
 
@@ -48,7 +48,7 @@ class FusedSearch:
         workspaces = [self._workspace(program) for program in programs if program]
         if len(workspaces) < threads:
             return None
-        self._rule["discount"] = float(self._network.discount())
+        adapt_rule(self._rule, self._network, self._settings)
         shared = self._rule, (self._network.roots(observations), legal, noise), result
         if threads == 1:
             _search(*shared, *workspaces[0], (0, 1))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from lzero_ext.display import html_table
 from lzero_ext.model.actions import Continuous, Sampled
 from lzero_ext.model.network import Network
 from lzero_ext.search.tree import Trees
@@ -24,6 +25,12 @@ class Plan:
     network_value: float  # the estimate before searching
     best_line: list[Any]  # `action`, and then the most visited continuation
     choice: int  # where `action` is in `actions`
+
+    def _repr_html_(self) -> str:
+        columns = zip(self.actions, self.priors.tolist(), self.visits.tolist(), self.q_values.tolist(), strict=True)
+        rows = [("→" * (i == self.choice), *row) for i, row in enumerate(columns) if row[2]]
+        whole = [("Value", self.value), ("Best line", ", ".join(map(str, self.best_line)))]
+        return html_table(rows, ("", "Action", "Prior", "Visits", "Q")) + html_table(whole)
 
 
 def best_line(trees: Trees, first_slot: int, inner_slots: int) -> list[np.ndarray]:

@@ -18,6 +18,7 @@ class Searcher:
     def __init__(self, network: Network, settings: PolicySettings, threads: int = 1) -> None:
         self._settings, self._actions, self._observation_size = settings, network.actions, network.stored_size
         self._network, (self._slots, inner) = network, slot_counts(settings)
+        self._is_continuous = bool(settings.model.continuous_action_space)
         self._fused = FusedSearch(network, settings, threads)
         # How widely each of a tree's actions is sampled. A node's first is the policy's mode.
         blind = first_blind_slot(settings)
@@ -52,6 +53,12 @@ class Searcher:
             choice=int(result.action[0]),
         )
 
+    def candidate_noise(self) -> np.ndarray:
+        """[A, F] what a search without noise adds to a continuous policy's mean, in standard deviations."""
+        size, own = self._actions.vector_size, first_blind_slot(self._settings)
+        draws = self._no_noise[0, self._slots :][: own * size].reshape(own, size)
+        return draws.astype(np.float32) * np.float32(1 - self._network.closeness.value)
+
     def draw_noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
         shape, is_gumbel = (rows, self._slots), self._settings.search == "gumbel"
         noise = rng.gumbel(size=shape) if is_gumbel else rng.gamma(self._settings.root_dirichlet_alpha, size=shape)
@@ -80,7 +87,9 @@ class Searcher:
 
     def _search_slots(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray | None) -> SearchResult:
         rows, sizes = len(observations), (self._observation_size, self._actions.size, self._no_noise.shape[1])
-        noise = np.ascontiguousarray(self._no_noise.repeat(rows, 0) if noise is None else noise, np.float32)
+        if noise is None:  # an agent that knows only its logs has no ground to stray from its policy's mode
+            noise = (self._no_noise * (1 - self._network.closeness.value * self._is_continuous)).repeat(rows, 0)
+        noise = np.ascontiguousarray(noise, np.float32)
         shapes = [observations.shape, legal.shape, noise.shape]
         if shapes != [(rows, size) for size in sizes]:  # the kernels check no bounds
             raise ValueError(f"Expected observations, masks and noise with rows of {sizes}, but got shapes {shapes}.")

@@ -12,6 +12,7 @@ import numpy as np
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.fast.jit import kernel_inline
 from lzero_ext.model.actions import actions_of
+from lzero_ext.model.network import Network
 
 
 def _record(integers: str, floats: str) -> np.dtype:
@@ -78,6 +79,12 @@ def new_rule(settings: PolicySettings) -> np.ndarray:
     floats |= {"search_weight": settings.search_weight}
     floats |= {"c_init": settings.pb_c_init, "c_base": settings.pb_c_base}
     return np.array([(*floats.values(), *integers.values())], _record(" ".join(integers), " ".join(floats)))
+
+
+def adapt_rule(rule: np.ndarray, network: Network, settings: PolicySettings) -> None:
+    """To what the network has learnt so far."""
+    rule["discount"] = float(network.discount())
+    rule["first_blind_slot"] = settings.num_sampled_actions if network.closeness else first_blind_slot(settings)
 
 
 @kernel_inline

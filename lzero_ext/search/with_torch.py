@@ -7,7 +7,7 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.network import Network
 from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
-from lzero_ext.search.tree import Trees, new_rule, new_trees
+from lzero_ext.search.tree import Trees, adapt_rule, new_rule, new_trees
 
 
 @torch.no_grad()
@@ -15,7 +15,7 @@ def search_with_torch(network: Network, settings: PolicySettings, inputs: tuple,
     observations, legal, noise = inputs
     rule, rows = new_rule(settings), len(legal)
     trees, choices = new_trees(rows, settings), np.zeros((3, rows), np.int64)
-    rule["discount"] = float(network.discount())
+    adapt_rule(rule, network, settings)
     every_row = torch.arange(rows, device=network.device)
 
     value, logits, *root = network.root(network.to_device(observations))

@@ -169,7 +169,7 @@ def test_a_reward_of_any_numeric_type_counts(reward, repeat):
 
 @pytest.mark.parametrize("reward", [None, np.ones(2), {"cost": 1}], ids=repr)
 def test_any_other_reward_is_named(reward):
-    with pytest.raises(EnvError, match=r"the reward is .*Return one number"):
+    with pytest.raises(EnvError, match=r"the reward is .*must be one number"):
         quick_agent(partial(Returns, reward)).deploy()
 
 

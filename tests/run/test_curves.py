@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+from helpers import quick_agent
 
 from lzero_ext.config.settings import Settings
 from lzero_ext.run.curves import Curves, read_curves

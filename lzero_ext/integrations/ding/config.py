@@ -9,29 +9,16 @@ from lzero_ext.config.nested import plain
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.adapter import ENV_TYPE, GymnasiumAdapter, adapter_config
 from lzero_ext.envs.pool import manager_config
+from lzero_ext.integrations.ding.arguments import EnvArguments
 from lzero_ext.integrations.ding.imports import compile_config, get_env_manager_cls
 from lzero_ext.integrations.ding.policy import POLICY_TYPE, EfficientZeroPolicy
 from lzero_ext.integrations.lightzero.presets import WANDB_LOGGERS
 
 
-class EnvArguments(EasyDict):
-    """An EasyDict takes only text as keys, and one such as `items` replaces its method. This one takes any."""
-
-    def __init__(self, values: Any = ()) -> None:
-        dict.__init__(self, {key: EnvArguments(x) if type(x) is dict else x for key, x in dict(values).items()})
-
-    __setitem__ = __setattr__ = dict.__setitem__  # type: ignore[assignment]
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
-
-
 def ding_config(settings: Settings) -> Any:
     """The EasyDict that DI-engine's `create_policy`, `get_vec_env_setting` and `create_env_manager` take."""
     cfg, manager = (
-        EasyDict(plain(settings.model_dump(exclude={"env": {"kwargs"}}))),
+        EasyDict(plain(settings.model_dump(exclude={"env": {"kwargs", "eval_kwargs"}}))),
         manager_config(settings.env.manager),
     )
     cfg.env.update(type=ENV_TYPE, import_names=[GymnasiumAdapter.__module__])
@@ -42,4 +29,5 @@ def ding_config(settings: Settings) -> Any:
     # Left to itself it would save the caller's git diff, and rename the run.
     cfg = compile_config(cfg, **parts, evaluator=None, seed=settings.seed, save_cfg=False, renew_dir=False)
     cfg.env.kwargs = EnvArguments(as_given(settings.env.kwargs))
+    cfg.env.eval_kwargs = EnvArguments(as_given(settings.env.eval_kwargs))
     return cfg

@@ -26,7 +26,9 @@ def model_card(
             EvalResult(
                 task, kind, name, "mean_reward", score, task_name=task, metric_name="mean_reward", verified=False
             )
-        ],
+        ]
+        if seeds
+        else None,
     )
     is_range = len(seeds) > 2 and list(seeds) == list(range(seeds[0], seeds[-1] + 1))
     stated = f"{seeds[0]} to {seeds[-1]}" if is_range else ", ".join(map(str, seeds))
@@ -34,12 +36,14 @@ def model_card(
     paragraphs = [
         f"---\n{metadata.to_yaml()}\n---",
         f"# EfficientZero for {_as_text(name)}",
-        f"Mean reward: {score}, over one episode for each of the seeds {stated}.",
+        f"Mean reward: {score}, over one episode for each of the seeds {stated}."
+        if seeds
+        else "It has not been scored.",
         *([f"It was trained for {steps:,} steps with {LIBRARY}."] if steps else []),
         *([f"[{VIDEO}]({VIDEO}) shows seed {seeds[0]}."] if result.videos else []),
         "```python\nfrom lzero_ext import EfficientZeroAgent\n\n"
         f"agent = EfficientZeroAgent.from_pretrained({', '.join(arguments)})\n"
-        "agent.deploy(enable_save_replay=True)\n```",
+        + ("agent.deploy(enable_save_replay=True)\n```" if seeds else "action = agent.act(observation)\n```"),
     ]
     return "\n\n".join(paragraphs) + "\n"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lzero_ext.config.resolve import ConfigSource, flat_config, foreign_config
+from lzero_ext.envs.space_records import spaces_to_play_without
 from lzero_ext.errors import CheckpointError, ConfigError, HubError
 from lzero_ext.integrations.lightzero.files import LIGHTZERO_CONFIG, LIGHTZERO_WEIGHTS, WHOLE_CONFIG, settings_of_files
 from lzero_ext.integrations.lightzero.keys import REANALYZE_RATIO
@@ -31,7 +32,8 @@ class StoredAgent(NamedTuple):
         trained_on, needs = stored.pop("env.env_id", None), self.checkpoint.get("needs", ())
         if "model" in needs and "model" not in given:
             raise ConfigError("This agent has a model of its own, and code is never stored. From Python, pass model=.")
-        if not (env_id or "env" in given or "env.env_id" in changes) and ("env" in needs or not trained_on):
+        has_env = env_id or "env" in given or "env.env_id" in changes
+        if not (has_env or spaces_to_play_without(self.checkpoint)) and ("env" in needs or not trained_on):
             raise ConfigError(
                 "The agent names no Gymnasium id that it was trained on. Give one with --env or env_id=, or from "
                 "Python, a function that makes its environment with env=."

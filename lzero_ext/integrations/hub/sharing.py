@@ -1,5 +1,6 @@
 """Scores an agent, films it, and puts it in a folder or on the Hub."""
 
+import math
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -17,7 +18,7 @@ CARD_SEEDS = range(20)  # training never plays these
 class Shared(NamedTuple):
     checkpoint: Mapping[str, Any]
     evaluate: Callable[[list[int], Path | None], EvalReturn]  # films into the folder, if there is one
-    seeds: list[int]
+    seeds: list[int]  # none for an agent with no environment
     video: bool
 
 
@@ -43,14 +44,15 @@ def push(
 def _assemble(agent: Shared, folder: Path, source: str) -> EvalReturn:
     from lzero_ext.integrations.hub.card import model_card
 
-    checkpoint, result = agent.checkpoint, agent.evaluate(agent.seeds, None)
-    if agent.video:
+    checkpoint, unscored = agent.checkpoint, EvalReturn(math.nan, math.nan, [], [], None)
+    result = agent.evaluate(agent.seeds, None) if agent.seeds else unscored
+    if agent.video and agent.seeds:
         try:
             (filmed,) = agent.evaluate(agent.seeds[:1], folder).videos
             result = replace(result, videos=[filmed.rename(folder / saved_agent.VIDEO)])
         except VideoError as error:
             logger.warning(f"The agent is saved without a video. {error}")
-    scores = {"mean_reward": result.eval_value, "std_reward": result.eval_value_std}
+    scores = {"mean_reward": result.eval_value, "std_reward": result.eval_value_std} if agent.seeds else {}
     saved_agent.write_agent(folder, checkpoint, scores | {"seeds": agent.seeds})
     env_id = checkpoint["settings"]["env"]["env_id"]
     card = model_card(env_id, source, agent.seeds, result, checkpoint["last_step"], checkpoint["needs"])

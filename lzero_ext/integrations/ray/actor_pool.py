@@ -54,7 +54,8 @@ class Worker:
 
 class EvaluatorWorker(Worker):
     def start(self, seeds: list[int], checkpoint: Mapping[str, Any]) -> None:
-        weights = Weights.of(checkpoint["last_iter"], checkpoint["model"], checkpoint["reward_scale"]["value"])
+        scale = checkpoint["reward_scale"]["value"]
+        weights = Weights.of(checkpoint["last_iter"], checkpoint["model"], scale, checkpoint["closeness"])
         self.submit(ray.put(weights), checkpoint["last_step"], seeds)
 
     def finish(self, while_waiting: Callable[[], None]) -> list[Episode]:
@@ -65,7 +66,11 @@ class EvaluatorWorker(Worker):
 
 class ActorPool:
     def __init__(
-        self, settings: Settings, policy: EfficientZero, env: EnvFunction | None, model: torch.nn.Module | None
+        self,
+        settings: Settings,
+        policy: EfficientZero,
+        env: tuple[EnvFunction | None, ...],
+        model: torch.nn.Module | None,
     ) -> None:
         wanted, self._settings, device = settings.ray, settings, policy.network.device.type
         count = wanted.collectors or min(2, settings.env.collector_env_num)

@@ -34,15 +34,21 @@ class Weights(NamedTuple):
     version: int  # the updates behind them
     arrays: dict[str, np.ndarray]
     reward_scale: float
+    closeness: float
 
     @classmethod
-    def of(cls, version: int, tensors: Mapping[str, torch.Tensor], reward_scale: float) -> "Weights":
-        return cls(version, {name: tensor.cpu().numpy() for name, tensor in tensors.items()}, reward_scale)
+    def of(cls, version: int, tensors: Mapping[str, torch.Tensor], reward_scale: float, closeness: float) -> "Weights":
+        return cls(version, {name: tensor.cpu().numpy() for name, tensor in tensors.items()}, reward_scale, closeness)
 
 
 def publisher(network: Network, reward_scale: RewardScale) -> Callable[[int], Any]:
     """From a version to its reference. Each is put into the store once, however many actors read it."""
-    return lru_cache(1)(lambda version: ray.put(Weights.of(version, network.model.state_dict(), reward_scale.value)))
+
+    @lru_cache(1)
+    def publish(version: int) -> Any:
+        return ray.put(Weights.of(version, network.model.state_dict(), reward_scale.value, network.closeness.value))
+
+    return publish
 
 
 class TaskResult(NamedTuple):
@@ -67,9 +73,9 @@ class _Actor:
     def _build(self, step: int) -> None:
         seed = int(generator(self._settings.seed, Stream.ACTORS, self._number, step).integers(2**63))
         self._settings = settings = with_values(self._settings, {"seed": seed})
-        env, model, extra_loss, registered = self._code.open()
+        (env, eval_env), model, extra_loss, registered = self._code.open()
         register_again(registered)
-        self._envs = EnvSource(settings, env)
+        self._envs = EnvSource(settings, env, eval_env)
         self.policy = EfficientZero(settings.policy, model, build_model, seed, extra_loss)
         isolation = Isolation(generator(seed, Stream.TRAINING_GLOBALS), self.policy.torch_threads)
         self._scope.enter_context(isolation.active())
@@ -83,6 +89,7 @@ class _SearchActor(_Actor):
             self._build(step)
         self.policy.network.model.load_state_dict({name: torch.tensor(x) for name, x in weights.arrays.items()})
         self.policy.reward_scale.value = weights.reward_scale
+        self.policy.network.closeness.set(weights.closeness)
         return TaskResult(self._task(*arguments), weights.version, self._instance)
 
 
@@ -123,8 +130,11 @@ class LearnerActor(_Actor):
     def follow(self, state: Mapping[str, Any]) -> None:
         restore_policy(self.policy, state)
 
-    def update(self, stamped: tuple[Batch, int], learning_rate: float) -> tuple[np.ndarray, np.ndarray]:
+    def update(
+        self, stamped: tuple[Batch, int], learning_rate: float, closeness: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Returns its share's slots and priorities."""
+        self.policy.network.closeness.set(closeness)
         try:
             return stamped[0].slots, self._group.update(writable(stamped[0]), learning_rate).priorities
         except BaseException:

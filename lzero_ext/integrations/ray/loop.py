@@ -37,7 +37,7 @@ from lzero_ext.run.replay_buffer import ReplayBuffer
 @dataclass
 class RayLoop(Loop):
     replay: ReplayBuffer
-    env: EnvFunction | None = None
+    env: tuple[EnvFunction | None, ...] = (None, None)  # for training and for evaluation
     model: torch.nn.Module | None = None
 
     _is_up = False
@@ -113,7 +113,7 @@ class RayLoop(Loop):
     def _update_as_group(self, batch: Batch, learning_rate: float) -> UpdateResult:
         others, _ = self._updating[-1]
         for actor, share in zip(self.actors.learners, self._shares, strict=True):
-            others.append(actor.update.remote(share, learning_rate))
+            others.append(actor.update.remote(share, learning_rate, self.policy.network.closeness.value))
         try:
             return self._group.update(batch, learning_rate)
         except RuntimeError:

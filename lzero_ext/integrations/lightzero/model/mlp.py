@@ -29,7 +29,7 @@ class _Representation(nn.Module):
 
     def forward(self, observation: torch.Tensor) -> torch.Tensor:
         latent = self.fc_representation(observation.flatten(1))
-        return latent.unflatten(1, (-1, SIM_NORM_GROUP)).softmax(2).flatten(1) if self._sim_norm else latent
+        return latent.reshape(latent.shape[0], -1, SIM_NORM_GROUP).softmax(2).flatten(1) if self._sim_norm else latent
 
 
 class _Dynamics(nn.Module):

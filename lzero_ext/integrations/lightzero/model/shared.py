@@ -37,7 +37,7 @@ class LightZeroModel(nn.Module):
 
     def initial_inference(self, observation: torch.Tensor) -> NetworkOutput:
         latent = self._scaled(self.representation_network(observation))
-        blank = latent.new_zeros(1, len(latent), self._settings.lstm_hidden_size)
+        blank = latent.new_zeros(1, latent.shape[0], self._settings.lstm_hidden_size)
         policy, value = self.prediction_network(latent)
         return NetworkOutput(latent, policy, value, None, (blank, blank))
 

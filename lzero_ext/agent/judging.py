@@ -1,0 +1,95 @@
+"""Plays any function on given seeds, and compares two on the same ones."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from lzero_ext.algorithm.context import EnvironmentSource
+from lzero_ext.algorithm.randomness import Isolation
+from lzero_ext.algorithm.results import Episode, EvalReturn
+from lzero_ext.display import html_table
+from lzero_ext.errors import ConfigError
+
+Controller = Callable[
+    [Any, Any, bool], Any
+]  # from an observation, its mask and whether an episode starts, to an action
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    agent: EvalReturn
+    baseline: EvalReturn
+    difference: float  # the mean of the agent's score less the baseline's
+    interval: tuple[float, float]  # 95%, by Student's t on the paired differences
+    seeds: list[int]
+
+    def __str__(self) -> str:
+        scores = f"Agent {self.agent.eval_value:.5g}, baseline {self.baseline.eval_value:.5g}"
+        return "{}: {:+.4g} (95%: {:+.4g} to {:+.4g}) on {} seeds".format(
+            scores, self.difference, *self.interval, len(self.seeds)
+        )
+
+    def _repr_html_(self) -> str:
+        row = (
+            self.agent.eval_value,
+            self.baseline.eval_value,
+            self.difference,
+            "{:.4g} to {:.4g}".format(*self.interval),
+        )
+        return html_table([(*row, len(self.seeds))], ("Agent", "Baseline", "Difference", "95% interval", "Seeds"))
+
+
+def compare_scores(agent: EvalReturn, baseline: EvalReturn, seeds: list[int]) -> Comparison:
+    differences = np.subtract(agent.scores, baseline.scores)
+    mean, margin = float(differences.mean()), float(stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(differences))
+    return Comparison(agent, baseline, mean, (mean - margin, mean + margin), seeds)
+
+
+def as_controller(baseline: Any) -> Controller:
+    """It gets the mask if it has a parameter for that. Any `reset` of its own is called before each episode."""
+    if not callable(function := getattr(baseline, "act", baseline)):
+        raise ConfigError(f"The baseline must be a function from an observation to an action, not {baseline!r}.")
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # a built-in
+        parameters = {}  # type: ignore[assignment]
+    needed = [
+        p
+        for p in parameters.values()
+        if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+
+    def control(observation: Any, mask: Any, is_new: bool) -> Any:
+        if is_new and hasattr(baseline, "reset"):
+            baseline.reset()
+        offered = {"action_mask": mask, "new_episode": is_new}
+        if len(needed) == 2 and needed[1].name not in offered:
+            return function(observation, mask)
+        return function(observation, **{name: value for name, value in offered.items() if name in parameters})
+
+    return control
+
+
+def play_each(envs: EnvironmentSource, controller: Controller, seeds: Sequence[int]) -> list[Episode]:
+    """One at a time, so that an episode follows from its seed even where it draws from the global generators."""
+    pool, episodes = envs.open(1, is_train=False, raw=True), []
+    try:
+        for seed in seeds:
+            own, rewards, action = Isolation(np.random.default_rng([seed, 1])), list[float](), np.empty(1, object)
+            with Isolation(np.random.default_rng(seed)).active():
+                pool.reset({0: seed})
+                while True:
+                    with own.active():
+                        action[0] = controller(pool.raw[0], pool.raw[1], not rewards)
+                    (step,) = pool.step([0], action)
+                    rewards.append(step.reward)
+                    if step.done:
+                        break
+            episodes.append(Episode(seed, rewards, step.info["env_info"], step.info["cut"]))
+    finally:
+        pool.close()
+    return episodes

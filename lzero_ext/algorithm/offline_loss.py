@@ -1,0 +1,41 @@
+"""The terms of the loss that keep the agent near its logs, where no experiment can correct a hopeful guess."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lzero_ext.algorithm.q_loss import held_still
+from lzero_ext.model.actions import LEAST_VARIANCE, SAMPLE_LIMIT
+from lzero_ext.model.closeness import Closeness
+from lzero_ext.model.unroll import Unroll
+
+_REACH = 0.6  # how far a continuous policy moves up Q, in standard deviations of the logged actions around it
+
+
+def doubt_unlogged(model: Any, unroll: Unroll, closeness: Closeness) -> Tensor:
+    """Pushes Q of the unlogged choices below that of the logged one, so that none tempts the agent later."""
+    _, advantages = model.q_heads.table(unroll.latents[0])
+    taken = model.actions.as_vector(unroll.batch.actions[0])
+    logged = (advantages.detach() * taken).sum(-1, keepdim=True) / taken.sum(-1, keepdim=True)
+    excess = (advantages - logged + model.q_heads.usual_error.sqrt()).relu()
+    return (excess * closeness.unlogged(unroll.policy_logits[0].detach(), model.actions) * (1 - taken)).mean()
+
+
+def climb_near_logs(model: Any, unroll: Unroll) -> Tensor:
+    """As TD3+BC (arXiv 2106.06860), with a step that follows the logs' own noise. Logs without any are only cloned."""
+    latent, logged, heads = unroll.latents[0].detach(), unroll.batch.actions[0], model.q_heads
+    misses = ((model.actions.mode(unroll.policy_logits[0]) - logged) ** 2).mean()
+    spread, mode = (misses.detach() + 1e-8).sqrt(), model.actions.mode(model.policy_head(latent))
+    with held_still(model):
+        q, logged_q = (heads.agreed(heads(latent, x, model.next_latent(latent, x))) for x in (mode, logged))
+    slope = (((q - logged_q).detach() ** 2).mean() + 1e-12).sqrt() / spread
+    return misses / (2 * spread) - _REACH / model.actions.size**0.5 * q.mean() / slope + _fit_noise(model, unroll)
+
+
+def _fit_noise(model: Any, unroll: Unroll) -> Tensor:
+    """Trains the policy's standard deviation alone, which the targets and later exploration use."""
+    logged, (mean, std) = unroll.batch.actions[0], model.policy_head(unroll.latents[0].detach()).chunk(2, -1)
+    unsquashed = (((1 + logged + 1e-6) / (1 - logged + 1e-6)).log() / 2).clamp(-SAMPLE_LIMIT, SAMPLE_LIMIT)
+    target = torch.cat([unsquashed, torch.full_like(unsquashed, LEAST_VARIANCE)], -1)
+    return 0.1 * model.actions.policy_loss(torch.cat([mean.detach(), std], -1), target, 0.0).mean()

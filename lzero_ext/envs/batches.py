@@ -1,0 +1,33 @@
+"""Observations with a batch axis, as Gymnasium's vector environments and Minari lay them out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from lzero_ext.envs.masks import MASK_KEY
+
+
+def is_batch(value: Any, space: Any) -> bool:
+    """Whether it has one axis more than the space, or is a list of a Dict's or a Tuple's observations."""
+    try:
+        if isinstance(space, spaces.Dict):
+            key = next(key for key in space.spaces if key != MASK_KEY)
+            return is_batch(value[key], space[key]) if isinstance(value, Mapping) else isinstance(value[0], Mapping)
+        if isinstance(space, spaces.Tuple):
+            return is_batch(value[0], space[0]) or (isinstance(value, list) and isinstance(value[0], tuple))
+        shape = tuple(np.shape(value))
+    except (LookupError, StopIteration, TypeError, ValueError):  # the codec will say what is wrong with it
+        return False
+    return len(shape) > 0 and shape[1:] == space.shape
+
+
+def rows_of(batch: Any, space: Any) -> list[Any]:
+    """From parts that each have the batch axis, or from a list of whole observations."""
+    if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
+        parts = [rows_of(part, space.spaces.get(key)) for key, part in batch.items()]
+        return [dict(zip(batch, row, strict=True)) for row in zip(*parts, strict=True)]
+    if isinstance(space, spaces.Tuple) and isinstance(batch, tuple):
+        return list(zip(*(rows_of(part, kind) for part, kind in zip(batch, space.spaces, strict=True)), strict=True))
+    return list(batch)
