@@ -5,8 +5,11 @@ import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
+import nbclient
+import nbformat
 import pytest
 from helpers import ROOT, curves_of
+from jupyter_client import KernelManager
 
 from lzero_ext.config.reference import settings_reference
 
@@ -43,6 +46,28 @@ def test_own_middleware(capsys):
     assert printed_by("own_middleware.py", "Stopped at step", capsys) < 10_000
 
 
+def test_from_a_csv_to_a_file_that_beats_the_rule(capsys):
+    runpy.run_path(str(ROOT / "entry" / "battery.py"), run_name="__main__")
+    against_rule, against_search = (
+        [float(number) for number in found]
+        for found in re.findall(r"Agent (\S+), baseline (\S+): \S+ \(95%: (\S+)", capsys.readouterr().out)
+    )
+    assert against_rule[2] > 0
+    assert against_search[0] > max(0.97 * against_search[1], 1.1 * against_rule[1])
+
+
+def test_the_notebook_shows_each_result_inline():
+    notebook = nbformat.read(ROOT / "entry" / "tour.ipynb", 4)
+    manager = KernelManager(transport="ipc")
+    try:
+        nbclient.NotebookClient(notebook, km=manager, timeout=300).execute()
+    finally:
+        manager.shutdown_kernel(now=True)
+    shown = [cell.outputs[-1].data["text/html"] for cell in notebook.cells if cell.cell_type == "code"]
+    parts = ("Updates", "95% interval", "Visits", "<video", "Training report")
+    assert all(part in html for part, html in zip(parts, shown, strict=True))
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
@@ -50,7 +75,7 @@ def test_a_pages_examples_run_in_order(page):
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(example, names)
-    assert names["agent"].env_steps > 0
+    assert names["agent"].policy.learner.updates > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

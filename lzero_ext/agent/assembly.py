@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from lzero_ext.agent.opponents import EarlierSelf, as_opponent
 from lzero_ext.agent.player import Player
 from lzero_ext.agent.user_code import UserCode, fit_model, settings_of_model
 from lzero_ext.algorithm.collector import Collector
@@ -131,14 +132,22 @@ class Assembly:
         attributes = agent_attributes(self.cfg, settings, code.env)
         self.origin_cfg, self.env_fn, self.collector_env_cfg, self.evaluator_env_cfg = attributes
 
+        is_self = isinstance(code.opponent, str) and code.opponent == "self"
+        if code.opponent is not None and (self._description.players == 1 or (is_self and settings.ray.address)):
+            raise ConfigError('opponent= is for games of two players, and "self" cannot be used on Ray. Leave it out.')
+        self._envs.opponent = (
+            EarlierSelf(self.policy, self._description, folder) if is_self else as_opponent(code.opponent)
+        )
         normalised = partial(human_normalised, settings.env.env_id)
         self._evaluator = Evaluator(settings, self.policy, self._envs, code.reward_metric, normalised)
         agent = weakref.ref(self)  # no cycle, so that dropping the agent ends its worker processes at once
         self._before_evaluation = lambda: code.before_evaluation and code.before_evaluation(agent())
-        kind = ray_loop((code.env, code.eval_env), code.model) if settings.ray.address else Loop
+        kind = ray_loop((code.env, code.eval_env, self._envs.opponent), code.model) if settings.ray.address else Loop
         parts = replay, Collector(settings, self.policy, self._envs), WarmUp(settings.policy, code.warmup_hook)
         make_loop = partial(kind, settings, self.policy, *parts)
         self._trainer = Trainer(settings, folder, self._evaluator, self._before_evaluation, make_loop)
+        if is_self:
+            self._trainer.rate_against_best()
         weakref.finalize(self, self._envs.close)
         weakref.finalize(self, self._trainer.loop.close, keep_replay=False)
 

@@ -43,13 +43,14 @@ class EfficientZeroAgent(Shipping):
         model: Your own network; `lzero_ext.model.Model` says what it needs.
         cfg: Settings to merge over the preset: a dict, or the path of a YAML, JSON or TOML file.
         policy_state_dict: A checkpoint to start from: a dict, a file, a run folder or a saved agent.
-        env: A function that makes a Gymnasium, gym or DI-engine environment.
+        env: A function that makes a Gymnasium, gym or DI-engine environment, or a PettingZoo game.
         warmup_hook: Gets all the random warm-up's `Transitions`, and returns those to store.
         before_evaluation: Called with the agent before every evaluation.
         reward_metric: Scores an evaluation `Episode`, in place of its return.
         replay: Data to start with: a buffer, a folder that one was saved to, or a run folder.
         extra_loss: Gets each update's `Unroll`, and returns a scalar that is added to the loss and logged.
         eval_env: A function or an id for the environment to evaluate in, if that is another.
+        opponent: In a game, whom evaluation plays: "random", "self" (the best so far), a function or an agent.
         observation_space, action_space: In place of an environment, for an agent that only learns from logs.
     """
 
@@ -71,10 +72,13 @@ class EfficientZeroAgent(Shipping):
         replay: ReplayBuffer | str | os.PathLike[str] | None = None,
         extra_loss: ExtraLoss | None = None,
         eval_env: EnvFunction | str | None = None,
+        opponent: Any = None,
         observation_space: gymnasium.Space | None = None,
         action_space: gymnasium.Space | None = None,
     ) -> None:
-        code = UserCode(model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env).checked()
+        code = UserCode(
+            model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent
+        ).checked()
         spaces = None if observation_space is None and action_space is None else (observation_space, action_space)
         if spaces and (env_id or env or not all(isinstance(space, gymnasium.Space) for space in spaces)):
             raise ConfigError("Give both observation_space and action_space, as Gymnasium's, or else an environment.")
@@ -106,6 +110,7 @@ class EfficientZeroAgent(Shipping):
         force_download: bool = False,
         extra_loss: ExtraLoss | None = None,
         eval_env: EnvFunction | str | None = None,
+        opponent: Any = None,
     ) -> "EfficientZeroAgent":
         """An agent with the settings that it was trained with, from the Hub, a saved folder, a run or a checkpoint.
 
@@ -114,7 +119,7 @@ class EfficientZeroAgent(Shipping):
         made until the agent trains or films.
         """
         options = {"cache_dir": cache_dir, "local_files_only": local_files_only, "force_download": force_download}
-        code = UserCode(model, env, extra_loss=extra_loss, eval_env=eval_env).checked()
+        code = UserCode(model, env, extra_loss=extra_loss, eval_env=eval_env, opponent=opponent).checked()
         found = load_agent(source, revision=revision, token=token, **options)
         cfg, stored = found.settings_for(cfg, env_id, code.given())
         agent = cls.__new__(cls)
@@ -139,12 +144,15 @@ class EfficientZeroAgent(Shipping):
         reward_metric: RewardMetric | None = None,
         extra_loss: ExtraLoss | None = None,
         eval_env: EnvFunction | str | None = None,
+        opponent: Any = None,
     ) -> "EfficientZeroAgent":
         """The agent of a run folder's newest whole save. `finish` or `train` then goes on in that folder.
 
         Code is never stored, so pass the same as before, and an `env_id` that imports a module. `cfg` changes settings.
         """
-        code = UserCode(model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env).checked()
+        code = UserCode(
+            model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent
+        ).checked()
         agent = cls.__new__(cls)
         agent._resume(RunFolder(os.fspath(folder)), cfg, env_id, code)
         return agent
@@ -171,6 +179,8 @@ class EfficientZeroAgent(Shipping):
         """
         self._refuse_during_training("agent.fit")
         count, policy = None if updates is None else whole_number("updates", updates, least=1), self._settings.policy
+        if policy.model.players == 2:
+            raise ConfigError("fit is for logs of one player. A game of two is learnt with train.")
         logged = read_logs(episodes, self._description, columns, decimal)
         logs = as_transitions(logged, self._description, self.policy.network.actions, policy.model.frame_stack_num)
         require_room_for_logs(logs, self.replay, policy.batch_size)

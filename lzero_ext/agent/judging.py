@@ -14,9 +14,7 @@ from lzero_ext.algorithm.results import Episode, EvalReturn
 from lzero_ext.display import html_table
 from lzero_ext.errors import ConfigError
 
-Controller = Callable[
-    [Any, Any, bool], Any
-]  # from an observation, its mask and whether an episode starts, to an action
+Controller = Callable[..., Any]  # from an observation, its mask and whether an episode starts, to an action
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,10 +61,10 @@ def as_controller(baseline: Any) -> Controller:
         if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
     ]
 
-    def control(observation: Any, mask: Any, is_new: bool) -> Any:
+    def control(observation: Any, mask: Any, is_new: bool, **more: Any) -> Any:
         if is_new and hasattr(baseline, "reset"):
             baseline.reset()
-        offered = {"action_mask": mask, "new_episode": is_new}
+        offered = {"action_mask": mask, "new_episode": is_new, **more}
         if len(needed) == 2 and needed[1].name not in offered:
             return function(observation, mask)
         return function(observation, **{name: value for name, value in offered.items() if name in parameters})

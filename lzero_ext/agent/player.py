@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import threading
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.envs.codecs import FrameStack
 from lzero_ext.envs.description import EnvDescription
+from lzero_ext.envs.game import PLAYER_KEY, with_player
 from lzero_ext.envs.masks import MASK_KEY, find_mask
 from lzero_ext.errors import ConfigError
 from lzero_ext.search import Plan
@@ -27,7 +29,21 @@ class Player:
         self._batch = FrameStack(policy.settings.model.frame_stack_num)
         self._latest, self._of_thread = _Episode(policy.settings.model.frame_stack_num), threading.local()
 
-    def see(self, observation: Any, action_mask: Any, new_episode: bool) -> Observations:
+    def see(self, observation: Any, action_mask: Any, new_episode: bool, player: int | None = None) -> Observations:
+        """In a game that does not show whose turn it is, and without `player`, it has one row for each seat."""
+        if self._env.reads_player and not (isinstance(observation, Mapping) and PLAYER_KEY in observation):
+            if player is None:
+                warnings.warn(
+                    "This game's observation does not show whose turn it is. Pass player=0 or 1.", stacklevel=3
+                )
+            rows = [
+                self.see(with_player(observation, seat), action_mask, False)
+                for seat in (0, 1)
+                if player in (None, seat)
+            ]
+            if not rows:
+                raise ConfigError(f"player must be 0 or 1, not {player!r}.")
+            return Observations(*map(np.concatenate, zip(*rows, strict=True)))
         mask = find_mask(observation, {MASK_KEY: action_mask})
         try:
             encoded, legal = self._env.observations.encode(observation), self._env.actions.legal(mask)
@@ -39,7 +55,11 @@ class Player:
             return Observations(self._episode(new_episode).add(encoded)[None], legal[None])
 
     def act(self, seen: Observations) -> Any:
-        return self._env.actions.decode(self._policy.search(seen).action[0])
+        found = self._policy.search(seen)
+        is_known = len(found.action) == 1  # or else, the move that is best on average over the seats
+        return self._env.actions.decode(
+            found.action[0] if is_known else np.nan_to_num(found.q_values.mean(0), nan=-np.inf).argmax()
+        )
 
     def act_on_batch(self, observations: Any, action_masks: Any, new_episodes: Any) -> np.ndarray:
         env = self._env
@@ -65,7 +85,7 @@ class Player:
 
     def plan(self, seen: Observations) -> tuple[np.ndarray, Plan]:
         """Also returns the action as the search has it."""
-        found, decode = self._policy.plan(seen), self._env.actions.decode
+        found, decode = self._policy.plan(Observations(seen.values[:1], seen.legal[:1])), self._env.actions.decode
         line = [decode(action) for action in found.best_line]
         actions = [decode(action) for action in found.actions]
         return found.best_line[0], dataclasses.replace(found, action=line[0], actions=actions, best_line=line)

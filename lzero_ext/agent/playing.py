@@ -10,6 +10,7 @@ import gymnasium
 
 from lzero_ext.agent.assembly import Assembly
 from lzero_ext.agent.judging import Comparison, Controller, as_controller, compare_scores, play_each
+from lzero_ext.agent.opponents import as_opponent
 from lzero_ext.agent.player import Player
 from lzero_ext.agent.user_code import as_env_function
 from lzero_ext.algorithm.evaluator import Evaluator
@@ -59,16 +60,17 @@ class Playing(Assembly):
         *,
         seeds: Iterable[int] | None = None,
         env: EnvFunction | str | None = None,
+        opponent: Any = None,
     ) -> EvalReturn:
         """Play episodes that training has neither learnt from nor chosen the best weights by, or else those of `seeds`.
 
-        `env` is another environment to play them in.
+        `env` is another environment to play them in, and `opponent` another for a game.
         """
         if seeds is not None and n_evaluator_episode is not None:
             raise ConfigError("Give either a number of episodes or their seeds.")
         count = self._settings.env.n_evaluator_episode if n_evaluator_episode is None else n_evaluator_episode
         fresh = self._evaluator.seeds(whole_number("n_evaluator_episode", count, least=1))
-        return self._evaluate(fresh if seeds is None else seed_list(seeds), env=env)
+        return self._evaluate(fresh if seeds is None else seed_list(seeds), env=env, opponent=opponent)
 
     def compare(
         self, baseline: Callable[..., Any], seeds: int | Iterable[int] = 50, *, env: EnvFunction | str | None = None
@@ -80,19 +82,23 @@ class Playing(Assembly):
         """
         return self._compare(self._as_controller(), as_controller(baseline), self._seeds_to_compare(seeds), env)
 
-    def act(self, observation: Any, action_mask: Any = None, *, new_episode: Any = False) -> Any:
+    def act(
+        self, observation: Any, action_mask: Any = None, *, new_episode: Any = False, player: int | None = None
+    ) -> Any:
         """The search's best action, in the environment's own space. A batch of observations gets an array of them.
 
         With frame stacking, the agent remembers the observations of earlier calls until `new_episode` is set, which
-        for a batch may be done row by row.
+        for a batch may be done row by row. `player` is the mover's seat, for a game whose observation does not show it.
         """
-        if is_batch(observation, self._description.observation_space):
+        if player is None and is_batch(observation, self._description.observation_space):
             return self._player.act_on_batch(observation, action_mask, new_episode)
-        return self._player.act(self._player.see(observation, action_mask, new_episode))
+        return self._player.act(self._player.see(observation, action_mask, new_episode, player))
 
-    def plan(self, observation: Any, action_mask: Any = None, *, new_episode: bool = False) -> Plan:
+    def plan(
+        self, observation: Any, action_mask: Any = None, *, new_episode: bool = False, player: int | None = None
+    ) -> Plan:
         """In place of `act`: its action, with what the search found on the way."""
-        return self._player.plan(self._player.see(observation, action_mask, new_episode))[1]
+        return self._player.plan(self._player.see(observation, action_mask, new_episode, player))[1]
 
     def make_env(self, render: bool = False) -> gymnasium.Env:
         """An environment as evaluation plays it, with action repeat and Atari's preprocessing, for use with `act`."""
@@ -106,11 +112,17 @@ class Playing(Assembly):
         self._envs.close()
 
     @contextlib.contextmanager
-    def _evaluating_in(self, env: EnvFunction | str | None, seeds: list[int]) -> Iterator[Evaluator]:
+    def _evaluating_in(
+        self, env: EnvFunction | str | None, seeds: list[int], opponent: Any = None
+    ) -> Iterator[Evaluator]:
         self._refuse_edited_cfg()
         function, evaluator = as_env_function(env), self._evaluator
-        if function:
-            evaluator = evaluator.in_other(self._envs.fresh(function))
+        if opponent is not None and self._description.players == 1:
+            raise ConfigError("opponent= is for games of two players. To play beside a baseline, use compare.")
+        if function or opponent is not None:
+            envs = self._envs.fresh(function)
+            envs.opponent = envs.opponent if opponent is None else as_opponent(opponent)
+            evaluator = evaluator.in_other(envs)
         with self._evaluating, evaluator.isolated(seeds), contextlib.closing(evaluator):
             if not function:
                 self._trainer.loop.collector.free_only_env()
@@ -124,8 +136,9 @@ class Playing(Assembly):
         join: bool = False,
         overlay: bool = False,
         env: EnvFunction | str | None = None,
+        opponent: Any = None,
     ) -> EvalReturn:
-        with self._evaluating_in(env, seeds) as evaluator:
+        with self._evaluating_in(env, seeds, opponent) as evaluator:
             if video_folder is None:
                 return evaluator.score(evaluator.play(seeds))
             decide = self._player.plan if overlay else lambda seen: (self.policy.search(seen).action[0], None)

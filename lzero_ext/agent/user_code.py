@@ -27,12 +27,18 @@ class UserCode(NamedTuple):
     reward_metric: RewardMetric | None = None
     extra_loss: ExtraLoss | None = None
     eval_env: Any = None  # a function, once it has been checked
+    opponent: Any = None
 
     def given(self) -> list[str]:
         return [name for name, value in self._asdict().items() if value is not None]
 
     def checked(self) -> "UserCode":
-        for name in set(self.given()) - {"model", "env", "eval_env"}:  # those are checked where they are used
+        for name in set(self.given()) - {
+            "model",
+            "env",
+            "eval_env",
+            "opponent",
+        }:  # those are checked where they are used
             if not callable(getattr(self, name)):
                 raise ConfigError(f"{name} must be a function, not {getattr(self, name)!r}.")
         env, eval_env = self.env, self.eval_env

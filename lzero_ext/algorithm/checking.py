@@ -74,6 +74,7 @@ def _check_path(given: Any, network: Network, steps: int, rows: int) -> Path:
         check_array("Batch.path.is_terminal", given.is_terminal, np.float32, states),
         _check_actions("Batch.path.actions", given.actions, network, steps, rows),
         check_array("Batch.path.rewards", given.rewards, np.float32, (steps, rows)),
+        check_array("Batch.path.signs", given.signs, np.float32, (steps, rows)),
     )
 
 

@@ -14,7 +14,7 @@ from lzero_ext.algorithm.trajectories import Trajectories
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import EnvError
 from lzero_ext.messages import logger
-from lzero_ext.replay import Transitions
+from lzero_ext.replay import Moves, Transitions
 from lzero_ext.resumable import Resumable
 
 _NO_STEP = SimpleNamespace(reward=0.0, done=False)
@@ -55,7 +55,7 @@ class Collector(Resumable):
         if is_step is None:
             self._trajectories.extend(action, timesteps)
         timesteps = [step or _NO_STEP for step in timesteps]
-        transitions = Transitions(
+        transitions: Any = Transitions(
             env_id=np.arange(count),
             serial=self._serials.copy(),
             observation=seen.values,
@@ -69,6 +69,8 @@ class Collector(Resumable):
             search_value=search_value,
             network_value=network_value,
         )
+        if self._policy.settings.model.players == 2:
+            transitions = Moves(*transitions, np.array(["turn_passed" in step.info for step in timesteps]))
         if is_step is not None and not is_step.all():
             transitions = transitions.select(is_step)
         self.exploration_clock.note(transitions)

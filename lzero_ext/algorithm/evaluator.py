@@ -1,5 +1,6 @@
 """Plays episodes without exploration, and scores them."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -10,7 +11,7 @@ import numpy as np
 from lzero_ext.algorithm.context import Environments, EnvironmentSource, Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.randomness import Isolation, Stream, episode_seeds, generator
-from lzero_ext.algorithm.results import Episode, EvalReturn
+from lzero_ext.algorithm.results import Episode, EvalReturn, Record
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
@@ -42,7 +43,10 @@ class Evaluator:
         if env_steps is not None and self._settings.env.eval_seeds:
             return list(self._settings.env.eval_seeds)
         branch = 0 if env_steps is None else 1 + env_steps
-        return episode_seeds(generator(self._settings.seed, Stream.EVALUATION, branch), count)
+        seeds = episode_seeds(generator(self._settings.seed, Stream.EVALUATION, branch), count)
+        if self._settings.policy.model.players == 2:  # an even seed has the first seat
+            seeds = [seed - seed % 2 + index % 2 for index, seed in enumerate(seeds)]
+        return seeds
 
     def isolated(self, seeds: Sequence[int]) -> AbstractContextManager[None]:
         return Isolation(np.random.default_rng(seeds), self.policy.torch_threads).active()
@@ -66,7 +70,12 @@ class Evaluator:
         lengths = [len(episode.rewards) for episode in episodes]
         mean = float(np.mean(scores))
         normalised = None if self._reward_metric else self._human_normalised(mean)
-        return EvalReturn(mean, float(np.std(scores)), scores, lengths, rate, list(videos), normalised)
+        result = EvalReturn(mean, float(np.std(scores)), scores, lengths, rate, list(videos), normalised)
+        if self._settings.policy.model.players == 1:
+            return result
+        outcomes = [np.sign(math.fsum(episode.rewards)) for episode in episodes]
+        record = Record(*(outcomes.count(outcome) for outcome in (1, 0, -1)))
+        return dataclasses.replace(result, record=record, elo=record.elo)
 
     def close(self) -> None:
         if self._pool:

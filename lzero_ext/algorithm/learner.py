@@ -107,7 +107,7 @@ class Learner:
         found = q_targets(self.target, self.network.model, path, self._settings)
         if found.policies is not None and not self._settings.use_reanalyze:
             columns["policies"] = found.policies[:steps]
-        latents = found.latents[:steps]
+        latents, columns["signs"] = found.latents[:steps], path.signs[: steps - 1]
         return Targets(observations, values=found.values[:steps], first_q=found.first_q, latents=latents, **columns)
 
     def _program(self, inputs: Sequence[Any]) -> Program | None:
@@ -139,5 +139,5 @@ class Learner:
         flags, legal = zeros(length + 1, rows), zeros(length + 1, rows, network.actions.size)
         return [
             *inputs,
-            *Path(observations(length), legal, flags, flags, network.actions.blank(length, rows), flags[1:]),
+            *Path(observations(length), legal, flags, flags, network.actions.blank(length, rows), flags[1:], flags[1:]),
         ]

@@ -71,7 +71,8 @@ class Loop(Resumable):
         with self.monitor.timed["collector"]:
             self.policy.observe(new.observation)
             self.policy.was_masked = self.policy.was_masked or not new.legal.all()
-            self.outlook.note(new)
+            if self.settings.policy.model.players == 1:  # against itself, a better agent earns no more
+                self.outlook.note(new)
             self._time_limit.note(new, self.policy.network)
             scale.update(new.env_id, new.reward, new.terminated | new.truncated)
             if not self.settings.policy.use_max_priority_for_new_data:

@@ -28,13 +28,20 @@ def compute_loss(model: Any, unroll: Unroll, settings: PolicySettings) -> dict[s
         """[steps, B] to a scalar."""
         return (per_step.sum(0) * batch.weights).mean() / len(batch.actions)
 
+    turn: dict[str, Term] = {}
+    if settings.model.players == 2:
+        signs = model.turn_sign(unroll.latents[1:])
+        turn["turn_loss"] = Term(
+            settings.value_loss_weight, average((signs - batch.signs) ** 2 * batch.consistency_mask)
+        )
+        batch = _for_predicted_movers(batch, signs.detach())
     policy_loss = actions_of(settings.model).policy_loss
     policy = average(policy_loss(unroll.policy_logits, batch.policies, settings.policy_entropy_weight))
     if settings.climbs_q:
         policy = climb(model, unroll) + (policy if settings.use_reanalyze else 0)
     value = _cross_entropy(unroll.value_logits, values.encode(batch.values)) * batch.value_mask
     prefix = _cross_entropy(unroll.value_prefix_logits, prefixes.encode(batch.prefixes)) * batch.value_mask[1:]
-    terms = {
+    terms = turn | {
         "policy_loss": Term(settings.policy_loss_weight, policy),
         "value_loss": Term(settings.value_loss_weight, average(value)),
         "value_prefix_loss": Term(settings.reward_loss_weight, average(prefix)),
@@ -51,6 +58,16 @@ def compute_loss(model: Any, unroll: Unroll, settings: PolicySettings) -> dict[s
         inputs = unroll.latents, batch.observations, batch.consistency_mask, batch.weights
         terms["motion_loss"] = Term(settings.motion_loss_weight, in_torch(model.encoder.motion, *inputs))
     return terms
+
+
+def _for_predicted_movers(batch: Any, predicted: Tensor) -> Any:
+    """The targets as they are for whoever the model takes to be moving, so that dice leave its values unbiased."""
+    agrees = [torch.ones_like(predicted[0])]
+    for guess, true in zip(predicted, batch.signs, strict=True):
+        agrees.append(agrees[-1] * torch.where(guess > 0, true, -true))
+    same = torch.stack(agrees)
+    policies = batch.policies * same.relu()[..., None]
+    return batch._replace(values=batch.values * same, prefixes=batch.prefixes * same[:-1], policies=policies)
 
 
 def offline_terms(

@@ -41,10 +41,15 @@ def q_targets(target: Network, latest: Any, path: Path, settings: PolicySettings
     agreement = path.is_step[:-1] * (agreement if settings.off_policy_correction else 1)
     onward, values = best[-1], [best[-1]]
     for t in reversed(range(len(path.rewards))):
-        q = path.rewards[t] + discount * onward
+        q = path.rewards[t] + discount * _for_mover(onward, path.signs[t], target)
         values.insert(0, best[t].lerp(q, agreement[t]))
         onward = best[t].lerp(q, settings.td_lambda * agreement[t]) if t < settings.td_steps else best[t]
     return QTargets(q, torch.stack(values), policies, latents)
+
+
+def _for_mover(values: Tensor, signs: Tensor, target: Network) -> Tensor:
+    """In a game, what the other player gains after the turn has passed is the mover's loss."""
+    return values * signs if target.has_two_players else values
 
 
 def _judge_choices(target: Network, latents: Tensor, path: Path, chance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -68,7 +73,11 @@ def _judge_choices(target: Network, latents: Tensor, path: Path, chance: Tensor)
     stored = (worth[:, :-1] + (advantages[:, :-1] * target.actions.as_vector(path.actions)).sum(-1)).mean(0)
     # An action that seems worse by less than Q's own errors may well be the best, and does not cut the return.
     # Chance makes errors that are not Q's own, and makes a long return noisy.
-    errors = (path.rewards + target.discount() * best[1:] * (1 - path.is_terminal[1:]) - stored) * path.is_step[:-1]
+    errors = (
+        path.rewards
+        + target.discount() * _for_mover(best[1:], path.signs, target) * (1 - path.is_terminal[1:])
+        - stored
+    ) * path.is_step[:-1]
     doubt = (1 - 0.8 * chance) * (errors * errors).mean().sqrt() + 1e-8
     agreement = (1 - 0.6 * chance) * ((best[:-1] - stored).relu() / -doubt).exp()
     policies = best_of(advantages.mean(0)) * path.is_step[..., None]

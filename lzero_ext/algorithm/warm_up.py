@@ -7,6 +7,7 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.replay import Transitions
 from lzero_ext.replay.buffer import Buffer
+from lzero_ext.replay.records import as_record
 from lzero_ext.resumable import Resumable
 
 WarmUpHook = Callable[[Transitions], Transitions]
@@ -44,4 +45,4 @@ class WarmUp(Resumable):
 
     def restore(self, state: Mapping[str, Any]) -> None:
         super().restore(state)
-        self._held = [Transitions(**state["held"])] if state["held"] else []
+        self._held = [as_record(state["held"])] if state["held"] else []

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lzero_ext import __version__
-from lzero_ext.cli import commands, logs
+from lzero_ext.cli import commands, logs, play
 from lzero_ext.errors import EnvError, LzeroError
 
 
@@ -102,6 +102,9 @@ def _parser() -> argparse.ArgumentParser:
     deploy.add_argument("--out", metavar="DIR", help="where the videos go (default: videos, in the run or here)")
     deploy.add_argument("--join", action="store_true", help="also write all the episodes as deploy.mp4")
     deploy.add_argument("--overlay", action="store_true", help="draw the search beside the game")
+    game = command("play", play.play, "Play a two-player agent in the terminal.")
+    game.add_argument("--second", action="store_true", help="let the agent begin")
+    game.add_argument("--seed", type=int, help="for any dice")
     save = command("save", commands.save, "Save an agent with its card and video, ready to share.")
     push = command("push", commands.push, "Upload an agent to the Hugging Face Hub.")
     push.add_argument("--private", action="store_true", help="make the repository private")
@@ -110,14 +113,14 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--out", metavar="PATH", required=True, help="a name that ends in .onnx, or LightZero's folder")
     for scoring in (evaluate, save, push):
         scoring.add_argument("--episodes", type=_count, default=20, help="to score it on (default: 20)")
-    for loading in (evaluate, deploy, save, push, export):
+    for loading in (evaluate, deploy, game, save, push, export):
         loading.add_argument(
             "source", metavar="AGENT", help="a run (its best), a checkpoint, a saved agent or a Hub id"
         )
         loading.add_argument("--revision", help="for a Hub id: a branch, a tag or a commit")
         loading.add_argument("--env", metavar="ENV_ID", help="(default: the one that it was trained on)")
     push.add_argument("repo_id", metavar="REPO_ID", help="where it goes: owner/name")
-    for configurable in (train, fit, sweep, resume, evaluate, deploy, save, push, export):
+    for configurable in (train, fit, sweep, resume, evaluate, deploy, game, save, push, export):
         configurable.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one setting")
 
     report = command("report", commands.report, "Write one HTML page about one run, or several.")

@@ -53,9 +53,7 @@ def sweep(arguments: argparse.Namespace) -> None:
 
 
 def _print_sweep(result: "SweepReturn") -> None:
-    print(
-        f"Of {result.trials} trials, {result.pruned} were pruned. The winner: {result.values or 'the first'}"
-    )
+    print(f"Of {result.trials} trials, {result.pruned} were pruned. The winner: {result.values or 'the first'}")
     print(f"On fresh seeds it scores {result.winner.mean}, and the starting settings {result.baseline.mean}")
     print(f"Its config is {result.config}")
 
@@ -118,31 +116,31 @@ def _print_seeds(result: "SeedsReturn") -> None:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    with _loaded_agent(arguments) as agent:
+    with loaded_agent(arguments) as agent:
         _print_evaluation(agent.batch_evaluate(arguments.episodes))
 
 
 def deploy(arguments: argparse.Namespace) -> None:
     source = Path(arguments.source).expanduser()
     run = source if (source / "ckpt").is_dir() else source.parent.parent if source.parent.name == "ckpt" else Path()
-    with _loaded_agent(arguments) as agent:
+    with loaded_agent(arguments) as agent:
         folder = arguments.out or run / "videos"
         _print_evaluation(agent.deploy(True, arguments.join, folder, arguments.seed, overlay=arguments.overlay))
 
 
 def save(arguments: argparse.Namespace) -> None:
-    with _loaded_agent(arguments) as agent:
+    with loaded_agent(arguments) as agent:
         _print_evaluation(agent.save_pretrained(arguments.out, seeds=range(arguments.episodes)))
     print(f"The agent is in {arguments.out}")
 
 
 def push(arguments: argparse.Namespace) -> None:
-    with _loaded_agent(arguments) as agent:
+    with loaded_agent(arguments) as agent:
         print(agent.push_to_hub(arguments.repo_id, private=arguments.private or None, seeds=range(arguments.episodes)))
 
 
 def export(arguments: argparse.Namespace) -> None:
-    with _loaded_agent(arguments) as agent:
+    with loaded_agent(arguments) as agent:
         if arguments.out.lower().endswith(".onnx"):
             agent.export_onnx(arguments.out)
             return print(f"The file is {arguments.out}")
@@ -173,7 +171,7 @@ def presets(arguments: argparse.Namespace) -> None:
 
 
 @contextlib.contextmanager
-def _loaded_agent(arguments: argparse.Namespace) -> Iterator["EfficientZeroAgent"]:
+def loaded_agent(arguments: argparse.Namespace) -> Iterator["EfficientZeroAgent"]:
     from lzero_ext.agent import EfficientZeroAgent
     from lzero_ext.config.files import parse_overrides
 
@@ -187,6 +185,8 @@ def _print_evaluation(result: "EvalReturn") -> None:
     success = "" if result.success_rate is None else f", success rate {result.success_rate:.0%}"
     episodes = f"{count} episode{'s' * (count > 1)}"
     print(f"Score {result.eval_value:.6g} ± {result.eval_value_std:.3g} over {episodes}{success}")
+    if record := result.record:
+        print(f"{record.wins} wins, {record.draws} draws and {record.losses} losses: Elo {record.elo:+.0f}")
     if result.human_normalized_score is not None:
         print(f"Human-normalised: {result.human_normalized_score:.3f}")
     for video in result.videos:

@@ -98,6 +98,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (not is_atari, "the environment is not made from an Atari id", "env.atari.*"),
         (not env.atari.preprocess, "env.atari.preprocess is off", "env.atari.[!p]*"),
         (env.manager.type == "base", "env.manager.type is base", "env.manager.context"),
+        (model.players == 1, "the environment is no game of two players", "env.battle_mode model.reads_player"),
         (not settings.save.keep, "save.keep is 0", "save.interval_* save.max_replayed_steps"),
         (not settings.ray.address, "ray.address is unset (--ray sets it)", "ray.*"),
         (settings.ray.address, "episodes are not rebuilt on Ray", "save.max_replayed_steps"),

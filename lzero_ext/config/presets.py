@@ -22,11 +22,13 @@ ATARI_ID = r"ALE/(\w+)-v5|(\w+)NoFrameskip-v[04]"
 ATARI_PROTOCOL_ARGUMENTS = ("frameskip", "repeat_action_probability", "obs_type")
 _SUITE_IDS = {
     "atari": ATARI_ID,
+    "board": r"(pettingzoo|open_spiel)/\w+",
     "dmc": r"dm_control/.+",
     "minatar": r"MinAtar/.+",
     "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d",
 }
-FAMILIES = ("continuous", "pixels", "grids", "classic-sampled", "classic-pixels", *_SUITE_IDS)
+_SUITES_WITH_PRESETS = [suite for suite in _SUITE_IDS if suite != "board"]
+FAMILIES = ("continuous", "pixels", "grids", "games", "classic-sampled", "classic-pixels", *_SUITES_WITH_PRESETS)
 _FORMER_NAMES = {"sampled": "classic-sampled"}
 
 
@@ -51,7 +53,11 @@ def recipe_names() -> list[str]:
 def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool, own_model: bool = False) -> dict[str, Any]:
     """All the presets under the `known` settings, which are by dotted key, from the general to the particular."""
     layers = [
-        *(plain(_presets()[name]) for name in (suite_of(env_id), env_id in tuned_env_ids() and env_id) if name),
+        *(
+            plain(_presets()[name])
+            for name in (suite_of(env_id), env_id in tuned_env_ids() and env_id)
+            if name in _presets()
+        ),
         recipe("lightzero") if str(known.get("policy.model.architecture")).lower() == "lightzero" else {},
         recipe(known["preset"]) if known.get("preset") else {},
     ]
@@ -83,6 +89,7 @@ def _families(known: Mapping[str, Any], own_model: bool) -> list[str]:
         applies = {"classic": True, "classic-sampled": continuous or factored, "classic-pixels": images}
     else:
         applies = {"continuous": continuous, "pixels": images, "grids": images and _are_grids(images)}
+    applies["games"] = known.get("policy.model.players") == 2
     return [name for name, holds in applies.items() if holds]
 
 

@@ -242,5 +242,10 @@ def _check_together(settings: Settings) -> None:
         raise ConfigError(
             f"{ray.learners} learners cannot share a policy.batch_size of {policy.batch_size}. Change one."
         )
+    if policy.model.players == 2 and (policy.use_value_prefix or not policy.model.num_q_heads):
+        raise ConfigError(
+            "A game of two players needs the built-in model with its Q heads, and no value prefix. Leave out the "
+            "preset, the model or the settings that change that."
+        )
     if policy.device == "cuda" and not policy.cuda:
         raise ConfigError("policy.device is cuda, but policy.cuda is false. Remove one of them.")

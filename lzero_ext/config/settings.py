@@ -93,6 +93,10 @@ class EnvSettings(Section):
     image_layout: Literal["auto", "channels_first", "channels_last"] = setting(
         "auto", "The axis order of images: `channels_first`, `channels_last`, or `auto` to guess from the shape."
     )
+    battle_mode: Literal["self_play_mode", "play_with_bot_mode"] = setting(
+        "self_play_mode",
+        "Games: train against itself, or with `play_with_bot_mode`, against the evaluation's opponent.",
+    )
     allow_changed_spaces: bool = setting(False, "Load weights or data although the spaces differ from the stored ones.")
     manager: ManagerSettings = ManagerSettings()
     atari: AtariSettings = AtariSettings()
@@ -125,6 +129,10 @@ class ModelSettings(Section):
     continuous_action_space: bool | None = setting(None, "Read from the environment; checked if given.")
     action_counts: tuple[Count, ...] | None = setting(None, "Read from the environment: choices per sampled part.")
     images: tuple[Image, ...] | None = setting(None, "Read from the environment: its images' shapes and storage.")
+    players: Literal[1, 2] = setting(1, "Read from the environment.")
+    reads_player: bool | None = setting(
+        None, "Games: the model is told whose turn it is. Unset: if nothing else shows it."
+    )
     architecture: Literal["lzero-ext", "lightzero"] = setting(
         "lzero-ext", "The network's design. `lightzero` is LightZero's, which its checkpoints select. It runs in torch."
     )

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.codecs import FrameStack
 from lzero_ext.envs.description import describe_env
+from lzero_ext.envs.game import SWITCH_KEY
 from lzero_ext.envs.interface import read_reset, read_step
 from lzero_ext.envs.making import EnvFunction, make_configured_env
 from lzero_ext.envs.masks import MASK_KEY, find_mask, mask_method_of
@@ -22,7 +23,7 @@ def adapter_config(settings: Settings, is_train: bool = False) -> dict[str, Any]
     env = settings.env
     return env.model_dump(exclude={"eval_kwargs"}) | {
         "kwargs": env.kwargs if is_train else env.kwargs | env.eval_kwargs,
-        "encoding": settings.policy.model.model_dump(include={"model_type", "frame_stack_num"}),
+        "encoding": settings.policy.model.model_dump(include={"model_type", "frame_stack_num", "reads_player"}),
         "max_episode_steps": env.collect_max_episode_steps if is_train else env.eval_max_episode_steps,
         "is_train": is_train,
     }
@@ -77,9 +78,13 @@ class GymnasiumAdapter(BaseEnv):
         # Nothing is played from an episode's last state, so its mask may be empty.
         self.raw = observation, None if done else find_mask(observation, info, self._mask_method)
         legal = self.actions.legal(self.raw[1])
-        summary = {}
+        summary: dict[str, Any] = {SWITCH_KEY: True} if self.description.players == 2 and info[SWITCH_KEY] else {}
         if done:
-            summary = {"terminated": terminated, "eval_episode_return": self._return, "env_info": _snapshot(dict(info))}
+            summary |= {
+                "terminated": terminated,
+                "eval_episode_return": self._return,
+                "env_info": _snapshot(dict(info)),
+            }
             summary["cut"] = not (terminated or truncated)
         encoded = {"observation": self._stack.add(self.observations.encode(observation)), MASK_KEY: legal}
         return BaseEnvTimestep(encoded, reward, done, summary)

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from lzero_ext.envs.actions import MAX_LISTED, ActionCodec
 from lzero_ext.envs.codecs import ObservationCodec
+from lzero_ext.envs.game import SelfPlay
 from lzero_ext.envs.legacy import layers_of
 from lzero_ext.envs.masks import mask_method_of
 
@@ -30,6 +31,8 @@ class EnvDescription(NamedTuple):
     running_statistics: tuple[str, ...] = ()  # the wrappers that keep some
     frame_rate: float = 30
     action_names: tuple[str, ...] = ()
+    players: int = 1
+    reads_player: bool | None = None  # whether a game's observations have had the mover's seat added
     vector_size: int | None = None  # a VectorEnv's number of environments
 
 
@@ -52,6 +55,8 @@ def describe_env(cfg: Mapping[str, Any], env: gymnasium.Env) -> EnvDescription:
         time_limit=env.spec.max_episode_steps if env.spec else None,
         flattened_keys=tuple(key for space in flattened for key in _keys_in_order(space)),
         running_statistics=running_statistics_in(layers),
+        players=1 + isinstance(layers[-1], SelfPlay),
+        reads_player=layers[-1].shows_player if isinstance(layers[-1], SelfPlay) else None,
         frame_rate=env.metadata.get("render_fps") or 30,
         action_names=tuple(meanings() if meanings else _ACTION_NAMES.get(env.spec.name if env.spec else "", ())),
     )

@@ -12,9 +12,10 @@ from lzero_ext.config.env_arguments import as_given
 from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import AtariSettings
 from lzero_ext.envs.atari import protocol_arguments, with_protocol
+from lzero_ext.envs.game import AgainstOpponent, SelfPlay, is_game
 from lzero_ext.envs.legacy import LegacyEnv, is_current
 from lzero_ext.envs.rendering import switch_to_pictures
-from lzero_ext.envs.suites import missing_extra, register_suite
+from lzero_ext.envs.suites import make_game, missing_extra, register_suite
 from lzero_ext.envs.wrappers import ActionRepeat, MendedMinAtar
 from lzero_ext.errors import ConfigError
 from lzero_ext.integrations.ding.imports import old_gym
@@ -35,11 +36,22 @@ def make_configured_env(cfg: Mapping[str, Any], function: EnvFunction | None, re
         env = make_env(env_id, kwargs | protocol_arguments(atari), None, render)
         return with_protocol(env, atari, repeats, cfg.get("is_train", False))
     env = make_env(env_id, kwargs, function, render)
+    if is_game(env):
+        return _as_played(env, cfg, render)
     if suite == "minatar":
         env = MendedMinAtar(env)
     elif suite == "dmc":
         env.metadata = {**env.metadata, "render_fps": 1 / env.get_wrapper_attr("dt")}
     return ActionRepeat(env, repeats) if repeats > 1 else env
+
+
+def _as_played(game: Any, cfg: Mapping[str, Any], render: bool) -> gymnasium.Env:
+    if cfg.get("action_repeat", 1) > 1 or cfg.get("encoding", {}).get("frame_stack_num", 1) > 1:
+        raise ConfigError("In a game of two players, env.action_repeat and policy.model.frame_stack_num must be 1.")
+    env = SelfPlay(game, cfg.get("encoding", {}).get("reads_player"))
+    env.render_mode = "rgb_array" if render else None
+    plays_itself = cfg.get("is_train") and cfg.get("battle_mode", "self_play_mode") == "self_play_mode"
+    return env if plays_itself else AgainstOpponent(env, cfg.get("opponent"))
 
 
 def make_env(
@@ -49,12 +61,18 @@ def make_env(
     if function is None:
         if env_id is None:
             raise ConfigError("Name an environment: pass env_id, or env= with a function that makes one.")
+        if suite_of(env_id) == "board":
+            return make_game(env_id, kwargs)
         return _make_registered(env_id, {**kwargs, **rendering})
     env = call_env_function(function, kwargs, render)
+    if is_game(env):
+        return env
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise ConfigError("A VectorEnv cannot be used on Ray, with env.manager.type subprocess, or by make_env.")
     if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
-        raise ConfigError(f"env= must return a Gymnasium, gym or DI-engine environment, but returned {env!r}.")
+        raise ConfigError(
+            f"env= must return a Gymnasium, gym, DI-engine or PettingZoo environment, but returned {env!r}."
+        )
     if not is_current(env):
         return LegacyEnv(env)
     if render:

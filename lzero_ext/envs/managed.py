@@ -17,6 +17,7 @@ import numpy as np
 
 from lzero_ext.envs.adapter import GymnasiumAdapter
 from lzero_ext.envs.description import EnvDescription
+from lzero_ext.envs.game import SelfPlay
 from lzero_ext.envs.legacy import layers_of
 from lzero_ext.envs.making import EnvFunction, register_again
 from lzero_ext.envs.rendering import headless, render_frame, switch_to_pictures
@@ -109,7 +110,8 @@ class ManagedEnv:
         register_again(registration)
         with headless() if render else contextlib.nullcontext():
             self._adapter = GymnasiumAdapter(cfg, function, render)
-        self._identity = id(list(layers_of(self._adapter.env))[-1])
+        *_, innermost = layers_of(self._adapter.env)
+        self._identity = id(innermost.game.unwrapped if isinstance(innermost, SelfPlay) else innermost)
         if self._identity in in_use:
             raise ConfigError(
                 "env= returned the same environment twice, so its episodes would be mixed up. Make a new one in each "

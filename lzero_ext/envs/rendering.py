@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from lzero_ext.errors import VideoError
 
@@ -26,6 +27,16 @@ def headless() -> Iterator[None]:
     finally:
         for name in added:
             del os.environ[name]
+
+
+def picture_of_text(text: str) -> np.ndarray:
+    """With each character in a cell of its own, so that a board lines up."""
+    picture, font = Image.new("RGB", (480, 400), "white"), ImageFont.load_default(24)
+    pen = ImageDraw.Draw(picture)
+    for row, line in enumerate(text.splitlines()):
+        for column, character in enumerate(line):
+            pen.text((16 + column * (32 if len(line) < 15 else 13), 20 + row * 32), character, "black", font, "mm")
+    return np.asarray(picture)
 
 
 def switch_to_pictures(env: Any) -> bool:

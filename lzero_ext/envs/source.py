@@ -13,6 +13,7 @@ from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.adapter import adapter_config
 from lzero_ext.envs.description import EnvDescription, describe_spaces
+from lzero_ext.envs.game import Opponent
 from lzero_ext.envs.making import EnvFunction, call_env_function, import_suite, registration_of
 from lzero_ext.envs.managed import Blueprint
 from lzero_ext.envs.pool import EnvPool
@@ -32,6 +33,7 @@ class EnvSource:
         spaces: Any = None,
     ) -> None:
         self.settings, self._function, self._eval_function, self.spaces = settings, function, eval_function, spaces
+        self.opponent: Opponent | None = None
         self._in_use: set[int] = set()
         self._only: EnvPool | None = None
         self._vector: VectorEnv | None = None  # the one that was described, until training takes it
@@ -44,8 +46,9 @@ class EnvSource:
         env = self.settings.env
         is_atari = not self._function and suite_of(env.env_id) == "atari" and env.atari.preprocess
         evaluates_elsewhere = self._eval_function or env.eval_kwargs or is_atari or self.settings.ray.address
+        has_opponent = self.settings.policy.model.players == 2
         is_asked = env.collector_env_num == env.evaluator_env_num == 1
-        return is_asked and not (evaluates_elsewhere or self.spaces or any(self._is_vector.values()))
+        return is_asked and not (evaluates_elsewhere or has_opponent or self.spaces or any(self._is_vector.values()))
 
     @property
     def can_evaluate(self) -> bool:
@@ -63,6 +66,8 @@ class EnvSource:
                 description, self._only = pool.description, pool if self.is_single else None
                 if not self.is_single:
                     pool.close()
+        if description.players == 2:  # training and evaluation each have their own
+            self.close()
         self._expected = record_spaces(description)
         return description
 
@@ -73,7 +78,7 @@ class EnvSource:
     def fresh(self, eval_function: EnvFunction | None = None) -> "EnvSource":
         """Another with nothing open, which may evaluate elsewhere."""
         other = EnvSource(self.settings, self._function, eval_function or self._eval_function, self.spaces)
-        other._expected = self._expected
+        other._expected, other.opponent = self._expected, self.opponent
         return other
 
     def open(self, count: int, is_train: bool, films: bool = False, raw: bool = False) -> Any:
@@ -137,6 +142,7 @@ class EnvSource:
             import_suite(env.env_id)  # once, rather than in each worker
         sends_info = not is_train and (env.manager.type == "subprocess" or bool(self.settings.ray.address))
         cfg |= {"kwargs": env.kwargs} if as_trained else {}
+        cfg["opponent"] = self.opponent
         blueprint = Blueprint(cfg, function, registration_of(env.env_id), films, sends_info, self._in_use)
         return EnvPool(env.manager, blueprint, count, raw)
 

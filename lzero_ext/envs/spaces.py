@@ -38,6 +38,7 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
             )
     if settings.env.manually_discretization and not isinstance(env.action_space, spaces.Box):
         raise ConfigError(f"env.manually_discretization is for a Box, not for {env.action_space}. Remove it.")
+    found |= {"players": env.players, "reads_player": env.reads_player}
     found["model_type"] = "conv" if env.observations.images else "mlp"
     limit = settings.env.eval_max_episode_steps or env.time_limit or _DEFAULT_EVALUATION_LIMIT
     decided = {"env.eval_max_episode_steps": limit, "env.collector_env_num": env.vector_size}

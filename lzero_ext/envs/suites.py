@@ -6,7 +6,8 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import gymnasium
 
@@ -18,6 +19,7 @@ EXTRA_PACKAGES = {
     "atari": "ale-py 'opencv-python-headless<4.12'",
     "box2d": "'gymnasium[box2d]'",
     "dmc": "'shimmy[dm-control]'",
+    "games": "pettingzoo open_spiel shimmy",
     "minatar": "minatar",
     "mujoco": "'gymnasium[mujoco]'",
 }
@@ -25,6 +27,24 @@ EXTRA_PACKAGES = {
 
 def missing_extra(env_id: str, extra: str) -> ConfigError:
     return ConfigError(f"{env_id} needs the {extra} extra. Install it with: pip install {EXTRA_PACKAGES[extra]}")
+
+
+def make_game(env_id: str, kwargs: Mapping[str, Any]) -> Any:
+    """From pettingzoo/connect_four_v3 or open_spiel/pig."""
+    library, name = env_id.split("/")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # of this way in, which every version has
+            if library == "pettingzoo":
+                return importlib.import_module(f"pettingzoo.classic.{name}").env(**kwargs)
+        if name not in importlib.import_module("pyspiel").registered_names():
+            raise ConfigError(f"OpenSpiel has no game {name!r}. Check the spelling.")
+        wrapper = importlib.import_module("shimmy.openspiel_compatibility").OpenSpielCompatibilityV0
+        return wrapper(game_name=name, config=dict(kwargs))
+    except ImportError as error:
+        if error.name in ("pettingzoo", "pyspiel", "shimmy"):
+            raise missing_extra(env_id, "games") from error
+        raise ConfigError(f"PettingZoo cannot make the classic game {name!r}: {error}.") from error
 
 
 def register_suite(suite: str | None) -> None:

@@ -69,7 +69,9 @@ class VectorPool:
         every: Any = [*seeds.values(), *[0] * (self.count - len(seeds))]
         takes_list = isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         self._is_running, self._has_ended[:], self._lengths[:] = True, False, 0
-        observations, info = self._guarded("at a reset", lambda: self._env.reset(seed=every if takes_list else every[0]))
+        observations, info = self._guarded(
+            "at a reset", lambda: self._env.reset(seed=every if takes_list else every[0])
+        )
         self._guarded("at a reset", lambda: self._show(observations, info, True))
 
     def step(self, env_ids: Sequence[int], actions: np.ndarray) -> list[Any]:

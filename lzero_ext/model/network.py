@@ -52,7 +52,7 @@ class Network:
         self.device, self._fuses_search = device, settings.fused_search
         self.observation_shape, self.actions = input_shape(settings), actions_of(settings.model)
         self.stored_size = settings.model.frame_stack_num * frame_size(settings.model)
-        self.has_q = settings.model.num_q_heads > 0
+        self.has_q, self.has_two_players = settings.model.num_q_heads > 0, settings.model.players == 2
         self._discount, self._adapts_discount = settings.discount_factor, self.has_q and settings.adapt_discount
         self.takes_bytes, self.float_spans = bool(settings.model.images), float_spans(settings.model)
         self.supports = supports_of(settings.model, device, settings.target_smoothing)
@@ -124,14 +124,14 @@ class Network:
 
     @torch.no_grad()
     def step(self, action: Tensor, latent: Tensor, *memory: Tensor) -> list[Tensor]:
-        """The value prefix, the Q heads' value of a sampled action, their `trust`, and then the same as `root`."""
+        """The value prefix, the Q heads' value of a sampled action, their `trust`, the `sign`, and then as `root`."""
         output = self.model.recurrent_inference(latent, tuple(x.transpose(0, 1).contiguous() for x in memory), action)
         prefix, value = self.supports.reward.decode(output.value_prefix), self.supports.value.decode(output.value)
         is_asked = self.has_q and self.actions.vector_size
         learnt_q = self.model.q_heads(latent, action, output.latent_state).mean(0) if is_asked else value
-        scalars = prefix, learnt_q, self.model.q_heads.trust(output.latent_state) if self.has_q else value, value
+        scalars = prefix, learnt_q, self.model.q_heads.trust(output.latent_state) if self.has_q else value
         states = output.latent_state, *(state.transpose(0, 1) for state in output.reward_hidden_state)
-        return [*scalars, self.near_logs(output), *states]
+        return [*scalars, self.sign(output.latent_state, value), value, self.near_logs(output), *states]
 
     @torch.no_grad()
     def listed_q(self, latent: Tensor) -> Tensor:
@@ -140,6 +140,10 @@ class Network:
             return latent.flatten(1)[:, :0]
         worth, advantages = self.model.q_heads.table(latent)
         return (worth[..., None] + advantages).mean(0)
+
+    def sign(self, predicted: Tensor, like: Tensor) -> Tensor:
+        """[B] −1 where a step to this latent passes the turn to the other player, and otherwise 1."""
+        return 2 * (self.model.turn_sign(predicted) > 0).float() - 1 if self.has_two_players else torch.ones_like(like)
 
     def near_logs(self, output: Any) -> Tensor:
         """The policy's outputs, with no chance left for the choices that the logs say nothing about."""

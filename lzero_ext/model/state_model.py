@@ -59,6 +59,7 @@ class StateModel(nn.Module):
         self.q_heads: Any = None
         if sizes.num_q_heads:
             self.q_heads = q_heads_for(self.actions, width, sizes.q_head_hidden_channels, sizes.num_q_heads)
+        self.turn_head = MLP(width, [32], 1, True) if sizes.players == 2 else None
         self._as_built = self._blueprint()
         if encoder is not None:
             self.encoder = encoder
@@ -93,6 +94,11 @@ class StateModel(nn.Module):
     def next_latent(self, latent: torch.Tensor, action: torch.Tensor) -> torch.Tensor:
         """The dynamics alone."""
         return self._advance(latent, self.action_embedding(action))
+
+    def turn_sign(self, latent: torch.Tensor) -> torch.Tensor:
+        """[...] from a predicted latent: near −1 if the turn has passed to the other player, and near 1 if not."""
+        assert self.turn_head
+        return self.turn_head(latent)[..., 0].float() - 1
 
     def project(self, latent_state: torch.Tensor, with_grad: bool = True) -> torch.Tensor:
         projection = self.projector_norm(self.projector(latent_state))

@@ -24,6 +24,7 @@ class Targets(NamedTuple):
     weights: Tensor  # [B] importance weights
     first_q: Tensor  # [B] the return after the first action
     latents: Tensor | None = None  # [K + 1, B, width] the target network's, where it has encoded the observations
+    signs: Tensor | None = None  # [K, B] with Q heads: −1 where the turn passes to the other player
 
 
 class Unroll(NamedTuple):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from lzero_ext.replay.records import Batch, Positions, Transitions
+from lzero_ext.replay.records import Batch, Moves, Positions, Transitions
 
-__all__ = ["Batch", "Positions", "ReplayBuffer", "Transitions"]
+__all__ = ["Batch", "Moves", "Positions", "ReplayBuffer", "Transitions"]
 
 
 def __getattr__(name: str) -> Any:

@@ -25,6 +25,7 @@ class Buffer:
         self._weights, self._staleness = storage.new_trees(capacity)
         self._streams = np.full(settings.env.collector_env_num, -1, storage.STREAM)
         self._counts, self._rule, self._max_use = self._storage.counts[0], target_rule(settings), policy.max_use
+        self._players = policy.model.players
         self._alpha = policy.priority_prob_alpha if policy.use_priority else 0.0
 
     def __len__(self) -> int:
@@ -32,7 +33,9 @@ class Buffer:
 
     def checked(self, transitions: Transitions) -> Transitions:
         """Transitions from outside the collector, in the types and within the bounds that `store` relies on."""
-        return check_transitions(transitions, self._new_observations(0), self._actions, len(self._streams))
+        return check_transitions(
+            transitions, self._new_observations(0), self._actions, len(self._streams), self._players
+        )
 
     def store(self, transitions: Transitions, priorities: np.ndarray | None, update: int) -> None:
         """`update` is the learner's count now. A priority that is missing or NaN becomes the buffer's highest."""
@@ -42,8 +45,9 @@ class Buffer:
         vectors = np.empty((len(weights), 0), np.float32)
         if self._actions.vector_size:
             vectors, transitions = transitions.action, transitions._replace(action=np.zeros(len(weights), np.int64))
-        trees = self._weights, self._staleness
-        storage.push(self._storage, *trees, self._streams, transitions, vectors, weights, update)
+        passed = getattr(transitions, "turn_passed", np.zeros(0, np.bool_)).reshape(len(weights), self._players - 1)
+        trees, plain = (self._weights, self._staleness), Transitions(*transitions[: len(Transitions._fields)])
+        storage.push(self._storage, *trees, self._streams, plain, (vectors, passed), weights, update)
 
     def can_sample(self, batch_size: int) -> bool:
         if self._max_use is None:
@@ -120,7 +124,9 @@ class Buffer:
         states, vectors = (moves[0] + 1, moves[1]), np.zeros((*moves, self._actions.vector_size), np.float32)
         legal, flags = np.zeros((*states, self._actions.size), np.float32), np.zeros((2, *states), np.float32)
         actions, rewards = np.zeros(moves, np.int64), np.zeros(moves, np.float32)
-        path = Path(self._new_observations(*states), legal, flags[0], flags[1], actions, rewards)
+        path = Path(
+            self._new_observations(*states), legal, flags[0], flags[1], actions, rewards, np.ones(moves, np.float32)
+        )
         fill_path(self._storage, slots, reward_scale, path, vectors)
         return path._replace(actions=vectors) if self._actions.vector_size else path
 

@@ -1,8 +1,10 @@
 """Reads stored steps back as transitions, episode by episode."""
 
+from typing import Any
+
 import numpy as np
 
-from lzero_ext.replay.records import Transitions
+from lzero_ext.replay.records import Moves, Transitions
 from lzero_ext.replay.storage import STEP, TERMINAL, Storage, read_observations
 
 
@@ -21,14 +23,14 @@ def steps_by_episode(storage: Storage) -> np.ndarray:
     return np.array(order, np.int64)
 
 
-def transitions_at(storage: Storage, indices: np.ndarray, first_serial: int, stack: int) -> Transitions:
+def transitions_at(storage: Storage, indices: np.ndarray, first_serial: int, stack: int) -> Any:
     """As if from environment 0. An episode that is still running ends as truncated."""
     slots, frames = storage.slots[indices], storage.observations
     ends = storage.slots["kind"][slots["next"]]
     observations = np.empty((2, len(indices), stack * frames.shape[1]), frames.dtype)
     read_observations(storage, indices, observations[0])
     read_observations(storage, slots["next"].astype(np.int64), observations[1])
-    return Transitions(
+    steps = Transitions(
         env_id=np.zeros(len(indices), np.int64),
         serial=first_serial + np.arange(len(indices)),
         observation=observations[0],
@@ -42,3 +44,4 @@ def transitions_at(storage: Storage, indices: np.ndarray, first_serial: int, sta
         search_value=slots["search_value"].copy(),
         network_value=np.full(len(indices), np.nan, np.float32),
     )
+    return Moves(*steps, storage.turn_passed[indices, 0]) if storage.turn_passed.shape[1] else steps

@@ -43,7 +43,9 @@ class GuardedBuffer(Buffer):
 
     @in_turn
     def store(self, transitions: Transitions, priorities: np.ndarray | None, update: int) -> None:
-        new = check_transitions(transitions, self._new_observations(0), self._actions, len(self._streams), True)
+        new = check_transitions(
+            transitions, self._new_observations(0), self._actions, len(self._streams), self._players, True
+        )
         if priorities is not None:
             shape = new.reward.shape if np.ndim(priorities) and np.shape(priorities) != (1,) else np.shape(priorities)
             priorities = np.broadcast_to(

@@ -3,7 +3,8 @@
 For A listed actions, F and P are both A. `model/actions.py` says what they are for sampled ones.
 """
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,11 +27,24 @@ class Transitions(NamedTuple):
     network_value: np.ndarray  # [B] float32; likewise
 
     def select(self, rows: np.ndarray | slice) -> "Transitions":
-        return Transitions(*(column[rows] for column in self))
+        return type(self)(*(column[rows] for column in self))
 
     @staticmethod
     def join(parts: Sequence["Transitions"]) -> "Transitions":
-        return Transitions(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
+        return type(parts[0])(*(np.concatenate(columns) for columns in zip(*parts, strict=True)))
+
+
+_MoveFields: Any = collections.namedtuple("_MoveFields", [*Transitions._fields, "turn_passed"])  # type: ignore[misc]
+
+
+class Moves(_MoveFields):
+    """The `Transitions` of a game. Rewards and values are the mover's. `turn_passed` [B]: the other is next."""
+
+    select, join = Transitions.select, staticmethod(Transitions.join)
+
+
+def as_record(columns: Mapping[str, np.ndarray]) -> Any:
+    return (Moves if "turn_passed" in columns else Transitions)(**columns)
 
 
 class Positions(NamedTuple):
@@ -59,6 +73,7 @@ class Path(NamedTuple):
     is_terminal: Any  # [W + 1, B] 1 at a terminal state and past it
     actions: Any  # [W, B] or [W, B, F]
     rewards: Any  # [W, B]
+    signs: Any  # [W, B] −1 where the turn passes to the other player, and otherwise 1
 
 
 class Batch(NamedTuple):

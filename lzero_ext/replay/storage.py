@@ -42,6 +42,7 @@ class Storage(NamedTuple):
     legal: np.ndarray  # [N, F]
     policies: np.ndarray  # [N, P]
     vectors: np.ndarray  # [N, F] sampled actions, else [N, 0]
+    turn_passed: np.ndarray  # [N, 1] in a game, else [N, 0]
     counts: np.ndarray  # [1] COUNTS
 
 
@@ -59,6 +60,7 @@ def new_storage(capacity: int, model: ModelSettings, dtype: np.dtype) -> Storage
         np.zeros((capacity, actions.size), np.bool_),
         np.zeros((capacity, actions.policy_size), np.float32),
         np.zeros((capacity, actions.vector_size), np.float32),
+        np.zeros((capacity, model.players - 1), np.bool_),
         np.zeros(1, COUNTS),
     )
 
@@ -114,11 +116,12 @@ def push(
     staleness: SegmentTree,
     streams: np.ndarray,
     new: Transitions,
-    vectors: np.ndarray,
+    extras: tuple,
     new_weights: np.ndarray,
     update: int,
 ) -> None:
-    """Sampled actions come as `vectors`, and `new.action` is then zeros."""
+    """`extras` are the rows of `vectors` and `turn_passed`. With sampled actions, `new.action` is zeros."""
+    vectors, turn_passed = extras
     counts, newest = storage.counts[0], new.observation.shape[1] - storage.observations.shape[1]
     for i in range(len(new.action)):
         stream = streams[new.env_id[i]]
@@ -131,6 +134,7 @@ def push(
         if newest:
             storage.previous[following, 0] = index
         copy_row(vectors[i], storage.vectors[index])
+        copy_row(turn_passed[i], storage.turn_passed[index])
         copy_row(new.legal[i], storage.legal[index])
         copy_row(new.policy[i], storage.policies[index])
         slot = storage.slots[index]

@@ -75,7 +75,7 @@ def fill_batch(
 
 @kernel
 def fill_path(storage: Storage, slots: np.ndarray, reward_scale: float, path: Path, vectors: np.ndarray) -> None:
-    """Fill a zeroed path. Sampled actions go to `vectors` [W, B, F]."""
+    """Fill a path of zeros whose signs are 1. Sampled actions go to `vectors` [W, B, F]."""
     for b in range(len(slots)):
         index = slots[b]
         for w in range(len(path.is_step)):
@@ -87,6 +87,8 @@ def fill_path(storage: Storage, slots: np.ndarray, reward_scale: float, path: Pa
                 if w < len(path.rewards):
                     path.actions[w, b], path.rewards[w, b] = slot.action, slot.reward / reward_scale
                     copy_row(storage.vectors[index], vectors[w, b])
+                    if storage.turn_passed.shape[1] and storage.turn_passed[index, 0]:
+                        path.signs[w, b] = -1
                 index = slot.next
 
 

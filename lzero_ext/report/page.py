@@ -110,12 +110,13 @@ def _scores(groups: Sequence[Group]) -> dict[str, str]:
     """Each environment has its own charts, since scores of different tasks share no scale."""
     charts, names = {}, dict.fromkeys(group.environment for group in groups)
     kinds: dict[str, Callable[[Run], Line]] = {"steps": partial(Run.line, tag="test/reward"), "time": Run.score_by_time}
+    kinds["steps, as Elo"] = partial(Run.line, tag="test/elo")
     kinds["updates on logs"] = partial(Run.line, tag="fit/reward")
     for name, (kind, line) in itertools.product(names, kinds.items()):
         lines = [[line(run) for run in group.runs if group.environment == name] for group in groups]
         if any(len(x) for group in lines for x, _ in group):
             title = f"{name}: against {kind}" if len(names) > 1 else f"Against {kind}"
-            charts[title] = chart(lines, "seconds" if kind == "time" else kind, is_large=True)
+            charts[title] = chart(lines, "seconds" if kind == "time" else kind.split(",")[0], is_large=True)
     return charts
 
 

@@ -1,5 +1,6 @@
 """Decides when training evaluates, and writes the weights that were scored as checkpoints."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,7 @@ _LEAST_UPDATES, _LONG_EPISODE = 100, 2000
 class Evaluations(Resumable):
     saved = ("evaluated_at", "_evaluated_updates")
     collector: Collector
+    plays_best = False  # in a game: the opponent is the best checkpoint, whose Elo then adds to the result's
 
     def __init__(
         self,
@@ -71,11 +73,11 @@ class Evaluations(Resumable):
 
     def save_checkpoint(self, result: EvalReturn, ends_call: bool) -> None:
         score, std = result.eval_value, result.eval_value_std
-        is_best = score >= self._monitor.best.get("score", -math.inf)  # of equals, the one trained for longer
-        self._write(self._evaluated | {"score": score, "score_std": std}, is_best, ends_call)
+        is_best = result.merit >= self._best_merit(-math.inf)  # of equals, the one trained for longer
+        self._write(self._evaluated | {"score": score, "score_std": std, "merit": result.merit}, is_best, ends_call)
         self._unwritten = None
         if is_best:
-            self._monitor.best = {"score": score, "std": std, "step": self.evaluated_at}
+            self._monitor.best = {"score": score, "std": std, "step": self.evaluated_at, "merit": result.merit}
 
     def save_unscored(self, step: int, is_best: bool) -> None:
         self._write(checkpoint_of(self._evaluator.policy) | {"last_step": step}, is_best, ends_call=True)
@@ -94,8 +96,12 @@ class Evaluations(Resumable):
                 best = load_checkpoint(self._folder.best_checkpoint)
                 if "score" in best:  # after `fit` it may have none
                     self._monitor.best = {"score": best["score"], "std": best["score_std"], "step": best["last_step"]}
+                    self._monitor.best["merit"] = best.get("merit", best["score"])
             except (CheckpointError, KeyError):
                 logger.warning(f"{self._folder.best_checkpoint} is damaged. The next evaluation will replace it.")
+
+    def _best_merit(self, otherwise: float) -> float:
+        return self._monitor.best.get("merit", otherwise)
 
     def _write(self, checkpoint: dict[str, Any], is_best: bool, ends_call: bool) -> None:
         require_finite_weights(checkpoint["last_step"], self._evaluator.policy)  # they never become finite again
@@ -126,7 +132,10 @@ class Evaluations(Resumable):
         assert self._running
         with self._monitor.timed["test"]:
             episodes = remote.finish(while_waiting) if remote else self._evaluator.play(self._seeds, while_waiting)
-            ctx.evaluation = result = self._evaluator.score(episodes)
+            result = self._evaluator.score(episodes)
+            if self.plays_best and result.elo is not None:
+                result = dataclasses.replace(result, elo=result.elo + self._best_merit(0))
+            ctx.evaluation = result
         self._evaluated, self._running = self._running, None
         self.evaluated_at, ctx.last_eval_iter = self._evaluated["last_step"], self._evaluated["last_iter"]
         self._evaluated_updates, self._unwritten = ctx.last_eval_iter, (result, ctx.ends_call)

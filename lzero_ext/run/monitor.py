@@ -129,6 +129,8 @@ class Monitor(Resumable):
             scalars["success_rate"] = result.success_rate
         if result.human_normalized_score is not None:
             scalars["human_normalized_score"] = result.human_normalized_score
+        if result.record:
+            scalars |= {"elo": result.merit, **result.record._asdict()}
         if self._fit_update is None:
             self.curves.write(step, {f"test/{name}": value for name, value in scalars.items()})
         else:

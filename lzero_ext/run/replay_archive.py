@@ -28,7 +28,9 @@ class Contents(NamedTuple):
         """Views of the filled slots."""
         storage, slots = self.storage, self.storage.slots
         steps = {name: slots[name] for name in ("kind", "next", "born", "action", "reward")}
-        steps |= {name: getattr(storage, name) for name in ("observations", "previous", "legal", "vectors")}
+        steps |= {
+            name: getattr(storage, name) for name in ("observations", "previous", "legal", "vectors", "turn_passed")
+        }
         targets = {"policies": storage.policies, "search_value": slots["search_value"], "uses": slots["uses"]}
         targets |= {"weights": self.weights.leaves, "staleness": self.staleness.leaves}
         filled = min(int(storage.counts[0]["written"]), len(slots))

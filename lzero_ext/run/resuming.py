@@ -49,7 +49,9 @@ def resumed_settings(
 
 
 def _require_same_code(had: Collection[str], has: Collection[str], is_warm: bool) -> None:
-    needed = {"env", "eval_env", "model", "extra_loss", "reward_metric"} | (set() if is_warm else {"warmup_hook"})
+    needed = {"env", "eval_env", "opponent", "model", "extra_loss", "reward_metric"} | (
+        set() if is_warm else {"warmup_hook"}
+    )
     if missing := sorted(needed & set(had) - set(has)):
         raise ConfigError(
             f"This run was given {missing[0]}=, and code is never stored. From Python, pass it again: "

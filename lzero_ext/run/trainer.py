@@ -60,6 +60,9 @@ class Trainer(Resumable):
     def replay(self) -> ReplayBuffer:
         return cast(ReplayBuffer, self.loop.replay)
 
+    def rate_against_best(self) -> None:
+        self._evaluations.plays_best = True
+
     def start_with(self, data: ReplayBuffer) -> None:
         for transitions in data.transitions():
             self.loop.push(Context(transitions=self.replay.checked(transitions)))

@@ -26,11 +26,11 @@ def back_up(rule: Any, trees: Trees, row: int, index: int, prefix: float, value:
             worth = improved_value(rule, nodes, trees.edges[row, index, : slots_of(rule, trees, index)], index)
         if rule.has_q:
             worth = node.raw_value + node.trust * (worth - node.raw_value)
-        node.q = node.reward + rule.discount * worth
+        node.q = node.reward + node.discount * worth
         if rule.has_q and not node.parent:
             learnt = trees.edges[row, 0, node.action].learnt_q
             node.q = learnt + rule.search_weight * (node.q - learnt)
         root.q_low, root.q_high = min(root.q_low, node.q), max(root.q_high, node.q)
-        value, index = node.reward + rule.discount * value, node.parent
+        value, index = node.reward + node.discount * value, node.parent
     nodes[0].visits += 1
     nodes[0].value_sum += value

@@ -27,6 +27,7 @@ class _Workspace(NamedTuple):
     prefixes: np.ndarray  # [R] its outputs
     learnt_q: np.ndarray  # [R]
     trusts: np.ndarray  # [R]
+    signs: np.ndarray  # [R]
     values: np.ndarray  # [R]
     logits: np.ndarray  # [R, P]
     listed_q: np.ndarray  # [R, A or 0] the roots'
@@ -63,7 +64,7 @@ class FusedSearch:
 
     def _workspace(self, program: Program) -> tuple[Trees, _Workspace]:
         if program not in self._workspaces:
-            (actions, *before), outputs, after = program.inputs, program.outputs[:5], program.outputs[5:]
+            (actions, *before), outputs, after = program.inputs, program.outputs[:6], program.outputs[6:]
             rows, parts, columns = len(actions), [], 0
             for read, written in zip(before, after, strict=True):
                 parts.append((read.ctypes.data // 4, written.ctypes.data // 4, read[0].size, columns))
@@ -116,5 +117,5 @@ def _search(rule: np.ndarray, inputs: tuple, result: SearchResult, trees: Trees,
         for node in range(1, rule[0].simulations + 1):
             steps.select(rule, trees, rows, work.choices)
             _run_step(work, trees, rows, node)
-            steps.expand(rule, trees, node, (prefixes, work.learnt_q, work.trusts, values, work.logits))
+            steps.expand(rule, trees, node, (prefixes, work.learnt_q, work.trusts, work.signs, values, work.logits))
         steps.conclude(rule, trees, rows, result, first)

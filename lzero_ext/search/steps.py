@@ -89,12 +89,13 @@ def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> N
 
 @kernel
 def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
-    """Add node `index` at the edges that `select` chose, from the first five outputs of `Network.step`."""
-    rule, (prefixes, learnt_q, trusts, values, logits) = rules[0], outputs
+    """Add node `index` at the edges that `select` chose, from the first six outputs of `Network.step`."""
+    rule, (prefixes, learnt_q, trusts, signs, values, logits) = rules[0], outputs
     for b in range(len(values)):
         root, edges = trees.roots[b], trees.edges[b, index, : slots_of(rule, trees, index)]
         chosen = trees.edges[b, root.leaf, root.action]
         chosen.child, trees.nodes[b, index].trust = index, trusts[b]
+        trees.nodes[b, index].discount = rule.discount * signs[b]
         if is_sampled(trees):
             chosen.learnt_q = learnt_q[b]
             samples = trees.samples[b, first_sample(rule, trees, index) :]

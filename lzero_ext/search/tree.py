@@ -21,8 +21,9 @@ def _record(integers: str, floats: str) -> np.dtype:
 
 
 # `visits` and `value_sum` include the network's own estimate, `raw_value`. `q` is that of the edge into the node.
-# `trust` is the share of what is found below it that counts, for a model with Q heads.
-NODE = _record("parent action depth visits", "raw_value value_sum prefix reward q trust")
+# `trust` is the share of what is found below it that counts, for a model with Q heads. Values are those of the
+# player to move, so the `discount` into a node is negative where the turn passes.
+NODE = _record("parent action depth visits", "raw_value value_sum prefix reward q trust discount")
 # `child` is 0 until the edge is expanded. `logit` is −inf for an illegal action. `score` is scratch space.
 # `learnt_q` is from the Q heads, and is read only at the root. A sampled action gets it when it is expanded.
 EDGE = _record("child", "logit prior score learnt_q")

@@ -29,9 +29,9 @@ def search_with_torch(network: Network, settings: PolicySettings, inputs: tuple,
             actions = network.to_device(trees.samples[np.arange(rows), choices[1]])
         memory = (part[parents * kept, every_row] for part in states[1:])  # a reset reads the root's, which is zero
         outputs = network.step(actions, states[0][parents, every_row], *memory)
-        for stored, part in zip(states, outputs[5:], strict=True):
+        for stored, part in zip(states, outputs[6:], strict=True):
             stored[node] = part
-        steps.expand(rule, trees, node, _to_host(*outputs[:5]))
+        steps.expand(rule, trees, node, _to_host(*outputs[:6]))
     steps.conclude(rule, trees, rows, result, 0)
     return trees
 

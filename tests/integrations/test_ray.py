@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from processes import has_ended, saved_steps, wait_until
 from toys import Drift, Faulty, OwnModel, Steady
 
-from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions, train_seeds
+from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions, sweep, train_seeds
 from lzero_ext.errors import ClusterError, ConfigError, EnvError
 from lzero_ext.integrations.ray.buffer import BufferActor
 from lzero_ext.replay.records import Reanalysis
@@ -55,6 +55,20 @@ def once_at(step, action):
             done.append(action())
 
     return middleware
+
+
+@pytest.mark.slow
+def test_games_logs_and_sweeps_work_on_ray(cluster):
+    game = quick_agent("pettingzoo/tictactoe_v3", cluster | {"env.collector_env_num": 4, "policy.replay_ratio": 0.25})
+    assert game.train(200).updates
+    assert all(moves.turn_passed.all() for moves in game.replay.transitions())
+    game.close()
+    logs = [{"observations": np.zeros((41, 1)), "actions": [1] * 40, "rewards": [1] * 40, "terminated": False}]
+    fitted = quick_agent(Steady, cluster)
+    assert (fitted.fit(logs, 30).updates, fitted.act([0])) == (30, 1)
+    assert fitted.train(64).updates > 30
+    fitted.close()
+    assert sweep(None, 2, 20, "tuned", QUICK | cluster, env=Steady, check_seeds=[900]).winner.mean.value == 5
 
 
 def all_of(replay):

@@ -4,6 +4,7 @@ import base64
 import os
 import shutil
 import subprocess
+from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -11,10 +12,12 @@ import numpy as np
 import pytest
 import torch
 from helpers import QUICK, quick_agent
-from toys import Match, OwnModel, Painted, Steady
+from processes import exit_code, process_running
+from toys import Faulty, Match, OwnModel, Painted, Steady
 
 from lzero_ext import train_seeds, write_report
 from lzero_ext.cli import main
+from lzero_ext.errors import DivergenceError, EnvError
 from lzero_ext.report.charts import band
 from lzero_ext.report.diagnosis import diagnose
 from lzero_ext.report.reading import read_groups
@@ -137,3 +140,27 @@ def test_runs_that_cannot_be_diagnosed_say_why(capsys):
     assert "Not for unsaved. It has no save" in text
     assert main(["report", "absent"]) == main(["report", "own", "--out", "own/policy_config.py"]) == 2
     assert "absent holds no run" in capsys.readouterr().err
+
+
+def test_it_says_which_run_crashed_diverged_was_killed_or_never_began():
+    with pytest.raises(EnvError):
+        quick_agent(lambda: Faulty(lambda *_: 1 / 0), exp_name="crashed").train(80)
+    with pytest.raises(DivergenceError):
+        quick_agent(values={"policy.learning_rate": 1e3}, exp_name="diverged").train(2000)
+    with process_running(lambda: quick_agent(exp_name="killed").use(lambda ctx: os._exit(1)).train(80)) as process:
+        exit_code(process)
+    quick_agent(exp_name="unused")
+    text = report_on("crashed", "diverged", "killed", "unused").text
+    for part in ("crashed : It crashed at step 36. EnvError", "diverged : It diverged", "killed : It was killed"):
+        assert part in text
+    assert "unused : It has no curves" in text
+
+
+def test_it_says_when_nothing_was_learnt_and_gives_each_environment_its_chart():
+    quick_agent(partial(Match, cues=(0, 0)), {"policy.replay_ratio": 2}, exp_name="blind").train(560)
+    quick_agent(exp_name="cart").train(300)
+    text = report_on("blind", "cart").text
+    assert "blind : It has learnt nothing. " in text
+    assert "CartPole-v1: against steps" in text
+    assert "Own, with 2 inputs and 2 actions: against steps" in text
+    assert len(read_groups(["cart"])[0].runs[0].curves["train/total_loss"]) == 6

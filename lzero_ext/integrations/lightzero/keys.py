@@ -28,6 +28,7 @@ _RENAMED = {
     "env.frame_skip": "env.action_repeat",
     "env.frame_stack_num": "policy.model.frame_stack_num",
     **{f"env.{name}": f"env.atari.{name}" for name in ("gray_scale", "episode_life", "clip_rewards")},
+    "policy.battle_mode": "env.battle_mode",
     "policy.collector_env_num": "env.collector_env_num",
     "policy.evaluator_env_num": "env.evaluator_env_num",
     "policy.lr_piecewise_constant_decay": "policy.piecewise_decay_lr_scheduler",
@@ -41,17 +42,17 @@ _RENAMED = {
 }
 _LAYERS = {"proj_hid": ("projector_hidden_channels", 2), "pred_hid": ("predictor_hidden_channels", 1)}
 _ONLY_VALUES = {  # any other asks for an algorithm that is not here
-    "policy.env_type": "not_board_games",
     "policy.model.categorical_distribution": True,
     **{f"policy.{name}": False for name in ("sampled_algo", "gumbel_algo", "use_rnd_model")},
     "policy.collect_with_pure_policy": False,
 }
 _WITHOUT_EFFECT = {
-    "env": "act_scale action_clip battle_mode channel_last continuous enable_chance env_type flate_observation "
+    "env": "act_scale action_clip agent_vs_human bot_action_type prob_expert_agent prob_random_agent "
+    "prob_random_action_in_bot channel_last continuous enable_chance env_type flate_observation "
     "game_wrapper max_episode_steps "
     "obs_shape observation_shape render_mode_human replay_path replay_path_gif save_replay save_replay_gif scale "
     "transform2string warp_frame",
-    "policy": "action_type analysis_dormant_ratio analysis_sim_norm battle_mode cal_dormant_ratio dormant_threshold "
+    "policy": "action_type analysis_dormant_ratio analysis_sim_norm cal_dormant_ratio dormant_threshold "
     "eval_offline game_segment_length gray_scale ignore_done mcts_ctree model_path monitor_extra_statistics "
     "init_w normalize_prob_of_sampled_actions num_segments policy_loss_type "
     "reuse_search target_update_freq_for_intrinsic_reward transform2string "
@@ -73,6 +74,14 @@ def translate(given: Mapping[str, Any], env_id: str | None, own_env: bool) -> tu
         if values.setdefault(ours, value) != value:
             idle.append(theirs)  # overruled by our own key
 
+    if (kind := values.pop("policy.env_type", "not_board_games")) != "not_board_games":
+        if kind != "board_games" or not (own_env or suite_of(env_id or str(values.get("env.env_id"))) == "board"):
+            raise ConfigError(
+                f"policy.env_type is {kind!r}, which needs a PettingZoo game. Pass one, or remove the key."
+            )
+        for key in {"policy.model.observation_shape", "policy.model.model_type"} & values.keys():  # of its own boards
+            idle.append(key)
+            del values[key]
     for key, only in _ONLY_VALUES.items():
         if values.pop(key, only) != only:
             raise ConfigError(f"{key} can only be {only!r} here, not {given[key]!r}. Remove it, or use LightZero.")

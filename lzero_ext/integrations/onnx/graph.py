@@ -74,7 +74,9 @@ class Controller(nn.Module):
         memory = tuple(for_each(state.transpose(0, 1)).transpose(0, 1) for state in output.reward_hidden_state)
         latent, flat = for_each(output.latent_state), actions.flatten(0, 1)
         step = self.model.recurrent_inference(latent, memory, flat)
-        ahead = supports.reward.decode(step.value_prefix) + self._discount * supports.value.decode(step.value)
+        value = supports.value.decode(step.value)
+        value = value * self._network.sign(step.latent_state, value)
+        ahead = supports.reward.decode(step.value_prefix) + self._discount * value
         if self._settings.climbs_q:
             learnt = self.model.q_heads(latent, flat, step.latent_state).mean(0)
             ahead = learnt + self._settings.search_weight * (ahead - learnt)

@@ -37,7 +37,7 @@ from lzero_ext.run.replay_buffer import ReplayBuffer
 @dataclass
 class RayLoop(Loop):
     replay: ReplayBuffer
-    env: tuple[EnvFunction | None, ...] = (None, None)  # for training and for evaluation
+    env: tuple[EnvFunction | None, ...] = (None, None, None)  # for training and for evaluation, and a game's opponent
     model: torch.nn.Module | None = None
 
     _is_up = False

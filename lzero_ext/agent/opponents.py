@@ -1,0 +1,51 @@
+"""Whom a two-player agent is evaluated against."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+
+from lzero_ext.agent.judging import as_controller
+from lzero_ext.agent.player import Player
+from lzero_ext.algorithm.efficientzero import EfficientZero
+from lzero_ext.envs.description import EnvDescription
+from lzero_ext.envs.game import Opponent, Turn, random_move
+from lzero_ext.errors import ConfigError
+from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.policy_state import load_into
+
+_RANDOM_OPENING = 2  # moves, or two agents without dice would play the same game each time
+
+
+def as_opponent(given: Any) -> Opponent | None:
+    """From a function or an agent, which gets `player` too if it has a parameter for that. None moves at random."""
+    if given is None or given == "random":
+        return None
+    if isinstance(given, str):
+        raise ConfigError(f"The opponent is 'random', 'self' (in training), a function or an agent, not {given!r}.")
+    function = getattr(given, "act", given)
+    control, takes_player = (
+        as_controller(given),
+        callable(function) and "player" in inspect.signature(function).parameters,
+    )
+    return lambda turn: control(
+        turn.observation, turn.mask, turn.number == 0, **({"player": turn.player} if takes_player else {})
+    )
+
+
+class EarlierSelf:
+    """The run's best checkpoint so far, or until there is one, the agent as it began."""
+
+    def __init__(self, policy: EfficientZero, env: EnvDescription, folder: RunFolder) -> None:
+        self._policy, self._env, self._folder = copy.deepcopy(policy), env, folder
+        self._player, self._loaded = Player(self._policy, env, warns=False), 0
+
+    def __call__(self, turn: Turn) -> Any:
+        best = self._folder.best_checkpoint
+        if not turn.number and self._folder.is_claimed and best.exists() and best.stat().st_mtime_ns != self._loaded:
+            self._loaded = best.stat().st_mtime_ns
+            load_into(self._policy, best, with_learner=False)
+        if turn.number < _RANDOM_OPENING and np.count_nonzero(turn.mask) > 2:
+            return random_move(self._env.action_space, turn.mask, turn.rng)
+        return self._player.act(self._player.see(turn.observation, turn.mask, False, turn.player))

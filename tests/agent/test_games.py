@@ -1,0 +1,159 @@
+"""Two players who take turns."""
+
+import io
+import itertools
+import sys
+from functools import partial
+
+import numpy as np
+import pettingzoo
+import pytest
+from gymnasium import spaces
+from helpers import ROOT, curves_of, frames_of, learnt_by, quick_agent, same
+
+from lzero_ext import EfficientZeroAgent, write_report
+from lzero_ext.algorithm.results import Record
+from lzero_ext.cli import main
+from lzero_ext.errors import ConfigError, EnvError
+
+sys.path.append(str(ROOT / "benchmarks"))
+from games import as_policy, lost_lines
+
+TICTACTOE = "pettingzoo/tictactoe_v3"
+FEW = {"env.collector_env_num": 4, "env.evaluator_env_num": 2, "policy.replay_ratio": 0.25}
+
+
+class Fork(pettingzoo.AECEnv):
+    """In state 0, move 0 keeps the turn and move 1 passes it, while move 2 throws a die that passes it one time in four.
+
+    Whoever is to move in state 1 wins. So the three moves are worth 1, −1 and 0.5, less the discount.
+    """
+
+    metadata, possible_agents = {"name": "fork"}, ("north", "south")
+
+    def __init__(self, loss=-1):
+        super().__init__()
+        self.loss = loss
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 2, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def observe(self, agent):
+        return np.float32([self.stage])
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection, self.stage = list(self.possible_agents), "north", 0
+        self.rng = np.random.default_rng(seed)
+        self.rewards, self.infos = dict.fromkeys(self.agents, 0), {name: {} for name in self.agents}
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
+
+    def step(self, action):
+        if self.stage:
+            self.rewards = {name: 1 if name == self.agent_selection else self.loss for name in self.agents}
+            self.terminations = dict.fromkeys(self.agents, True)
+        elif action == 1 or (action == 2 and self.rng.random() < 0.25):
+            self.agent_selection = "south"
+        self.stage += 1
+
+
+@pytest.mark.parametrize("share", [0, 1], ids=["Q heads", "search"])
+def test_values_are_the_movers_through_extra_moves_and_dice(share):
+    values = FEW | {"policy.search_weight": share, "policy.batch_size": 64, "policy.eps.end": 1, "policy.eps.start": 1}
+    agent = quick_agent(Fork, values | {"policy.model.latent_state_dim": 32})
+    agent.train(2400)
+    assert agent.plan([0], player=0).q_values == pytest.approx([0.99, -0.99, 0.495], abs=0.15)
+    assert agent.batch_evaluate(20).record.wins >= 10
+    with pytest.warns(UserWarning, match="whose turn it is"):
+        assert agent.act([0]) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env_id", [TICTACTOE, "open_spiel/tic_tac_toe"])
+def test_tictactoe_is_never_lost(env_id):
+    agent = EfficientZeroAgent(env_id, cfg={"log.progress": False})
+    agent.train(100_000)
+    assert lost_lines(as_policy(agent)) == 0
+
+
+def test_it_is_rated_from_both_seats_filmed_resumed_and_shipped():
+    values = FEW | {"policy.eval_freq": 20, "env.n_evaluator_episode": 6}
+    whole, first = quick_agent(TICTACTOE, values), quick_agent(TICTACTOE, values, exp_name="run")
+    whole.train(200)
+    first.train(120)
+    agent = EfficientZeroAgent.resume("run")
+    agent.train(80)
+    assert same(learnt_by(agent), learnt_by(whole))
+    curves = curves_of(agent)
+    records = [Record(*(curves[f"test/{name}"][step] for name in Record._fields)) for step in curves["test/elo"]]
+    assert [record.elo for record in records] == pytest.approx(list(curves["test/elo"].values()))
+    assert {sum(record) for record in records} == {6}
+    assert "as Elo" in write_report("run").read_text()
+
+    seats = []
+    agent.batch_evaluate(4, opponent=lambda seen, player: seats.append(player) or int(seen["action_mask"].argmax()))
+    assert set(seats) == {0, 1}
+    result = agent.save_pretrained("saved", seeds=range(4))
+    assert len(frames_of(result.videos[0])) > 3
+    assert EfficientZeroAgent.from_pretrained("saved").deploy(seed=range(4)).scores == result.scores
+    assert sum(agent.export_onnx("game.onnx", seeds=range(4)).agent.record) == 4
+
+
+def test_elo_is_that_of_the_share_of_points():
+    assert Record(9, 1, 0).elo == pytest.approx(400)
+    assert Record(3, 4, 3).elo == 0
+
+
+def test_against_its_best_self_the_ratings_add_up():
+    agent = quick_agent(TICTACTOE, FEW | {"policy.eval_freq": 10, "env.n_evaluator_episode": 6}, opponent="self")
+    results = []
+    agent.use(lambda ctx: ctx.evaluation and results.append(ctx.evaluation)).train(240)
+    bests = itertools.accumulate((result.elo for result in results), max)
+    assert [x.elo - x.record.elo for x in results] == pytest.approx([0, *list(bests)[:-1]])
+    assert len({result.record for result in results}) > 1
+
+
+@pytest.mark.filterwarnings("ignore:These keys")
+@pytest.mark.parametrize(("mode", "passes"), [("self_play_mode", True), ("play_with_bot_mode", False)])
+def test_lightzeros_battle_mode_keeps_its_meaning(mode, passes):
+    theirs = {"env.battle_mode": mode, "policy.env_type": "board_games", "policy.model.observation_shape": [3, 3, 3]}
+    agent = quick_agent(TICTACTOE, FEW | theirs, opponent=lambda seen: int(seen["action_mask"].argmax()))
+    agent.train(80)
+    (moves,) = agent.replay.transitions()
+    added = (moves.next_observation.sum(1) - moves.observation.sum(1))[~moves.terminated]
+    assert (set(moves.turn_passed), set(added), moves.reward.min()) == ({passes}, {1 if passes else 2}, passes - 1)
+
+
+@pytest.mark.parametrize(
+    ("env", "reason"),
+    [
+        ("pettingzoo/rps_v2", "move at the same time"),
+        ("open_spiel/matrix_pd", "move at the same time"),
+        ("open_spiel/kuhn_poker", "hides information"),
+        ("open_spiel/hearts", "has 4 players"),
+        (partial(Fork, loss=0), "paid one player 1 and the other 0"),
+    ],
+)
+def test_other_kinds_of_game_are_refused(env, reason):
+    with pytest.raises(ConfigError, match=reason):
+        quick_agent(env)
+
+
+def test_an_opponents_illegal_move_is_named():
+    with pytest.raises(EnvError, match="the opponent's move 9 is not legal"):
+        quick_agent(TICTACTOE, FEW).batch_evaluate(2, opponent=lambda _: 9)
+
+
+def test_a_person_can_play_in_the_terminal(monkeypatch, capsys):
+    agent = quick_agent("open_spiel/pig", FEW | {"env.kwargs.winscore": 10}, exp_name="run")
+    agent.train(60)
+    assert len(frames_of(agent.deploy(enable_save_replay=True).videos[0])) > 1
+    monkeypatch.setattr("sys.stdin", io.StringIO("seven\n?\n" + "0\n0\n1\n" * 200))
+    assert main(["play", "run", "--second", "--seed", "1"]) == 0
+    text = capsys.readouterr().out
+    for part in ("Your move (0 roll, 1 stop)", "not one of the legal moves", "The mover can expect", "The agent plays"):
+        assert part in text
+    assert text.endswith(("You win.\n", "The agent wins.\n"))
+    assert main(["play", str(ROOT / "agents" / "CartPole-v1")]) == 2
