@@ -71,7 +71,8 @@ def test_the_notebook_shows_each_result_inline():
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
-def test_a_pages_examples_run_in_order(page):
+def test_a_pages_examples_run_in_order(page, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "entry")
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(example, names)

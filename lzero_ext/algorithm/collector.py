@@ -70,7 +70,7 @@ class Collector(Resumable):
             network_value=network_value,
         )
         if self._policy.settings.model.players == 2:
-            transitions = Moves(*transitions, np.array(["turn_passed" in step.info for step in timesteps]))
+            transitions = Moves._make([*transitions, np.array(["turn_passed" in step.info for step in timesteps])])
         if is_step is not None and not is_step.all():
             transitions = transitions.select(is_step)
         self.exploration_clock.note(transitions)

@@ -44,4 +44,4 @@ def transitions_at(storage: Storage, indices: np.ndarray, first_serial: int, sta
         search_value=slots["search_value"].copy(),
         network_value=np.full(len(indices), np.nan, np.float32),
     )
-    return Moves(*steps, storage.turn_passed[indices, 0]) if storage.turn_passed.shape[1] else steps
+    return Moves._make([*steps, storage.turn_passed[indices, 0]]) if storage.turn_passed.shape[1] else steps
