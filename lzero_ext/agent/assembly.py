@@ -109,6 +109,8 @@ class Assembly:
     def _build(self, settings: Settings, envs: EnvSource, description: EnvDescription, code: UserCode) -> None:
         """Make the parts that need no run folder."""
         fit_model(code.model, settings.policy.model.num_q_heads)
+        if description.players == 2 and code.model is not None and not getattr(code.model, "turn_head", None):
+            raise ConfigError("For a game, model= must be a StateModel that was built with ModelSettings(players=2).")
         warn_of_running_statistics(description)
         if settings.ray.address:
             require_ray(settings.ray)

@@ -1,7 +1,6 @@
 """Whom a two-player agent is evaluated against."""
 
 import copy
-import inspect
 from typing import Any
 
 import numpy as np
@@ -19,19 +18,13 @@ _RANDOM_OPENING = 2  # moves, or two agents without dice would play the same gam
 
 
 def as_opponent(given: Any) -> Opponent | None:
-    """From a function or an agent, which gets `player` too if it has a parameter for that. None moves at random."""
+    """From a function or an agent, which gets `player` and `game` if it has parameters for them. None moves at random."""
     if given is None or given == "random":
         return None
     if isinstance(given, str):
         raise ConfigError(f"The opponent is 'random', 'self' (in training), a function or an agent, not {given!r}.")
-    function = getattr(given, "act", given)
-    control, takes_player = (
-        as_controller(given),
-        callable(function) and "player" in inspect.signature(function).parameters,
-    )
-    return lambda turn: control(
-        turn.observation, turn.mask, turn.number == 0, **({"player": turn.player} if takes_player else {})
-    )
+    control = as_controller(given)
+    return lambda turn: control(turn.observation, turn.mask, turn.number == 0, player=turn.player, game=turn.game)
 
 
 class EarlierSelf:

@@ -11,6 +11,7 @@ from lzero_ext.model.closeness import Closeness
 from lzero_ext.model.unroll import Unroll
 
 _REACH = 0.6  # how far a continuous policy moves up Q, in standard deviations of the logged actions around it
+_DOUBT = 0.5
 
 
 def doubt_unlogged(model: Any, unroll: Unroll, closeness: Closeness) -> Tensor:
@@ -29,7 +30,8 @@ def climb_near_logs(model: Any, unroll: Unroll) -> Tensor:
     spread, mode = (misses.detach() + 1e-8).sqrt(), model.actions.mode(model.policy_head(latent))
     with held_still(model):
         q, logged_q = (heads.agreed(heads(latent, x, model.next_latent(latent, x))) for x in (mode, logged))
-    slope = (((q - logged_q).detach() ** 2).mean() + 1e-12).sqrt() / spread
+    # Where actions change Q by much less than its own errors, its slope is mostly noise, and the step is shorter.
+    slope = (((q - logged_q).detach() ** 2).mean() + _DOUBT**2 * heads.usual_error[0] + 1e-12).sqrt() / spread
     return misses / (2 * spread) - _REACH / model.actions.size**0.5 * q.mean() / slope + _fit_noise(model, unroll)
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from lzero_ext.config.files import read_config_file
+from lzero_ext.config.model_settings import LARGEST_GRID
 from lzero_ext.config.nested import flatten, merge, plain
-from lzero_ext.config.settings import LARGEST_GRID
 from lzero_ext.errors import ConfigError
 
 _PACKAGE = Path(__file__).parent.parent

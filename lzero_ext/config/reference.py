@@ -2,7 +2,8 @@
 
 import json
 
-from lzero_ext.config.settings import Section, Settings
+from lzero_ext.config.section import Section
+from lzero_ext.config.settings import Settings
 
 
 def settings_reference(section: type[Section] = Settings, path: str = "") -> str:

@@ -23,6 +23,7 @@ class Turn(NamedTuple):
     player: int
     number: int  # of this player's earlier moves
     rng: np.random.Generator
+    game: Any  # PettingZoo's environment
 
 
 Opponent = Callable[[Turn], Any]
@@ -149,7 +150,7 @@ class AgainstOpponent(gymnasium.Wrapper):
                 move = random_move(self.action_space, mask, self._rng)
             else:
                 move, self._moves = (
-                    self._opponent(Turn(own, mask, self.env.player, self._moves, self._rng)),
+                    self._opponent(Turn(own, mask, self.env.player, self._moves, self._rng, self.env.game)),
                     self._moves + 1,
                 )
                 if not (self.action_space.contains(move) and (mask is None or np.ravel(mask)[int(move)])):

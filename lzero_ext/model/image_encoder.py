@@ -9,7 +9,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from lzero_ext.config.settings import LARGEST_GRID, ModelSettings
+from lzero_ext.config.model_settings import LARGEST_GRID
+from lzero_ext.config.settings import ModelSettings
 from lzero_ext.fast.tracing import in_torch
 from lzero_ext.model.image_inputs import ImageInputs, stacked_shape, vector_size
 

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from lzero_ext.config.settings import LARGEST_GRID, Image, ModelSettings
+from lzero_ext.config.model_settings import LARGEST_GRID
+from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.fast.jit import kernel
 from lzero_ext.model.normaliser import CLIP, ImageNormaliser, Normaliser
