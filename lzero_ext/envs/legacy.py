@@ -1,5 +1,6 @@
 """Makes a Gymnasium environment of DI-engine's, of old `gym`'s, and of any object with `reset`, `step` and spaces."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -87,8 +88,9 @@ class LegacyEnv(gymnasium.Env):
         return observation, reward, terminated, truncated, info
 
     def render(self) -> Any:
-        if _all_take(self.env, "render", "mode"):
-            return self.env.render(mode="rgb_array")
+        if all(_takes(layer.render, "mode", or_any=True) for layer in layers_of(self.env)):
+            with contextlib.suppress(TypeError):  # gym 0.25 hides the signature behind **kwargs
+                return self.env.render(mode="rgb_array")
         *_, innermost = layers_of(self.env)
         if not getattr(innermost, "render_mode", None):
             innermost.render_mode = "rgb_array"

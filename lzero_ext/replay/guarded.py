@@ -65,7 +65,7 @@ class GuardedBuffer(Buffer):
         slots = self._checked_slots(slots)
         if (self._storage.slots["kind"][slots] != storage.STEP).any():
             raise ConfigError("An unroll must start at a slot that holds a step. held_slots gives those.")
-        weights = check_array("weights", weights, np.float32, slots.shape)
+        weights = check_array("weights", weights, np.float32, (None,))
         return super().batch_at(slots, weights, _generator(rng), real_number("reward_scale", reward_scale, 1e-45))
 
     @in_turn

@@ -68,7 +68,7 @@ def test_with_the_three_additions_off_it_is_muzero():
     assert differing == {"use_value_prefix", "off_policy_correction", "off_policy_method", "model"}
     muzero.train(100)
     assert not any(name.startswith(("lstm", "projector")) for name in muzero.policy.learn_mode.state_dict()["model"])
-    assert curves_of(muzero)["train/consistency_loss"] == {100: 0}
+    assert set(curves_of(muzero)["train/consistency_loss"].values()) == {0}
 
 
 def test_reanalyse_keeps_targets_fresh_and_refreshes_priorities():

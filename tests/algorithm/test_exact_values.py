@@ -86,7 +86,7 @@ def test_rewards_are_predicted_past_a_reset_of_the_value_prefix(horizon):
     memory = blank
     for depth in range(horizon + 1):
         kept = memory if depth % horizon else blank
-        prefix, _, _, _, _, latent, *memory = network.step(torch.tensor([0]), latent, *kept)
+        prefix, _, _, _, _, _, latent, *memory = network.step(torch.tensor([0]), latent, *kept)
         found.append(prefix.item() * agent.policy.reward_scale.value)
     assert found[-2:] == pytest.approx([sum([1, 2, 1][:horizon]), horizon % 2 + 1], abs=0.1)
 

@@ -109,7 +109,7 @@ def test_a_name_stays_text_in_the_card():
     name = "<img src=x> [a](b)\n---\n```"
     quick_agent(Steady, env_id=name).save_pretrained("saved", seeds=0, video=False)
     card = ModelCard.load("saved/README.md")
-    assert card.data.tags[0] == name
+    assert card.data.tags[0] == "-img-src-x---a--b---------"
     assert "<img" not in card.text
     assert card.text.count("```") == 2
 

@@ -77,7 +77,8 @@ def translate(given: Mapping[str, Any], env_id: str | None, own_env: bool) -> tu
     if (kind := values.pop("policy.env_type", "not_board_games")) != "not_board_games":
         if kind != "board_games" or not (own_env or suite_of(env_id or str(values.get("env.env_id"))) == "board"):
             raise ConfigError(
-                f"policy.env_type is {kind!r}, which needs a PettingZoo game. Pass one, or remove the key."
+                f"policy.env_type is {kind!r}, but can only be 'not_board_games' without a PettingZoo game. "
+                "Pass one, or remove the key."
             )
         for key in {"policy.model.observation_shape", "policy.model.model_type"} & values.keys():  # of its own boards
             idle.append(key)
