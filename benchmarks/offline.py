@@ -34,7 +34,7 @@ TASKS = {
     "lander-good": Task("LunarLander-v3", None, 0, 240, 60_000),
     "lander-middling": Task("LunarLander-v3", 50, 0.2, 240, 60_000),
     "hopper-good": Task("Hopper-v5", 2000, 0, 1500, 50_000),
-    "hopper-middling": Task("Hopper-v5", 700, 0.2, 1500, 50_000),
+    "hopper-middling": Task("Hopper-v5", 1100, 0.2, 1500, 50_000),  # standing still scores about 1,000
 }
 
 

@@ -18,7 +18,7 @@ _RANDOM_OPENING = 2  # moves, or two agents without dice would play the same gam
 
 
 def as_opponent(given: Any) -> Opponent | None:
-    """From a function or an agent, which gets `player` and `game` if it has parameters for them. None moves at random."""
+    """From a function, which gets `player` and `game` if it takes them, or from an agent. None moves at random."""
     if given is None or given == "random":
         return None
     if isinstance(given, str):
