@@ -46,6 +46,7 @@ def test_own_middleware(capsys):
     assert printed_by("own_middleware.py", "Stopped at step", capsys) < 10_000
 
 
+@pytest.mark.slow
 def test_from_a_csv_to_a_file_that_beats_the_rule(capsys):
     runpy.run_path(str(ROOT / "entry" / "battery.py"), run_name="__main__")
     against_rule, against_search = (
@@ -56,6 +57,7 @@ def test_from_a_csv_to_a_file_that_beats_the_rule(capsys):
     assert against_search[0] > max(0.97 * against_search[1], 1.1 * against_rule[1])
 
 
+@pytest.mark.slow
 def test_the_notebook_shows_each_result_inline():
     notebook = nbformat.read(ROOT / "entry" / "tour.ipynb", 4)
     manager = KernelManager(transport="ipc")

@@ -70,7 +70,8 @@ class Buffer:
         actions, rows, unroll = self._actions, len(slots), self.settings.policy.unroll_length
         window, vectors = unroll + self._rule.td_steps + 1, np.empty((unroll, rows, 0), np.float32)
         if actions.vector_size:
-            vectors = actions.random(np.ones((unroll * rows, actions.size), np.bool_), rng).reshape(unroll, rows, -1)
+            vectors = actions.random(np.ones((unroll * rows, actions.size), np.bool_), rng)
+            vectors = vectors.reshape(unroll, rows, vectors.shape[-1])
         batch = Batch(
             slots=slots,
             weights=weights,

@@ -41,6 +41,7 @@ def files_of(step):
     return [Path(f"run/saves/data/{digest}.safetensors") for digest in (index["arrays"], *index["files"])]
 
 
+@pytest.mark.slow
 def test_thirty_kills_at_random_moments_change_nothing():
     values = {"save.interval_steps": 20, "save.keep": 2, "log.interval": 20, "policy.eval_freq": 20}
     values |= {"policy.use_priority": True, "policy.replay_buffer_size": 500, "env.eval_max_episode_steps": 20}

@@ -107,6 +107,7 @@ def test_holding_actions_finds_a_distant_reward(hold, found):
     assert any(step.reward.any() for step in steps) == found
 
 
+@pytest.mark.slow
 def test_a_far_goal_behind_a_small_cost_is_learnt():
     agent = learn(lambda: gymnasium.wrappers.TimeLimit(Corridor(cost=0.01), 60), 4000)
     assert agent.batch_evaluate(1).eval_value == pytest.approx(0.8)

@@ -147,8 +147,14 @@ def test_the_buffer_rebuilds_every_stack_from_single_frames(steps, length):
     ("make", "values"),
     [
         (Spot, {}),
-        (lambda: Spot((3, 32, 40), (1, 2), 1, np.float32), {"policy.use_augmentation": True}),
-        (lambda: Spot((12, 12), high=255), {"policy.model.spatial_latent": True, "policy.num_simulations": 2}),
+        pytest.param(
+            lambda: Spot((3, 32, 40), (1, 2), 1, np.float32), {"policy.use_augmentation": True}, marks=pytest.mark.slow
+        ),
+        pytest.param(
+            lambda: Spot((12, 12), high=255),
+            {"policy.model.spatial_latent": True, "policy.num_simulations": 2},
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["grid", "colour floats, augmented", "spatial latent"],
 )
@@ -158,6 +164,7 @@ def test_a_pixel_task_is_learnt(make, values):
     assert quick_agent(make, values, policy_state_dict=agent.exp_name).batch_evaluate(40).eval_value >= 0.95
 
 
+@pytest.mark.slow
 def test_motion_is_learnt_from_a_stack_and_act_keeps_one():
     agent = quick_agent(Drift, SMALL | {"policy.model.frame_stack_num": 2})
     agent.train(3200)

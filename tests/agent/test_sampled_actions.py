@@ -149,6 +149,7 @@ def test_continuous_actions_are_learnt_also_after_reloading(space, answers, unit
     assert largest_miss_after_reloading(space, answers, units) < 0.1
 
 
+@pytest.mark.slow
 def test_many_action_dimensions_are_learnt():
     answers = np.random.default_rng(0).uniform(-0.8, 0.8, (2, 12))
     agent = EfficientZeroAgent(env=lambda: Aim(spaces.Box(-1, 1, (12,)), answers))
@@ -162,7 +163,8 @@ def test_unbounded_actions_are_learnt_as_precisely_as_those_with_wide_bounds():
         assert largest_miss_after_reloading(UNBOUNDED, [[-1.0], [2.0]], [4], seed) < 0.1
 
 
-@pytest.mark.parametrize("steps", [2000, pytest.param(4000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("steps", [2000, 4000])
+@pytest.mark.slow
 def test_eight_million_combinations_are_sampled_and_learnt(steps):
     space, answers = spaces.MultiDiscrete([11, 11] + [2] * 16), [[9, 1] + [0, 1] * 8, [2, 6] + [1, 1, 0, 0] * 4]
     agent = EfficientZeroAgent(env=lambda: Aim(space, answers, space.nvec - 1))

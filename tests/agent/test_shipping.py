@@ -192,6 +192,7 @@ def test_a_vector_env_gives_only_real_steps_in_each_mode(mode):
     assert set(agent.batch_evaluate(7).lengths) <= {2, 6}
 
 
+@pytest.mark.slow
 def test_a_batched_simulator_is_learnt_evaluated_and_resumed():
     simulator = gymnasium.make_vec("CartPole-v1", 16)
     agent = EfficientZeroAgent(env=simulator, exp_name="run", cfg={"log.progress": False})

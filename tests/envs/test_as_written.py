@@ -265,6 +265,7 @@ ARGUMENTS = {
 }
 
 
+@pytest.mark.slow
 def test_arguments_arrive_as_given_by_every_way():
     received = collections.deque(maxlen=1)
 

@@ -23,6 +23,7 @@ def test_statistics_on_worked_numbers_and_against_scipys_bootstrap():
         assert ours(scores).interval == pytest.approx(theirs, abs=0.04)
 
 
+@pytest.mark.slow
 def test_seeds_in_other_processes_score_as_they_do_alone():
     gymnasium.register("Registered-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=60)
     cfg = QUICK | {"policy.eval_freq": 40}

@@ -85,6 +85,7 @@ def assert_same_parameters(agent):
     assert all(weight.equal(theirs[name]) for name, weight in agent.policy.network.model.named_parameters())
 
 
+@pytest.mark.slow
 def test_a_run_moves_onto_two_nodes_survives_kills_and_moves_back(cluster, caplog):
     values = {"policy.use_priority": True, "policy.use_reanalyze": True, "policy.replay_ratio": 0.25}
     quick_agent(values=values | {"log.interval": 200}, exp_name="run").train(200)

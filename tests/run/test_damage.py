@@ -53,6 +53,7 @@ def test_a_chunk_that_all_saves_share_costs_only_its_steps(monkeypatch, caplog):
     assert not caplog.text
 
 
+@pytest.mark.slow
 def test_whichever_file_is_damaged_the_weights_go_on():
     agent = quick_agent(values=SHORT, exp_name="whole")
     agent.train(100)

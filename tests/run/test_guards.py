@@ -135,6 +135,7 @@ def test_a_containers_limit_is_read(groups, files, limits, tmp_path):
 
 
 @pytest.mark.parametrize("length", [7, -1], ids=["episodes", "one endless episode"])
+@pytest.mark.slow
 def test_memory_is_flat_once_the_buffer_is_full(length):
     values = {"policy.replay_buffer_size": 1000, "policy.replay_ratio": 0.01, "policy.num_simulations": 2}
     values |= {"save.max_replayed_steps": 500, "save.interval_steps": 4000, "env.eval_max_episode_steps": 5}

@@ -45,6 +45,7 @@ def drop_the_first(data):
     return data.select(slice(1, None))
 
 
+@pytest.mark.slow
 def test_2000_steps_equal_1000_a_resume_and_1000():
     unbroken = EfficientZeroAgent("CartPole-v1", exp_name="unbroken")
     unbroken.train(2000)
