@@ -1,6 +1,5 @@
 """The agent itself: a network, the learner that trains it, and the searches that act with it."""
 
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +24,6 @@ from lzero_ext.resumable import Resumable
 from lzero_ext.search import Plan, Searcher, SearchResult
 
 _SMALL_MODEL = 1_000_000  # parameters; below this, torch's threads spend more time waiting than working
-_MOST_THREADS = 8
 
 
 class EfficientZero(Resumable):
@@ -52,8 +50,8 @@ class EfficientZero(Resumable):
         else:
             check_model(model, settings)
         self.settings, self.extra_loss, self.lock = settings, extra_loss, threading.RLock()
-        self.search_threads, self.torch_threads = _search_threads(settings), _torch_threads(settings, model)
         self.network = Network(model, settings, choose_device(settings, model))
+        self.search_threads, self.torch_threads = self.network.threads, _torch_threads(settings, model)
         self.average = WeightAverage(self.network, settings) if averages else None
         self.learner = Learner(self.network, settings, extra_loss)
         self.reward_scale = RewardScale(settings)
@@ -108,11 +106,7 @@ class EfficientZero(Resumable):
         return result
 
 
-def _search_threads(settings: PolicySettings) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return settings.num_threads or min(cores, _MOST_THREADS)
-
-
 def _torch_threads(settings: PolicySettings, model: torch.nn.Module) -> int:
-    is_small = sum(weight.numel() for weight in model.parameters()) < _SMALL_MODEL and not settings.model.images
+    has_pictures = any(not image.is_grid for image in settings.model.images or ())
+    is_small = sum(weight.numel() for weight in model.parameters()) < _SMALL_MODEL and not has_pictures
     return settings.num_threads or (1 if is_small else torch.get_num_threads())

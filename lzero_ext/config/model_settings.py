@@ -22,6 +22,10 @@ class Image(Section):
         return math.prod(self.shape)
 
     @property
+    def is_grid(self) -> bool:
+        return max(self.shape[1:3]) <= LARGEST_GRID
+
+    @property
     def stored_bytes(self) -> int:
         return self.size * (1 if self.as_bytes else 4)
 

@@ -28,11 +28,12 @@ class _Programs(dict[Hashable, Program | None]):
 class Compiler:
     """A program does not run the module's Python again, so code that is not torch's or ours is watched for changes."""
 
-    def __init__(self, module: nn.Module, try_out: Callable[[], object]) -> None:
+    def __init__(self, module: nn.Module, try_out: Callable[[], object], threads: int = 1) -> None:
         """`try_out` raises if the module does not work."""
         self._names = {layer: name for name, layer in module.named_modules()}
         self._watched = [x for x in self._names if not type(x).__module__.startswith(("torch.", "lzero_ext."))]
         self.weights, self._programs = FlatWeights(module), _Programs()
+        self.threads = threads
         try:
             if self._watched:
                 try_out()
@@ -55,7 +56,7 @@ class Compiler:
             try:
                 with plain_torch():
                     inputs, before = examples(), self._random_states()
-                    program = Program(function, inputs, alone)
+                    program = Program(function, inputs, alone, self.threads)
                 if self._random_states() != before:
                     raise NoKernelError("draws random numbers outside torch")
                 self._programs[key] = program

@@ -123,13 +123,13 @@ class Graph:
             self.map(function, *inputs, out=out)
         return out
 
-    def matmul(self, a: Tensor, b: Tensor, out: Tensor) -> Tensor:
-        """[M, K] @ [K, N], into rows with a step of 1."""
+    def matmul(self, a: Tensor, b: Tensor, out: Tensor, addend: Tensor | None = None) -> Tensor:
+        """[M, K] @ [K, N], into rows with a step of 1. The `addend` has such rows too, and may be `out`."""
         a, b = self._readable(a), self._as_rows(b)
         if min(out.shape) >= _WORTH_A_COPY:  # of an operand whose depths would compete for the same cache sets
             a = self._copy(a.t(), pads=True).t() if a.stride(1) and not a.stride(1) % _CACHE_PERIOD else a
             b = self._copy(b, pads=True) if b.stride(0) and not b.stride(0) % _CACHE_PERIOD else b
-        inputs = [self._matrix(a), self._matrix(b)]
+        inputs = [self._matrix(x) for x in (a, b, *([] if addend is None else [self._readable(addend)]))]
         self._emit(Op(Kind.MATMUL, len(out), out.shape[1], self._matrix(out), inputs, depth=len(b)))
         return out
 

@@ -1,16 +1,19 @@
 """Runs a program's ops. It is compiled once, whatever the model. It checks no bounds: torch has checked the shapes."""
 
+import functools
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import from_dtype, types
 from numba.core import cgutils
 
 from lzero_ext.fast.functions import apply_function
 from lzero_ext.fast.jit import intrinsic, kernel, kernel_part
 from lzero_ext.fast.lanes import FLOATS, LANES, load, pointer, store
 from lzero_ext.fast.matmul import matmul
-from lzero_ext.fast.ops import Kind
+from lzero_ext.fast.ops import OP, Fields, Kind
+
+_OPS = types.Array(from_dtype(OP), 1, "C")
 
 
 @kernel
@@ -24,6 +27,26 @@ def run_ops(ops: np.ndarray) -> None:
             apply_function(ops[i])
 
 
+@functools.cache
+def interpreter_address() -> int:
+    dispatcher: Any = run_ops
+    dispatcher.compile((_OPS,))
+    compiled = dispatcher.overloads[_OPS,]
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+@intrinsic
+def call_interpreter(_: Any, ops: Any) -> Any:
+    """`run_ops`, for kernels, and for at least one op. A call by name would compile all of it again for each caller."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = Fields(builder, context.make_array(_OPS)(context, builder, arguments[0]).data)["interpreter"]
+        function = builder.inttoptr(address, context.call_conv.get_function_type(types.none, [_OPS]).as_pointer())
+        context.call_conv.call_function(builder, function, types.none, [_OPS], arguments)
+
+    return types.void(_OPS), generate
+
+
 @kernel
 def run_over_rows(ops: np.ndarray, chunk: np.ndarray, found: np.ndarray, rows: np.ndarray, results: np.ndarray) -> None:
     """The ops read `chunk` and write `found`, so the rows go through a chunk at a time."""
@@ -32,7 +55,7 @@ def run_over_rows(ops: np.ndarray, chunk: np.ndarray, found: np.ndarray, rows: n
         for row in range(count):
             for j in range(rows.shape[1]):
                 chunk[row, j] = rows[start + row, j]
-        run_ops(ops)
+        call_interpreter(ops)
         for row in range(count):
             for j in range(results.shape[1]):
                 results[start + row, j] = found[row, j]

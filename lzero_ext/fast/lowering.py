@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lzero_ext.fast.convolution import convolve, convolve_backward
 from lzero_ext.fast.functions import FUNCTIONS
 from lzero_ext.fast.graph import Graph, NoKernelError, Value
 
@@ -66,6 +67,7 @@ _SPELLINGS: dict[str, Callable[..., tuple]] = {
 }
 RULES |= {name: partial(_elementwise, spell) for name, spell in _SPELLINGS.items()}
 RULES |= dict.fromkeys(("empty", "empty_like", "new_empty"), lambda *_, **__: None)
+RULES |= {"convolution": convolve, "convolution_backward": convolve_backward}
 
 
 @rule("_to_copy", "copy")

@@ -17,7 +17,8 @@ DEPTH_BLOCK = 128  # a product sums this many depths at a time, which keeps thei
 INPUTS = ("a", "b", "c", "d", "e")
 # An operand is its place (0 if absent), the distance between its rows, and that between the numbers in a row.
 _OPERANDS = [name + part for name in ("out", *INPUTS) for part in ("", "_row", "_step")]
-_NAMES = ["kind", "function", "rows", "width", "depth", "relu", "spills", *_OPERANDS]
+# `interpreter` is the address of the compiled `run_ops`.
+_NAMES = ["interpreter", "kind", "function", "rows", "width", "depth", "relu", "spills", *_OPERANDS]
 OP = np.dtype([(name, np.int64) for name in _NAMES], align=True)
 
 

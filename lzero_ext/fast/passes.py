@@ -21,6 +21,20 @@ def prune(steps: list[Step], results: Collection[Buffer]) -> list[Step]:
     return kept[::-1]
 
 
+def call_early(steps: list[Step]) -> list[Step]:
+    """Moves each call that needs no op's result up to the call before it, since all threads stop for a call."""
+    ordered, computed, place = list[Step](), set[Buffer](), 0
+    for step in steps:
+        if isinstance(step, Op):
+            computed.add(step.out.buffer)
+            ordered.append(step)
+        else:
+            place = place if computed.isdisjoint(step.reads) else len(ordered)
+            ordered.insert(place, step)
+            place += 1
+    return ordered
+
+
 def fuse(steps: list[Step], kept: Collection[Buffer]) -> list[Step]:
     """Merges an op into the only one that reads its result, where one kernel can do the work of both."""
     readers = collections.Counter([*kept, *(buffer for step in steps for buffer in step.reads)])

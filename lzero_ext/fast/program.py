@@ -1,6 +1,7 @@
 """A torch function, compiled for inputs of fixed shapes."""
 
 import itertools
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,25 +12,28 @@ from torch import Tensor
 
 from lzero_ext.fast.functions import FOLDS, FUNCTIONS
 from lzero_ext.fast.graph import Buffer, Call, Op
-from lzero_ext.fast.interpreter import run_ops, run_over_rows
+from lzero_ext.fast.interpreter import interpreter_address, run_ops, run_over_rows
 from lzero_ext.fast.ops import DEPTH_BLOCK, INPUTS, OP
-from lzero_ext.fast.passes import allocate, fuse, prune
+from lzero_ext.fast.pacer import Pacer
+from lzero_ext.fast.passes import allocate, call_early, fuse, prune
+from lzero_ext.fast.strands import Strands, divide
+from lzero_ext.fast.team import run_together
 from lzero_ext.fast.tracing import trace
 
 _FUNCTION_NUMBERS = {name: number for number, name in enumerate([*FUNCTIONS, *FOLDS])}
 
 
 class Program:
-    """Write into `inputs`, run it, and read `outputs`. One thread at a time.
+    """Write into `inputs`, run it, and read `outputs`. One caller at a time.
 
     It holds the addresses of the weights and of whatever else the function read, and sees changes made in place.
     """
 
-    def __init__(self, function: Callable, examples: Sequence[Tensor], alone: bool = False) -> None:
-        """`alone` asks for one that needs no Python, so that a kernel can run its `ops`."""
+    def __init__(self, function: Callable, examples: Sequence[Tensor], alone: bool = False, threads: int = 1) -> None:
+        """`alone` asks for one that needs no Python, so that a kernel can run its `ops`. `threads` is the most."""
         graph, results = trace(function, examples, alone)
         kept = dict.fromkeys(map(graph.buffer_of, [*examples, *results]))
-        self._steps = fuse(prune(graph.steps, kept), kept)  # they keep alive what they point to
+        self._steps = fuse(call_early(prune(graph.steps, kept)), kept)  # they keep alive what they point to
         offsets, size = allocate(self._steps, kept)
         memory = torch.zeros(size, dtype=torch.float32)
         for buffer, offset in offsets.items():
@@ -43,11 +47,11 @@ class Program:
         self.inputs, self.outputs = ([placed(x, graph.buffer_of(x)).numpy() for x in xs] for xs in (examples, results))
         self.ops = np.array([_record(step) for step in self._steps if isinstance(step, Op)], OP)
         self._parts: list[Callable[[], None]] = []
-        done = 0
+        self.pacer, done = Pacer(threads), 0
         for is_op, group in itertools.groupby(self._steps, lambda step: isinstance(step, Op)):
             steps: list[Any] = list(group)
             if is_op:
-                self._parts.append(partial(run_ops, self.ops[done : (done := done + len(steps))]))
+                self._parts.append(partial(_Stretch(self.ops[done : (done := done + len(steps))]).run, self.pacer))
             for call in () if is_op else steps:
                 ins, outs = [*map(placed, call.inputs, call.reads)], [*map(placed, call.outputs, call.writes)]
                 self._parts.append(partial(_run_call, call, ins, outs))
@@ -58,8 +62,10 @@ class Program:
             if array.shape != target.shape:
                 raise ValueError(f"Expected an array of shape {target.shape}, but got one of {array.shape}.")
             target[...] = array
+        start = time.perf_counter()
         for part in self._parts:
             part()
+        self.pacer.note(time.perf_counter() - start)
         return self.outputs
 
     def over_rows(self, rows: np.ndarray) -> np.ndarray:
@@ -72,12 +78,26 @@ class Program:
         return results
 
 
+class _Stretch:
+    """The ops between two calls."""
+
+    def __init__(self, ops: np.ndarray) -> None:
+        self._ops, self._strands = ops, dict[int, Strands]()
+
+    def run(self, pacer: Pacer) -> None:
+        if (threads := pacer.threads) == 1:
+            return run_ops(self._ops)
+        if threads not in self._strands:
+            self._strands[threads] = divide(self._ops, threads)
+        return run_together(self._strands[threads])
+
+
 def _record(op: Op) -> tuple[int, ...]:
     operands = [number for x in (op.out, *op.inputs) for number in (x.buffer.place + x.offset, x.row, x.step)]
     absent = [0] * 3 * (len(INPUTS) - len(op.inputs))
     spills = op.out.row == op.width and op.out.buffer not in op.reads and op.depth <= DEPTH_BLOCK
     function = _FUNCTION_NUMBERS.get(op.function, 0)
-    return op.kind, function, op.rows, op.width, op.depth, op.relu, spills, *operands, *absent
+    return interpreter_address(), op.kind, function, op.rows, op.width, op.depth, op.relu, spills, *operands, *absent
 
 
 def _run_call(call: Call, inputs: list[Tensor], outputs: list[Tensor]) -> None:

@@ -71,6 +71,10 @@ def trace(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], a
     return graph, [graph.map("copy", result.detach(), out=graph.empty(*result.shape)) for result in results]
 
 
+def is_traced() -> bool:
+    return _GRAPH.get() is not None
+
+
 def in_torch(function: Callable[..., Tensor], *tensors: Tensor, shape: Sequence[int] = ()) -> Tensor:
     """`function(*tensors)`, whose result has the given shape. A program leaves it to torch, gradients included."""
     if (graph := _GRAPH.get()) is None:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from lzero_ext.config.model_settings import LARGEST_GRID
 from lzero_ext.config.settings import ModelSettings
-from lzero_ext.fast.tracing import in_torch
+from lzero_ext.fast.tracing import in_torch, is_traced
 from lzero_ext.model.image_inputs import ImageInputs, stacked_shape, vector_size
 
 _PATCH = 4
@@ -30,13 +30,16 @@ class ImageEncoder(nn.Module):
         self.vector = nn.Linear(numbers, width) if numbers else None
         self.hidden_norm, self.outer, self.norm = nn.LayerNorm(width), nn.Linear(width, width), nn.LayerNorm(width)
         self.motion = MotionHead(settings)  # only the loss calls it
+        self._has_only_grids = all(image.is_grid for image in settings.images or ())
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
         sizes = [tower.dense.in_features for tower in self.towers] + ([self.vector.in_features] if self.vector else [])
-        convolve = partial(
-            self._convolve_in_passes, augments=self.training
-        )  # a program calls it later, in another mode
-        features = in_torch(convolve, frames, shape=(len(frames), sum(sizes)))
+        if self._has_only_grids and is_traced():
+            numbers = in_torch(self.inputs.as_numbers, frames, shape=(len(frames), self.inputs.size))
+            features = self._convolve(*self.inputs(numbers.detach()))
+        else:  # a program calls this later, in another mode
+            convolve = partial(self._convolve_in_passes, augments=self.training)
+            features = in_torch(convolve, frames, shape=(len(frames), sum(sizes)))
         layers: list[Any] = [*(tower.dense for tower in self.towers), self.vector]
         hidden = sum(layer(part) for layer, part in zip(layers, features.split(sizes, 1), strict=False))
         return self.norm(self.outer(self.hidden_norm(hidden).relu()))

@@ -17,6 +17,7 @@ from lzero_ext.config.model_settings import LARGEST_GRID
 from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.fast.jit import kernel
+from lzero_ext.fast.tracing import is_traced
 from lzero_ext.model.normaliser import CLIP, ImageNormaliser, Normaliser
 
 _SHIFT_SHARE, _INTENSITY_STD = 1 / 24, 0.05  # the paper's: 4 pixels of 96
@@ -54,6 +55,7 @@ class ImageInputs(nn.Module):
         super().__init__()
         self._images, self._stack, self._augmentation = settings.images or (), settings.frame_stack_num, augmentation
         self._frame_size = frame_size(settings)
+        self.size = self._stack * (sum(image.size for image in self._images) + vector_size(settings))
         self._ends = np.cumsum([image.stored_bytes for image in self._images]).tolist()
         normalisers: list[Normaliser] = [ImageNormaliser(image.shape) for image in self._images]
         normalisers += [Normaliser(vector_size(settings))] if vector_size(settings) else []
@@ -62,7 +64,7 @@ class ImageInputs(nn.Module):
     def forward(self, frames: torch.Tensor, augments: bool | None = None) -> tuple[list[torch.Tensor], torch.Tensor]:
         """uint8 [B, stack · frame size] to images, each [B, channels, H, W], and the other numbers [B, n].
 
-        An exported graph cannot read bytes as floats, and gives the numbers themselves.
+        A program or an exported graph cannot read bytes as floats, and gives the numbers themselves.
         """
         augments = self.training if augments is None else augments
         *parts, numbers = self._unpack(frames.reshape(frames.shape[0] * self._stack, -1))
@@ -71,6 +73,11 @@ class ImageInputs(nn.Module):
             numbers = self.normalisers[-1](numbers)
         numbers = numbers.float().reshape(frames.shape[0], self._stack * numbers.shape[1])
         return [self._augment(image) for image in images] if augments else images, numbers
+
+    def as_numbers(self, frames: torch.Tensor) -> torch.Tensor:
+        """uint8 [B, stack · frame size] to the float32 [B, `size`] that `forward` takes as well."""
+        parts = self._unpack(frames.reshape(len(frames) * self._stack, -1))
+        return torch.cat([part.float() for part in parts], 1).view(len(frames), -1)
 
     def observe(self, frames: np.ndarray) -> None:
         """Update the statistics with the newest frame of each stack."""
@@ -99,7 +106,8 @@ class ImageInputs(nn.Module):
         normaliser: Any = self.normalisers[index] if self.normalisers else None
         if part.shape[1] != image.size:
             raise ConfigError(f"Expected an image of {image.size} numbers, but got {part.shape[1]}.")
-        if normaliser and part.is_cpu and after == 1 and not torch.jit.is_tracing():  # torch moves that axis slowly
+        is_recorded = torch.jit.is_tracing() or is_traced()
+        if normaliser and part.is_cpu and after == 1 and not is_recorded:  # torch moves that axis slowly
             pixels = torch.empty(rows, height * width, self._stack * before, dtype=torch.float32)
             mean, scale = (buffer.numpy().reshape(before, -1) for buffer in (normaliser.mean, normaliser.inverse_std))
             _interleave(part.contiguous().view(rows, -1, height * width).numpy(), mean, scale, pixels.numpy())

@@ -12,6 +12,7 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.fast.compiler import Compiler
 from lzero_ext.fast.program import Program
+from lzero_ext.fast.team import usable_threads
 from lzero_ext.model.actions import Continuous, actions_of
 from lzero_ext.model.closeness import Closeness
 from lzero_ext.model.image_inputs import float_spans, frame_size
@@ -57,7 +58,8 @@ class Network:
         self.takes_bytes, self.float_spans = bool(settings.model.images), float_spans(settings.model)
         self.supports = supports_of(settings.model, device, settings.target_smoothing)
         self._obstacle = _obstacle(model, device)
-        self.compiler = None if self._obstacle else Compiler(model, partial(check_model, model, settings))
+        self.threads = settings.num_threads or usable_threads()  # the most that kernels use
+        self.compiler = None if self._obstacle else Compiler(model, partial(check_model, model, settings), self.threads)
 
     def why_not_compiled(self) -> str | None:
         """Of all that has been asked for so far."""

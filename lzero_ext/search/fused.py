@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from lzero_ext.config.settings import PolicySettings
-from lzero_ext.fast.interpreter import copy, run_ops
+from lzero_ext.fast.interpreter import call_interpreter, copy
 from lzero_ext.fast.jit import kernel, kernel_inline
 from lzero_ext.fast.lanes import padded
 from lzero_ext.fast.program import Program
@@ -91,7 +91,7 @@ def _run_step(work: _Workspace, trees: Trees, rows: int, node: int) -> None:
         for row in range(rows):
             parent = choices[0, row] if part == 0 or choices[2, row] else 0  # a reset reads the root's memory
             copy(states + (parent * stride + row) * columns + column, read + row * width, width)
-    run_ops(work.ops)
+    call_interpreter(work.ops)
     for part in range(len(work.parts)):
         written, width, column = work.parts[part, 1], work.parts[part, 2], work.parts[part, 3]
         for row in range(rows):

@@ -46,6 +46,26 @@ def test_an_op_writes_its_own_part_of_a_tensor_and_no_more(rows, width, above, b
     torch.testing.assert_close(compiled(fill_part, *inputs)[1], fill_part(*inputs), rtol=0, atol=1e-4)
 
 
+@given(
+    st.tuples(st.integers(1, 9), st.integers(1, 50), st.integers(3, 6), st.integers(3, 6)),
+    st.tuples(st.integers(1, 20), st.integers(2, 3), st.integers(2, 3)),
+    st.tuples(st.integers(1, 2), st.integers(0, 1)),
+    st.sampled_from([torch.channels_last, torch.contiguous_format]),
+    st.booleans(),
+)
+def test_a_convolution_and_its_gradients_agree_with_float64(shape, filters, geometry, layout, has_bias):
+    def both_ways(*tensors):
+        x, weight, bias = (tensor.detach().requires_grad_() for tensor in tensors)
+        laid_out = (tensor.contiguous(memory_format=layout) for tensor in (x, weight))
+        y = functional.conv2d(*laid_out, bias if has_bias else None, *geometry)
+        return [y, *torch.autograd.grad((y * y).sum() / 2 + bias.sum(), (x, weight, bias))]
+
+    torch.manual_seed(shape[1])
+    inputs = torch.randn(shape), torch.randn(filters[0], shape[1], *filters[1:]) / 10, torch.randn(filters[0])
+    found = [result.double() for result in compiled(both_ways, *inputs)[1]]
+    torch.testing.assert_close(found, both_ways(*(x.double() for x in inputs)), rtol=1e-4, atol=2e-4)
+
+
 FUNCTIONS = {
     **{name: getattr(torch, name) for name in ("exp", "sigmoid", "tanh", "relu", "abs", "neg", "square")},
     **{name: getattr(functional, name) for name in ("silu", "gelu", "softplus")},
