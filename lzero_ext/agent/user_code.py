@@ -81,6 +81,7 @@ def settings_of_model(model: torch.nn.Module | None) -> dict[str, Any]:
     sizes = plain(model.settings.model_dump(exclude_none=True)) | {
         "model_type": "conv" if model.settings.images else "mlp",
         "continuous_action_space": bool(model.settings.continuous_action_space),
+        "counts": model.settings.counts or (),
         "action_counts": model.settings.action_counts or (),
     }
     return flatten({"policy": {"model": sizes, "use_value_prefix": model.lstm is not None}})

@@ -51,7 +51,7 @@ class EfficientZero(Resumable):
             check_model(model, settings)
         self.settings, self.extra_loss, self.lock = settings, extra_loss, threading.RLock()
         self.network = Network(model, settings, choose_device(settings, model))
-        self.search_threads, self.torch_threads = self.network.threads, _torch_threads(settings, model)
+        self.search_threads, self.torch_threads = self.network.threads, _torch_threads(settings, self.network)
         self.average = WeightAverage(self.network, settings) if averages else None
         self.learner = Learner(self.network, settings, extra_loss)
         self.reward_scale = RewardScale(settings)
@@ -106,7 +106,9 @@ class EfficientZero(Resumable):
         return result
 
 
-def _torch_threads(settings: PolicySettings, model: torch.nn.Module) -> int:
+def _torch_threads(settings: PolicySettings, network: Network) -> int:
     has_pictures = any(not image.is_grid for image in settings.model.images or ())
-    is_small = sum(weight.numel() for weight in model.parameters()) < _SMALL_MODEL and not has_pictures
+    if network.compiler and settings.fused_update and not has_pictures:
+        return 1  # torch's idle threads would spin on the cores that the kernels use
+    is_small = sum(weight.numel() for weight in network.model.parameters()) < _SMALL_MODEL and not has_pictures
     return settings.num_threads or (1 if is_small else torch.get_num_threads())

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from lzero_ext.config.section import Bins, Count, Positive, Section, Width, setting
+from lzero_ext.config.section import Bins, Count, Natural, Positive, Section, Width, setting
 
 LARGEST_GRID = 10  # an image with no longer side is never downsampled or shifted: its cells are things, not pixels
 
@@ -39,6 +39,9 @@ class ModelSettings(Section):
     players: Literal[1, 2] = setting(1, "Read from the environment.")
     reads_player: bool | None = setting(
         None, "Games: the model is told whose turn it is. Unset: if nothing else shows it."
+    )
+    counts: tuple[tuple[Natural, Natural], ...] | None = setting(
+        None, "One-hot stretches [start, stop] of the flat observation to read as numbers. Unset: a game's long rows."
     )
     architecture: Literal["lzero-ext", "lightzero"] = setting(
         "lzero-ext", "The network's design. `lightzero` is LightZero's, which its checkpoints select. It runs in torch."

@@ -17,13 +17,14 @@ from lzero_ext.envs.masks import MASK_KEY, find_mask, mask_method_of
 from lzero_ext.integrations.ding.imports import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
 
 ENV_TYPE = "lzero_ext_gymnasium"
+_ENCODING = {"model_type", "frame_stack_num", "reads_player", "counts"}
 
 
 def adapter_config(settings: Settings, is_train: bool = False) -> dict[str, Any]:
     env = settings.env
     return env.model_dump(exclude={"eval_kwargs"}) | {
         "kwargs": env.kwargs if is_train else env.kwargs | env.eval_kwargs,
-        "encoding": settings.policy.model.model_dump(include={"model_type", "frame_stack_num", "reads_player"}),
+        "encoding": settings.policy.model.model_dump(include=_ENCODING),
         "max_episode_steps": env.collect_max_episode_steps if is_train else env.eval_max_episode_steps,
         "is_train": is_train,
     }

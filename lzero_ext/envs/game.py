@@ -1,7 +1,7 @@
 """A PettingZoo game of two players who take turns, as a Gymnasium environment."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -47,6 +47,7 @@ class SelfPlay(gymnasium.Env):
     def __init__(self, game: Any, shows_player: bool | None) -> None:
         _require_two_in_turn(game)
         self.game, self.names = game, list(game.possible_agents)
+        self._moves_twice = False  # whether a player has been seen to
         self.action_space, self._own_space = game.action_space(self.names[0]), game.observation_space(self.names[0])
         self.shows_player = self._hides_mover() if shows_player is None else shows_player
         self.observation_space = self._own_space
@@ -100,23 +101,27 @@ class SelfPlay(gymnasium.Env):
             return str(board)
         return "\n".join(" ".join(".XO"[int(first + 2 * second) % 3] for first, second in row) for row in board)
 
-    def _hides_mover(self) -> bool:
-        """Whether both players see the same, and that does not tell whose turn it is. It also refuses other sums."""
-        self.shows_player, rng, movers, moves_twice = False, np.random.default_rng(0), dict[bytes, set[int]](), False
-        views_differ = False
+    def random_play(self) -> Iterator[Any]:
+        """The observation before each move of a few random games."""
+        rng = np.random.default_rng(0)
         for seed in range(_TRIAL_GAMES):
             observation, info = self.reset(seed=seed)
             for _ in range(_TRIAL_MOVES):
-                ours, theirs = (_as_bytes(self.game.observe(name)) for name in self.names)
-                views_differ |= ours != theirs
-                movers.setdefault(ours, set()).add(self.player)
-                observation, _, *ends, info = self.step(
-                    random_move(self.action_space, find_mask(observation, info), rng)
-                )
-                moves_twice |= not info[SWITCH_KEY]
+                yield observation
+                move = random_move(self.action_space, find_mask(observation, info), rng)
+                observation, _, *ends, info = self.step(move)
+                self._moves_twice |= not info[SWITCH_KEY]
                 if any(ends):
                     break
-        return not views_differ and (moves_twice or any(len(seats) > 1 for seats in movers.values()))
+
+    def _hides_mover(self) -> bool:
+        """Whether both players see the same, and that does not tell whose turn it is. It also refuses other sums."""
+        self.shows_player, views_differ, movers = False, False, dict[bytes, set[int]]()
+        for _ in self.random_play():
+            ours, theirs = (_as_bytes(self.game.observe(name)) for name in self.names)
+            views_differ |= ours != theirs
+            movers.setdefault(ours, set()).add(self.player)
+        return not views_differ and (self._moves_twice or any(len(seats) > 1 for seats in movers.values()))
 
 
 class AgainstOpponent(gymnasium.Wrapper):

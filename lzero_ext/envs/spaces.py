@@ -1,5 +1,6 @@
 """Completes the settings with what an environment's spaces decide."""
 
+import itertools
 import math
 import warnings
 from typing import Any
@@ -39,10 +40,22 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
     if settings.env.manually_discretization and not isinstance(env.action_space, spaces.Box):
         raise ConfigError(f"env.manually_discretization is for a Box, not for {env.action_space}. Remove it.")
     found |= {"players": env.players, "reads_player": env.reads_player}
+    found["counts"] = _checked_counts(settings, env)
     found["model_type"] = "conv" if env.observations.images else "mlp"
     limit = settings.env.eval_max_episode_steps or env.time_limit or _DEFAULT_EVALUATION_LIMIT
     decided = {"env.eval_max_episode_steps": limit, "env.collector_env_num": env.vector_size}
     return {f"policy.model.{key}": value for key, value in found.items()} | decided
+
+
+def _checked_counts(settings: Settings, env: EnvDescription) -> Any:
+    counts = env.counts if settings.policy.model.counts is None else settings.policy.model.counts
+    ends = [0, *itertools.chain(*counts), 0 if env.observations.images else env.observations.size]
+    if counts and (ends != sorted(ends) or any(start == stop for start, stop in counts)):
+        raise ConfigError(
+            f"policy.model.counts is {plain(counts)}, but must be pairs [start, stop] in rising order, within an "
+            "observation that has no images. Leave it out."
+        )
+    return counts
 
 
 def _other_spellings(settings: Settings, env: EnvDescription) -> list[Any]:
@@ -59,6 +72,8 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
         scaling = "centred on each pixel's running mean and scaled by each channel's spread"
     stacking = f", in stacks of {model.frame_stack_num}" * (model.frame_stack_num > 1)
     sentences = [f"The {image}, {scaling}{stacking}." for image in env.observations.describe_images()]
+    if model.counts:
+        sentences.append(f"The observation has {len(model.counts)} long one-hot rows, which are read as numbers.")
     return sentences + list(filter(None, [env.actions.describe()]))
 
 

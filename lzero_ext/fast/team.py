@@ -4,11 +4,13 @@ A thread keeps to its own strand, and takes over any other that is left lying. S
 only costs time.
 """
 
+import ctypes
 import functools
 import itertools
 import os
 import platform
 import queue
+import sys
 import threading
 import time
 from typing import Any
@@ -28,6 +30,7 @@ _APART = 16  # counters lie this many int64 apart, so that no two share a cache 
 _PATIENCE, _LONG_WAIT, _LINGERING = 16, 50_000, 150_000
 _NAP = 1e-4
 _HAS_PAUSE = platform.machine().lower() in ("x86_64", "amd64")
+_current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 _newest_run, _run_numbers = np.zeros(_APART, np.int64), itertools.count(1)
 
@@ -41,25 +44,41 @@ def run_together(strands: Strands) -> None:
     progress = np.zeros((len(strands.ops), _APART), np.int64)
     run = *strands, progress, _newest_run, next(_run_numbers)
     try:
+        cores = _other_cores()
         for strand in range(1, len(progress)):
-            _helper(os.getpid(), strand).put(run)
+            _helper(os.getpid(), strand).join_in(run, cores)
         _take_part(run, 0)
     except BaseException:  # such as Ctrl-C. The helpers must not be left writing
         _take_part(run, 0)
         raise
 
 
-@functools.cache
-def _helper(process: int, strand: int) -> queue.SimpleQueue:
-    """The queue of a new thread. A forked `process` has lost its parent's."""
-    runs = queue.SimpleQueue[tuple]()
+class _Helper(threading.Thread):
+    def __init__(self, strand: int) -> None:
+        super().__init__(name=f"lzero-ext helper {strand}", daemon=True)
+        self._strand, self._runs, self._cores = strand, queue.SimpleQueue[tuple](), set[int]()
+        self.start()
 
-    def serve() -> None:
+    def join_in(self, run: tuple, cores: set[int]) -> None:
+        if cores and cores != self._cores and self.native_id:
+            os.sched_setaffinity(self.native_id, cores)
+            self._cores = cores
+        self._runs.put(run)
+
+    def run(self) -> None:
         while True:
-            _take_part(runs.get(), strand)
+            _take_part(self._runs.get(), self._strand)
 
-    threading.Thread(target=serve, name=f"lzero-ext helper {strand}", daemon=True).start()
-    return runs
+
+@functools.cache
+def _helper(process: int, strand: int) -> _Helper:
+    """A forked `process` has lost its parent's."""
+    return _Helper(strand)
+
+
+def _other_cores() -> set[int]:
+    """In a virtual machine, Linux tends to wake a helper on the caller's core, and to leave it there."""
+    return os.sched_getaffinity(0) - {_current_core()} if _current_core else set()
 
 
 def _take_part(run: tuple, strand: int) -> None:

@@ -30,13 +30,14 @@ class ImageEncoder(nn.Module):
         self.vector = nn.Linear(numbers, width) if numbers else None
         self.hidden_norm, self.outer, self.norm = nn.LayerNorm(width), nn.Linear(width, width), nn.LayerNorm(width)
         self.motion = MotionHead(settings)  # only the loss calls it
-        self._has_only_grids = all(image.is_grid for image in settings.images or ())
+        self.has_only_grids = all(image.is_grid for image in settings.images or ())
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
         sizes = [tower.dense.in_features for tower in self.towers] + ([self.vector.in_features] if self.vector else [])
-        if self._has_only_grids and is_traced():
-            numbers = in_torch(self.inputs.as_numbers, frames, shape=(len(frames), self.inputs.size))
-            features = self._convolve(*self.inputs(numbers.detach()))
+        if self.has_only_grids and is_traced():
+            if not frames.is_floating_point():
+                frames = in_torch(self.inputs.as_numbers, frames, shape=(len(frames), self.inputs.size)).detach()
+            features = self._convolve(*self.inputs(frames))
         else:  # a program calls this later, in another mode
             convolve = partial(self._convolve_in_passes, augments=self.training)
             features = in_torch(convolve, frames, shape=(len(frames), sum(sizes)))

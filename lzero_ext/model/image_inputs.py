@@ -76,8 +76,8 @@ class ImageInputs(nn.Module):
 
     def as_numbers(self, frames: torch.Tensor) -> torch.Tensor:
         """uint8 [B, stack · frame size] to the float32 [B, `size`] that `forward` takes as well."""
-        parts = self._unpack(frames.reshape(len(frames) * self._stack, -1))
-        return torch.cat([part.float() for part in parts], 1).view(len(frames), -1)
+        parts = self._unpack(frames.reshape(-1, self._frame_size))
+        return torch.cat([part.float() for part in parts], 1).view(-1, self.size)
 
     def observe(self, frames: np.ndarray) -> None:
         """Update the statistics with the newest frame of each stack."""

@@ -35,6 +35,23 @@ class Encoder(nn.Module):
         return self.norm(self.mlp(observations.flatten(1)))
 
 
+class CountReader(nn.Module):
+    """Replaces each one-hot stretch of an observation by its position, so that what is learnt at 61 holds at 62."""
+
+    matrix: torch.Tensor
+
+    def __init__(self, size: int, counts: Sequence[tuple[int, int]], frames: int) -> None:
+        super().__init__()
+        blocks, done = [], 0
+        for start, stop in counts:
+            blocks, done = [*blocks, torch.eye(start - done), torch.arange(float(stop - start))[:, None]], stop
+        matrix = torch.block_diag(*[*blocks, torch.eye(size - done)] * frames)
+        self.register_buffer("matrix", matrix, persistent=False)
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        return observations.flatten(1) @ self.matrix
+
+
 class ResidualBlock(nn.Module):
     """One block of the dynamics. The action's embedding is added to its hidden layer."""
 

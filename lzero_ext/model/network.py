@@ -15,6 +15,7 @@ from lzero_ext.fast.program import Program
 from lzero_ext.fast.team import usable_threads
 from lzero_ext.model.actions import Continuous, actions_of
 from lzero_ext.model.closeness import Closeness
+from lzero_ext.model.image_encoder import ImageEncoder
 from lzero_ext.model.image_inputs import float_spans, frame_size
 from lzero_ext.model.protocol import check_model, input_shape
 from lzero_ext.model.spatial_model import SpatialModel
@@ -101,13 +102,13 @@ class Network:
         if not len(observations):
             return torch.zeros(rows.shape, dtype=torch.float32, device=self.device)
         if program := self._row_program(self._value, _MOST_ROWS):
-            return torch.from_numpy(program.over_rows(observations)[:, 0][rows])
+            return torch.from_numpy(program.over_rows(self._as_numbers(observations))[:, 0][rows])
         return self.root(self.to_device(observations))[0][self.to_device(rows)]
 
     def roots(self, observations: np.ndarray) -> np.ndarray:
         """[B, size] to the value, the policy's outputs, the latent and any `listed_q`, side by side."""
         if program := self._row_program(self._root_rows, rows_per_pass(len(observations))):
-            return program.over_rows(observations)
+            return program.over_rows(self._as_numbers(observations))
         return self._root_rows(self.to_device(observations))[0].cpu().numpy()
 
     def step_program(self, rows: int, thread: int = 0) -> Program | None:
@@ -165,10 +166,18 @@ class Network:
         return [self.actions.blank(rows), *(torch.zeros(rows, *state.shape[1:]) for state in states)]
 
     def _row_program(self, function: Callable[[Tensor], list[Tensor]], rows: int) -> Program | None:
-        if not (self.compiler and self._fuses_search) or self.takes_bytes:  # an image encoder runs in torch
-            return None
-        size, key = (rows, self.stored_size), (function.__name__, rows, bool(self.closeness))
-        return self.compiler.program(key, function, lambda: [torch.zeros(size)], alone=True)
+        if not (self.compiler and self._fuses_search) or (self.takes_bytes and not self._has_grid_encoder):
+            return None  # pictures are encoded in torch
+        size = self.model.encoder.inputs.size if self.takes_bytes else self.stored_size
+        key = function.__name__, rows, bool(self.closeness)
+        return self.compiler.program(key, function, lambda: [torch.zeros(rows, size)], alone=True)
+
+    @property
+    def _has_grid_encoder(self) -> bool:
+        return type(self.model.encoder) is ImageEncoder and self.model.encoder.has_only_grids
+
+    def _as_numbers(self, stored: np.ndarray) -> np.ndarray:
+        return self.model.encoder.inputs.as_numbers(torch.from_numpy(stored)).numpy() if self.takes_bytes else stored
 
 
 def _obstacle(model: torch.nn.Module, device: torch.device) -> str | None:

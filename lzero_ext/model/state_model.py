@@ -11,7 +11,7 @@ from lzero_ext.config.settings import ModelSettings
 from lzero_ext.fast.precision import plain_torch
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_encoder import ImageEncoder
-from lzero_ext.model.layers import MLP, ActionShortcut, Encoder, LSTMCell, PrefixSummary, ResidualBlock
+from lzero_ext.model.layers import MLP, ActionShortcut, CountReader, Encoder, LSTMCell, PrefixSummary, ResidualBlock
 from lzero_ext.model.normaliser import Normaliser
 from lzero_ext.model.protocol import NetworkOutput
 from lzero_ext.model.q_heads import q_heads_for
@@ -36,8 +36,12 @@ class StateModel(nn.Module):
         self.observation_size = sizes.frame_stack_num * int(np.prod(observation_shape))
         width, self.actions = sizes.latent_state_dim, actions_of(sizes, action_space_size)
         standardises = sizes.normalize_observations and not sizes.images  # the image encoder does its own
-        self.normaliser = Normaliser(self.observation_size) if standardises else None
-        self.encoder: Any = ImageEncoder(sizes, augmentation) if sizes.images else Encoder(self.observation_size, width)
+        inputs, self.count_reader = self.observation_size, None
+        if sizes.counts:
+            self.count_reader = CountReader(inputs // sizes.frame_stack_num, sizes.counts, sizes.frame_stack_num)
+            inputs = self.count_reader.matrix.shape[1]
+        self.normaliser = Normaliser(inputs) if standardises else None
+        self.encoder: Any = ImageEncoder(sizes, augmentation) if sizes.images else Encoder(inputs, width)
         self.action_embedding: Any = self.actions.embedding(width)
         self.dynamics = nn.ModuleList(ResidualBlock(width) for _ in range(sizes.num_res_blocks))
         for layer in (*self.encoder.modules(), *self.dynamics.modules()):
@@ -66,12 +70,15 @@ class StateModel(nn.Module):
 
     def observe(self, observations: np.ndarray) -> None:
         """Update the input statistics with stored observations [B, size]."""
+        if self.count_reader:
+            observations = observations @ self.count_reader.matrix.cpu().numpy()
         if self.normaliser:
             self.normaliser.update(observations)
         elif isinstance(self.encoder, ImageEncoder):
             self.encoder.inputs.observe(observations)
 
     def encode(self, observation: torch.Tensor) -> torch.Tensor:
+        observation = self.count_reader(observation) if self.count_reader else observation
         return self.encoder(self.normaliser(observation) if self.normaliser else observation)
 
     def initial_inference(self, observation: torch.Tensor) -> NetworkOutput:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lzero_ext.fast.jit import as_float, as_int, kernel
+from lzero_ext.fast.jit import as_float, as_int, kernel_part
 from lzero_ext.search import gumbel, puct
 from lzero_ext.search.backup import back_up
 from lzero_ext.search.sampling import first_sample, is_sampled, load_noise, open_sampled
@@ -33,7 +33,7 @@ def new_result(batch: int, actions: int, vector_size: int = 0) -> SearchResult:
     return SearchResult(np.empty(batch, np.int64), policy, value, network_value, visits, q_values, candidates)
 
 
-@kernel
+@kernel_part
 def start(rules: np.ndarray, trees: Trees, outputs: tuple, given: tuple) -> None:
     """Plant a root for each row of `given`, the masks and the noise, from values [B], logits and `listed_q`.
 
@@ -61,7 +61,7 @@ def start(rules: np.ndarray, trees: Trees, outputs: tuple, given: tuple) -> None
             puct.add_noise(rule, edges, noise[b])
 
 
-@kernel
+@kernel_part
 def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> None:
     """Walk each tree to an unexpanded edge. choices [3, B] gets its node, its action, and whether memory is kept.
 
@@ -87,7 +87,7 @@ def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> N
         choices[0, b], choices[1, b], choices[2, b] = index, action, not prefix_resets_at(rule, nodes[index])
 
 
-@kernel
+@kernel_part
 def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
     """Add node `index` at the edges that `select` chose, from the first six outputs of `Network.step`."""
     rule, (prefixes, learnt_q, trusts, signs, values, logits) = rules[0], outputs
@@ -106,7 +106,7 @@ def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
         back_up(rule, trees, b, index, prefixes[b], values[b])
 
 
-@kernel
+@kernel_part
 def conclude(rules: np.ndarray, trees: Trees, rows: int, result: SearchResult, first_row: int) -> None:
     rule = rules[0]
     for b in range(rows):

@@ -4,10 +4,18 @@ import numpy as np
 import torch
 
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.fast.jit import kernel
 from lzero_ext.model.network import Network
 from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
 from lzero_ext.search.tree import Trees, adapt_rule, new_rule, new_trees
+
+
+# For calls from Python. What unpacks their arguments is slow to compile, and the fused search does without it.
+_start, _select, _expand, _conclude = (
+    kernel(step.py_func)  # type: ignore[attr-defined]
+    for step in (steps.start, steps.select, steps.expand, steps.conclude)
+)
 
 
 @torch.no_grad()
@@ -19,11 +27,11 @@ def search_with_torch(network: Network, settings: PolicySettings, inputs: tuple,
     every_row = torch.arange(rows, device=network.device)
 
     value, logits, *root = network.root(network.to_device(observations))
-    steps.start(rule, trees, _to_host(value, logits, network.listed_q(root[0])), (legal, noise))
+    _start(rule, trees, _to_host(value, logits, network.listed_q(root[0])), (legal, noise))
     states = [part.new_zeros(settings.num_simulations + 1, *part.shape) for part in root]  # these stay on the device
     states[0][0] = root[0]
     for node in range(1, settings.num_simulations + 1):
-        steps.select(rule, trees, rows, choices)
+        _select(rule, trees, rows, choices)
         parents, actions, kept = network.to_device(choices)
         if network.actions.vector_size:
             actions = network.to_device(trees.samples[np.arange(rows), choices[1]])
@@ -31,8 +39,8 @@ def search_with_torch(network: Network, settings: PolicySettings, inputs: tuple,
         outputs = network.step(actions, states[0][parents, every_row], *memory)
         for stored, part in zip(states, outputs[6:], strict=True):
             stored[node] = part
-        steps.expand(rule, trees, node, _to_host(*outputs[:6]))
-    steps.conclude(rule, trees, rows, result, 0)
+        _expand(rule, trees, node, _to_host(*outputs[:6]))
+    _conclude(rule, trees, rows, result, 0)
     return trees
 
 

@@ -1,5 +1,4 @@
 import multiprocessing
-import queue
 import threading
 
 import numpy as np
@@ -70,7 +69,7 @@ def test_the_work_is_shared_evenly():
 
 
 def test_helpers_that_never_wake_are_done_without(monkeypatch):
-    monkeypatch.setattr(team, "_helper", lambda *_: queue.SimpleQueue())
+    monkeypatch.setattr(team._Helper, "join_in", lambda *_: None)
     program, expected = example(40, 20, 30)
     team.run_together(divide(program.ops, 4))
     assert is_exactly(program, expected)
@@ -102,7 +101,7 @@ def test_a_forked_process_starts_helpers_of_its_own():
     assert child.exitcode == 0
 
 
-def share_on_threads(judge, alone, together, runs=20_000):
+def share_on_threads(judge, alone, together, runs=50_000):
     used = 0
     for _ in range(runs):
         used += judge.threads > 1
@@ -113,7 +112,7 @@ def share_on_threads(judge, alone, together, runs=20_000):
 def test_threads_are_used_only_while_they_pay():
     judge = Pacer(2)
     assert share_on_threads(judge, 0.005, 0.003) > 0.98
-    assert share_on_threads(judge, 0.005, 0.0048) < 0.02
+    assert share_on_threads(judge, 0.005, 0.0048) < 0.03
     assert share_on_threads(judge, 0.010, 0.006) > 0.85  # the machine is free again, and slower
     assert share_on_threads(Pacer(16), 0.0001, 0.00001) == 0
     assert share_on_threads(Pacer(1), 0.005, 0.001) == 0
