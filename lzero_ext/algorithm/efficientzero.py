@@ -57,7 +57,7 @@ class EfficientZero(Resumable):
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
         self._searcher = Searcher(self.network, settings, self.search_threads)
-        self._eval_searcher = Searcher((self.average or self).network, settings, self.search_threads)
+        self._eval_searcher = Searcher((self.average or self).network, settings.for_acting, self.search_threads)
 
     @in_turn
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:

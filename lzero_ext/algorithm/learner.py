@@ -54,6 +54,8 @@ class Learner:
         else:
             values = self.target.values(batch.bootstrap_observations, batch.bootstrap_rows)
             sources = [values, batch.value_base, batch.bootstrap_weights]
+            if batch.path and self._settings.model.learns_rules:
+                sources += [batch.path.signs, batch.path.is_terminal[1:], batch.path.legal[:-1]]
         inputs = [network.shaped(batch.observations), *columns, *sources]
         self.optimiser.zero_grad()
         if program := self._program(inputs):
@@ -100,7 +102,8 @@ class Learner:
         columns, sources = dict(zip(_COLUMNS, inputs, strict=False)), inputs[len(_COLUMNS) :]
         observations, steps = self.network.as_floats(observations), len(observations)
         if len(sources) != len(Path._fields):
-            bootstrap_values, known, bootstrap_weights = sources
+            bootstrap_values, known, bootstrap_weights, *of_game = sources
+            columns |= zip(("signs", "has_ended", "legal"), of_game, strict=False)
             values = known + (bootstrap_weights * bootstrap_values).sum(-1)
             return Targets(observations, values=values, first_q=values[0], **columns)
         path = Path(self.network.as_floats(sources[0]), *sources[1:])
@@ -135,7 +138,9 @@ class Learner:
         shapes = moves, (*states, network.actions.policy_size), states, moves, (rows,)
         inputs = [observations(unroll), network.actions.blank(*moves), *map(zeros, shapes)]
         if not network.has_q:
-            return [*inputs, zeros(rows, window), zeros(states), zeros(*states, window)]
+            of_game = [zeros(moves), zeros(moves), zeros(*moves, network.actions.size)]
+            inputs += [zeros(rows, window), zeros(states), zeros(*states, window)]
+            return inputs + of_game if settings.model.learns_rules else inputs
         flags, legal = zeros(length + 1, rows), zeros(length + 1, rows, network.actions.size)
         return [
             *inputs,

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lzero_ext.algorithm.offline_loss import climb_near_logs, doubt_unlogged
 from lzero_ext.algorithm.q_loss import climb, q_error
+from lzero_ext.algorithm.rule_loss import rule_errors
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.fast.tracing import in_torch
 from lzero_ext.model.actions import actions_of
@@ -51,6 +52,8 @@ def compute_loss(model: Any, unroll: Unroll, settings: PolicySettings) -> dict[s
     if batch.latents is not None:
         foresight = model.q_heads.foresight_loss(unroll.latents, batch.latents) * batch.consistency_mask
         terms["foresight_loss"] = Term(settings.q_loss_weight, average(foresight))
+    if settings.model.learns_rules:
+        terms["rule_loss"] = Term(settings.reward_loss_weight, average(rule_errors(model, unroll)))
     if settings.trains_consistency:
         consistency = _inconsistency(model, unroll, settings) * batch.consistency_mask
         terms["consistency_loss"] = Term(settings.ssl_loss_weight, average(consistency))

@@ -99,6 +99,11 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (not env.atari.preprocess, "env.atari.preprocess is off", "env.atari.[!p]*"),
         (env.manager.type == "base", "env.manager.type is base", "env.manager.context"),
         (model.players == 1, "the environment is no game of two players", "env.battle_mode model.reads_player"),
+        (
+            model.learns_rules,
+            "the model predicts the board itself",
+            "model.num_res_blocks model.normalize_* model.reward_from_action *augmentation motion_*",
+        ),
         (not settings.save.keep, "save.keep is 0", "save.interval_* save.max_replayed_steps"),
         (not settings.ray.address, "ray.address is unset (--ray sets it)", "ray.*"),
         (settings.ray.address, "episodes are not rebuilt on Ray", "save.max_replayed_steps"),

@@ -43,6 +43,9 @@ class ModelSettings(Section):
     counts: tuple[tuple[Natural, Natural], ...] | None = setting(
         None, "One-hot stretches [start, stop] of the flat observation to read as numbers. Unset: a game's long rows."
     )
+    learns_rules: bool | None = setting(
+        None, "Games: predict the board itself. Unset: if it is a small grid of flags, and there is no chance."
+    )
     architecture: Literal["lzero-ext", "lightzero"] = setting(
         "lzero-ext", "The network's design. `lightzero` is LightZero's, which its checkpoints select. It runs in torch."
     )

@@ -31,6 +31,9 @@ class PolicySettings(Section):
 
     search: Literal["gumbel", "puct"] = setting("gumbel", "The search algorithm: `gumbel` or `puct`.")
     num_simulations: Annotated[int, Field(ge=1, le=10_000)] = setting(16, "Simulations per search.")
+    eval_num_simulations: Annotated[int, Field(ge=1, le=10_000)] | None = setting(
+        None, "The same in evaluation, `deploy` and `act`. Unset: as many."
+    )
     backup: Literal["improved", "mean"] = setting(
         "improved",
         "A node's value: that of its `improved` policy, or the `mean` over its simulations, as in the paper.",
@@ -171,8 +174,12 @@ class PolicySettings(Section):
 
     @property
     def path_length(self) -> int:
-        """The real steps that the Q heads' targets look along."""
-        return max(self.unroll_length, self.td_steps)
+        """The real steps that a `Path` has: as many as the Q heads' targets look along."""
+        return max(self.unroll_length, self.td_steps if self.model.num_q_heads else 0)
+
+    @property
+    def for_acting(self) -> "PolicySettings":
+        return self.model_copy(update={"num_simulations": self.eval_num_simulations or self.num_simulations})
 
     @property
     def climbs_q(self) -> bool:

@@ -28,7 +28,7 @@ _SUITE_IDS = {
     "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d",
 }
 _SUITES_WITH_PRESETS = [suite for suite in _SUITE_IDS if suite != "board"]
-FAMILIES = ("continuous", "pixels", "grids", "games", "classic-sampled", "classic-pixels", *_SUITES_WITH_PRESETS)
+FAMILIES = ("continuous", "pixels", "grids", "games", "boards", "classic-sampled", "classic-pixels", *_SUITES_WITH_PRESETS)
 _FORMER_NAMES = {"sampled": "classic-sampled"}
 
 
@@ -78,13 +78,16 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool, own
 def can_have_q_heads(known: Mapping[str, Any], own_model: bool) -> bool:
     """`own_model` is for a network that is no `StateModel`."""
     is_spatial = known.get("policy.model.spatial_latent") and known.get("policy.model.images")
-    return not (own_model or is_spatial or str(known.get("policy.model.architecture")).lower() == "lightzero")
+    is_lightzero = str(known.get("policy.model.architecture")).lower() == "lightzero"
+    return not (own_model or is_spatial or is_lightzero or known.get("policy.model.learns_rules"))
 
 
 def _families(known: Mapping[str, Any], own_model: bool) -> list[str]:
     continuous, factored, images = (
         known.get(f"policy.model.{key}") for key in ("continuous_action_space", "action_counts", "images")
     )
+    if known.get("policy.model.learns_rules"):
+        return ["games", "boards"]
     if known.get("policy.model.num_q_heads") == 0 or not can_have_q_heads(known, own_model):
         applies = {"classic": True, "classic-sampled": continuous or factored, "classic-pixels": images}
     else:

@@ -225,7 +225,7 @@ def _validate(tree: Mapping[str, Any]) -> Settings:
 
 
 def _check_together(settings: Settings) -> None:
-    policy, smallest = settings.policy, settings.smallest_buffer
+    policy, model, smallest = settings.policy, settings.policy.model, settings.smallest_buffer
     if policy.replay_buffer_size is not None and policy.replay_buffer_size < smallest:
         raise ConfigError(
             f"policy.replay_buffer_size is {policy.replay_buffer_size}, too small for this policy.batch_size and "
@@ -242,7 +242,7 @@ def _check_together(settings: Settings) -> None:
         raise ConfigError(
             f"{ray.learners} learners cannot share a policy.batch_size of {policy.batch_size}. Change one."
         )
-    if policy.model.players == 2 and (policy.use_value_prefix or not policy.model.num_q_heads):
+    if model.players == 2 and (policy.use_value_prefix or not (model.num_q_heads or model.learns_rules)):
         raise ConfigError(
             "A game of two players needs the built-in model with its Q heads, and no value prefix. Leave out the "
             "preset, the model or the settings that change that."

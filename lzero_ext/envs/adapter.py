@@ -17,7 +17,7 @@ from lzero_ext.envs.masks import MASK_KEY, find_mask, mask_method_of
 from lzero_ext.integrations.ding.imports import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
 
 ENV_TYPE = "lzero_ext_gymnasium"
-_ENCODING = {"model_type", "frame_stack_num", "reads_player", "counts"}
+_ENCODING = {"model_type", "frame_stack_num", "reads_player", "counts", "learns_rules"}
 
 
 def adapter_config(settings: Settings, is_train: bool = False) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 from lzero_ext.envs.actions import MAX_LISTED, ActionCodec
 from lzero_ext.envs.codecs import ObservationCodec
-from lzero_ext.envs.counts import find_counts
 from lzero_ext.envs.game import SelfPlay
+from lzero_ext.envs.game_survey import find_counts, is_plain_board
 from lzero_ext.envs.legacy import layers_of
 from lzero_ext.envs.masks import mask_method_of
 
@@ -34,7 +34,8 @@ class EnvDescription(NamedTuple):
     action_names: tuple[str, ...] = ()
     players: int = 1
     reads_player: bool | None = None  # whether a game's observations have had the mover's seat added
-    counts: tuple[tuple[int, int], ...] = ()  # see `counts.py`
+    counts: tuple[tuple[int, int], ...] = ()  # these two are from `game_survey.py`, unless the settings have them
+    is_plain_board: bool = False
     vector_size: int | None = None  # a VectorEnv's number of environments
 
 
@@ -54,8 +55,10 @@ def describe_env(cfg: Mapping[str, Any], env: gymnasium.Env) -> EnvDescription:
     flattened = [layer.env.observation_space for layer in layers if type(layer).__name__ == "FlattenObservation"]
     meanings = getattr(layers[-1], "get_action_meanings", None)
     described = describe_spaces(cfg, next(declared), next(declared), mask_method_of(env) is not None)
-    if isinstance(layers[-1], SelfPlay) and cfg.get("encoding", {}).get("counts") is None:
-        described = described._replace(counts=find_counts(layers[-1], described.observations))
+    if isinstance(game := layers[-1], SelfPlay) and cfg.get("encoding", {}).get("counts") is None:
+        described = described._replace(counts=find_counts(game, described.observations))
+    if isinstance(game, SelfPlay) and cfg.get("encoding", {}).get("learns_rules") is None:
+        described = described._replace(is_plain_board=is_plain_board(game, described.observations))
     return described._replace(
         time_limit=env.spec.max_episode_steps if env.spec else None,
         flattened_keys=tuple(key for space in flattened for key in _keys_in_order(space)),

@@ -101,10 +101,10 @@ class SelfPlay(gymnasium.Env):
             return str(board)
         return "\n".join(" ".join(".XO"[int(first + 2 * second) % 3] for first, second in row) for row in board)
 
-    def random_play(self) -> Iterator[Any]:
-        """The observation before each move of a few random games."""
+    def random_play(self, first_seed: int = 0) -> Iterator[Any]:
+        """The observation before each move of a few random games. The seed is for the game's own dice."""
         rng = np.random.default_rng(0)
-        for seed in range(_TRIAL_GAMES):
+        for seed in range(first_seed, first_seed + _TRIAL_GAMES):
             observation, info = self.reset(seed=seed)
             for _ in range(_TRIAL_MOVES):
                 yield observation

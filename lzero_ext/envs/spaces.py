@@ -40,7 +40,7 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
     if settings.env.manually_discretization and not isinstance(env.action_space, spaces.Box):
         raise ConfigError(f"env.manually_discretization is for a Box, not for {env.action_space}. Remove it.")
     found |= {"players": env.players, "reads_player": env.reads_player}
-    found["counts"] = _checked_counts(settings, env)
+    found |= {"counts": _checked_counts(settings, env), "learns_rules": _learns_rules(settings, env)}
     found["model_type"] = "conv" if env.observations.images else "mlp"
     limit = settings.env.eval_max_episode_steps or env.time_limit or _DEFAULT_EVALUATION_LIMIT
     decided = {"env.eval_max_episode_steps": limit, "env.collector_env_num": env.vector_size}
@@ -58,6 +58,19 @@ def _checked_counts(settings: Settings, env: EnvDescription) -> Any:
     return counts
 
 
+def _learns_rules(settings: Settings, env: EnvDescription) -> bool:
+    model, (part, *others) = settings.policy.model, env.observations.parts
+    is_game = env.players == 2 and settings.env.battle_mode == "self_play_mode"
+    is_ours = not (model.is_lightzero or model.spatial_latent or settings.policy.use_value_prefix)
+    can = is_game and is_ours and not others and model.frame_stack_num == 1 and not env.actions.sampled_counts
+    if model.learns_rules and not (can and part.image and part.image.is_grid):
+        raise ConfigError(
+            "policy.model.learns_rules is for self-play on a board of at most 10×10 that is all of the observation, "
+            "with the built-in model and no value prefix. Leave it out."
+        )
+    return can and env.is_plain_board if model.learns_rules is None else model.learns_rules
+
+
 def _other_spellings(settings: Settings, env: EnvDescription) -> list[Any]:
     """Of the observation's shape: flat, or as LightZero's, which counts an image's stacked frames as channels."""
     size, images = math.prod(env.observations.shape), env.observations.images
@@ -72,6 +85,8 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
         scaling = "centred on each pixel's running mean and scaled by each channel's spread"
     stacking = f", in stacks of {model.frame_stack_num}" * (model.frame_stack_num > 1)
     sentences = [f"The {image}, {scaling}{stacking}." for image in env.observations.describe_images()]
+    if model.learns_rules:
+        sentences = ["The observation is a board, and the model learns to predict it cell by cell."]
     if model.counts:
         sentences.append(f"The observation has {len(model.counts)} long one-hot rows, which are read as numbers.")
     return sentences + list(filter(None, [env.actions.describe()]))

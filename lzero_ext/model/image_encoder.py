@@ -75,7 +75,7 @@ class _Tower(nn.Module):
         if not convolutions or inputs != channels:
             convolutions.append(nn.Conv2d(inputs, channels, 3, 1, 1))
         self.stem = nn.ModuleList(convolutions)
-        self.blocks = nn.Sequential(*(_Block(channels) for _ in range(settings.num_encoder_blocks)))
+        self.blocks = nn.Sequential(*(ConvBlock(channels) for _ in range(settings.num_encoder_blocks)))
         self.dense = nn.Linear(channels * math.prod(sides), settings.latent_state_dim)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -85,7 +85,7 @@ class _Tower(nn.Module):
         return self.blocks(x).permute(0, 2, 3, 1).flatten(1)
 
 
-class _Block(nn.Module):
+class ConvBlock(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.inner, self.outer = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))

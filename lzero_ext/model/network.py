@@ -14,6 +14,7 @@ from lzero_ext.fast.compiler import Compiler
 from lzero_ext.fast.program import Program
 from lzero_ext.fast.team import usable_threads
 from lzero_ext.model.actions import Continuous, actions_of
+from lzero_ext.model.board_model import BoardEncoder, BoardModel
 from lzero_ext.model.closeness import Closeness
 from lzero_ext.model.image_encoder import ImageEncoder
 from lzero_ext.model.image_inputs import float_spans, frame_size
@@ -145,8 +146,11 @@ class Network:
         return (worth[..., None] + advantages).mean(0)
 
     def sign(self, predicted: Tensor, like: Tensor) -> Tensor:
-        """[B] −1 where a step to this latent passes the turn to the other player, and otherwise 1."""
-        return 2 * (self.model.turn_sign(predicted) > 0).float() - 1 if self.has_two_players else torch.ones_like(like)
+        """[B] −1 where a step to this latent passes the turn to the other player, and otherwise 1; 0 at an end."""
+        if not self.has_two_players:
+            return torch.ones_like(like)
+        sign = 2 * (self.model.turn_sign(predicted) > 0).float() - 1
+        return sign * self.model.goes_on(predicted) if isinstance(self.model, BoardModel) else sign
 
     def near_logs(self, output: Any) -> Tensor:
         """The policy's outputs, with no chance left for the choices that the logs say nothing about."""
@@ -174,7 +178,7 @@ class Network:
 
     @property
     def _has_grid_encoder(self) -> bool:
-        return type(self.model.encoder) is ImageEncoder and self.model.encoder.has_only_grids
+        return type(self.model.encoder) in (ImageEncoder, BoardEncoder) and self.model.encoder.has_only_grids
 
     def _as_numbers(self, stored: np.ndarray) -> np.ndarray:
         return self.model.encoder.inputs.as_numbers(torch.from_numpy(stored)).numpy() if self.takes_bytes else stored

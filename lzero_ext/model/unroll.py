@@ -24,7 +24,9 @@ class Targets(NamedTuple):
     weights: Tensor  # [B] importance weights
     first_q: Tensor  # [B] the return after the first action
     latents: Tensor | None = None  # [K + 1, B, width] the target network's, where it has encoded the observations
-    signs: Tensor | None = None  # [K, B] with Q heads: −1 where the turn passes to the other player
+    signs: Tensor | None = None  # [K, B] with Q heads or in a game: −1 where the turn passes to the other player
+    has_ended: Tensor | None = None  # [K, B] for a model that learns rules: 1 where a step leads to a finished game
+    legal: Tensor | None = None  # [K, B, A] for the same: the moves that could have been made
 
 
 class Unroll(NamedTuple):

@@ -25,7 +25,7 @@ class Buffer:
         self._weights, self._staleness = storage.new_trees(capacity)
         self._streams = np.full(settings.env.collector_env_num, -1, storage.STREAM)
         self._counts, self._rule, self._max_use = self._storage.counts[0], target_rule(settings), policy.max_use
-        self._players = policy.model.players
+        self._players, self._has_paths = policy.model.players, policy.model.num_q_heads or policy.model.learns_rules
         self._alpha = policy.priority_prob_alpha if policy.use_priority else 0.0
 
     def __len__(self) -> int:
@@ -91,7 +91,7 @@ class Buffer:
         return batch._replace(
             actions=vectors if actions.vector_size else batch.actions,
             bootstrap_observations=self._observations_at(needed[:count]),
-            path=self._path_from(slots, reward_scale) if self.settings.policy.model.num_q_heads else None,
+            path=self._path_from(slots, reward_scale) if self._has_paths else None,
         )
 
     def update_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None:

@@ -87,9 +87,14 @@ def fill_path(storage: Storage, slots: np.ndarray, reward_scale: float, path: Pa
                 if w < len(path.rewards):
                     path.actions[w, b], path.rewards[w, b] = slot.action, slot.reward / reward_scale
                     copy_row(storage.vectors[index], vectors[w, b])
-                    if storage.turn_passed.shape[1] and storage.turn_passed[index, 0]:
-                        path.signs[w, b] = -1
+                    path.signs[w, b] = _sign(storage, index)
                 index = slot.next
+
+
+@kernel_inline
+def _sign(storage: Storage, slot: int) -> float:
+    """−1 where the step passes the turn, since what the other player then gains is the mover's loss."""
+    return -1.0 if storage.turn_passed.shape[1] and storage.turn_passed[slot, 0] else 1.0
 
 
 @kernel_inline
@@ -112,7 +117,7 @@ def _spread_return(
         known = (1 - weight) * searched
     for w in range(start + 1, end + 1):
         known += weight * storage.slots[path[w - 1]].reward
-        weight *= rule.discount
+        weight *= rule.discount * _sign(storage, path[w - 1])
         slot = storage.slots[path[w]]
         carried = 0.0 if w == end else rule.td_lambda * (agreement(storage, parts, path[w]) if rule.trace else 1.0)
         if rule.use_root_value and slot.kind == STEP and not np.isnan(slot.search_value):
@@ -120,6 +125,6 @@ def _spread_return(
         elif slot.kind != TERMINAL:
             weights[w] = weight * (1 - carried)
         weight *= carried
-        if weight < 1e-6:  # too small to be worth a network value
+        if abs(weight) < 1e-6:  # too small to be worth a network value
             break
     return known

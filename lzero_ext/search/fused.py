@@ -16,7 +16,7 @@ from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
 from lzero_ext.search.tree import Trees, adapt_rule, new_rule, new_trees
 
-_ROOTS_PER_THREAD = 128  # with fewer, waking a thread costs more than it saves
+_WORK_PER_THREAD = 30e6  # in multiply-adds. With less, waking a thread costs more than it saves
 
 
 class _Workspace(NamedTuple):
@@ -44,7 +44,12 @@ class FusedSearch:
     def __call__(self, inputs: tuple, result: SearchResult) -> Trees | None:
         """Returns the trees of the last pass, or None if the model cannot be compiled."""
         observations, legal, noise = inputs
-        threads, rows = max(1, min(self._threads, len(legal) // _ROOTS_PER_THREAD)), rows_per_pass(len(legal))
+        rows = rows_per_pass(len(legal))
+        if not (first := self._network.step_program(rows)):
+            return None
+        passes = -(-len(legal) // rows)
+        work = first.multiply_adds * passes * self._settings.num_simulations
+        threads = max(1, min(self._threads, passes, int(work / _WORK_PER_THREAD)))
         programs = [self._network.step_program(rows, thread) for thread in range(threads)]
         workspaces = [self._workspace(program) for program in programs if program]
         if len(workspaces) < threads:
