@@ -28,7 +28,16 @@ _SUITE_IDS = {
     "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d",
 }
 _SUITES_WITH_PRESETS = [suite for suite in _SUITE_IDS if suite != "board"]
-FAMILIES = ("continuous", "pixels", "grids", "games", "boards", "classic-sampled", "classic-pixels", *_SUITES_WITH_PRESETS)
+FAMILIES = (
+    "continuous",
+    "pixels",
+    "grids",
+    "games",
+    "boards",
+    "classic-sampled",
+    "classic-pixels",
+    *_SUITES_WITH_PRESETS,
+)
 _FORMER_NAMES = {"sampled": "classic-sampled"}
 
 

@@ -46,7 +46,7 @@ class Program:
 
         self.inputs, self.outputs = ([placed(x, graph.buffer_of(x)).numpy() for x in xs] for xs in (examples, results))
         self.ops = np.array([_record(step) for step in self._steps if isinstance(step, Op)], OP)
-        self.multiply_adds = int((self.ops["rows"] * self.ops["width"] * self.ops["depth"]).sum())
+        self.multiply_adds = sum(int(op["rows"]) * int(op["width"]) * int(op["depth"]) for op in self.ops)
         self._parts: list[Callable[[], None]] = []
         self.pacer, done = Pacer(threads), 0
         for is_op, group in itertools.groupby(self._steps, lambda step: isinstance(step, Op)):

@@ -42,9 +42,11 @@ class CountReader(nn.Module):
 
     def __init__(self, size: int, counts: Sequence[tuple[int, int]], frames: int) -> None:
         super().__init__()
-        blocks, done = [], 0
+        blocks: list[torch.Tensor] = []
+        done = 0
         for start, stop in counts:
-            blocks, done = [*blocks, torch.eye(start - done), torch.arange(float(stop - start))[:, None]], stop
+            blocks += [torch.eye(start - done), torch.arange(float(stop - start))[:, None]]
+            done = stop
         matrix = torch.block_diag(*[*blocks, torch.eye(size - done)] * frames)
         self.register_buffer("matrix", matrix, persistent=False)
 

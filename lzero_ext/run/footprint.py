@@ -45,8 +45,10 @@ def build_within_memory(build: Callable[[PolicySettings], nn.Module], settings: 
 
 
 def require_room_to_train(network: Network, settings: PolicySettings) -> None:
-    tree = (settings.num_simulations + 1) * slot_counts(settings)[0] * EDGE.itemsize
-    needs = {"A search of 4 roots": (4 * tree, f"policy.num_simulations ({settings.num_simulations:,})")}
+    simulations = max(settings.num_simulations, settings.for_acting.num_simulations)
+    key = "num_simulations" if simulations == settings.num_simulations else "eval_num_simulations"
+    tree = (simulations + 1) * slot_counts(settings)[0] * EDGE.itemsize
+    needs = {"A search of 4 roots": (4 * tree, f"policy.{key} ({simulations:,})")}
     if settings.batch_size * settings.path_length > _LARGE_BATCH and network.device.type == "cpu":
         sizes = f"policy.batch_size ({settings.batch_size:,}), policy.num_unroll_steps or policy.td_steps"
         needs["An update"] = settings.batch_size * _bytes_per_row(network, settings), sizes

@@ -10,10 +10,9 @@ from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
 from lzero_ext.search.tree import Trees, adapt_rule, new_rule, new_trees
 
-
 # For calls from Python. What unpacks their arguments is slow to compile, and the fused search does without it.
 _start, _select, _expand, _conclude = (
-    kernel(step.py_func)  # type: ignore[attr-defined]
+    kernel(step.py_func)  # type: ignore[union-attr]
     for step in (steps.start, steps.select, steps.expand, steps.conclude)
 )
 

@@ -22,6 +22,7 @@ BRIEF |= {"policy.reanalyze_interval": 2, "policy.reanalyze_batch_size": 4}
 EXAMPLES = {
     "continuous": ("MountainCarContinuous-v0", None),
     "games": ("pettingzoo/tictactoe_v3", None),
+    "boards": ("pettingzoo/connect_four_v3", None),
     "grids": ("MinAtar/Freeway-v1", None),
     "classic": ("CartPole-v1", "classic"),
     "classic-sampled": ("MountainCarContinuous-v0", "classic"),
