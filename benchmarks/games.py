@@ -16,7 +16,7 @@ import numpy as np
 import pyspiel
 
 RESULTS = Path(__file__).parent / "scores" / "games.json"
-SEEDS = (101, 102, 103)
+SEEDS = (201, 202, 203)  # never used for tuning
 Policy = Callable[[Any], int]  # from OpenSpiel's state
 
 

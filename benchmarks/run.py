@@ -1,6 +1,6 @@
 """The speed benchmark, beside LightZero and Stable-Baselines3. Linux only; run it on an idle machine.
 
-    python benchmarks/run.py [score] [work] [replay] [overhead] [--rerun-lightzero]
+    python benchmarks/run.py [score] [work] [replay] [overhead] [cores] [--rerun-lightzero]
 
 Prints Markdown tables. A figure is a median, with the lowest and the highest in brackets.
 """
@@ -12,7 +12,7 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
@@ -171,12 +171,24 @@ def overhead() -> None:
     table("Start-up and overhead", ["", "Measured"], rows)
 
 
+def cores() -> None:
+    rows = []
+    for env_id, steps in (("HalfCheetah-v5", 2_500), ("MinAtar/Breakout-v1", 5_000), ("ALE/Pong-v5", 1_000)):
+        rounds = [
+            [run_once(OURS, "our_cores.py", env_id, steps, pinned=pinned) for pinned in (True, False)] for _ in range(3)
+        ]
+        times = (spread(seconds, " s") for seconds in zip(*rounds, strict=True))
+        rows.append([f"{env_id}, {steps:,} steps", *times, spread([one / every for one, every in rounds], "×")])
+    table("One run on several cores", ["", "One core", f"{len(os.sched_getaffinity(0))} cores", "Ratio"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="score, work, replay or overhead (default: all)")
+    parser.add_argument("parts", nargs="*", metavar="PART", help="score, work, replay, overhead or cores (default: all)")
     parser.add_argument("--rerun-lightzero", action="store_true", help="do not reuse its kept training runs")
     arguments = parser.parse_args()
-    parts = {"score": lambda: score(arguments.rerun_lightzero), "work": work, "replay": replay, "overhead": overhead}
+    parts: dict[str, Callable[[], None]] = {"score": lambda: score(arguments.rerun_lightzero)}
+    parts |= {part.__name__: part for part in (work, replay, overhead, cores)}
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(parts)}")
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "numpy"))

@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import gymnasium
 
 RESULTS = Path(__file__).parent / "scores"
-REPORTING_SEEDS = (101, 102, 103)  # never used for tuning
+REPORTING_SEEDS = (201, 202, 203, 204, 205)  # never used for tuning
+LONG_RUN = 50_000  # from this many steps up, the first three
 
 
 class Task(NamedTuple):
@@ -62,10 +63,11 @@ TASKS = {
 }
 
 
-def train(name: str, seeds: list[int], jobs: int | None) -> None:
+def train(name: str, seeds: list[int] | None, jobs: int | None) -> None:
     from lzero_ext import train_seeds
 
     task = TASKS[name]
+    seeds = seeds or list(REPORTING_SEEDS[: 3 if task.steps >= LONG_RUN else None])
     env_id, env = (task.env, None) if isinstance(task.env, str) else (None, task.env)
     # Convolutions round differently with more threads.
     cfg = {"policy.num_threads": 1, **(task.cfg or {})}
@@ -99,7 +101,7 @@ def tables() -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"all, or any of: {', '.join(TASKS)}")
-    parser.add_argument("--seeds", type=int, nargs="+", default=REPORTING_SEEDS)
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: 201 to 205, or to 203 for a long run")
     parser.add_argument("--jobs", type=int, help="seeds at a time (default: one for each core)")
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - {"all", *TASKS}:

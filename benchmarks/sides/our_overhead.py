@@ -35,7 +35,7 @@ def shares() -> dict[str, float]:
 
     from lzero_ext import EfficientZeroAgent
     from lzero_ext.algorithm.loop import Loop
-    from lzero_ext.envs.adapter import ManagedAdapter
+    from lzero_ext.envs.managed import ManagedEnv
     from lzero_ext.integrations.ding.pipeline import Pipeline
     from lzero_ext.run.curves import Curves
     from lzero_ext.run.monitor import Monitor
@@ -68,7 +68,7 @@ def shares() -> dict[str, float]:
         ("logging", Curves, "__init__ close"),
         ("logging", TrainingReturn, "save"),
         ("checkpoints", Loop, "save"),
-        ("environments", ManagedAdapter, "__init__ step reset"),
+        ("environments", ManagedEnv, "__init__ step reset"),
         ("the rest", Loop, "collect push learn evaluate"),
     ):
         for name in names.split():

@@ -24,7 +24,7 @@ class PolicySettings(Section):
         "auto", "`cpu`, `cuda` or `auto`. `auto` uses the CPU for the compiled default model, and otherwise any GPU."
     )
     cuda: bool = setting(True, "LightZero's key. `false` keeps `device: auto` on the CPU.")
-    num_threads: Count | None = setting(None, "Threads for torch and the compiled search. Unset: chosen automatically.")
+    num_threads: Count | None = setting(None, "The most threads for the kernels and for torch. Unset: by the cores.")
     fused_search: bool = setting(True, "Compile the model into the search where possible. `false`: call it in torch.")
     fused_update: bool = setting(True, "Compile the gradient update where possible. `false`: use torch's autograd.")
     mixed_precision: bool = setting(True, "On CUDA, run the update in bfloat16 if the GPU supports it.")
