@@ -87,14 +87,14 @@ TASKS: dict[str, tuple[str, str, int, Callable[[Policy], float], str]] = {
     "pig": (
         "Pig",
         "open_spiel/pig",
-        400_000,
+        200_000,
         lambda policy: share_of_points("pig", policy, hold_at_20, 2000),
         "% of 2,000 games against holding at 20",
     ),
     "connect-four": (
         "Connect Four",
         "pettingzoo/connect_four_v3",
-        1_500_000,
+        500_000,
         against_rollouts,
         "% of 200 games against MCTS with 1,000 rollouts",
     ),

@@ -184,7 +184,9 @@ def cores() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help="score, work, replay, overhead or cores (default: all)")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help="score, work, replay, overhead or cores (default: all)"
+    )
     parser.add_argument("--rerun-lightzero", action="store_true", help="do not reuse its kept training runs")
     arguments = parser.parse_args()
     parts: dict[str, Callable[[], None]] = {"score": lambda: score(arguments.rerun_lightzero)}

@@ -1,12 +1,13 @@
 # Over `games`, for a board of flags with no chance. The model learns the rules exactly, so the search can be trusted:
 # its policies and values are the targets, and there are no Q heads.
-max_env_step: 1000000
+max_env_step: 500000
 env:
   collector_env_num: 64
-  n_evaluator_episode: 32
+  n_evaluator_episode: 16
 policy:
   num_simulations: 24
-  eval_num_simulations: 400
+  eval_num_simulations: 1000
+  eval_freq: 2000
   eps:
     start: 0.2
     end: 0.05

@@ -1,5 +1,8 @@
-# Images of at most 10×10, whose cells are things rather than pixels. One narrow convolution is enough for them.
+# Images of at most 10×10, whose cells are things rather than pixels. They are easily learnt by heart, so all of this is
+# to make what is learnt in one situation hold in the next.
 policy:
+  discount_factor: 0.97
+  weight_decay: 0.05
+  ssl_loss_weight: 0.2
   model:
-    num_channels: 16
-    num_encoder_blocks: 0
+    sliding_filters: true

@@ -46,6 +46,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     lightzero += " freeze_batch_norm"
     ours = "model.normalize_* model.reward_from_action model.spatial_latent model.num_encoder_blocks fused_* motion_*"
     is_atari, is_listed = suite_of(env.env_id) == "atari" and not own_env, not model.samples_actions
+    are_grids = [image.is_grid for image in model.images or ()]
     rules = [  # whether it applies, the reason, and the keys: under `policy` unless they name a section
         (p.search != "gumbel", "policy.search is puct", "max_num_considered_actions"),
         (p.search != "gumbel" and p.backup == "mean", "policy.search is puct", "gumbel_*"),
@@ -83,6 +84,12 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (model.is_lightzero and model.images, "the model is convolutional", f"{lightzero_mlp} model.latent_state_dim"),
         (model.is_lightzero and not model.images, "the model is an MLP", f"{lightzero_conv} model.num_res_blocks"),
         (model.images == (), "no observation is treated as an image", convolutions),
+        (model.sliding_filters and set(are_grids) == {True}, "policy.model.sliding_filters is on", "*_encoder_blocks"),
+        (
+            not any(are_grids) or model.spatial_latent or model.learns_rules or model.is_lightzero or own_model,
+            "no grid is read by the default encoder",
+            "model.sliding_filters",
+        ),
         (
             model.spatial_latent,
             "policy.model.spatial_latent is on",

@@ -7,6 +7,8 @@ from pydantic import Field
 from lzero_ext.config.model_settings import ModelSettings
 from lzero_ext.config.section import Count, Fraction, Natural, NonNegative, Positive, Section, setting
 
+_SCALED_WIN = 10.0  # about what the reward scale makes of a game's one reward
+
 
 class EpsilonSettings(Section):
     eps_greedy_exploration_in_collect: bool = setting(False, "Collect a random legal action with probability ε.")
@@ -179,7 +181,11 @@ class PolicySettings(Section):
 
     @property
     def for_acting(self) -> "PolicySettings":
-        return self.model_copy(update={"num_simulations": self.eval_num_simulations or self.num_simulations})
+        changes: dict[str, object] = {"num_simulations": self.eval_num_simulations or self.num_simulations}
+        if self.model.learns_rules and self.model.players == 2:
+            # Deep in a tree, the best of many noisy values is too hopeful, and a small lead must not end the looking.
+            changes |= {"backup": "mean", "value_delta_max": max(self.value_delta_max, _SCALED_WIN)}
+        return self.model_copy(update=changes)
 
     @property
     def climbs_q(self) -> bool:

@@ -25,7 +25,10 @@ class ImageEncoder(nn.Module):
         width, numbers = settings.latent_state_dim, settings.frame_stack_num * vector_size(settings)
         self.inputs = ImageInputs(settings, augmentation)
         self.towers: Any = nn.ModuleList(
-            _Tower(stacked_shape(image, settings), settings) for image in settings.images or ()
+            (_Slides if image.is_grid and settings.sliding_filters else _Tower)(
+                stacked_shape(image, settings), settings
+            )
+            for image in settings.images or ()
         )
         self.vector = nn.Linear(numbers, width) if numbers else None
         self.hidden_norm, self.outer, self.norm = nn.LayerNorm(width), nn.Linear(width, width), nn.LayerNorm(width)
@@ -83,6 +86,27 @@ class _Tower(nn.Module):
         for convolution in self.stem:
             x = convolution(x).relu_()
         return self.blocks(x).permute(0, 2, 3, 1).flatten(1)
+
+
+class _Slides(nn.Module):
+    """As `_Tower`, for a grid. Filters that see all of it slide along each axis, and what they find is summed.
+
+    So they see where things are relative to each other, such as a ball to a paddle, however far apart those are.
+    """
+
+    def __init__(self, shape: tuple[int, int, int], settings: ModelSettings) -> None:
+        super().__init__()
+        (inputs, height, width), channels = shape, settings.num_channels
+        across = nn.Conv2d(inputs, channels, (height, 2 * width - 1), padding=(0, width - 1))
+        down = nn.Conv2d(inputs, channels, (2 * height - 1, width), padding=(height - 1, 0))
+        self.filters = nn.ModuleList([across, down])
+        self.at_each_place = nn.ModuleList(nn.Linear(channels, channels) for _ in self.filters)
+        self.dense = nn.Linear(2 * channels, settings.latent_state_dim)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        found = (filters(x).relu().permute(0, 2, 3, 1).flatten(1, 2) for filters in self.filters)  # [B, places, C]
+        return torch.cat([layer(y).relu().sum(1) for layer, y in zip(self.at_each_place, found, strict=True)], 1)
 
 
 class ConvBlock(nn.Module):

@@ -105,9 +105,8 @@ def test_augmentation_shifts_and_scales_whole_stacks_in_training_alone():
 
 @pytest.mark.parametrize("spatial", [False, True])
 def test_a_small_grid_is_neither_downsampled_nor_shifted(spatial):
-    model = quick_agent(
-        Spot, {"policy.model.spatial_latent": spatial, "policy.use_augmentation": True}
-    ).policy.network.model
+    values = {"policy.model.spatial_latent": True} if spatial else {"policy.model.sliding_filters": False}
+    model = quick_agent(Spot, values | {"policy.use_augmentation": True}).policy.network.model
     sides = set()
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d):
@@ -224,3 +223,19 @@ def test_a_users_model_gets_images_as_they_are():
     agent.policy.network.model.encoder.register_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].shape[1:]))
     assert agent.train(48).updates
     assert seen == {(7, 7, 3)}
+
+
+def test_sliding_filters_find_the_same_in_a_pair_of_things_wherever_it_is_along_a_row():
+    space = box(5, 9, 2, high=1)
+    agent = quick_agent(lambda: Match(space, [space.sample()] * 2))
+    (slides,) = agent.policy.network.model.encoder.towers
+    torch.nn.init.zeros_(slides.filters[0].bias)
+    with torch.no_grad():
+        slides.filters[0].weight[..., :5] = slides.filters[0].weight[..., -5:] = 0  # their reach then ends inside
+    grids = torch.zeros(3, 2, 5, 9)
+    for grid, (ball, paddle) in zip(grids, [(3, 4), (4, 5), (4, 3)], strict=True):
+        grid[0, 0, ball] = grid[1, 4, paddle] = 1
+    pair, moved, mirrored = slides(grids).detach()[:, :32]
+    assert torch.allclose(pair, moved, atol=1e-5)
+    assert not torch.allclose(pair, mirrored, atol=1e-3)
+    assert "fused search and fused updates" in agent.policy.describe()
