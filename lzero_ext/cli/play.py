@@ -51,9 +51,9 @@ def _thoughts(plan: Any, game: Any) -> str:
     looked_at = sorted((i for i, visits in enumerate(plan.visits) if visits), key=lambda i: -plan.q_values[i])
     row = "  {:<12} value {:+.2f}  prior {:4.0%}  visits {}".format
     rows = [row(_name(plan.actions[i], game), plan.q_values[i], plan.priors[i], plan.visits[i]) for i in looked_at]
-    return "\n".join(
-        [f"The mover can expect {plan.value:+.2f}, after {' '.join(map(str, plan.best_line))}", *rows[:_MOST_SHOWN]]
-    )
+    value = plan.q_values[list(plan.actions).index(plan.action)]  # `plan.value` may be a mean over bad moves too
+    heading = f"The mover can expect {value:+.2f}, after {' '.join(map(str, plan.best_line))}"
+    return "\n".join([heading, *rows[:_MOST_SHOWN]])
 
 
 def _name(move: int, game: Any) -> str:

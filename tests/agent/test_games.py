@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 import sys
 from functools import partial
 
@@ -164,5 +165,9 @@ def test_a_person_can_play_in_the_terminal(monkeypatch, capsys):
     text = capsys.readouterr().out
     for part in ("Your move (0 roll, 1 stop)", "not one of the legal moves", "The mover can expect", "The agent plays"):
         assert part in text
+    thoughts = re.findall(r"can expect (\S+),.*\n((?:  .*\n)+)The agent plays (\d)", text)
+    assert thoughts
+    for expected, values, move in thoughts:
+        assert re.search(rf"  {move} \w+ +value {re.escape(expected)}", values)
     assert text.endswith(("You win.\n", "The agent wins.\n"))
     assert main(["play", str(ROOT / "agents" / "CartPole-v1")]) == 2

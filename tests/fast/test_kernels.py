@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.nn import functional
 
@@ -46,6 +46,8 @@ def test_an_op_writes_its_own_part_of_a_tensor_and_no_more(rows, width, above, b
     torch.testing.assert_close(compiled(fill_part, *inputs)[1], fill_part(*inputs), rtol=0, atol=1e-4)
 
 
+@example((3, 2, 3, 6), (5, 3, 11), (1, (0, 5)), torch.channels_last, True)  # sliding filters, along each axis
+@example((3, 2, 6, 3), (5, 11, 3), (1, (5, 0)), torch.channels_last, True)
 @given(
     st.tuples(st.integers(1, 9), st.integers(1, 50), st.integers(3, 6), st.integers(3, 6)),
     st.tuples(st.integers(1, 20), st.integers(2, 3), st.integers(2, 3)),

@@ -63,6 +63,12 @@ def test_games_logs_and_sweeps_work_on_ray(cluster):
     assert game.train(200).updates
     assert all(moves.turn_passed.all() for moves in game.replay.transitions())
     game.close()
+    board = quick_agent(
+        "pettingzoo/connect_four_v3", cluster | {"env.collector_env_num": 4, "policy.replay_ratio": 0.25}
+    )
+    assert board.train(200).updates
+    assert np.isfinite(list(curves_of(board)["train/rule_loss"].values())).all()
+    board.close()
     logs = [{"observations": np.zeros((41, 1)), "actions": [1] * 40, "rewards": [1] * 40, "terminated": False}]
     fitted = quick_agent(Steady, cluster)
     assert (fitted.fit(logs, 30).updates, fitted.act([0])) == (30, 1)
