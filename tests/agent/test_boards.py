@@ -4,7 +4,7 @@ import numpy as np
 import pyspiel
 import pytest
 import torch
-from helpers import curves_of, learnt_by, quick_agent, same
+from helpers import ROOT, curves_of, learnt_by, quick_agent, same
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.errors import ConfigError
@@ -36,6 +36,15 @@ def test_the_rules_are_learnt_so_well_that_imagined_boards_are_real_ones():
             latents = model.next_latent(latents, torch.tensor(moves))
     assert latents[:, -84:].tolist() == [position(line)["observation"].ravel().tolist() for line in lines]
     assert agent.batch_evaluate(20).record.wins >= 15
+
+
+@pytest.mark.parametrize(
+    ("moves", "best"),
+    [([0, 6, 0, 6, 0, 6], {0}), ([1, 3, 1, 3, 6, 3], {3}), ([3, 3, 2, 2], {1, 4}), ([3, 3, 2], {1, 4})],
+    ids=["wins", "blocks", "makes two threats", "prevents them"],
+)
+def test_the_shipped_agent_sees_tactics(moves, best):
+    assert EfficientZeroAgent.from_pretrained(ROOT / "agents" / "connect_four_v3").act(position(moves)) in best
 
 
 def test_it_is_resumed_saved_and_shipped_and_searches_deeper_to_play():
