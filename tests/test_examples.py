@@ -27,21 +27,25 @@ def test_train_then_deploy(capsys):
     assert printed_by("deploy.py", "Score", capsys) > 300
 
 
+@pytest.mark.slow
 def test_own_environment(capsys):
     assert printed_by("own_environment.py", "Success rate", capsys) >= 0.9
     assert Path("runs/grid-walk/videos/deploy.mp4").exists()
 
 
+@pytest.mark.slow
 def test_hub(capsys):
     assert printed_by("hub.py", "Score", capsys) > 400
     assert Path("my-cartpole/replay.mp4").exists()
 
 
+@pytest.mark.slow
 def test_extra_loss(capsys):
     assert printed_by("extra_loss.py", "Score", capsys) > 100
     assert curves_of(SimpleNamespace(exp_name="CartPole-v1-EfficientZero"))["train/extra_loss"]
 
 
+@pytest.mark.slow
 def test_own_middleware(capsys):
     assert printed_by("own_middleware.py", "Stopped at step", capsys) < 10_000
 

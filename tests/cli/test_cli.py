@@ -95,6 +95,7 @@ def test_imports_are_quiet_and_a_missing_extra_gives_its_install_line():
     assert done.stderr == ""
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "lzero_ext", "train", "CartPole-v1", "--steps", "200", *QUICK]

@@ -41,6 +41,7 @@ class DingMatch(BaseEnv):
         return "DingMatch"
 
 
+@pytest.mark.slow
 def test_a_di_engine_environment_is_learnt():
     agent = EfficientZeroAgent(env=DingMatch)
     agent.train(3000)

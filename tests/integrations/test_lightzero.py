@@ -61,12 +61,14 @@ def test_its_older_encoder_is_told_from_its_config_alone():
     assert largest_difference(agent, FIXTURES / "old_cartpole/unroll.npz") > 1e-2
 
 
+@pytest.mark.slow
 def test_its_cartpole_agent_scores_as_well_here():
     theirs = json.loads((FIXTURES / "cartpole/scores.json").read_text())
     agent = load(FIXTURES / "cartpole", cfg={"env.evaluator_env_num": 20})
     assert agent.deploy(seed=theirs["seeds"]).eval_value >= np.mean(theirs["scores"]) - 1 > 190
 
 
+@pytest.mark.slow
 def test_the_script_of_its_model_cards():
     policy_state_dict = torch.load(FIXTURES / "cartpole/pytorch_model.bin", map_location=torch.device("cpu"))
     cfg = EasyDict(Config.file_to_dict(str(FIXTURES / "cartpole/policy_config.py")).cfg_dict)
@@ -166,6 +168,7 @@ def test_each_key_of_its_presets_is_honoured_or_reported_once(env_id):
     assert ours["env.manager.type"] == "subprocess"
 
 
+@pytest.mark.slow
 def test_its_cartpole_preset_learns_with_our_network():
     cfg = copy.deepcopy(supported_env_cfg["CartPole-v0"])
     cfg.main_config.env.stop_value, cfg.create_config.env_manager.type = 195, "base"

@@ -173,6 +173,7 @@ def test_the_command(capsys):
     assert main(["resume", "nowhere"]) == main(["resume", "run", "--jobs", "2"]) == 2
 
 
+@pytest.mark.slow
 def test_several_seeds_are_finished_together():
     class Breaking(Steady):
         steps_left = 300
