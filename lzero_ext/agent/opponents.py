@@ -27,6 +27,12 @@ def as_opponent(given: Any) -> Opponent | None:
     return lambda turn: control(turn.observation, turn.mask, turn.number == 0, player=turn.player, game=turn.game)
 
 
+def name_of(opponent: Opponent | None) -> str:
+    if opponent is None:
+        return "random moves"
+    return "its run's best checkpoint" if isinstance(opponent, EarlierSelf) else "an opponent of its author's choice"
+
+
 class EarlierSelf:
     """The run's best checkpoint so far, or until there is one, the agent as it began."""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lzero_ext.agent.judging import Comparison
+from lzero_ext.agent.opponents import name_of
 from lzero_ext.agent.playing import Playing
 from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.config.arguments import seed_list
@@ -75,4 +76,4 @@ class Shipping(Playing):
 
     def _to_share(self, seeds: int | Iterable[int], video: bool) -> sharing.Shared:
         played = seed_list(seeds) * self._envs.can_evaluate
-        return sharing.Shared(self._checkpoint(), self._evaluate, played, video)
+        return sharing.Shared(self._checkpoint(), self._evaluate, played, video, name_of(self._envs.opponent))

@@ -5,6 +5,7 @@ import itertools
 import re
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pettingzoo
@@ -107,6 +108,8 @@ def test_it_is_rated_from_both_seats_filmed_resumed_and_shipped():
     assert set(seats) == {0, 1}
     result = agent.save_pretrained("saved", seeds=range(4))
     assert len(frames_of(result.videos[0])) > 3
+    card = Path("saved/README.md").read_text()
+    assert "Against random moves: {} won, {} drawn and {} lost.".format(*result.record) in card
     assert EfficientZeroAgent.from_pretrained("saved").deploy(seed=range(4)).scores == result.scores
     assert sum(agent.export_onnx("game.onnx", seeds=range(4)).agent.record) == 4
 

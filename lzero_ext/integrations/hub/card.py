@@ -10,9 +10,15 @@ from lzero_ext.run.saved_agent import LIBRARY, VIDEO
 
 
 def model_card(
-    env_id: str | None, source: str, seeds: Sequence[int], result: EvalReturn, steps: int, needs: Sequence[str]
+    env_id: str | None,
+    source: str,
+    seeds: Sequence[int],
+    result: EvalReturn,
+    steps: int,
+    needs: Sequence[str],
+    opponent: str,
 ) -> str:
-    """`source` is what `from_pretrained` will be given, and `needs` its arguments with code."""
+    """`source` is what `from_pretrained` will be given, and `needs` its arguments with code. `opponent` is a game's."""
     name, score = env_id or "custom", f"{_figure(result.eval_value)} +/- {_figure(result.eval_value_std)}"
     # The Hub takes word characters, dashes, dots and one slash.
     owner, _, rest = re.sub(r"[^\w./-]", "-", name.rpartition(":")[2], flags=re.ASCII).partition("/")
@@ -39,6 +45,7 @@ def model_card(
         f"Mean reward: {score}, over one episode for each of the seeds {stated}."
         if seeds
         else "It has not been scored.",
+        *(["Against {}: {} won, {} drawn and {} lost.".format(opponent, *result.record)] if result.record else []),
         *([f"It was trained for {steps:,} steps with {LIBRARY}."] if steps else []),
         *([f"[{VIDEO}]({VIDEO}) shows seed {seeds[0]}."] if result.videos else []),
         "```python\nfrom lzero_ext import EfficientZeroAgent\n\n"

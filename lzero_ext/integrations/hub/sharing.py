@@ -20,6 +20,7 @@ class Shared(NamedTuple):
     evaluate: Callable[[list[int], Path | None], EvalReturn]  # films into the folder, if there is one
     seeds: list[int]  # none for an agent with no environment
     video: bool
+    opponent: str  # whom `evaluate` plays in a game
 
 
 def save(agent: Shared, folder: Path, source: str) -> EvalReturn:
@@ -55,6 +56,6 @@ def _assemble(agent: Shared, folder: Path, source: str) -> EvalReturn:
     scores = {"mean_reward": result.eval_value, "std_reward": result.eval_value_std} if agent.seeds else {}
     saved_agent.write_agent(folder, checkpoint, scores | {"seeds": agent.seeds})
     env_id = checkpoint["settings"]["env"]["env_id"]
-    card = model_card(env_id, source, agent.seeds, result, checkpoint["last_step"], checkpoint["needs"])
+    card = model_card(env_id, source, agent.seeds, result, checkpoint["last_step"], checkpoint["needs"], agent.opponent)
     (folder / saved_agent.CARD).write_text(card, encoding="utf-8")
     return result
