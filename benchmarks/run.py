@@ -173,9 +173,15 @@ def overhead() -> None:
 
 def cores() -> None:
     rows = []
-    for env_id, steps in (("HalfCheetah-v5", 2_500), ("MinAtar/Breakout-v1", 5_000), ("ALE/Pong-v5", 1_000)):
+    # Each warm-up goes past the random steps, the tracing and the first trials of threads.
+    for env_id, warm_up, steps in (
+        ("HalfCheetah-v5", 1_400, 1_000),
+        ("MinAtar/Breakout-v1", 1_000, 2_000),
+        ("ALE/Pong-v5", 2_100, 400),
+    ):
         rounds = [
-            [run_once(OURS, "our_cores.py", env_id, steps, pinned=pinned) for pinned in (True, False)] for _ in range(3)
+            [run_once(OURS, "our_cores.py", env_id, warm_up, steps, pinned=pinned) for pinned in (True, False)]
+            for _ in range(3)
         ]
         times = (spread(seconds, " s") for seconds in zip(*rounds, strict=True))
         rows.append([f"{env_id}, {steps:,} steps", *times, spread([one / every for one, every in rounds], "×")])
