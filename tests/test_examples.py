@@ -96,8 +96,8 @@ def test_the_settings_page_is_current():
     assert settings_reference() in (ROOT / "docs" / "settings.md").read_text()
 
 
-def test_the_scores_page_shows_the_saved_results():
+def test_the_scores_page_shows_the_saved_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     page = (ROOT / "docs" / "scores.md").read_text()
-    assert [
-        table for table in runpy.run_path(str(ROOT / "benchmarks" / "scores.py"))["tables"]() if table not in page
-    ] == []
+    scores, ablation = (runpy.run_path(str(ROOT / "benchmarks" / name)) for name in ("scores.py", "ablation.py"))
+    assert [table for table in (*scores["tables"](), ablation["table"]()) if table not in page] == []
