@@ -133,8 +133,9 @@ class Loop(Resumable):
         return {}
 
     def learning_rate(self, ctx: Context) -> float:
-        # The optimiser's count includes a loaded checkpoint's updates, so fine-tuning starts where that left off.
-        return self.schedules.learning_rate(ctx.env_step, self.policy.learner.optimiser.steps)
+        # The optimiser's count includes a loaded checkpoint's updates, so the schedule goes on where that left off.
+        updates = self.policy.learner.optimiser.steps
+        return self.schedules.learning_rate(ctx.env_step, updates) * self.schedules.easing(ctx.train_iter, updates)
 
     def _take_result(self, ctx: Context, slots: np.ndarray, result: UpdateResult) -> None:
         with self.monitor.timed["model"]:

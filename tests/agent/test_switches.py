@@ -147,6 +147,15 @@ def test_episode_limits(caplog):
     assert "env.eval_max_episode_steps = 9" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("heads", "loaded", "shares"),
+    [(2, 0, [1, 1, 1]), (2, 200, [0.005, 0.5, 1]), (2, 10**6, [0.0002, 0.02, 1]), (0, 200, [1, 1, 1])],
+)
+def test_loaded_q_heads_are_eased_into_their_learning_rate(heads, loaded, shares):
+    plan = Schedules(settings_with(model={"num_q_heads": heads}))
+    assert [plan.easing(own, loaded + own) for own in (0, 99, 6000)] == pytest.approx(shares)
+
+
 def test_schedules_on_worked_numbers():
     eps = {"eps_greedy_exploration_in_collect": True, "start": 1, "end": 0.2, "decay": 100}
     plan = Schedules(settings_with(manual_temperature_decay=True, piecewise_decay_lr_scheduler=True, eps=eps))
