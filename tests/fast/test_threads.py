@@ -92,7 +92,8 @@ def test_a_forked_process_starts_helpers_of_its_own():
         assert is_exactly(program, expected)
         assert any("helper" in thread.name for thread in threading.enumerate())
 
-    team.run_together(divide(example(40, 20, 30)[0].ops, 2))
+    earlier, _ = example(40, 20, 30)  # it owns the memory that its ops point to, so it must outlive their run
+    team.run_together(divide(earlier.ops, 2))
     program, expected = example(40, 20, 30)
     strands = divide(program.ops, 2)
     child = multiprocessing.get_context("fork").Process(target=in_child)
