@@ -9,11 +9,14 @@ policy:
   value_delta_max: 0.01
   random_collect_steps: 1000
   random_action_share: 0.01  # a body that a held action has thrown over may learn to move like that
+  episode_cut_share: 0.05
   replay_ratio: 1
   batch_size: 128
   num_unroll_steps: 2
   td_steps: 3
   td_lambda: 0.9
+  target_update_freq: 25
+  learning_rate: 1.5e-3
   lr_decay_updates: 5000
   weight_decay: 0.01
   weight_averaging: 0.02
@@ -25,3 +28,4 @@ policy:
   model:
     latent_state_dim: 96
     policy_head_hidden_channels: [128, 128]
+    q_head_hidden_channels: [128, 128]

@@ -18,6 +18,9 @@ policy:
   batch_size: 128
   num_unroll_steps: 2
   td_steps: 4
+  target_update_freq: 25
+  learning_rate: 1.5e-3
   value_delta_max: 1
   model:
     latent_state_dim: 128
+    q_head_hidden_channels: [128, 128]

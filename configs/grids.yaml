@@ -2,7 +2,7 @@
 # to make what is learnt in one situation hold in the next.
 policy:
   discount_factor: 0.97
-  weight_decay: 0.05
+  weight_decay: 0.2
   ssl_loss_weight: 0.2
   model:
     sliding_filters: true

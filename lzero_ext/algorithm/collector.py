@@ -32,7 +32,7 @@ class Collector(Resumable):
         self.exploration_clock = ExplorationClock(settings.policy)
         self._holds = RandomHolds(self._actions, self._count, self._rng)
         self._pool: Environments | None = None
-        self._trajectories = Trajectories(settings.save.max_replayed_steps)
+        self._trajectories = Trajectories(self._count, settings.save.max_replayed_steps)
         self._to_rebuild: list[Any] | None = None
         self._serials = np.zeros(self._count, np.int64)
         self.steps = self.episodes = 0
@@ -49,12 +49,17 @@ class Collector(Resumable):
             action = self._actions.random(seen.legal, self._rng)
             policy = np.zeros((count, self._actions.policy_size), np.float32)
             search_value, network_value = np.full((2, count), np.nan, np.float32)
-        action = self._holds.apply(action, seen.legal, strength or self.exploration_clock.strength())
+        strength = strength or self.exploration_clock.strength()
+        action = self._holds.apply(action, seen.legal, strength)
         timesteps = pool.step(range(count), action)
         is_step = np.array([step is not None for step in timesteps]) if pool.starts_together else None
         if is_step is None:
             self._trajectories.extend(action, timesteps)
         timesteps = [step or _NO_STEP for step in timesteps]
+        terminated = np.array([step.done and step.info["terminated"] for step in timesteps])
+        is_over = np.array([step.done for step in timesteps])
+        if is_step is None:
+            is_over[1:] |= self._trajectories.lengths[1:] >= strength.longest_episode
         transitions: Any = Transitions(
             env_id=np.arange(count),
             serial=self._serials.copy(),
@@ -62,8 +67,8 @@ class Collector(Resumable):
             legal=seen.legal,
             action=action,
             reward=np.array([step.reward for step in timesteps], np.float32),
-            terminated=np.array([step.done and step.info["terminated"] for step in timesteps]),
-            truncated=np.array([step.done and not step.info["terminated"] for step in timesteps]),
+            terminated=terminated,
+            truncated=is_over & ~terminated,
             next_observation=pool.current.values.copy(),
             policy=policy,
             search_value=search_value,
@@ -74,7 +79,7 @@ class Collector(Resumable):
         if is_step is not None and not is_step.all():
             transitions = transitions.select(is_step)
         self.exploration_clock.note(transitions)
-        ended = [env_id for env_id, step in enumerate(timesteps) if step.done]
+        ended = np.flatnonzero(is_over).tolist()
         self._holds.let_go(ended)
         if ended and self._source.is_single:  # evaluation may have a turn before the next episode starts
             self._pool = None

@@ -2,6 +2,8 @@
 
 Independent random actions mostly cancel out, and a search cannot aim for a reward that the model has never seen.
 Holding actions is the idea of εz-greedy (Dabney et al., arXiv 2006.01782).
+
+Early episodes may also be cut short. A body that has fallen over, and goes on for long, would learn to move like that.
 """
 
 import math
@@ -18,35 +20,44 @@ from lzero_ext.resumable import Resumable
 _LASTING_STEPS = 3000
 _SEEKING_SHARE, _SEEKING_STEPS, _SEEKING_FINDS = 0.5, 12_000, 3
 _SHARE_OF_EPISODE = 0.05  # the longest hold, once the seeking is over
+_SHORTEST_CUT, _DENSE_FINDS = 100, 0.1  # in steps, and as a share of the steps
 
 
 class Strength(NamedTuple):
     share: float  # of the steps
     longest_hold: float
+    longest_episode: float = math.inf  # in every environment but the first
 
 
 class ExplorationClock(Resumable):
     """Says how hard to explore: harder while there are few finds, which are positive rewards and terminations."""
 
-    saved = ("_steps", "_episodes", "_finds")
+    saved = ("_steps", "_episodes", "_finds", "_has_terminated")
 
     def __init__(self, settings: PolicySettings) -> None:
         self._first_share, self._longest_hold = settings.random_action_share, settings.max_action_hold
+        self._cut_share, self._has_terminated = settings.episode_cut_share, False
         self._steps = self._episodes = self._finds = 0
 
     def note(self, new: Transitions) -> None:
         self._steps += len(new.reward)
         self._episodes += int((new.terminated | new.truncated).sum())
         self._finds += int((new.terminated | (new.reward > 0)).sum())
+        self._has_terminated = self._has_terminated or bool(new.terminated.any())
 
     def strength(self) -> Strength:
         lasting = self._first_share / (1 + self._steps / _LASTING_STEPS)
         seeking = _SEEKING_SHARE / (1 + self._steps / _SEEKING_STEPS) / (1 + self._finds / _SEEKING_FINDS)
         if 0 < lasting < seeking:
             return Strength(seeking, self._longest_hold)
-        return Strength(
-            lasting, min(self._longest_hold, max(1, _SHARE_OF_EPISODE * self._steps / (self._episodes + 1)))
-        )
+        hold = min(self._longest_hold, max(1, _SHARE_OF_EPISODE * self._steps / (self._episodes + 1)))
+        return Strength(lasting, hold, self._longest_episode())
+
+    def _longest_episode(self) -> float:
+        """No cut where failures end by themselves, or where a reward may lie beyond it."""
+        if not self._cut_share or self._has_terminated or self._finds < _DENSE_FINDS * self._steps:
+            return math.inf
+        return max(_SHORTEST_CUT, self._cut_share * self._steps)
 
 
 class RandomHolds(Resumable):
@@ -59,7 +70,7 @@ class RandomHolds(Resumable):
 
     def apply(self, proposed: np.ndarray, legal: np.ndarray, strength: Strength) -> np.ndarray:
         """The actions to play. A hold's length is log-uniform, and it ends early if its action becomes illegal."""
-        share, longest = strength
+        share, longest = strength.share, strength.longest_hold
         if not share:
             return proposed
         left, mean_length = self._steps_left, max(1, longest / math.log(longest + 1) - 0.5)

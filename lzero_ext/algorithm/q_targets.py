@@ -18,6 +18,7 @@ from lzero_ext.model.network import Network
 from lzero_ext.replay.records import Path
 
 _NEAR = 0.5  # continuous actions agree by exp(−mean squared distance / this)
+_SLIPS = 0.2
 
 
 class QTargets(NamedTuple):
@@ -68,6 +69,9 @@ def _judge_choices(target: Network, latents: Tensor, path: Path, chance: Tensor)
     # Each head's choice is judged by the next head, since its own errors would all be on the hopeful side.
     judged = torch.stack([*advantages[1:], advantages[0]])
     best = (worth + (best_of(advantages) * judged).sum(-1)).mean(0)
+    if not target.has_two_players:
+        at_random = (worth + (best_of(0 * advantages[0]) * advantages).sum(-1)).mean(0)
+        best = best.lerp(at_random, _slips(path))
     # No mask is stored for the last observation of an episode, so there the value head stands in. It ends the path.
     best = torch.where(path.is_step > 0, best, target.supports.value.decode(target.model.value_head(latents[-1])))
     stored = (worth[:, :-1] + (advantages[:, :-1] * target.actions.as_vector(path.actions)).sum(-1)).mean(0)
@@ -85,6 +89,16 @@ def _judge_choices(target: Network, latents: Tensor, path: Path, chance: Tensor)
         logged = target.actions.as_vector(path.actions) * path.is_step[:-1, :, None]
         policies = torch.cat([policies[:-1].lerp(logged, target.closeness.tensor), policies[-1:] * 0])
     return best, agreement, policies
+
+
+def _slips(path: Path) -> Tensor:
+    """The share of random choices to allow for. It is 0 unless every step pays well, so that only survival counts.
+
+    There, all actions that can be made up for would tie, and Q's errors would choose. Slips make a margin count.
+    """
+    highest = path.rewards.amax().relu()
+    lowest = torch.where(path.is_step[:-1] > path.is_terminal[1:], path.rewards, highest).amin()
+    return _SLIPS * lowest.relu() / (highest + 1e-8)
 
 
 def _judge_continuous(target: Network, latest: Any, latents: Tensor, path: Path) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ class TimeLimit(Resumable):
 
     def __init__(self, settings: Settings) -> None:
         self._is_own = settings.env.collect_max_episode_steps is None  # a cut of ours says nothing about the task
+        self._only_first = settings.policy.episode_cut_share > 0  # the others' episodes may be cut too
         self._lengths: dict[int, int] = {}  # of each environment's running episode
         self._serials: dict[int, int] = {}  # that its next step will have, unless the episode is dropped
 
@@ -19,5 +20,5 @@ class TimeLimit(Resumable):
         for env_id, serial, terminated, truncated in steps:
             length = 1 + (self._lengths[env_id] if self._serials.get(env_id) == serial else 0)
             self._lengths[env_id], self._serials[env_id] = 0 if terminated or truncated else length, serial + 1
-            if truncated and not terminated and self._is_own and network.has_q:
+            if truncated and not terminated and self._is_own and not (env_id and self._only_first) and network.has_q:
                 network.model.q_heads.time_limit.clamp_(min=length)

@@ -12,8 +12,8 @@ from lzero_ext.model.actions import Listed
 class Trajectories:
     """An episode past `limit` steps is forgotten, so that memory stays flat in one that never ends."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, envs: int, limit: int) -> None:
+        self._limit, self.lengths = limit, np.zeros(envs, np.int64)
         self._seeds: dict[int, int] = {}
         self._actions: dict[int, list[Any]] = {}
         self._returns: dict[int, float] = {}
@@ -21,9 +21,11 @@ class Trajectories:
     def start(self, seeds: Mapping[int, int]) -> None:
         for env_id, seed in seeds.items():
             self._seeds[env_id], self._actions[env_id], self._returns[env_id] = seed, [], 0.0
+            self.lengths[env_id] = 0
 
     def extend(self, actions: np.ndarray, timesteps: list[Any]) -> None:
         """With one step of every environment."""
+        self.lengths += 1
         for env_id, action in enumerate(actions.tolist()):
             if (played := self._actions.get(env_id)) is not None:
                 played.append(action)
@@ -69,7 +71,7 @@ class Trajectories:
                 and np.array_equal(pool.current.legal[env_id], episode["legal"])
             ):
                 self._seeds[env_id], self._returns[env_id] = episode["seed"], episode["return"]
-                self._actions[env_id] = episode["actions"].tolist()
+                self._actions[env_id], self.lengths[env_id] = episode["actions"].tolist(), len(episode["actions"])
             else:
                 del known[env_id]
         return [env_id for env_id in range(pool.count) if env_id not in known]

@@ -69,7 +69,7 @@ class ModelSettings(Section):
         2, "Heads that learn Q from real steps, and that the search starts from. 0: none, as in the paper."
     )
     q_head_hidden_channels: Annotated[tuple[Width, ...], Field(min_length=1)] = setting(
-        (128, 128), "Hidden layers of each Q head."
+        (64, 64), "Hidden layers of each Q head."
     )
     projector_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the consistency projector.")
     predictor_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the consistency predictor.")

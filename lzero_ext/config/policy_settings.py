@@ -65,6 +65,9 @@ class PolicySettings(Section):
     random_action_share: Fraction = setting(
         0.3, "The first share of random steps. It is higher while no goal is known, and falls with time. 0: none."
     )
+    episode_cut_share: Fraction = setting(
+        0.0, "If rewards are dense and nothing terminates, cut episodes at this share of the steps so far. 0: never."
+    )
     fixed_temperature_value: NonNegative = setting(1.0, "Exploration temperature in collection. 0 is greedy.")
     manual_temperature_decay: bool = setting(False, "Use temperature 1, 0.5 from 50% of the run, and 0.25 from 75%.")
     threshold_training_steps_for_final_temperature: Count | None = setting(
@@ -92,7 +95,7 @@ class PolicySettings(Section):
     )
     use_value_prefix: bool = setting(False, "Predict sums of rewards with an LSTM, rather than single rewards.")
     lstm_horizon_len: Count = setting(3, "Steps after which the value prefix and its LSTM are reset.")
-    td_steps: Annotated[int, Field(ge=1, le=1000)] = setting(16, "The longest horizon of a value target.")
+    td_steps: Annotated[int, Field(ge=1, le=1000)] = setting(8, "The longest horizon of a value target.")
     td_lambda: Fraction = setting(0.97, "λ of the value target. 1 gives plain n-step returns.")
     off_policy_correction: bool = setting(True, "Shorten the value target's horizon where the data is off-policy.")
     off_policy_method: Literal["trace", "age"] = setting(
@@ -109,7 +112,7 @@ class PolicySettings(Section):
     target_update: Literal["average", "copy"] = setting(
         "average", "The target network is a moving `average` of the weights, or a `copy` that is renewed now and then."
     )
-    target_update_freq: Count = setting(25, "The updates that this average spans, or that lie between two copies.")
+    target_update_freq: Count = setting(10, "The updates that this average spans, or that lie between two copies.")
     use_reanalyze: bool = setting(False, "Refresh targets by searching stored positions again, oldest search first.")
     reanalyze_interval: Count = setting(16, "Updates between reanalyses.")
     reanalyze_batch_size: Count = setting(512, "Positions in one reanalysis.")
@@ -138,7 +141,7 @@ class PolicySettings(Section):
         ("shift", "intensity"), "`shift` moves an image by up to 1/24 of its side. `intensity` scales it by about 5%."
     )
     optim_type: Literal["AdamW", "Adam", "SGD"] = setting("AdamW", "The optimiser: `AdamW`, `Adam` or `SGD`.")
-    learning_rate: Positive = setting(1.5e-3, "The initial learning rate.")
+    learning_rate: Positive = setting(3e-3, "The initial learning rate.")
     lr_decay_updates: Count | None = setting(
         2000, "The learning rate decays as 1/√(1 + updates / this), down to a tenth. `null` keeps it constant."
     )

@@ -66,6 +66,8 @@ class Config:
         key = "env.collector_env_num"
         if report_idle and key in self._given and self._given[key] != chosen[key]:
             self._notes.append(f"{key} has no effect, because the VectorEnv has {chosen[key]} environments.")
+        if report_idle and (spaces or {}).get(key) and self._given.get("policy.episode_cut_share"):
+            self._notes.append("policy.episode_cut_share has no effect, because a VectorEnv ends its own episodes.")
         if "policy.discount_factor" in chosen:
             chosen = {"policy.adapt_discount": False} | chosen
         known = {**self._stored, "preset": None, **chosen}

@@ -57,6 +57,7 @@ class Network:
         self.stored_size = settings.model.frame_stack_num * frame_size(settings.model)
         self.has_q, self.has_two_players = settings.model.num_q_heads > 0, settings.model.players == 2
         self._discount, self._adapts_discount = settings.discount_factor, self.has_q and settings.adapt_discount
+        self._discounts: dict[float, float] = {}  # by the time limit
         self.takes_bytes, self.float_spans = bool(settings.model.images), float_spans(settings.model)
         self.supports = supports_of(settings.model, device, settings.target_smoothing)
         self._obstacle = _obstacle(model, device)
@@ -75,6 +76,13 @@ class Network:
         limit = self.model.q_heads.time_limit
         fitting = (1 - _HORIZONS_PER_EPISODE / limit.clamp(min=1)).clamp(_LEAST_DISCOUNT, self._discount)
         return torch.where(limit > 0, fitting, self._discount)
+
+    def known_discount(self) -> float:
+        """`discount` as a number. Working it out in torch would take as long as a small search."""
+        limit = self.model.q_heads.time_limit.item() if self._adapts_discount else 0
+        if limit not in self._discounts:
+            self._discounts[limit] = float(self.discount())
+        return self._discounts[limit]
 
     def to_device(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)

@@ -55,17 +55,24 @@ class Normaliser(nn.Module):
 class ImageNormaliser(Normaliser):
     """Each pixel loses its own mean, so that what moves stands out from the background.
 
-    A channel's pixels share one scale, so that a thing looks the same wherever it is.
+    A channel's pixels share one scale, so that a thing looks the same wherever it is. With `quiets_crowds`, a
+    channel of flags is as much quieter as it holds more things than the emptiest one. The pattern of a crowd seldom
+    comes twice, so a network that heeds it as much as a lone thing learns each episode by heart.
     """
 
-    def __init__(self, shape: tuple[int, int, int, int]) -> None:
+    def __init__(self, shape: tuple[int, int, int, int], quiets_crowds: bool = False) -> None:
         super().__init__(math.prod(shape))
+        self._quiets_crowds = quiets_crowds
         self._shape = shape[0], shape[1] * shape[2], shape[3]
 
     def _take_in(self, values: np.ndarray, statistics: np.ndarray, mean: np.ndarray, inverse_std: np.ndarray) -> None:
         _accumulate(values, statistics, mean, inverse_std)
-        count, _, squares, low, high = statistics.reshape(5, *self._shape)
+        count, means, squares, low, high = statistics.reshape(5, *self._shape)
         std = np.maximum(np.sqrt(squares.mean(1) / count[:, 0]), (high - low).max(1) / CLIP)
+        # Only values that are all 0 or the highest have this much variance.
+        if self._quiets_crowds and std.any() and np.allclose(squares / count, means * (high.max() - means)):
+            things = np.maximum(means.sum(1) / high.max(), 1)
+            std *= things / things[std > 0].min()
         inverse_std.reshape(self._shape)[:] = np.divide(1, std, out=np.zeros_like(std), where=std > 1e-37)[:, None]
 
 

@@ -26,7 +26,7 @@ ARCHITECTURE = (
 )
 _ACTING = (
     *("policy.search", "policy.num_simulations", "policy.backup", "policy.prior_temperature", "policy.discount_factor"),
-    *("policy.adapt_discount", "policy.eval_num_simulations"),
+    *("policy.adapt_discount", "policy.eval_num_simulations", "policy.search_weight"),
     *("policy.max_num_considered_actions", "policy.gumbel_", "policy.pb_c_", "policy.value_delta_max"),
     *("policy.num_sampled_actions", "policy.num_inner_sampled_actions", "policy.wide_sample_", "policy.blind_sample_"),
 )

@@ -60,3 +60,6 @@ def migrate_save(saved: dict[str, Any]) -> None:
             "time_limit": {"lengths": {}, "serials": {}},
         }
         trainer["evaluated_updates"] = (trainer.pop("next_evaluation") - 1) * policy["eval_freq"]
+    if version < 4:
+        collector["exploration_clock"]["has_terminated"] = False
+        saved["settings"]["policy"]["episode_cut_share"] = 0.0

@@ -84,7 +84,7 @@ def new_rule(settings: PolicySettings) -> np.ndarray:
 
 def adapt_rule(rule: np.ndarray, network: Network, settings: PolicySettings) -> None:
     """To what the network has learnt so far."""
-    rule["discount"] = float(network.discount())
+    rule["discount"] = network.known_discount()
     rule["first_blind_slot"] = settings.num_sampled_actions if network.closeness else first_blind_slot(settings)
 
 

@@ -239,3 +239,15 @@ def test_sliding_filters_find_the_same_in_a_pair_of_things_wherever_it_is_along_
     assert torch.allclose(pair, moved, atol=1e-5)
     assert not torch.allclose(pair, mirrored, atol=1e-3)
     assert "fused search and fused updates" in agent.policy.describe()
+
+
+@pytest.mark.parametrize(("lone", "crowd", "quieter"), [(1, 1, 6), (255, 255, 6), (1, 3, 1)])
+def test_a_plane_of_flags_is_as_much_quieter_as_it_holds_more_things(lone, crowd, quieter):
+    cues = np.zeros((2, 6, 6, 3), np.uint8)
+    cues[0, 0, 0, 0] = cues[1, 0, 1, 0] = lone
+    cues[0, 2, :, 1] = cues[1, 3, :, 1] = crowd
+    inputs = quick_agent(lambda: Match(box(6, 6, 3), list(cues))).policy.network.model.encoder.inputs
+    inputs.observe(cues.reshape(2, -1))
+    std = np.sqrt(cues.var(0).mean((0, 1)))
+    expected = [1 / std[0], 1 / std[1] / quieter, 0]
+    assert inputs.normalisers[0].inverse_std.view(-1, 3)[0].tolist() == pytest.approx(expected)

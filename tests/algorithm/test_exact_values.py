@@ -34,13 +34,14 @@ class Table(gymnasium.Env):
         return len(self.outcomes) if self.state is None else self.state, reward, self.state is None, False, {}
 
 
-def best_q(outcomes):
-    """[states, actions], by value iteration."""
+def best_q(outcomes, slips=0):
+    """[states, actions], by value iteration. `slips` is the share of the later actions that are random."""
     q = np.zeros((len(outcomes), 2))
     for _ in range(200):
+        v = (1 - slips) * q.max(1) + slips * q.mean(1)
         q = np.array(
             [
-                [np.mean([r + DISCOUNT * (0 if s is None else q[s].max()) for s, r in choices]) for choices in state]
+                [np.mean([r + DISCOUNT * (0 if s is None else v[s]) for s, r in choices]) for choices in state]
                 for state in outcomes
             ]
         )
@@ -111,3 +112,13 @@ def test_the_discount_follows_the_time_limit_unless_it_is_given(length, values, 
         assert float(each.policy.network.discount()) == pytest.approx(discount)
     if discount < 0.99:
         assert agent.plan(np.zeros(1, np.float32)).value == pytest.approx(1 / (1 - discount), rel=0.03)
+
+
+@pytest.mark.parametrize(("pay", "slips"), [(1, 0.2), (0, 0)])
+def test_where_only_survival_counts_a_margin_is_worth_something(pay, slips):
+    """With perfect play both ways round are as good, but in the first a slip is fatal. `pay` is for a step off it."""
+    outcomes = [[[(1, 1)], [(2, 1)]], [[(0, 1)], [(None, 1)]], [[(0, 1)], [(0, pay)]]]
+    one_step = {"policy.td_lambda": 0, "env.eval_max_episode_steps": 4}  # slips enter only where a return bootstraps
+    agent, true = trained_on_random_play(outcomes, one_step), best_q(outcomes, slips)
+    assert (true[0, 1] - true[0, 0] > 0.5) == bool(slips)
+    assert agent.plan(0).q_values == pytest.approx(true[0], abs=0.25)
