@@ -97,7 +97,7 @@ def _slips(path: Path) -> Tensor:
     There, all actions that can be made up for would tie, and Q's errors would choose. Slips make a margin count.
     """
     highest = path.rewards.amax().relu()
-    lowest = torch.where(path.is_step[:-1] > path.is_terminal[1:], path.rewards, highest).amin()
+    lowest = torch.where(path.is_step[:-1] > 0, path.rewards, highest).amin()
     return _SLIPS * lowest.relu() / (highest + 1e-8)
 
 

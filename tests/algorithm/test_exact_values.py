@@ -118,7 +118,8 @@ def test_the_discount_follows_the_time_limit_unless_it_is_given(length, values, 
 def test_where_only_survival_counts_a_margin_is_worth_something(pay, slips):
     """With perfect play both ways round are as good, but in the first a slip is fatal. `pay` is for a step off it."""
     outcomes = [[[(1, 1)], [(2, 1)]], [[(0, 1)], [(None, 1)]], [[(0, 1)], [(0, pay)]]]
-    one_step = {"policy.td_lambda": 0, "env.eval_max_episode_steps": 4}  # slips enter only where a return bootstraps
+    # Slips enter only where a return bootstraps, and not the search's own backups.
+    one_step = {"policy.td_lambda": 0, "policy.search_weight": 0, "env.eval_max_episode_steps": 4}
     agent, true = trained_on_random_play(outcomes, one_step), best_q(outcomes, slips)
     assert (true[0, 1] - true[0, 0] > 0.5) == bool(slips)
     assert agent.plan(0).q_values == pytest.approx(true[0], abs=0.25)
