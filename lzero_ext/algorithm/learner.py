@@ -12,6 +12,7 @@ from lzero_ext.algorithm import loss
 from lzero_ext.algorithm.extra_loss import ExtraLoss, check_extra_loss, extra_term
 from lzero_ext.algorithm.optimisers import FlatOptimiser, TorchOptimiser
 from lzero_ext.algorithm.q_targets import q_targets
+from lzero_ext.algorithm.schedules import easing
 from lzero_ext.algorithm.update_result import METRICS, UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
@@ -69,7 +70,9 @@ class Learner:
     def _renew_target(self) -> None:
         period = self._settings.target_update_freq
         if self._average:
-            self._average.follow(1 / min(period, 1 + _EARLY_WINDOW * self.optimiser.steps))
+            # Loaded weights know of failures that the buffer has yet to see, so the targets stay with them for a while.
+            speed = easing(self.updates, self.optimiser.steps, self._settings) ** 3
+            self._average.follow(speed / min(period, 1 + _EARLY_WINDOW * self.optimiser.steps))
         elif self.target is not self.network and self.updates % period == 0:
             self.target.model.load_state_dict(self.network.model.state_dict())
 

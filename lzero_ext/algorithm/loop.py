@@ -13,7 +13,7 @@ from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.outlook import Outlook
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.reanalyser import Reanalyser
-from lzero_ext.algorithm.schedules import Schedules, UpdateClock
+from lzero_ext.algorithm.schedules import Schedules, UpdateClock, easing
 from lzero_ext.algorithm.time_limit import TimeLimit
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.warm_up import WarmUp
@@ -135,7 +135,9 @@ class Loop(Resumable):
     def learning_rate(self, ctx: Context) -> float:
         # The optimiser's count includes a loaded checkpoint's updates, so the schedule goes on where that left off.
         updates = self.policy.learner.optimiser.steps
-        return self.schedules.learning_rate(ctx.env_step, updates) * self.schedules.easing(ctx.train_iter, updates)
+        return self.schedules.learning_rate(ctx.env_step, updates) * easing(
+            ctx.train_iter, updates, self.settings.policy
+        )
 
     def _take_result(self, ctx: Context, slots: np.ndarray, result: UpdateResult) -> None:
         with self.monitor.timed["model"]:

@@ -52,13 +52,14 @@ class Schedules:
         done = self._share(env_steps, updates, self._policy.threshold_training_steps_for_final_lr)
         return self._policy.learning_rate * (1.0 if done < 0.5 else 0.1 if done < 1 else 0.01)
 
-    def easing(self, own_updates: int, all_updates: int) -> float:
-        """The share of the learning rate for loaded weights. Q heads would soon overfit a buffer that starts empty."""
-        length = min(all_updates - own_updates, _EASING_UPDATES)
-        return min((own_updates + 1) / length, 1.0) if length > 0 and self._policy.model.num_q_heads else 1.0
-
     def _share(self, env_steps: int, updates: int, planned_updates: int | None) -> float:
         return updates / planned_updates if planned_updates else env_steps / self._planned_steps
+
+
+def easing(own_updates: int, all_updates: int, settings: PolicySettings) -> float:
+    """The share of the learning rate for loaded weights. Q heads would soon overfit a buffer that starts empty."""
+    length = min(all_updates - own_updates, _EASING_UPDATES)
+    return min((own_updates + 1) / length, 1.0) if length > 0 and settings.model.num_q_heads else 1.0
 
 
 def offline_updates_for(steps: int, settings: PolicySettings) -> int:

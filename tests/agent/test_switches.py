@@ -7,7 +7,7 @@ import pytest
 from helpers import QUICK, curves_of, quick_agent, settings_with, weights_of
 from toys import Steady
 
-from lzero_ext.algorithm.schedules import Schedules
+from lzero_ext.algorithm.schedules import Schedules, easing
 from lzero_ext.errors import ConfigError
 
 PRIORITY, PUCT = {"use_priority": True}, {"search": "puct"}
@@ -152,8 +152,8 @@ def test_episode_limits(caplog):
     [(2, 0, [1, 1, 1]), (2, 200, [0.005, 0.5, 1]), (2, 10**6, [0.0002, 0.02, 1]), (0, 200, [1, 1, 1])],
 )
 def test_loaded_q_heads_are_eased_into_their_learning_rate(heads, loaded, shares):
-    plan = Schedules(settings_with(model={"num_q_heads": heads}))
-    assert [plan.easing(own, loaded + own) for own in (0, 99, 6000)] == pytest.approx(shares)
+    settings = settings_with(model={"num_q_heads": heads}).policy
+    assert [easing(own, loaded + own, settings) for own in (0, 99, 6000)] == pytest.approx(shares)
 
 
 def test_schedules_on_worked_numbers():

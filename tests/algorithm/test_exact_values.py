@@ -104,9 +104,7 @@ def test_rewards_are_predicted_past_a_reset_of_the_value_prefix(horizon):
 )
 def test_the_discount_follows_the_time_limit_unless_it_is_given(length, values, discount):
     env = partial(Steady, length=length)
-    agent = quick_agent(
-        env, {"policy.target_update_freq": 1, "policy.replay_ratio": 1, "policy.reward_scale": 5} | values
-    )
+    agent = quick_agent(env, {"policy.replay_ratio": 1, "policy.reward_scale": 5} | values)
     agent.train(1200 if discount < 0.99 else 100)
     for each in (agent, agent.best, EfficientZeroAgent.resume(agent.exp_name, env=env)):
         assert float(each.policy.network.discount()) == pytest.approx(discount)
