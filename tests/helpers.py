@@ -2,6 +2,7 @@ from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
+import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -15,6 +16,8 @@ from lzero_ext.model.network import Network
 from lzero_ext.replay import ReplayBuffer, Transitions
 
 ROOT = Path(__file__).parent.parent
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 ODD_SIZES = {
     "latent_state_dim": 21,
     "lstm_hidden_size": 7,

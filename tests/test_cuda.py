@@ -1,16 +1,20 @@
+import copy
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from helpers import learnt_by, quick_agent, random_buffer, random_network, same, settings_with
-from toys import Match, Spot
+from agreement import IMAGES, PIXELS
+from helpers import learnt_by, needs_cuda, quick_agent, random_buffer, random_network, same, settings_with
+from toys import Match, OwnModel, Spot
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.algorithm.learner import Learner
+from lzero_ext.integrations.architectures import build_model
+from lzero_ext.model.network import Network
 from lzero_ext.search import Searcher
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
+pytestmark = needs_cuda
 
 
 @pytest.mark.parametrize("q_heads", [False, True])
@@ -73,3 +77,84 @@ def test_a_run_resumes_on_either_device(env, first, then):
     assert resumed.policy.network.device.type == then
     assert same(learnt_by(resumed), learnt_by(agent))
     assert resumed.train(80).updates > updates
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {},
+        {"q_heads": True},
+        {"q_heads": True, "actions": 3, "model": {"continuous_action_space": True}},
+        PIXELS | {"q_heads": True, "use_augmentation": True},
+        PIXELS | {"use_augmentation": True, "model": IMAGES | {"spatial_latent": True}},
+    ],
+)
+def test_replayed_updates_are_those_of_plain_torch_and_do_not_synchronise(case):
+    metrics = []
+    for is_captured in (True, False):
+        steady = {"mixed_precision": False, "optim_type": "SGD", "use_target_network": True}
+        settings = settings_with(fused_update=is_captured, **steady, **case)
+        torch.manual_seed(0)
+        network = Network(build_model(settings.policy), settings.policy, torch.device("cuda"))
+        learner, buffer, rng = Learner(network, settings.policy), random_buffer(settings), np.random.default_rng(0)
+        batches = [buffer.sample(32, rng) for _ in range(3)] * 4
+        results = [learner.update(batch, 0.02) for batch in batches[:9]]
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            results += [learner.update(batch, 0.02) for batch in batches[9:]]
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert any(key[0] == (learner, False) for key in network.graphs._captured) == is_captured
+        metrics.append(np.stack([result.metrics for result in results]))
+    np.testing.assert_allclose(*metrics, rtol=2e-2, atol=2e-3)
+
+
+def test_a_search_waits_for_the_gpu_only_for_its_result():
+    settings = settings_with(actions=4, num_simulations=30)
+    searcher = Searcher(random_network(settings, device="cuda"), settings.policy)
+    roots = np.zeros((4, 3), np.float32), np.ones((4, 4), bool)
+    for _ in range(3):
+        searcher.search(*roots)
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with pytest.warns(UserWarning, match="called a synchronizing") as waits:
+            searcher.search(*roots)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(waits) == 1
+
+
+def test_a_layer_that_is_frozen_or_hooked_after_the_capture_is_honoured():
+    agent = quick_agent(values={"policy.device": "cuda"})
+    agent.train(100)
+    model, calls = agent.policy.network.model, []
+    before = [weight.requires_grad_(False).clone() for weight in model.policy_head.parameters()]
+    agent.train(40)
+    assert same(before, list(model.policy_head.parameters()))
+    model.value_head.register_forward_hook(lambda *_: calls.append(1))
+    updates = agent.policy.learner.updates
+    assert 0 < agent.train(40).updates - updates < len(calls)
+
+
+def test_a_users_model_runs_its_python_every_time():
+    settings = settings_with(actions=3).policy
+    network = Network(OwnModel(3, 3), settings, torch.device("cuda"))
+    searcher, roots = Searcher(network, settings), (np.zeros((2, 3), np.float32), np.ones((2, 3), bool))
+    values = [searcher.search(*roots).value for _ in range(4)]
+    assert not network.graphs._captured
+    assert same(values[0], values[-1])
+
+
+def test_frames_stay_there_while_middleware_gets_arrays_and_a_copy_trains_on():
+    agent, kinds = quick_agent(partial(Spot, (32, 32, 3), high=255), {"policy.device": "cuda"}), set()
+    agent.use(lambda ctx: ctx.train_data and kinds.add(type(ctx.train_data.observations)))
+    updates = agent.train(100).updates
+    assert kinds == {np.ndarray}
+    assert agent._trainer.loop._view().sample(4).observations.is_cuda
+    assert copy.deepcopy(agent).train(40).updates > updates
+
+
+@pytest.mark.parametrize("game", ["tic_tac_toe", "pig"])
+def test_a_game_trains_there(game):
+    agent = quick_agent(f"open_spiel/{game}", {"policy.device": "cuda"})
+    assert agent.train(300).updates > 3

@@ -97,6 +97,10 @@ class EfficientZero(Resumable):
         search = "fused search" if self._searcher.is_fused else "search through torch"
         update = "fused updates" if self.learner.is_fused else "autograd updates"
         obstacle = self.network.why_not_compiled()
+        if self._searcher.on_device.is_usable:
+            search, obstacle = "the search's trees there too", None
+        if self.learner.is_captured:
+            update = "updates as a CUDA graph"
         reason = f" (the model is not compiled because {obstacle})" if obstacle else ""
         return f"on {self.network.device.type}, with {search} and {update}{reason}"
 

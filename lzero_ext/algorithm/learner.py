@@ -46,6 +46,12 @@ class Learner:
         self.optimiser.zero_grad()
         return bool(self._program(self._blank_inputs()))
 
+    @property
+    def is_captured(self) -> bool:
+        """As a CUDA graph. That would not run an extra loss's Python again."""
+        is_wanted = self.network.device.type == "cuda" and self._settings.fused_update and not self._extra_loss
+        return is_wanted and self.network.graphs.can_capture
+
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         """It never waits for a GPU."""
         self._renew_target()
@@ -61,8 +67,10 @@ class Learner:
         self.optimiser.zero_grad()
         if program := self._program(inputs):
             numbers: Any = program(*map(np.asarray, inputs))[0].copy()
+        elif self.is_captured:
+            numbers = self._replay([network.to_device(x) for x in inputs])
         else:
-            (numbers,) = self._backward(*(x if isinstance(x, Tensor) else network.to_device(x) for x in inputs))
+            (numbers,) = self._backward(*map(network.to_device, inputs))
         numbers[METRICS.index("grad_norm")] = self.optimiser.step(learning_rate)
         self.updates += 1
         return UpdateResult(self._metric_names, numbers)
@@ -99,6 +107,18 @@ class Learner:
         self._metric_names = tuple(metrics)
         priorities = (supports.value.decode(unroll.value_logits[0]) - values[0]).abs()
         return [torch.cat([torch.stack([value.float() for value in metrics.values()]), priorities]).detach()]
+
+    def _replay(self, inputs: list[Tensor]) -> Tensor:
+        """`_backward`, for weights that have no gradient yet. A graph writes the gradients to tensors of its own."""
+        weights = list(self.network.model.parameters())
+
+        def with_gradients(*given: Tensor) -> list[Any]:
+            return [*self._backward(*given), *(weight.grad for weight in weights)]
+
+        numbers, *gradients = self.network.graphs.run((self, bool(self.network.closeness)), with_gradients, inputs)
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient
+        return numbers
 
     def _targets(self, observations: Tensor, *inputs: Tensor) -> Targets:
         """The values come from the Q heads along a `Path`, or else from the weights that the buffer worked out."""

@@ -20,6 +20,7 @@ from lzero_ext.algorithm.warm_up import WarmUp
 from lzero_ext.config.settings import Settings
 from lzero_ext.replay import Batch, Transitions
 from lzero_ext.replay.buffer import Buffer
+from lzero_ext.replay.device_frames import to_sample_from
 from lzero_ext.resumable import Resumable
 
 
@@ -48,6 +49,7 @@ class Loop(Resumable):
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
         self.outlook, self._time_limit = Outlook(), TimeLimit(self.settings)
         self._update: Callable[[Batch, float], UpdateResult] = partial(EfficientZero.update, self.policy)  # unchecked
+        self._viewed: tuple[Buffer, Buffer] | None = None
 
     def collect(self, ctx: Context) -> None:
         """At random during the warm-up, and by search after it."""
@@ -145,6 +147,11 @@ class Loop(Resumable):
         self.monitor.note_update(ctx.env_step, ctx.train_iter, ctx.train_output)
         self._update_priorities(slots, result.priorities)
 
+    def _view(self) -> Buffer:
+        if not self._viewed or self._viewed[0] is not self.replay:
+            self._viewed = self.replay, to_sample_from(self.replay, self.policy.network.device)
+        return self._viewed[1]
+
     def _stop_if_asked(self, owed_updates: int = 0) -> None:
         """In the middle of a pass, since its updates or its evaluation can take longer than a scheduler waits."""
         if self.is_stopping():
@@ -160,14 +167,15 @@ class Loop(Resumable):
         self.replay.store(new, priorities, self.policy.learner.updates)
 
     def _reanalyse(self, updates: int) -> None:
-        positions = self.replay.stalest(self.settings.policy.reanalyze_batch_size)
+        positions = self._view().stalest(self.settings.policy.reanalyze_batch_size)
         self.replay.take_reanalysis(self._reanalyser.search(positions), updates)
 
     def _can_sample(self, beta: float) -> bool:
         return self.replay.can_sample(self.settings.policy.batch_size)
 
     def _sample(self, beta: float) -> Batch:
-        return self.replay.sample(self.settings.policy.batch_size, self._sampling, beta, self.policy.reward_scale.value)
+        size, scale = self.settings.policy.batch_size, self.policy.reward_scale.value
+        return self._view().sample(size, self._sampling, beta, scale)
 
     def _update_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None:
         self.replay.update_priorities(slots, priorities)

@@ -15,15 +15,14 @@ class WeightAverage:
     def __init__(self, source: Network, settings: PolicySettings) -> None:
         shared = {id(buffer): buffer for buffer in source.model.buffers()}  # the input statistics are not averaged
         self.network = Network(copy.deepcopy(source.model, shared), settings, source.device, source.closeness)
-        self._pairs = list(zip(_weights(self.network), _weights(source), strict=True))
+        self._means, self._latest = _weights(self.network), _weights(source)
         self._share = settings.weight_averaging
 
     def update(self, updates: int) -> None:
         self.follow(1 / (1 + self._share * updates))
 
     def follow(self, rate: float) -> None:
-        for mean, latest in self._pairs:
-            mean.lerp_(latest, rate)
+        torch._foreach_lerp_(self._means, self._latest, rate)
 
 
 def _weights(network: Network) -> list[torch.Tensor]:

@@ -16,7 +16,7 @@ from lzero_ext.fast.program import Program
 from lzero_ext.fast.weights import FlatWeights
 from lzero_ext.messages import logger
 
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _PLAIN = (bool, int, float, str, type(None))
 
 
@@ -31,7 +31,7 @@ class Compiler:
     def __init__(self, module: nn.Module, try_out: Callable[[], object], threads: int = 1) -> None:
         """`try_out` raises if the module does not work."""
         self._names = {layer: name for name, layer in module.named_modules()}
-        self._watched = [x for x in self._names if not type(x).__module__.startswith(("torch.", "lzero_ext."))]
+        self._watched = [x for x in self._names if is_foreign(x)]
         self.weights, self._programs = FlatWeights(module), _Programs()
         self.threads = threads
         try:
@@ -40,7 +40,7 @@ class Compiler:
         except Exception:  # such code may take a view of a weight, which needs torch's own layout
             self.weights = FlatWeights(module, for_products=False)
         self._attributes = self._read_attributes()
-        self._hooks = [(layer, getattr(layer, kind)) for layer in self._names for kind in _HOOKS]
+        self._hooks = [(layer, getattr(layer, kind)) for layer in self._names for kind in HOOKS]
         self._any_hooks = [hooks for _, hooks in self._hooks]  # the same, for a quick look at every call
         self.obstacle: str | None = None  # why something is left to torch
         self._is_off = False
@@ -98,6 +98,10 @@ class Compiler:
         layers = [x for x in frames if isinstance(x, nn.Module)]
         names = {layer: name for x in layers[:1] for name, layer in x.named_modules()} | self._names
         return next((_describe(x, names) for x in reversed(layers) if x in names), "its code")
+
+
+def is_foreign(layer: nn.Module) -> bool:
+    return not type(layer).__module__.startswith(("torch.", "lzero_ext."))
 
 
 def _describe(layer: nn.Module, names: dict[nn.Module, str]) -> str:

@@ -11,6 +11,7 @@ from torch import Tensor
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.fast.compiler import Compiler
+from lzero_ext.fast.cuda_graphs import CudaGraphs, with_usual_rows
 from lzero_ext.fast.program import Program
 from lzero_ext.fast.team import usable_threads
 from lzero_ext.model.actions import Continuous, actions_of
@@ -63,6 +64,7 @@ class Network:
         self._obstacle = _obstacle(model, device)
         self.threads = settings.num_threads or usable_threads()  # the most that kernels use
         self.compiler = None if self._obstacle else Compiler(model, partial(check_model, model, settings), self.threads)
+        self.graphs = CudaGraphs(model)
 
     def why_not_compiled(self) -> str | None:
         """Of all that has been asked for so far."""
@@ -84,7 +86,9 @@ class Network:
             self._discounts[limit] = float(self.discount())
         return self._discounts[limit]
 
-    def to_device(self, array: np.ndarray) -> Tensor:
+    def to_device(self, array: np.ndarray | Tensor) -> Tensor:
+        if isinstance(array, Tensor):  # it is there already
+            return array
         tensor = torch.from_numpy(array)
         if self.device.type == "cuda":
             tensor = tensor.pin_memory()  # so that the copy waits behind the GPU's work, and the CPU does not
@@ -112,7 +116,10 @@ class Network:
             return torch.zeros(rows.shape, dtype=torch.float32, device=self.device)
         if program := self._row_program(self._value, _MOST_ROWS):
             return torch.from_numpy(program.over_rows(self._as_numbers(observations))[:, 0][rows])
-        return self.root(self.to_device(observations))[0][self.to_device(rows)]
+        stored = self.to_device(observations)
+        if stored.is_cuda and self._fuses_search:
+            return self.graphs.run("value", self._value, [with_usual_rows(stored)])[0][self.to_device(rows), 0]
+        return self.root(stored)[0][self.to_device(rows)]
 
     def roots(self, observations: np.ndarray) -> np.ndarray:
         """[B, size] to the value, the policy's outputs, the latent and any `listed_q`, side by side."""

@@ -19,6 +19,7 @@ from lzero_ext.errors import SaveError, StateLostError
 from lzero_ext.integrations.ding.pipeline import Pipeline, TrainingContext
 from lzero_ext.messages import logger
 from lzero_ext.replay import Transitions
+from lzero_ext.replay.device_frames import on_host
 from lzero_ext.resumable import Resumable
 from lzero_ext.run.evaluations import Evaluations
 from lzero_ext.run.folder import RunFolder
@@ -164,10 +165,11 @@ class Trainer(Resumable):
     def _run_passes(self) -> None:
         loop = self.loop
         push = self._check_and_push if self.pipeline.middleware["collect"] else loop.push
+        learn = self._learn_and_show if any(self.pipeline.middleware.values()) else loop.learn
         ending = loop.evaluate, loop.save, self._log
         try:
             if loop.collector.steps < loop.last_step or loop.owed_updates is not None:
-                self.pipeline.run([loop.collect, push, loop.learn, *ending], self._new_context(), self._between_passes)
+                self.pipeline.run([loop.collect, push, learn, *ending], self._new_context(), self._between_passes)
         except (SaveError, StateLostError, StoppedError):  # the environments are well, and the run may go on
             raise
         except BaseException:
@@ -181,6 +183,11 @@ class Trainer(Resumable):
 
     def _check_and_push(self, ctx: Context) -> None:
         self.loop.push(Context(transitions=None if ctx.transitions is None else self.replay.checked(ctx.transitions)))
+
+    def _learn_and_show(self, ctx: Context) -> None:
+        """Middleware gets arrays, wherever the frames are kept."""
+        self.loop.learn(ctx)
+        ctx.train_data = ctx.train_data and on_host(ctx.train_data)
 
     def _log(self, ctx: TrainingContext) -> None:
         step, updates, monitor, loop = ctx.env_step, ctx.train_iter, self._monitor, self.loop

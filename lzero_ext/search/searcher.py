@@ -7,6 +7,7 @@ from lzero_ext.model.actions import Sampled
 from lzero_ext.model.network import Network
 from lzero_ext.search.fused import FusedSearch
 from lzero_ext.search.lookahead import Plan, best_line, own_policy
+from lzero_ext.search.on_device import DeviceSearch
 from lzero_ext.search.steps import SearchResult, new_result
 from lzero_ext.search.tree import first_blind_slot, slot_counts
 from lzero_ext.search.with_torch import search_with_torch
@@ -19,7 +20,7 @@ class Searcher:
         self._settings, self._actions, self._observation_size = settings, network.actions, network.stored_size
         self._network, (self._slots, inner) = network, slot_counts(settings)
         self._is_continuous = bool(settings.model.continuous_action_space)
-        self._fused = FusedSearch(network, settings, threads)
+        self._fused, self.on_device = FusedSearch(network, settings, threads), DeviceSearch(network, settings)
         # How widely each of a tree's actions is sampled. A node's first is the policy's mode.
         blind = first_blind_slot(settings)
         wide = min(round(settings.wide_sample_share * self._slots), blind - 1)
@@ -95,7 +96,8 @@ class Searcher:
             raise ValueError(f"Expected observations, masks and noise with rows of {sizes}, but got shapes {shapes}.")
         result = new_result(rows, self._slots, self._actions.vector_size)
         inputs = observations, np.ascontiguousarray(legal, np.bool_), noise
-        self._trees = self._fused(inputs, result) or search_with_torch(self._network, self._settings, inputs, result)
+        trees = self.on_device(inputs, result) or self._fused(inputs, result)
+        self._trees = trees or search_with_torch(self._network, self._settings, inputs, result)
         return result
 
     def _as_actions(self, result: SearchResult) -> SearchResult:

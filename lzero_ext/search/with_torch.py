@@ -7,6 +7,7 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.fast.jit import kernel
 from lzero_ext.model.network import Network
 from lzero_ext.search import steps
+from lzero_ext.search.node_states import NodeStates
 from lzero_ext.search.steps import SearchResult
 from lzero_ext.search.tree import Trees, adapt_rule, new_rule, new_trees
 
@@ -23,22 +24,16 @@ def search_with_torch(network: Network, settings: PolicySettings, inputs: tuple,
     rule, rows = new_rule(settings), len(legal)
     trees, choices = new_trees(rows, settings), np.zeros((3, rows), np.int64)
     adapt_rule(rule, network, settings)
-    every_row = torch.arange(rows, device=network.device)
 
     value, logits, *root = network.root(network.to_device(observations))
     _start(rule, trees, _to_host(value, logits, network.listed_q(root[0])), (legal, noise))
-    states = [part.new_zeros(settings.num_simulations + 1, *part.shape) for part in root]  # these stay on the device
-    states[0][0] = root[0]
+    states = NodeStates(network, root, settings.num_simulations)
     for node in range(1, settings.num_simulations + 1):
         _select(rule, trees, rows, choices)
         parents, actions, kept = network.to_device(choices)
         if network.actions.vector_size:
             actions = network.to_device(trees.samples[np.arange(rows), choices[1]])
-        memory = (part[parents * kept, every_row] for part in states[1:])  # a reset reads the root's, which is zero
-        outputs = network.step(actions, states[0][parents, every_row], *memory)
-        for stored, part in zip(states, outputs[6:], strict=True):
-            stored[node] = part
-        _expand(rule, trees, node, _to_host(*outputs[:6]))
+        _expand(rule, trees, node, _to_host(*states.step(node, parents, actions, kept)))
     _conclude(rule, trees, rows, result, 0)
     return trees
 
