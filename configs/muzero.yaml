@@ -8,6 +8,7 @@ policy:
   backup: mean
   random_action_share: 0
   manual_temperature_decay: true
+  replay_ratio: 1
   num_unroll_steps: 5
   lstm_horizon_len: 5
   td_steps: 5

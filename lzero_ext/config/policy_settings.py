@@ -27,8 +27,8 @@ class PolicySettings(Section):
     )
     cuda: bool = setting(True, "LightZero's key. `false` keeps `device: auto` on the CPU.")
     num_threads: Count | None = setting(None, "The most threads for the kernels and for torch. Unset: by the cores.")
-    fused_search: bool = setting(True, "Compile the model into the search where possible. `false`: call it in torch.")
-    fused_update: bool = setting(True, "Compile the gradient update where possible. `false`: use torch's autograd.")
+    fused_search: bool = setting(True, "Compile the search with its model, on a GPU too. `false`: call it in torch.")
+    fused_update: bool = setting(True, "Compile the update, or make it a CUDA graph. `false`: use plain autograd.")
     mixed_precision: bool = setting(True, "On CUDA, run the update in bfloat16 if the GPU supports it.")
 
     search: Literal["gumbel", "puct"] = setting("gumbel", "The search algorithm: `gumbel` or `puct`.")
