@@ -22,7 +22,8 @@ _FOR_LIGHTZERO = ["DI-engine==0.5.3", "numba", "wandb>=0.18", "opencv-python-hea
 PEERS = {
     "lightzero": ["LightZero==0.2.0", *_FOR_LIGHTZERO],
     "lightzero-0.0.5": ["LightZero==0.0.5", "gymnasium[atari]==0.28.0", *_FOR_LIGHTZERO],  # for the tests' fixtures
-    "sb3": ["stable-baselines3==2.9.2", f"gymnasium=={version('gymnasium')}"],
+    "sb3": ["stable-baselines3==2.9.2", f"gymnasium[box2d]=={version('gymnasium')}"],
+    "sbx": ["sbx-rl==0.28.0", f"gymnasium[mujoco]=={version('gymnasium')}"],
 }
 
 

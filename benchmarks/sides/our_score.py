@@ -1,14 +1,12 @@
-"""Time our agent, as it ships, to a score. Usage: python our_score.py ENV_ID TARGET SEED"""
+"""Time our agent, as it ships, to a score. Usage: python our_score.py ENV_ID TARGET SEED [MOST_STEPS]"""
 
 import sys
 import time
 
 from serving import answer
 
-STEP_LIMIT = 30_000
 
-
-def main(env_id: str, target: float, seed: int) -> None:
+def main(env_id: str, target: float, seed: int, most_steps: int = 30_000) -> None:
     started = time.perf_counter()
     from lzero_ext import EfficientZeroAgent
 
@@ -17,11 +15,11 @@ def main(env_id: str, target: float, seed: int) -> None:
     agent.use(
         lambda ctx: ctx.evaluation and curve.append([ctx.env_step, time.perf_counter() - started, ctx.eval_value])
     )
-    result = agent.train(STEP_LIMIT)
+    result = agent.train(most_steps)
     seconds = time.perf_counter() - started
     times = {"seconds": seconds, "test_seconds": result.test_time, "import_seconds": import_seconds}
     answer({"seed": seed, "reached": result.stopped_early, "steps": result.train_steps, **times, "curve": curve})
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], float(sys.argv[2]), *map(int, sys.argv[3:]))

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lzero_ext.fast.graph import NoKernelError
 from lzero_ext.fast.ptx import ENTRY, as_ptx
 
 
@@ -93,7 +94,7 @@ def _on_gpu(kernel: Any, types: tuple, gpu: int) -> ctypes.c_void_p:
 
 def _call(name: str, *arguments: Any) -> None:
     if status := getattr(_driver(), name)(*arguments):
-        raise RuntimeError(f"CUDA's {name} failed with error {status}. Set policy.fused_search to false to do without.")
+        raise NoKernelError(f"got error {status} from the driver's {name}")
 
 
 @functools.cache

@@ -1,4 +1,3 @@
-import ctypes
 import math
 
 import numpy as np
@@ -108,10 +107,13 @@ def test_a_function_that_a_gpu_lacks_is_named():
 
 
 @needs_cuda
-def test_a_failure_of_the_driver_names_the_way_round_it():
-    torch.zeros(1, device="cuda")
-    with pytest.raises(RuntimeError, match=r"cuModuleLoadData.*fused_search"):
-        rows._call("cuModuleLoadData", ctypes.byref(ctypes.c_void_p()), b"not PTX")
+def test_where_the_driver_refuses_a_kernel_the_trees_stay_on_the_cpu(monkeypatch, caplog):
+    monkeypatch.setattr(rows, "as_ptx", lambda *_: "not PTX")
+    rows._on_gpu.cache_clear()
+    there, here, network = searchers("cuda")
+    given = roots(here, network, 3)
+    assert np.array_equal(there.search(*given).visits, here.search(*given).visits)
+    assert "cuModuleLoadData" in caplog.text
 
 
 def test_few_sizes_of_batch_remain():
