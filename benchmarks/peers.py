@@ -1,33 +1,35 @@
-"""Time to a score beside model-free learners, in turn on one core. Run it on an idle machine.
+"""Time to a score beside other libraries, in turn on one core. Run it on an idle machine.
 
-python benchmarks/peers.py pendulum lunarlander hopper halfcheetah    # skips the runs that it already has
-python benchmarks/peers.py                                            # only print the table
+python benchmarks/peers.py pendulum lunarlander hopper halfcheetah tictactoe    # skips the runs that it has
+python benchmarks/peers.py                                                      # only print the table
 """
 
 import argparse
 import json
+import math
 from statistics import median
 from typing import Any, NamedTuple
 
 from processes import HERE, OURS, peer_python, run_once
 from run import SEEDS, number, processor
-from sides.zoo import IN_JAX, RECIPES
+from sides.peer_settings import IN_JAX, RECIPES
 
 FILE, WE = HERE / "results" / "peers.json", "lzero-ext"
-PATIENCE = 3  # a peer is stopped once it has taken this many times as long as our median
 
 
 class Task(NamedTuple):
     env_id: str
     score: int
-    steps_between_evaluations: int  # for the peers. We keep our default
+    steps_between_evaluations: int = 2048  # for Stable-Baselines3 and SBX. We keep our default
+    patience: int = 3  # a peer is stopped once it has taken this many times as long as our median
 
 
 TASKS = {
     "pendulum": Task("Pendulum-v1", -200, 512),
-    "lunarlander": Task("LunarLander-v3", 200, 2048),
-    "hopper": Task("Hopper-v5", 1000, 2048),
-    "halfcheetah": Task("HalfCheetah-v5", 4000, 2048),
+    "lunarlander": Task("LunarLander-v3", 200),
+    "hopper": Task("Hopper-v5", 1000),
+    "halfcheetah": Task("HalfCheetah-v5", 4000),
+    "tictactoe": Task("Tic-tac-toe, % won", 90, patience=200),
 }
 
 
@@ -37,18 +39,23 @@ def saved() -> dict[str, Any]:
 
 
 def measure(name: str, seeds: list[int]) -> None:
-    env_id, score, period = TASKS[name]
-    found = saved().get(name, {})
+    task, found = TASKS[name], saved().get(name, {})
     runs = found["runs"] if found.get("processor") == processor() else {}  # times from two machines do not compare
-    for side in (WE, *RECIPES[env_id.split("-")[0]]):
+    for side in (WE, *(["LightZero"] if name == "tictactoe" else RECIPES[task.env_id.split("-")[0]])):
         for seed in sorted(set(seeds) - {run["seed"] for run in runs.setdefault(side, [])}):
-            if side == WE:
-                run = run_once(OURS, "our_score.py", env_id, score, seed, 100_000)
-            else:
-                python, limit = peer_python("sbx" if side in IN_JAX else "sb3"), PATIENCE * _median_seconds(runs[WE])
-                run = run_once(python, "sb3_score.py", side, env_id, score, seed, period, limit)
-            runs[side].append(run)
+            limit = math.inf if side == WE else task.patience * _median_seconds(runs[WE])
+            runs[side].append(_run(name, side, seed, limit))
             FILE.write_text(json.dumps(saved() | {name: {"processor": processor(), "runs": runs}}) + "\n")
+
+
+def _run(name: str, side: str, seed: int, most_seconds: float) -> dict[str, Any]:
+    env_id, score, period, _ = TASKS[name]
+    if name == "tictactoe":
+        return run_once(OURS if side == WE else peer_python("lightzero"), "tictactoe.py", side, seed, most_seconds)
+    if side == WE:
+        return run_once(OURS, "our_score.py", env_id, score, seed, 100_000)
+    python = peer_python("sbx" if side in IN_JAX else "sb3")
+    return run_once(python, "sb3_score.py", side, env_id, score, seed, period, most_seconds)
 
 
 def _median_seconds(runs: list[dict[str, Any]]) -> float:
@@ -76,7 +83,8 @@ if __name__ == "__main__":
     if unknown := set(arguments.tasks) - set(TASKS):
         parser.error(f"there is no task {', '.join(sorted(unknown))}")
     if arguments.tasks:
-        run_once(OURS, "our_overhead.py", "start")  # compiles the kernels
+        run_once(OURS, "our_overhead.py", "start")  # these compile the kernels, for vectors and for grids
+        _run("tictactoe", WE, 0, 0)
     for task in arguments.tasks:
         measure(task, arguments.seeds)
     print(table())

@@ -10,7 +10,7 @@ import time
 from typing import Any
 
 from serving import answer
-from zoo import IN_JAX, RECIPES
+from peer_settings import IN_JAX, RECIPES
 
 EPISODES = 10
 
