@@ -9,8 +9,8 @@ import sys
 import time
 from typing import Any
 
-from serving import answer
 from peer_settings import IN_JAX, RECIPES
+from serving import answer
 
 EPISODES = 10
 

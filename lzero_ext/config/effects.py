@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from lzero_ext.config.presets import suite_of
-from lzero_ext.config.settings import Settings
+from lzero_ext.config.settings import PolicySettings, Settings
 
 # What DI-engine's `compile_config` adds to `agent.cfg`, for parts of DI-engine that we do not use.
 _FRAMEWORK_KEYS = (
@@ -44,7 +44,9 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     lightzero_conv = "model.downsample model.*_head_channels"
     lightzero = f"model.discrete_action_* model.state_norm {lightzero_mlp} {lightzero_conv}"
     lightzero += " freeze_batch_norm"
-    ours = "model.normalize_* model.reward_from_action model.spatial_latent model.num_encoder_blocks fused_* motion_*"
+    ours = "model.normalize_* model.reward_from_action model.spatial_latent model.num_encoder_blocks motion_*"
+    is_in_torch, keys = model.spatial_latent or model.is_lightzero, list(keys)
+    asks_to_fuse = any(key.startswith("policy.fused_") for key in keys)
     is_atari, is_listed = suite_of(env.env_id) == "atari" and not own_env, not model.samples_actions
     are_grids = [image.is_grid for image in model.images or ()]
     collectors = (settings.ray.collectors or 2) if settings.ray.address else 1
@@ -83,6 +85,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (own_model, "the agent was given a model", f"{sizes} {convolutions} weight_averaging model.architecture"),
         (own_model or not model.is_lightzero, "the model is not LightZero's", lightzero),
         (model.is_lightzero, "the model is LightZero's", ours),
+        (is_in_torch and asks_to_fuse and not _has_gpu(p), "on the CPU this model runs in torch", "fused_*"),
         (model.is_lightzero and model.images, "the model is convolutional", f"{lightzero_mlp} model.latent_state_dim"),
         (model.is_lightzero and not model.images, "the model is an MLP", f"{lightzero_conv} model.num_res_blocks"),
         (model.images == (), "no observation is treated as an image", convolutions),
@@ -95,7 +98,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (
             model.spatial_latent,
             "policy.model.spatial_latent is on",
-            "model.latent_state_dim model.reward_from_action fused_* motion_*",
+            "model.latent_state_dim model.reward_from_action motion_*",
         ),
         (not p.use_augmentation, "policy.use_augmentation is off", "augmentation"),
         (p.value_target != "mixed", f"policy.value_target is {p.value_target}", "mixed_value_*"),
@@ -129,3 +132,9 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         if reasons:
             sentences.append(f"{key} has no effect, because {reasons[0]}.")
     return sentences
+
+
+def _has_gpu(policy: PolicySettings) -> bool:
+    import torch  # reading a config should otherwise not have to wait for it
+
+    return policy.device != "cpu" and policy.cuda and torch.cuda.is_available()

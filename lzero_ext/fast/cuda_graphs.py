@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lzero_ext.fast.compiler import HOOKS, is_foreign
+from lzero_ext.fast.precision import plain_torch
 
 _PLAIN_CALLS = 2  # before a capture. They set up what libraries load lazily, and spare rare shapes a graph
 _FEWEST_ROWS = 16
@@ -48,7 +49,8 @@ class CudaGraphs:
         if self._calls[key] <= _PLAIN_CALLS:
             return self._call_aside(function, inputs)
         if key not in self._captured:
-            self._captured[key] = self._capture(function, [x.clone() for x in inputs])
+            with plain_torch():  # the caller's inference mode must not outlast this call
+                self._captured[key] = self._capture(function, [x.clone() for x in inputs])
         graph, own_inputs, outputs = self._captured[key]
         for own, given in zip(own_inputs, inputs, strict=True):
             own.copy_(given)
