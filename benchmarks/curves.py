@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from scores import RESULTS, TASKS
+from scores import PUBLISHED, RESULTS, TASKS
 
 from lzero_ext.report.charts import COLOURS, Lines, as_svg, draw
 
 HERE = Path(__file__).parent
-PUBLISHED = HERE / "results" / "published_scores.csv"  # after 50,000 steps; docs/scores.md has the sources
 MARKERS = {"SAC": "s", "CrossQ": "^", "TD-MPC2": "D", "SimbaV2": "o"}
 COLUMNS = 4
 

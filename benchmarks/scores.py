@@ -6,6 +6,7 @@ python benchmarks/scores.py                     # only print the table, from the
 """
 
 import argparse
+import csv
 import json
 import shutil
 import statistics
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 RESULTS = Path(__file__).parent / "scores"
+PUBLISHED = RESULTS.parent / "results" / "published_scores.csv"  # after 50,000 steps; docs/scores.md has the sources
 REPORTING_SEEDS = (201, 202, 203, 204, 205)  # never used for tuning
 LONG_RUN = 50_000  # from this many steps up, the first three
 
@@ -95,7 +97,22 @@ def tables() -> list[str]:
             each = "; ".join(number(run["score"]) for run in saved["runs"])
             minutes = statistics.mean(run["duration"] for run in saved["runs"]) / 60
             rows.append(f"| {task.title} | {task.steps:,} | {estimate(saved['mean'])} | {each} | {minutes:.1f} |")
-    return ["\n".join(rows)]
+    return ["\n".join(rows), control_means()]
+
+
+def control_means() -> str:
+    rows = ["| DeepMind Control, 50,000 steps | lzero-ext | TD-MPC2 | SimbaV2 |", "|---" * 4 + "|"]
+    published = {(row["task"], row["method"]): row["score"] for row in csv.DictReader(PUBLISHED.read_text().split())}
+    for title, names, seeds in (
+        ("Six tasks, three seeds", CONTROL.split(), 3),
+        ("Fourteen that were never tuned on, one seed", OTHER_CONTROL.split(), 1),
+        ("All twenty, one seed", f"{CONTROL} {OTHER_CONTROL}".split(), 1),
+    ):
+        runs = [run for name in names for run in json.loads((RESULTS / f"{name}.json").read_text())["runs"][:seeds]]
+        others = ([float(published[name, method]) for name in names] for method in ("TD-MPC2", "SimbaV2"))
+        means = (f"{statistics.mean(scores):.0f}" for scores in ([run["score"] for run in runs], *others))
+        rows.append(f"| {title} | {' | '.join(means)} |")
+    return "\n".join(rows)
 
 
 def main() -> None:
