@@ -44,7 +44,7 @@ def measure(env_id: str, preset: str | None, values: dict[str, Any], folder: str
     agent = EfficientZeroAgent(env_id, exp_name=folder, cfg=cfg | values)
     agent.train(400)
     policy, size, device = agent.policy, agent.cfg.policy.batch_size, agent.policy.network.device
-    replay = to_sample_from(agent.replay, device) if agent.cfg.policy.fused_update else agent.replay
+    replay = to_sample_from(agent.replay, device)
     seen = agent.replay.sample(256).observations[0], np.ones((256, agent.cfg.policy.model.action_space_size))
     works = [lambda: policy.learner.update(replay.sample(size), 1e-4).metrics]
     works += [lambda n=n: policy.eval_mode.forward(Observations(seen[0][:n], seen[1][:n])) for n in (4, 256)]

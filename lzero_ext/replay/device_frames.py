@@ -59,7 +59,9 @@ class DeviceFrames(GuardedBuffer):
 
 def to_sample_from(buffer: Buffer, device: torch.device) -> Buffer:
     """The buffer itself, unless it is in this process and holds images that a GPU has room for."""
-    if device.type != "cuda" or not (isinstance(buffer, GuardedBuffer) and buffer.settings.policy.model.images):
+    if device.type != "cuda" or not isinstance(buffer, GuardedBuffer):
+        return buffer
+    if not (buffer.settings.policy.model.images and buffer.settings.policy.fused_update):
         return buffer
     fits = buffer._storage.observations.nbytes <= _MOST_OF_FREE_MEMORY * torch.cuda.mem_get_info()[0]
     return DeviceFrames(buffer, device) if fits else buffer
