@@ -86,6 +86,10 @@ class Steady(gymnasium.Env):
         )
 
 
+class Pushed(Steady):
+    action_space = spaces.Box(-1, 1, (1,))
+
+
 class Gamble(gymnasium.Env):
     """Action 0 pays 0.4. Action 1 pays 1 every other time."""
 

@@ -59,7 +59,8 @@ class Collector(Resumable):
         terminated = np.array([step.done and step.info["terminated"] for step in timesteps])
         is_over = np.array([step.done for step in timesteps])
         if is_step is None:
-            is_over[1:] |= self._trajectories.lengths[1:] >= strength.longest_episode
+            cuttable = slice(int(strength.spares_first), None)
+            is_over[cuttable] |= self._trajectories.lengths[cuttable] >= strength.longest_episode
         transitions: Any = Transitions(
             env_id=np.arange(count),
             serial=self._serials.copy(),

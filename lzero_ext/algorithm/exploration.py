@@ -26,7 +26,8 @@ _SHORTEST_CUT, _DENSE_FINDS = 100, 0.1  # in steps, and as a share of the steps
 class Strength(NamedTuple):
     share: float  # of the steps
     longest_hold: float
-    longest_episode: float = math.inf  # in every environment but the first
+    longest_episode: float = math.inf
+    spares_first: bool = True  # one environment of a run is never cut, and shows the task's own time limit
 
 
 class ExplorationClock(Resumable):

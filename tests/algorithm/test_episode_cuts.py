@@ -5,17 +5,12 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium import spaces
 from helpers import learnt_by, quick_agent, same
-from toys import Steady
+from toys import Pushed, Steady
 
 from lzero_ext import EfficientZeroAgent
 
 FEW_UPDATES = {"policy.replay_ratio": 0.01, "env.eval_max_episode_steps": 2}
-
-
-class Pushed(Steady):
-    action_space = spaces.Box(-1, 1, (1,))
 
 
 def episode_lengths(env, steps, values=None):

@@ -17,7 +17,7 @@ from helpers import QUICK, ROOT, curves_of, episode, quick_agent, settings_with,
 from hypothesis import given
 from hypothesis import strategies as st
 from processes import has_ended, saved_steps, wait_until
-from toys import Drift, Faulty, OwnModel, Steady
+from toys import Drift, Faulty, OwnModel, Pushed, Steady
 
 from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions, sweep, train_seeds
 from lzero_ext.errors import ClusterError, ConfigError, EnvError
@@ -75,6 +75,16 @@ def test_games_logs_and_sweeps_work_on_ray(cluster):
     assert fitted.train(64).updates > 30
     fitted.close()
     assert sweep(None, 2, 20, "tuned", QUICK | cluster, env=Steady, check_seeds=[900]).winner.mean.value == 5
+
+
+@pytest.mark.slow
+def test_of_all_the_collectors_environments_only_one_is_never_cut(cluster):
+    values = {"env.collector_env_num": 2, "policy.replay_ratio": 0.01, "env.eval_max_episode_steps": 2}
+    agent, collected = quick_agent(partial(Pushed, length=150), cluster | values), []
+    agent.use(lambda ctx: collected.append(ctx.transitions)).train(400)
+    agent.close()
+    steps = Transitions.join(collected)
+    assert [np.flatnonzero(steps.truncated[steps.env_id == i])[0] + 1 for i in (0, 1)] == [150, 100]
 
 
 def all_of(replay):

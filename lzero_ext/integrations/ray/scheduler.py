@@ -21,7 +21,7 @@ class CollectorScheduler:
 
     def play(self, weights: Any, updates: int, exploration: Mapping[str, float] | None, steps_left: int) -> Transitions:
         """The next collector's steps. Those past the budget wait for the next `train` call."""
-        task = weights, self._collector.steps, exploration, self._collector.exploration_clock.strength()
+        task = weights, self._collector.steps, exploration
         new, first_env, is_after_gap = self._held or self._take_turn(task, updates)
         envs = int(new.env_id.max()) + 1
         rows = -(-steps_left // envs) * envs
@@ -35,10 +35,13 @@ class CollectorScheduler:
 
     def _take_turn(self, task: tuple, updates: int) -> tuple[Transitions, int, bool]:
         worker, first_env = self._turns[0]
-        for idle, _ in self._turns if worker.task is None else ():
-            idle.submit(*task)
+        for idle in self._turns if worker.task is None else ():
+            self._submit(task, *idle)
         answer = worker.result()
-        worker.submit(*task)  # it plays on while its steps are learnt from
+        self._submit(task, worker, first_env)  # it plays on while its steps are learnt from
         self._turns.rotate(-1)
         self._lags.append(updates - answer.version)
         return writable(answer.content), first_env, worker.is_fresh
+
+    def _submit(self, task: tuple, worker: Worker, first_env: int) -> None:
+        worker.submit(*task, self._collector.exploration_clock.strength()._replace(spares_first=first_env == 0))
