@@ -22,6 +22,7 @@ from lzero_ext.replay import Batch
 from lzero_ext.replay.guarded import in_turn
 from lzero_ext.resumable import Resumable
 from lzero_ext.search import Plan, Searcher, SearchResult
+from lzero_ext.search.blending import searcher_for_acting
 
 _SMALL_MODEL = 1_000_000  # parameters; below this, torch's threads spend more time waiting than working
 
@@ -57,7 +58,7 @@ class EfficientZero(Resumable):
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
         self._searcher = Searcher(self.network, settings, self.search_threads)
-        self._eval_searcher = Searcher((self.average or self).network, settings.for_acting, self.search_threads)
+        self.acting_searcher = searcher_for_acting((self.average or self).network, settings, self.search_threads)
 
     @in_turn
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
@@ -81,15 +82,12 @@ class EfficientZero(Resumable):
     @in_turn
     def search(self, seen: Observations) -> SearchResult:
         """Without noise."""
-        return self._in_users_units(self._eval_searcher.search(*seen))
+        return self._in_users_units(self.acting_searcher.search(*seen))
 
     @in_turn
     def plan(self, observation: Observations) -> Plan:
         """What `search` finds for one observation, in detail."""
-        return self._eval_searcher.look_ahead(*observation, self.reward_scale.value)
-
-    def candidate_noise(self) -> np.ndarray:
-        return self._eval_searcher.candidate_noise()
+        return self.acting_searcher.look_ahead(*observation, self.reward_scale.value)
 
     @in_turn
     def describe(self) -> str:

@@ -49,7 +49,6 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     asks_to_fuse = any(key.startswith("policy.fused_") for key in keys)
     is_atari, is_listed = suite_of(env.env_id) == "atari" and not own_env, not model.samples_actions
     are_grids = [image.is_grid for image in model.images or ()]
-    collectors = (settings.ray.collectors or 2) if settings.ray.address else 1
     rules = [  # whether it applies, the reason, and the keys: under `policy` unless they name a section
         (p.search != "gumbel", "policy.search is puct", "max_num_considered_actions"),
         (p.search != "gumbel" and p.backup == "mean", "policy.search is puct", "gumbel_*"),
@@ -63,7 +62,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (p.climbs_q and not p.use_reanalyze, "the policy climbs Q", "sampled_policy_target policy_entropy_weight"),
         (p.consistency_target == "latent", "policy.consistency_target is latent", projections),
         (not p.random_action_share, "policy.random_action_share is 0", "max_action_hold"),
-        (env.collector_env_num <= collectors, "a collector's only environment is never cut", "episode_cut_share"),
+        (env.collector_env_num == 1, "the first environment is never cut", "episode_cut_share"),
         (p.search != "puct", "policy.search is gumbel", "pb_c_* root_dirichlet_alpha root_noise_weight"),
         (not p.use_priority, "policy.use_priority is off", "priority_prob_* max_priority use_max_priority_*"),
         (not p.use_reanalyze, "policy.use_reanalyze is off", "reanalyze_*"),

@@ -1,5 +1,6 @@
 """A model on its device, with the supports that give its outputs meaning, and its inference as search needs it."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -27,6 +28,7 @@ from lzero_ext.model.support import supports_of
 _MOST_ROWS = 32  # in one pass of a program: enough to reuse each weight, few enough to stay in cache
 _HORIZONS_PER_EPISODE, _LEAST_DISCOUNT = 3, 0.95
 _OUT_OF_REACH = 60.0  # in logits: more than any Q can make up for
+_MOST_ERRORS = 4  # of Q's usual one: how far it may lead an imagined state's value away from the value head's
 
 
 def choose_device(settings: PolicySettings, model: torch.nn.Module) -> torch.device:
@@ -48,6 +50,8 @@ def rows_per_pass(count: int) -> int:
 class Network:
     """Its values are in scaled rewards."""
 
+    _values_by_q = False
+
     def __init__(
         self, model: torch.nn.Module, settings: PolicySettings, device: torch.device, closeness: Closeness | None = None
     ) -> None:
@@ -65,6 +69,12 @@ class Network:
         self.threads = settings.num_threads or usable_threads()  # the most that kernels use
         self.compiler = None if self._obstacle else Compiler(model, partial(check_model, model, settings), self.threads)
         self.graphs = CudaGraphs(model)
+
+    def valuing_by_q(self) -> "Network":
+        """The same model, for which a step's value is `refined`."""
+        other = copy.copy(self)
+        other._values_by_q = True
+        return other
 
     def why_not_compiled(self) -> str | None:
         """Of all that has been asked for so far."""
@@ -131,7 +141,7 @@ class Network:
         """`step` for this many rows, if it can be compiled. Each thread needs its own."""
         if not (self.compiler and self._fuses_search):
             return None
-        key = "step", rows, thread, bool(self.closeness)
+        key = "step", rows, thread, bool(self.closeness), self._values_by_q
         return self.compiler.program(key, self.step, partial(self._step_inputs, rows), alone=True)
 
     @torch.no_grad()
@@ -146,11 +156,22 @@ class Network:
         """The value prefix, the Q heads' value of a sampled action, their `trust`, the `sign`, and then as `root`."""
         output = self.model.recurrent_inference(latent, tuple(x.transpose(0, 1).contiguous() for x in memory), action)
         prefix, value = self.supports.reward.decode(output.value_prefix), self.supports.value.decode(output.value)
+        value = self.refined(value, output) if self._values_by_q else value
         is_asked = self.has_q and self.actions.vector_size
         learnt_q = self.model.q_heads(latent, action, output.latent_state).mean(0) if is_asked else value
         scalars = prefix, learnt_q, self.model.q_heads.trust(output.latent_state) if self.has_q else value
         states = output.latent_state, *(state.transpose(0, 1) for state in output.reward_hidden_state)
         return [*scalars, self.sign(output.latent_state, value), value, self.near_logs(output), *states]
+
+    def refined(self, value: Tensor, output: Any) -> Tensor:
+        """[B] Q of a continuous policy's mode, which tells nearby states apart better than the value head's bins do.
+
+        It is kept near that head's `value`, because Q is never trained past the end of an episode.
+        """
+        heads, latent, mode = self.model.q_heads, output.latent_state, self.model.actions.mode(output.policy_logits)
+        q = heads(latent, mode, self.model.next_latent(latent, mode)).mean(0)
+        most = _MOST_ERRORS * heads.usual_error.sqrt()
+        return q.maximum(value - most).minimum(value + most)
 
     @torch.no_grad()
     def listed_q(self, latent: Tensor) -> Tensor:

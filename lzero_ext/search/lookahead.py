@@ -28,7 +28,7 @@ class Plan:
 
     def _repr_html_(self) -> str:
         columns = zip(self.actions, self.priors.tolist(), self.visits.tolist(), self.q_values.tolist(), strict=True)
-        rows = [("→" * (i == self.choice), *row) for i, row in enumerate(columns) if row[2]]
+        rows = [("→" * (i == self.choice), *row) for i, row in enumerate(columns) if row[2] or i == self.choice]
         whole = [("Value", self.value), ("Best line", ", ".join(map(str, self.best_line)))]
         return html_table(rows, ("", "Action", "Prior", "Visits", "Q")) + html_table(whole)
 

@@ -17,7 +17,7 @@ class Searcher:
     """Values are in scaled rewards. All randomness comes in as arguments."""
 
     def __init__(self, network: Network, settings: PolicySettings, threads: int = 1) -> None:
-        self._settings, self._actions, self._observation_size = settings, network.actions, network.stored_size
+        self.settings, self._actions, self._observation_size = settings, network.actions, network.stored_size
         self._network, (self._slots, inner) = network, slot_counts(settings)
         self._is_continuous = bool(settings.model.continuous_action_space)
         self._fused, self.on_device = FusedSearch(network, settings, threads), DeviceSearch(network, settings)
@@ -40,29 +40,17 @@ class Searcher:
 
     def look_ahead(self, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
         """`search` for one observation [1, size], with values in the user's units."""
-        result = self._search_slots(observation, legal, None)
-        actions = result.candidates[0] if self._actions.vector_size else np.arange(self._slots)
-        return Plan(
-            action=actions[result.action[0]],
-            actions=actions,
-            priors=own_policy(self._network, observation, legal, actions),
-            visits=result.visits[0],
-            q_values=result.q_values[0] * reward_scale,
-            value=float(result.value[0] * reward_scale),
-            network_value=float(result.network_value[0] * reward_scale),
-            best_line=best_line(self._trees, int(result.action[0]), slot_counts(self._settings)[1]),
-            choice=int(result.action[0]),
-        )
+        return self._as_plan(self._search_slots(observation, legal, None), observation, legal, reward_scale)
 
     def candidate_noise(self) -> np.ndarray:
         """[A, F] what a search without noise adds to a continuous policy's mean, in standard deviations."""
-        size, own = self._actions.vector_size, first_blind_slot(self._settings)
+        size, own = self._actions.vector_size, first_blind_slot(self.settings)
         draws = self._no_noise[0, self._slots :][: own * size].reshape(own, size)
         return draws.astype(np.float32) * np.float32(1 - self._network.closeness.value)
 
     def draw_noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
-        shape, is_gumbel = (rows, self._slots), self._settings.search == "gumbel"
-        noise = rng.gumbel(size=shape) if is_gumbel else rng.gamma(self._settings.root_dirichlet_alpha, size=shape)
+        shape, is_gumbel = (rows, self._slots), self.settings.search == "gumbel"
+        noise = rng.gumbel(size=shape) if is_gumbel else rng.gamma(self.settings.root_dirichlet_alpha, size=shape)
         if not isinstance(self._actions, Sampled):
             return noise
         draws = self._actions.draw(rng, rows, len(self._spreads)) * self._spreads
@@ -72,7 +60,7 @@ class Searcher:
         self, observations: np.ndarray, legal: np.ndarray, rng: np.random.Generator, temperature: float, epsilon: float
     ) -> SearchResult:
         """Search with noise, and sample the action to play."""
-        noise, is_gumbel = self.draw_noise(rng, len(legal)), self._settings.search == "gumbel"
+        noise, is_gumbel = self.draw_noise(rng, len(legal)), self.settings.search == "gumbel"
         if is_gumbel:  # argmax(T·g + x) samples from softmax(x / T), so the temperature scales the noise
             noise[:, : self._slots] *= temperature
         result = self._search_slots(observations, legal, noise)
@@ -97,14 +85,28 @@ class Searcher:
         result = new_result(rows, self._slots, self._actions.vector_size)
         inputs = observations, np.ascontiguousarray(legal, np.bool_), noise
         trees = self.on_device(inputs, result) or self._fused(inputs, result)
-        self._trees = trees or search_with_torch(self._network, self._settings, inputs, result)
+        self._trees = trees or search_with_torch(self._network, self.settings, inputs, result)
         return result
+
+    def _as_plan(self, result: SearchResult, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
+        actions = result.candidates[0] if self._actions.vector_size else np.arange(self._slots)
+        return Plan(
+            action=actions[result.action[0]],
+            actions=actions,
+            priors=own_policy(self._network, observation, legal, actions),
+            visits=result.visits[0],
+            q_values=result.q_values[0] * reward_scale,
+            value=float(result.value[0] * reward_scale),
+            network_value=float(result.network_value[0] * reward_scale),
+            best_line=best_line(self._trees, int(result.action[0]), slot_counts(self.settings)[1]),
+            choice=int(result.action[0]),
+        )
 
     def _as_actions(self, result: SearchResult) -> SearchResult:
         if not isinstance(self._actions, Sampled):
             return result
         weights = result.policy
-        if self._settings.learns_best_candidate:
+        if self.settings.learns_best_candidate:
             weights = np.eye(self._slots, dtype=np.float32)[weights.argmax(1)]
         chosen = result.candidates[np.arange(len(weights)), result.action]
         return result._replace(action=chosen, policy=self._actions.target(result.candidates, weights))

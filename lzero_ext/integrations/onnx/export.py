@@ -39,7 +39,7 @@ def write_onnx(path: Path, policy: EfficientZero, env: EnvDescription) -> None:
         source = (policy.average or policy).network
         network = Network(copy.deepcopy(source.model), policy.settings, torch.device("cpu"))
         network.closeness.set(source.closeness.value)
-        controller = Controller(network, policy.settings, env, policy.candidate_noise()).eval()
+        controller = Controller(network, policy.acting_searcher, env).eval()
         content = _traced(controller, names, [_examples(env, policy, rows) for rows in (2, 5)])
     model = onnx.load_from_string(content)
     if MASK_KEY in names and not (policy.was_masked or env.has_mask_method):  # it may then be left out

@@ -8,11 +8,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from lzero_ext.config.settings import PolicySettings
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.images import byte_gain
 from lzero_ext.model.actions import SAMPLE_LIMIT, Continuous
 from lzero_ext.model.network import Network
+from lzero_ext.search import Searcher
+from lzero_ext.search.blending import BlendingSearcher
 
 _MOST_LOOKED_AT = 64  # with more actions, only the Q heads judge them
 
@@ -23,17 +24,17 @@ class Controller(nn.Module):
     It scores each action as the root of a search does after one visit to each.
     """
 
-    def __init__(self, network: Network, settings: PolicySettings, env: EnvDescription, candidates: np.ndarray) -> None:
-        """`candidates` [A, F] is the noise that gives a continuous policy's samples."""
+    def __init__(self, network: Network, searcher: Searcher, env: EnvDescription) -> None:
         super().__init__()
-        self.model, self._network, self._settings, self._env = network.model, network, settings, env
-        self._noise, self._discount = torch.from_numpy(candidates), float(network.discount())
+        self.model, self._network, self._settings, self._env = network.model, network, searcher.settings, env
+        self._noise, self._discount = torch.from_numpy(searcher.candidate_noise()), float(network.discount())
+        self._blends = isinstance(searcher, BlendingSearcher)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         kind, settings = self._network.actions, self._settings
         output = self.model.initial_inference(self._encode(inputs))
         if isinstance(kind, Continuous):
-            return self._into_box(self._best_sample(output))
+            return self._into_box(self._from_samples(output))
         logits, legal = self._network.near_logs(output), inputs[-1]
         if kind.vector_size:  # each part takes its best choice
             ends = list(itertools.pairwise(kind.parts.tolist()))
@@ -75,6 +76,7 @@ class Controller(nn.Module):
         latent, flat = for_each(output.latent_state), actions.flatten(0, 1)
         step = self.model.recurrent_inference(latent, memory, flat)
         value = supports.value.decode(step.value)
+        value = self._network.refined(value, step) if self._blends else value
         value = value * self._network.sign(step.latent_state, value)
         ahead = supports.reward.decode(step.value_prefix) + self._discount * value
         if self._settings.climbs_q:
@@ -83,21 +85,24 @@ class Controller(nn.Module):
         return ahead.reshape(-1, count)
 
     def _choose(self, logits: Tensor, q: Tensor, legal: Tensor) -> Tensor:
-        settings, barred = self._settings, (legal.float() - 1) * 1e9
-        low, high = (q - barred).amin(1, keepdim=True), (q + barred).amax(1, keepdim=True)
-        gain = (settings.gumbel_visit_offset + settings.num_simulations / 2) * settings.gumbel_value_scale
-        scores = logits / settings.prior_temperature + gain * (q - low) / (high - low).clamp(
-            min=settings.value_delta_max
-        )
-        return (scores + barred).argmax(1)
+        barred, visits = (legal.float() - 1) * 1e9, self._settings.num_simulations / 2
+        return (logits / self._settings.prior_temperature + self._as_logits(q, visits, barred) + barred).argmax(1)
 
-    def _best_sample(self, output: Any) -> Tensor:
+    def _as_logits(self, q: Tensor, most_visits: float, barred: Tensor | float = 0.0) -> Tensor:
+        """σ(Q)"""
+        settings, low, high = self._settings, (q - barred).amin(1, keepdim=True), (q + barred).amax(1, keepdim=True)
+        gain = (settings.gumbel_visit_offset + most_visits) * settings.gumbel_value_scale
+        return gain * (q - low) / (high - low).clamp(min=settings.value_delta_max)
+
+    def _from_samples(self, output: Any) -> Tensor:
         mean, std = Continuous.gaussian(output.policy_logits[:, None])
-        samples = (mean + std * self._noise).clamp(-SAMPLE_LIMIT, SAMPLE_LIMIT).tanh()
+        unsquashed = (mean + std * self._noise).clamp(-SAMPLE_LIMIT, SAMPLE_LIMIT)
         if not self._noise.any():
-            return samples[:, 0]
-        is_best = self._look_ahead(output, samples).argmax(1, keepdim=True) == torch.arange(len(self._noise))
-        return (samples * is_best[..., None].float()).sum(1)
+            return unsquashed[:, 0].tanh()
+        q = self._look_ahead(output, unsquashed.tanh())
+        is_best = q.argmax(1, keepdim=True) == torch.arange(len(self._noise))
+        weights = self._as_logits(q, 1).softmax(1) if self._blends else is_best.float()
+        return (unsquashed * weights[..., None]).sum(1).tanh()
 
     def _from_choices(self, chosen: Tensor) -> Tensor:
         space: Any = self._env.action_space

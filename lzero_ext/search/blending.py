@@ -1,0 +1,62 @@
+"""Acts with continuous actions and Q heads: the mean of the candidates, weighted by the improved policy.
+
+The best of a few samples is mostly noise, in every direction but the one in which Q rises. In a weighted mean of
+mirrored pairs that noise cancels, and where Q prefers none of them, what is left is the policy's mode.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.model.network import Network
+from lzero_ext.search.lookahead import Plan, own_policy
+from lzero_ext.search.searcher import Searcher
+from lzero_ext.search.steps import SearchResult
+
+_SOFTER = 0.6  # than the improved policy of training, so that one candidate's error does not decide
+
+
+def searcher_for_acting(network: Network, settings: PolicySettings, threads: int) -> Searcher:
+    acting = settings.for_acting
+    blends = acting.climbs_q and acting.num_simulations > 1
+    return (BlendingSearcher if blends else Searcher)(network, acting, threads)
+
+
+class BlendingSearcher(Searcher):
+    def __init__(self, network: Network, settings: PolicySettings, threads: int = 1) -> None:
+        pairs = min(settings.num_sampled_actions, settings.num_simulations // 2)  # so that each is visited
+        changes = {"num_sampled_actions": 2 * pairs, "wide_sample_share": 0, "blind_sample_share": 0}
+        changes["num_inner_sampled_actions"] = min(settings.num_inner_sampled_actions, 2 * pairs)
+        softer = {"gumbel_value_scale": _SOFTER * settings.gumbel_value_scale}
+        super().__init__(network.valuing_by_q(), settings.model_copy(update=changes | softer), threads)
+        draws = mirrored_draws(pairs, network.actions.size).ravel()
+        self._no_noise[0, self._slots : self._slots + len(draws)] = draws
+
+    def look_ahead(self, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
+        """The blend comes after the candidates, as an action without visits."""
+        result = self._search_slots(observation, legal, None)
+        plan, (blend,) = self._as_plan(result, observation, legal, reward_scale), self._as_actions(result).action
+        actions = np.vstack([plan.actions, blend])
+        return dataclasses.replace(
+            plan,
+            action=blend,
+            actions=actions,
+            priors=own_policy(self._network, observation, legal, actions),
+            visits=np.append(plan.visits, 0),
+            q_values=np.append(plan.q_values, np.nan),
+            best_line=[blend, *plan.best_line[1:]],
+            choice=len(plan.actions),
+        )
+
+    def _as_actions(self, result: SearchResult) -> SearchResult:
+        unsquashed = (result.policy[..., None] * np.arctanh(result.candidates)).sum(1)
+        is_sound = np.isfinite(unsquashed)  # an action stays valid even where the network has diverged
+        return super()._as_actions(result)._replace(action=np.tanh(np.where(is_sound, unsquashed, 0)))
+
+
+def mirrored_draws(pairs: int, size: int) -> np.ndarray:
+    """[2 · pairs, size] with a mean square of 1. They are made orthogonal, so that no direction is favoured."""
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=(pairs, size)), full_matrices=False)
+    half = left @ right * max(pairs, size) ** 0.5
+    return np.concatenate([half, -half])
