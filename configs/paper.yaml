@@ -10,6 +10,7 @@ policy:
   random_action_share: 0
   manual_temperature_decay: true
   replay_ratio: 1
+  discount_factor: 0.997
   num_unroll_steps: 5
   lstm_horizon_len: 5
   td_steps: 5
