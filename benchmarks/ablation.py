@@ -36,11 +36,12 @@ TRAINING: dict[str, dict[str, Any]] = {
 def measure(task: Task, variant: str, seed: int, folder: str) -> dict[str, float]:
     agent = EfficientZeroAgent(str(task.env), seed, f"{folder}/run", cfg=QUIET | TRAINING[variant])
     agent.train(task.steps)
-    agents = {variant: agent}
+    agents, episodes = {variant: agent}, range(task.episodes)
     if variant == DEFAULT:
+        episodes = range(4 * task.episodes)  # acting changes the score by less than training does
         agent.save_pretrained(f"{folder}/agent", seeds=0, video=False)
         agents |= {name: EfficientZeroAgent.from_pretrained(f"{folder}/agent", cfg=cfg) for name, cfg in ACTING.items()}
-    return {name: each.batch_evaluate(seeds=range(task.episodes)).eval_value for name, each in agents.items()}
+    return {name: each.batch_evaluate(seeds=episodes).eval_value for name, each in agents.items()}
 
 
 def saved() -> dict[str, dict[str, dict[str, float]]]:
