@@ -1,4 +1,4 @@
-# Continuous actions. The policy climbs Q, and the search chooses among its samples.
+# Continuous actions. The policy climbs Q, and the search weighs its samples.
 max_env_step: 50000
 policy:
   # Candidates come from the policy alone, and collection chooses among them almost at random, to keep its entropy.

@@ -1,5 +1,5 @@
 # The paper's algorithm: PUCT, 5-step value targets shortened by age, prioritised replay and a target network.
-# The network, the optimiser and the discount keep our defaults, because the paper's are designed for Atari.
+# The network and the optimiser keep our defaults, because the paper's are designed for Atari.
 max_env_step: 20000
 policy:
   search: puct
