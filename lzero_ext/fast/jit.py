@@ -12,6 +12,7 @@ import numpy as np
 from numba import extending
 from numba.core import event
 
+from lzero_ext.fast.parts import PartCompiler
 from lzero_ext.messages import logger
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -63,12 +64,12 @@ def _warn_of_no_cache() -> None:
 
 def kernel_part(function: Function) -> Function:
     """Compile a function that only kernels call. Calling it from Python is an error."""
-    return _compile(function, no_cpython_wrapper=True)
+    return _compile(function, no_cpython_wrapper=True, pipeline_class=PartCompiler)
 
 
 def kernel_inline(function: Function) -> Function:
     """As `kernel_part`, for a short function in an inner loop."""
-    return _compile(function, no_cpython_wrapper=True, forceinline=True)
+    return _compile(function, no_cpython_wrapper=True, pipeline_class=PartCompiler, forceinline=True)
 
 
 class _CompileNotice(event.Listener):
