@@ -1,6 +1,7 @@
 """Two-player games, judged by OpenSpiel. Needs the games extra.
 
 python benchmarks/games.py tictactoe pig connect-four    # train these, and replace their results
+python benchmarks/games.py --onnx agents/connect_four_v3 # judge a saved agent's ONNX file
 python benchmarks/games.py                               # only print the table
 """
 
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import pyspiel
 
 RESULTS = Path(__file__).parent / "scores" / "games.json"
@@ -28,9 +30,25 @@ def as_policy(agent: Any) -> Policy:
         seen = np.reshape(state.observation_tensor(mover), state.get_game().observation_tensor_shape())
         if agent.cfg.env.env_id.startswith("open_spiel"):
             return agent.act(seen, mask, player=mover)
-        board = np.array([list(line) for line in str(state).split()])
-        planes = np.stack([board == "xo"[mover], board == "ox"[mover]], -1).astype(np.int8)
-        return agent.act({"observation": planes, "action_mask": mask})
+        return agent.act(as_pettingzoo(state))
+
+    return move
+
+
+def as_pettingzoo(state: Any) -> dict[str, np.ndarray]:
+    board, mover = np.array([list(line) for line in str(state).split()]), state.current_player()
+    planes = np.stack([board == "xo"[mover], board == "ox"[mover]], -1).astype(np.int8)
+    return {"observation": planes, "action_mask": np.array(state.legal_actions_mask())}
+
+
+def file_policy(agent: Any, folder: str) -> Policy:
+    """For one of PettingZoo's games."""
+    agent.export_onnx(f"{folder}/agent.onnx", seeds=None)
+    session = onnxruntime.InferenceSession(f"{folder}/agent.onnx")
+
+    def move(state: Any) -> int:
+        planes, mask = as_pettingzoo(state).values()
+        return int(session.run(None, {"observation": planes[None], "action_mask": mask[None] > 0})[0][0])
 
     return move
 
@@ -118,8 +136,15 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--out", help="keep the runs here")
+    parser.add_argument("--onnx", metavar="AGENT", help="one for tic-tac-toe or Connect Four")
     arguments = parser.parse_args()
     from lzero_ext import EfficientZeroAgent
+
+    if arguments.onnx:
+        agent = EfficientZeroAgent.from_pretrained(arguments.onnx)
+        *_, judge, measure = next(task for task in TASKS.values() if task[1] == agent.cfg.env.env_id)
+        with tempfile.TemporaryDirectory() as scratch:
+            parser.exit(message=f"{measure}: {judge(file_policy(agent, scratch)):.3g}\n")
 
     for name in arguments.tasks:
         _, env_id, steps, judge, _ = TASKS[name]

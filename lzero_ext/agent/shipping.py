@@ -48,7 +48,7 @@ class Shipping(Playing):
     ) -> Comparison | None:
         """Write one file that gives actions with onnxruntime alone.
 
-        It looks one step ahead and does not search. So it then plays `seeds`, if there is an environment, and the
+        It looks ahead a little, and does not search. So it then plays `seeds`, if there is an environment, and the
         result has the file as its `agent` and the full search as its `baseline`.
         """
         from lzero_ext.integrations.onnx.export import as_function, write_onnx  # its libraries take a while to import

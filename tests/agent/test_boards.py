@@ -1,6 +1,7 @@
 """Games whose rules the model learns, and rows of counters that are read as numbers."""
 
 import numpy as np
+import onnxruntime
 import pyspiel
 import pytest
 import torch
@@ -45,6 +46,25 @@ def test_the_rules_are_learnt_so_well_that_imagined_boards_are_real_ones():
 )
 def test_the_shipped_agent_sees_tactics(moves, best):
     assert EfficientZeroAgent.from_pretrained(ROOT / "agents" / "connect_four_v3").act(position(moves)) in best
+
+
+def test_its_onnx_file_blocks_the_threats_that_random_games_bring_about():
+    EfficientZeroAgent.from_pretrained(ROOT / "agents" / "connect_four_v3").export_onnx("game.onnx", seeds=None)
+    session, rng, outcomes = onnxruntime.InferenceSession("game.onnx"), np.random.default_rng(0), []
+
+    def wins_at_once(state):
+        return any(state.child(move).returns()[state.current_player()] > 0 for move in state.legal_actions())
+
+    while len(outcomes) < 60:
+        state = pyspiel.load_game("connect_four").new_initial_state()
+        while not (state.is_terminal() or wins_at_once(state)):
+            safe = [move for move in state.legal_actions() if not wins_at_once(state.child(move))]
+            if len(safe) == 1:
+                planes, mask = position(state.history()).values()
+                (chosen,) = session.run(None, {"observation": planes[None], "action_mask": mask[None] > 0})
+                outcomes.append(chosen.tolist() == safe)
+            state.apply_action(rng.choice(state.legal_actions()))
+    assert np.mean(outcomes) >= 0.9
 
 
 def test_it_is_resumed_saved_and_shipped_and_searches_deeper_to_play():

@@ -1,6 +1,7 @@
 """All that lies between an environment's observation and its action, as one torch module."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from lzero_ext.search import Searcher
 from lzero_ext.search.blending import BlendingSearcher
 
 _MOST_LOOKED_AT = 64  # with more actions, only the Q heads judge them
+_MOST_LINES = 400  # of play that a model which knows the rules follows to their end
 
 
 class Controller(nn.Module):
@@ -43,7 +45,8 @@ class Controller(nn.Module):
             return self._from_choices(torch.stack(chosen, 1))
         q = self._network.listed_q(output.latent_state) if self._network.has_q else logits * 0
         if kind.size <= _MOST_LOOKED_AT:
-            ahead = self._look_ahead(output, torch.arange(kind.size).expand(logits.shape[0], -1))
+            depth = int(math.log(_MOST_LINES, max(kind.size, 2))) if settings.model.learns_rules else 1
+            ahead = self._look_ahead(output, self._every_action(output), depth)
             q = q + (settings.search_weight if self._network.has_q else 1) * (ahead - q)
         number, parts = self._choose(logits, q, legal), list[Tensor]()
         for count in reversed(self._env.actions.choices):
@@ -65,8 +68,11 @@ class Controller(nn.Module):
             rows.append(values.float())
         return self._network.shaped(torch.cat(rows, -1).flatten(1))
 
-    def _look_ahead(self, output: Any, actions: Tensor) -> Tensor:
-        """[B, A] r + γ·v for actions [B, A, ...]."""
+    def _every_action(self, output: Any) -> Tensor:
+        return torch.arange(self._network.actions.size).expand(output.policy_logits.shape[0], -1)
+
+    def _look_ahead(self, output: Any, actions: Tensor, depth: int = 1) -> Tensor:
+        """[B, A] r + γ·v for actions [B, A, ...]. With more `depth`, v is that of the improved policy there."""
         count, supports = int(actions.shape[1]), self._network.supports
 
         def for_each(x: Tensor) -> Tensor:
@@ -76,6 +82,9 @@ class Controller(nn.Module):
         latent, flat = for_each(output.latent_state), actions.flatten(0, 1)
         step = self.model.recurrent_inference(latent, memory, flat)
         value = supports.value.decode(step.value)
+        if depth > 1:
+            q = self._look_ahead(step, self._every_action(step), depth - 1)
+            value = (self._improved(step.policy_logits, q).softmax(1) * q).sum(1)
         value = self._network.refined(value, step) if self._blends else value
         value = value * self._network.sign(step.latent_state, value)
         ahead = supports.reward.decode(step.value_prefix) + self._discount * value
@@ -85,8 +94,12 @@ class Controller(nn.Module):
         return ahead.reshape(-1, count)
 
     def _choose(self, logits: Tensor, q: Tensor, legal: Tensor) -> Tensor:
-        barred, visits = (legal.float() - 1) * 1e9, self._settings.num_simulations / 2
-        return (logits / self._settings.prior_temperature + self._as_logits(q, visits, barred) + barred).argmax(1)
+        return self._improved(logits, q, (legal.float() - 1) * 1e9).argmax(1)
+
+    def _improved(self, logits: Tensor, q: Tensor, barred: Tensor | float = 0.0) -> Tensor:
+        """The improved policy's logits."""
+        visits = self._settings.num_simulations / 2
+        return logits / self._settings.prior_temperature + self._as_logits(q, visits, barred) + barred
 
     def _as_logits(self, q: Tensor, most_visits: float, barred: Tensor | float = 0.0) -> Tensor:
         """σ(Q)"""
