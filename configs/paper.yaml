@@ -1,4 +1,4 @@
-# The paper's algorithm: PUCT, 5-step value targets shortened by age, prioritised replay and a target network.
+# The paper's algorithm: PUCT, 5-step targets on search values, shortened by age, prioritised replay and a target network.
 # The network and the optimiser keep our defaults, because the paper's are designed for Atari.
 max_env_step: 20000
 policy:
@@ -16,6 +16,7 @@ policy:
   td_steps: 5
   td_lambda: 1
   off_policy_method: age
+  use_root_value: true  # otherwise values lag, and the action that is searched deepest always looks best
   use_priority: true
   use_target_network: true
   value_loss_weight: 0.25

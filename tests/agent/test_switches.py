@@ -65,7 +65,7 @@ def test_the_setting_changes_what_is_learnt(base, change):
 def test_with_the_three_additions_off_it_is_muzero():
     paper, muzero = quick_agent(values={"preset": "paper"}), quick_agent(values={"preset": "muzero"})
     differing = {key for key, value in paper.cfg.policy.items() if muzero.cfg.policy[key] != value}
-    assert differing == {"use_value_prefix", "off_policy_correction", "off_policy_method", "model"}
+    assert differing == {"use_value_prefix", "off_policy_correction", "off_policy_method", "use_root_value", "model"}
     muzero.train(100)
     assert not any(name.startswith(("lstm", "projector")) for name in muzero.policy.learn_mode.state_dict()["model"])
     assert set(curves_of(muzero)["train/consistency_loss"].values()) == {0}
