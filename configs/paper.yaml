@@ -1,4 +1,4 @@
-# The paper's algorithm: PUCT, 5-step targets on search values, shortened by age, prioritised replay and a target network.
+# The paper's algorithm: PUCT, 5-step targets on search values, shortened by age, priorities and a target network.
 # The network and the optimiser keep our defaults, because the paper's are designed for Atari.
 max_env_step: 20000
 policy:
