@@ -12,6 +12,11 @@ IMAGES = {"images": [{"shape": [1, 12, 5, 1], "as_bytes": True, "peak": 255}], "
 PIXELS = {"size": 60, "model": IMAGES, "batch_size": 8, "motion_loss_weight": 3}
 
 
+def pictures(*shape):
+    images = [{"shape": shape, "as_bytes": True, "peak": 255}]
+    return PIXELS | {"size": int(np.prod(shape)), "model": IMAGES | {"images": images}}
+
+
 def both_learners(change=lambda model: None, extra_loss=None, **policy):
     """A fused one and a plain one, each on a model that `change` has altered or replaced; and some batches."""
     learners = []

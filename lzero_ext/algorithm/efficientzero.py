@@ -110,7 +110,8 @@ class EfficientZero(Resumable):
 
 def _torch_threads(settings: PolicySettings, network: Network) -> int:
     has_pictures = any(not image.is_grid for image in settings.model.images or ())
-    if network.compiler and settings.fused_update and not has_pictures:
+    convolves = has_pictures and (settings.use_augmentation or not network.compiles_pictures)
+    if network.compiler and settings.fused_update and not convolves:
         return 1  # torch's idle threads would spin on the cores that the kernels use
     is_small = sum(weight.numel() for weight in network.model.parameters()) < _SMALL_MODEL and not has_pictures
     return settings.num_threads or (1 if is_small else torch.get_num_threads())

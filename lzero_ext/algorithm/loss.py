@@ -9,7 +9,6 @@ from lzero_ext.algorithm.offline_loss import climb_near_logs, doubt_unlogged
 from lzero_ext.algorithm.q_loss import climb, q_error
 from lzero_ext.algorithm.rule_loss import rule_errors
 from lzero_ext.config.settings import PolicySettings
-from lzero_ext.fast.tracing import in_torch
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.closeness import Closeness
 from lzero_ext.model.state_model import StateModel
@@ -59,7 +58,7 @@ def compute_loss(model: Any, unroll: Unroll, settings: PolicySettings) -> dict[s
         terms["consistency_loss"] = Term(settings.ssl_loss_weight, average(consistency))
     if settings.trains_motion:
         inputs = unroll.latents, batch.observations, batch.consistency_mask, batch.weights
-        terms["motion_loss"] = Term(settings.motion_loss_weight, in_torch(model.encoder.motion, *inputs))
+        terms["motion_loss"] = Term(settings.motion_loss_weight, model.encoder.motion(*inputs))
     return terms
 
 

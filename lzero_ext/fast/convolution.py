@@ -1,4 +1,4 @@
-"""Convolutions over small grids, as one product for each cell and row of the filter.
+"""Convolutions over small maps, as one product for each cell and row of the filter.
 
 With the channels last, such a row of the filter meets one stretch of memory, so nothing is copied and padding costs
 nothing. A large image would take too many ops.
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lzero_ext.fast.graph import Graph, NoKernelError
 
-_MOST_CELLS = 256
+MOST_CELLS = 256
 
 
 class _Meeting(NamedTuple):
@@ -60,8 +60,8 @@ def _meetings(x: Tensor, weight: Tensor, result: Tensor, *geometry: Any) -> Iter
     is_overpadded = padding[0] >= weight.shape[2] or padding[-1] >= weight.shape[-1]
     if x.dim() != 4 or is_transposed or groups != 1 or max(dilation) > 1 or is_overpadded:
         raise NoKernelError("uses an uncommon kind of convolution")
-    if result.shape[2] * result.shape[3] > _MOST_CELLS:
-        raise NoKernelError(f"uses a convolution over more than {_MOST_CELLS} cells")
+    if result.shape[2] * result.shape[3] > MOST_CELLS:
+        raise NoKernelError(f"uses a convolution over more than {MOST_CELLS} cells")
     (_, channels, height, width), every = x.shape, slice(None)
     for row, column in itertools.product(*map(range, result.shape[2:])):
         top, left = row * stride[0] - padding[0], column * stride[-1] - padding[-1]

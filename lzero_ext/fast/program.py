@@ -48,7 +48,7 @@ class Program:
         self.ops = np.array([_record(step) for step in self._steps if isinstance(step, Op)], OP)
         self.multiply_adds = sum(int(op["rows"]) * int(op["width"]) * int(op["depth"]) for op in self.ops)
         self._parts: list[Callable[[], None]] = []
-        self.pacer, done = Pacer(threads), 0
+        self.pacer, self._is_alone, done = Pacer(threads), alone, 0
         for is_op, group in itertools.groupby(self._steps, lambda step: isinstance(step, Op)):
             steps: list[Any] = list(group)
             if is_op:
@@ -75,7 +75,12 @@ class Program:
             raise ValueError(f"Expected rows of shape {self.inputs[0].shape[1:]}, but got shape {rows.shape}.")
         (chunk,), (found,) = self.inputs, self.outputs
         results = np.empty((len(rows), found.shape[1]), np.float32)
-        run_over_rows(self.ops, chunk, found, np.require(rows, np.float32, ["C", "W"]), results)
+        if self._is_alone:
+            run_over_rows(self.ops, chunk, found, np.require(rows, np.float32, ["C", "W"]), results)
+        for start in () if self._is_alone else range(0, len(rows), len(chunk)):
+            count = min(len(chunk), len(rows) - start)
+            chunk[:count] = rows[start : start + count]
+            results[start : start + count] = self(chunk)[0][:count]
         return results
 
 

@@ -1,29 +1,32 @@
 """A residual convolutional encoder that is light enough for a CPU, and the head that keeps it on what moves."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, cast
 
 import torch
 from torch import nn
 from torch.nn import functional
 
 from lzero_ext.config.model_settings import LARGEST_GRID
-from lzero_ext.config.settings import ModelSettings
+from lzero_ext.config.settings import Image, ModelSettings
+from lzero_ext.fast.convolution import MOST_CELLS
 from lzero_ext.fast.tracing import in_torch, is_traced
 from lzero_ext.model.image_inputs import ImageInputs, stacked_shape, vector_size
+from lzero_ext.model.patches import Pair, as_matrix
 
 _PATCH = 4
-_MOST_CELLS = 24  # of the motion head, along a side
+_MOTION_CELLS = 24  # at most, along a side
 _ROWS_PER_PASS = 128  # few enough that their feature maps stay in cache
+Cutter = Callable[[Pair, Pair], torch.Tensor]  # `ImageInputs.patches` of one image, given the patch and the padding
 
 
 class ImageEncoder(nn.Module):
     def __init__(self, settings: ModelSettings, augmentation: Sequence[str] = ()) -> None:
         super().__init__()
         width, numbers = settings.latent_state_dim, settings.frame_stack_num * vector_size(settings)
-        self.inputs = ImageInputs(settings, augmentation)
+        self.inputs, self._images = ImageInputs(settings, augmentation), settings.images or ()
         self.towers: Any = nn.ModuleList(
             (_Slides if image.is_grid and settings.sliding_filters else _Tower)(
                 stacked_shape(image, settings), settings
@@ -34,6 +37,8 @@ class ImageEncoder(nn.Module):
         self.hidden_norm, self.outer, self.norm = nn.LayerNorm(width), nn.Linear(width, width), nn.LayerNorm(width)
         self.motion = MotionHead(settings)  # only the loss calls it
         self.has_only_grids = all(image.is_grid for image in settings.images or ())
+        fits = all(cast(int, tower.cells) <= MOST_CELLS for tower in self.towers)
+        self.compiles_pictures, self._augments = fits and settings.normalize_observations, bool(augmentation)
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
         sizes = [tower.dense.in_features for tower in self.towers] + ([self.vector.in_features] if self.vector else [])
@@ -41,6 +46,8 @@ class ImageEncoder(nn.Module):
             if not frames.is_floating_point():
                 frames = in_torch(self.inputs.as_numbers, frames, shape=(len(frames), self.inputs.size)).detach()
             features = self._convolve(*self.inputs(frames))
+        elif is_traced() and self.compiles_pictures and not (self.training and self._augments):
+            features = self._convolve_patches(frames)
         else:  # a program calls this later, in another mode
             convolve = partial(self._convolve_in_passes, augments=self.training)
             features = in_torch(convolve, frames, shape=(len(frames), sum(sizes)))
@@ -53,6 +60,13 @@ class ImageEncoder(nn.Module):
         passes = frames.split(_ROWS_PER_PASS) if is_split else [frames]
         return _joined([self._convolve(*self.inputs(rows, augments)) for rows in passes], 0)
 
+    def _convolve_patches(self, frames: torch.Tensor) -> torch.Tensor:
+        towers = enumerate(zip(self.towers, self._images, strict=True))
+        maps = [tower.of_patches(partial(self.inputs.patches, frames, i), image) for i, (tower, image) in towers]
+        if self.vector:
+            maps.append(in_torch(self.inputs.vector, frames, shape=(len(frames), self.vector.in_features)).detach())
+        return _joined(maps, 1)
+
     def _convolve(self, images: list[torch.Tensor], numbers: torch.Tensor) -> torch.Tensor:
         maps = [tower(image) for tower, image in zip(self.towers, images, strict=True)]
         return _joined(maps + [numbers] * bool(self.vector), 1)
@@ -60,6 +74,11 @@ class ImageEncoder(nn.Module):
 
 def _joined(parts: list[torch.Tensor], axis: int) -> torch.Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
+
+
+def _whole(cut: Cutter) -> torch.Tensor:
+    """[B, channels, H, W]"""
+    return cut((1, 1), (0, 0)).permute(0, 3, 1, 2)
 
 
 class _Tower(nn.Module):
@@ -72,6 +91,8 @@ class _Tower(nn.Module):
             padding = [math.ceil(-side % _PATCH / 2) for side in sides]
             convolutions.append(nn.Conv2d(inputs, channels // 2, _PATCH, _PATCH, (padding[0], padding[1])))
             inputs, sides = channels // 2, [math.ceil(side / _PATCH) for side in sides]
+        halves = 1 + (max(sides) > LARGEST_GRID)
+        self.cells = math.prod(math.ceil(side / halves) for side in sides)  # of the largest map after the patches
         while max(sides) > LARGEST_GRID:
             convolutions.append(nn.Conv2d(inputs, channels, 3, 2, 1))
             inputs, sides = channels, [math.ceil(side / 2) for side in sides]
@@ -82,10 +103,18 @@ class _Tower(nn.Module):
         self.dense = nn.Linear(channels * math.prod(sides), settings.latent_state_dim)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        for convolution in self.stem:
+    def forward(self, x: torch.Tensor, first_layer: int = 0) -> torch.Tensor:
+        for convolution in [*self.stem][first_layer:]:
             x = convolution(x).relu_()
         return self.blocks(x).permute(0, 2, 3, 1).flatten(1)
+
+    def of_patches(self, cut: Cutter, image: Image) -> torch.Tensor:
+        first: Any = self.stem[0]
+        if type(first) is not nn.Conv2d or first.kernel_size != first.stride:
+            return self(_whole(cut))
+        filters = as_matrix(first.weight, image.shape)
+        found = functional.linear(cut(first.stride, cast(Pair, first.padding)), filters, first.bias).relu()
+        return self(found.permute(0, 3, 1, 2), first_layer=1)
 
 
 class _Slides(nn.Module):
@@ -99,7 +128,7 @@ class _Slides(nn.Module):
         (inputs, height, width), channels = shape, settings.num_channels
         across = nn.Conv2d(inputs, channels, (height, 2 * width - 1), padding=(0, width - 1))
         down = nn.Conv2d(inputs, channels, (2 * height - 1, width), padding=(height - 1, 0))
-        self.filters = nn.ModuleList([across, down])
+        self.filters, self.cells = nn.ModuleList([across, down]), max(height, width)
         self.at_each_place = nn.ModuleList(nn.Linear(channels, channels) for _ in self.filters)
         self.dense = nn.Linear(2 * channels, settings.latent_state_dim)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -107,6 +136,9 @@ class _Slides(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         found = (filters(x).relu().permute(0, 2, 3, 1).flatten(1, 2) for filters in self.filters)  # [B, places, C]
         return torch.cat([layer(y).relu().sum(1) for layer, y in zip(self.at_each_place, found, strict=True)], 1)
+
+    def of_patches(self, cut: Cutter, image: Image) -> torch.Tensor:
+        return self(_whole(cut))
 
 
 class ConvBlock(nn.Module):
@@ -127,7 +159,7 @@ class MotionHead(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self._images, self._stack = settings.images or (), settings.frame_stack_num
-        self._cells = [[math.ceil(side / _MOST_CELLS) for side in image.shape[1:3]] for image in self._images]
+        self._cells = [[math.ceil(side / _MOTION_CELLS) for side in image.shape[1:3]] for image in self._images]
         count = sum(
             math.ceil(image.shape[1] / tall) * math.ceil(image.shape[2] / wide)
             for image, (tall, wide) in zip(self._images, self._cells, strict=True)
@@ -139,19 +171,28 @@ class MotionHead(nn.Module):
         self, latents: torch.Tensor, stacks: torch.Tensor, mask: torch.Tensor, weights: torch.Tensor
     ) -> torch.Tensor:
         """The loss for latents [K + 1, B, width], stored observations [K + 1, B, size], mask [K, B], weights [B]."""
-        frames = stacks.unflatten(2, (self._stack, -1))
-        sequence = frames[:, :, -1]
         if self._stack > 1:  # then the first latent has seen a change too
-            sequence, mask = torch.cat([frames[:1, :, -2], sequence]), functional.pad(mask, (0, 0, 1, 0), value=1)
+            mask = torch.cat([torch.ones_like(mask[:1]), mask])
         logits = self.linear(latents[-len(mask) :]).float()
-        per_cell = functional.binary_cross_entropy_with_logits(logits, self._changed_cells(sequence), reduction="none")
+        changed = in_torch(self._changed_cells, stacks, shape=logits.shape).detach()
+        per_cell = functional.softplus(logits) - logits * changed  # the binary cross-entropy
         return (per_cell.mean(2) * mask * weights).mean()
 
-    def _changed_cells(self, sequence: torch.Tensor) -> torch.Tensor:
-        """Frames [T + 1, B, bytes] to [T, B, cells]."""
+    def _changed_cells(self, stacks: torch.Tensor) -> torch.Tensor:
+        """[T, B, cells] for each pair of neighbouring frames."""
+        frames = stacks.unflatten(2, (self._stack, -1))
+        sequence = torch.cat([frames[:1, :, -2], frames[:, :, -1]]) if self._stack > 1 else frames[:, :, -1]
         differences, start, found = (sequence[1:] ^ sequence[:-1]).flatten(0, 1), 0, []
-        for image, cell in zip(self._images, self._cells, strict=True):
+        for image, (tall, wide) in zip(self._images, self._cells, strict=True):
             part, start = differences[:, start : start + image.stored_bytes], start + image.stored_bytes
-            pixels = part.float().view(len(part), *image.shape[:3], -1).sum((1, 4))
-            found.append(functional.avg_pool2d(pixels, cell, ceil_mode=True).flatten(1))
-        return torch.cat(found, 1).sign().unflatten(0, (-1, sequence.shape[1]))
+            planes = part.view(len(part), *image.shape[:3], -1)
+            pixels = _any_of(_any_of(planes, 4), 1)  # [T · B, H, W]
+            pixels = functional.pad(pixels, (0, -image.shape[2] % wide, 0, -image.shape[1] % tall))
+            rows = _any_of(pixels.unflatten(1, (-1, tall)), 2)
+            found.append(_any_of(rows.unflatten(2, (-1, wide)), 3).flatten(1))
+        return torch.cat(found, 1).float().sign().unflatten(0, (-1, sequence.shape[1]))
+
+
+def _any_of(differences: torch.Tensor, axis: int) -> torch.Tensor:
+    """Along a short axis, this is many times faster than torch's reductions."""
+    return reduce(torch.bitwise_or, differences.unbind(axis))

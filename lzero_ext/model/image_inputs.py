@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,9 +16,9 @@ from torch import nn
 from lzero_ext.config.model_settings import LARGEST_GRID
 from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.errors import ConfigError
-from lzero_ext.fast.jit import kernel
-from lzero_ext.fast.tracing import is_traced
-from lzero_ext.model.normaliser import CLIP, ImageNormaliser, Normaliser
+from lzero_ext.fast.tracing import in_torch, is_traced
+from lzero_ext.model.normaliser import ImageNormaliser, Normaliser
+from lzero_ext.model.patches import Pair, patches_shape, standardised_patches
 
 _SHIFT_SHARE, _INTENSITY_STD = 1 / 24, 0.05  # the paper's: 4 pixels of 96
 
@@ -70,10 +70,21 @@ class ImageInputs(nn.Module):
         augments = self.training if augments is None else augments
         *parts, numbers = self._unpack(frames.reshape(frames.shape[0] * self._stack, -1))
         images = [self._standardise(index, part).permute(0, 3, 1, 2) for index, part in enumerate(parts)]
-        if len(self.normalisers) > len(parts):
-            numbers = self.normalisers[-1](numbers)
-        numbers = numbers.float().reshape(frames.shape[0], self._stack * numbers.shape[1])
-        return [self._augment(image) for image in images] if augments else images, numbers
+        return [self._augment(image) for image in images] if augments else images, self._as_vector(numbers)
+
+    def patches(self, frames: torch.Tensor, index: int, patch: Pair, padding: Pair) -> torch.Tensor:
+        """For a program: one image of uint8 [B, stack · frame size], as `standardised_patches`."""
+        shape, normaliser = self._images[index].shape, cast(Normaliser, self.normalisers[index])
+
+        def cut(stored: torch.Tensor) -> torch.Tensor:
+            part = self._unpack(stored.reshape(-1, self._frame_size))[index]
+            return standardised_patches(part.unflatten(0, (-1, self._stack)), shape, normaliser, patch, padding)
+
+        return in_torch(cut, frames, shape=(len(frames), *patches_shape(self._stack, shape, patch, padding))).detach()
+
+    def vector(self, frames: torch.Tensor) -> torch.Tensor:
+        """The second result of `forward` alone."""
+        return self._as_vector(self._unpack(frames.reshape(-1, self._frame_size))[-1])
 
     def as_numbers(self, frames: torch.Tensor) -> torch.Tensor:
         """uint8 [B, stack · frame size] to the float32 [B, `size`] that `forward` takes as well."""
@@ -100,19 +111,22 @@ class ImageInputs(nn.Module):
             for part, as_bytes in zip(frames.tensor_split(self._ends, 1), is_bytes, strict=True)
         ]
 
+    def _as_vector(self, numbers: torch.Tensor) -> torch.Tensor:
+        """[B · stack, n] to standardised [B, stack · n]."""
+        if len(self.normalisers) > len(self._images):
+            numbers = self.normalisers[-1](numbers)
+        return numbers.float().reshape(numbers.shape[0] // self._stack, self._stack * numbers.shape[1])
+
     def _standardise(self, index: int, part: torch.Tensor) -> torch.Tensor:
         """[B · stack, size] to [B, H, W, channels]. Convolutions are fastest with the channels last in memory."""
         image, rows = self._images[index], part.shape[0] // self._stack
-        before, height, width, after = image.shape
+        _, height, width, after = image.shape
         normaliser: Any = self.normalisers[index] if self.normalisers else None
         if part.shape[1] != image.size:
             raise ConfigError(f"Expected an image of {image.size} numbers, but got {part.shape[1]}.")
         is_recorded = torch.jit.is_tracing() or is_traced()
-        if normaliser and part.is_cpu and after == 1 and not is_recorded:  # torch moves that axis slowly
-            pixels = torch.empty(rows, height * width, self._stack * before, dtype=torch.float32)
-            mean, scale = (buffer.numpy().reshape(before, -1) for buffer in (normaliser.mean, normaliser.inverse_std))
-            _interleave(part.contiguous().view(rows, -1, height * width).numpy(), mean, scale, pixels.numpy())
-            return pixels.view(rows, height, width, -1)
+        if normaliser and part.is_cpu and not is_recorded:  # torch moves the channels slowly
+            return standardised_patches(part.unflatten(0, (rows, self._stack)), image.shape, normaliser)
         scaled = normaliser(part.float()) if normaliser else part.float() / image.peak
         return scaled.view(rows, -1, height, width, after).permute(0, 2, 3, 1, 4).flatten(3)
 
@@ -130,14 +144,3 @@ class ImageInputs(nn.Module):
             noise = torch.randn(rows, 1, 1, 1, dtype=torch.float32, device=planes.device)
             planes = planes * (1 + _INTENSITY_STD * noise.clamp(-2, 2))
         return planes
-
-
-@kernel
-def _interleave(planes: np.ndarray, mean: np.ndarray, inverse_std: np.ndarray, pixels: np.ndarray) -> None:
-    """Standardise planes [B, channels, H · W] into pixels [B, H · W, channels]. Stacked frames share statistics."""
-    for b in range(len(planes)):
-        for c in range(planes.shape[1]):
-            plane, centre, scale = planes[b, c], mean[c % len(mean)], inverse_std[c % len(mean)]
-            for p in range(len(plane)):
-                value = (np.float32(plane[p]) - centre[p]) * scale[p]
-                pixels[b, p, c] = min(max(value, np.float32(-CLIP)), np.float32(CLIP))

@@ -125,7 +125,7 @@ class Network:
         if not len(observations):
             return torch.zeros(rows.shape, dtype=torch.float32, device=self.device)
         if program := self._row_program(self._value, _MOST_ROWS):
-            return torch.from_numpy(program.over_rows(self._as_numbers(observations))[:, 0][rows])
+            return torch.from_numpy(program.over_rows(self._as_input_rows(observations))[:, 0][rows])
         stored = self.to_device(observations)
         if stored.is_cuda and self._fuses_search:
             return self.graphs.run("value", self._value, [with_usual_rows(stored)])[0][self.to_device(rows), 0]
@@ -134,7 +134,7 @@ class Network:
     def roots(self, observations: np.ndarray) -> np.ndarray:
         """[B, size] to the value, the policy's outputs, the latent and any `listed_q`, side by side."""
         if program := self._row_program(self._root_rows, rows_per_pass(len(observations))):
-            return program.over_rows(self._as_numbers(observations))
+            return program.over_rows(self._as_input_rows(observations))
         return self._root_rows(self.to_device(observations))[0].cpu().numpy()
 
     def step_program(self, rows: int, thread: int = 0) -> Program | None:
@@ -206,18 +206,28 @@ class Network:
         return [self.actions.blank(rows), *(torch.zeros(rows, *state.shape[1:]) for state in states)]
 
     def _row_program(self, function: Callable[[Tensor], list[Tensor]], rows: int) -> Program | None:
-        if not (self.compiler and self._fuses_search) or (self.takes_bytes and not self._has_grid_encoder):
-            return None  # pictures are encoded in torch
-        size = self.model.encoder.inputs.size if self.takes_bytes else self.stored_size
+        if not (self.compiler and self._fuses_search):
+            return None
         key = function.__name__, rows, bool(self.closeness)
-        return self.compiler.program(key, function, lambda: [torch.zeros(rows, size)], alone=True)
+        if not self.takes_bytes or self._has_grid_encoder:
+            size = self.model.encoder.inputs.size if self.takes_bytes else self.stored_size
+            return self.compiler.program(key, function, lambda: [torch.zeros(rows, size)], alone=True)
+        if not self.compiles_pictures:
+            return None
+        return self.compiler.program(key, function, lambda: [torch.zeros(rows, self.stored_size, dtype=torch.uint8)])
+
+    @property
+    def compiles_pictures(self) -> bool:
+        return bool(self.compiler) and type(self.model.encoder) is ImageEncoder and self.model.encoder.compiles_pictures
 
     @property
     def _has_grid_encoder(self) -> bool:
         return type(self.model.encoder) in (ImageEncoder, BoardEncoder) and self.model.encoder.has_only_grids
 
-    def _as_numbers(self, stored: np.ndarray) -> np.ndarray:
-        return self.model.encoder.inputs.as_numbers(torch.from_numpy(stored)).numpy() if self.takes_bytes else stored
+    def _as_input_rows(self, stored: np.ndarray) -> np.ndarray:
+        if not (self.takes_bytes and self._has_grid_encoder):
+            return stored
+        return self.model.encoder.inputs.as_numbers(torch.from_numpy(stored)).numpy()
 
 
 def _obstacle(model: torch.nn.Module, device: torch.device) -> str | None:

@@ -88,6 +88,35 @@ def test_stacked_frames_reach_the_convolutions_pixel_for_pixel(shape, layout, to
     np.testing.assert_allclose(numbers[0], speeds[-2:].ravel(), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("space", "is_compiled"),
+    [
+        (box(48, 48), True),
+        (box(3, 32, 40), True),
+        (box(37, 34, 3), True),
+        (box(20, 11, 2), True),
+        (
+            spaces.Dict(near=box(32, 32, 3), far=box(32, 32, low=-1, high=1, dtype="f4"), map=box(6, 6, 2), v=box(3)),
+            True,
+        ),
+        (box(210, 160), False),
+    ],
+)
+def test_compiled_convolutions_give_torchs_values(space, is_compiled):
+    space.seed(0)
+    agent = quick_agent(
+        lambda: Match(space, [space.sample(), space.sample()]), SMALL | {"policy.model.frame_stack_num": 2}
+    )
+    agent.train(60)
+    network, stored = agent.policy.network, agent.replay.sample(40).observations[0]
+    assert network.compiles_pictures == is_compiled
+    assert network.why_not_compiled() is None
+    latents = network.root(torch.from_numpy(stored))[2]
+    assert latents.std(0).mean() > 0.01  # a hundred times the tolerance below
+    start = 1 + network.actions.policy_size
+    np.testing.assert_allclose(network.roots(stored)[:, start : start + latents.shape[1]], latents, atol=1e-4)
+
+
 def test_augmentation_shifts_and_scales_whole_stacks_in_training_alone():
     _, inputs = inputs_for(box(48, 48), ("shift", "intensity"), frame_stack_num=2, normalize_observations=False)
     frames = torch.zeros(600, 2, 48, 48, dtype=torch.uint8)

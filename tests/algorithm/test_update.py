@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from agreement import IMAGES, PIXELS, assert_same_updates, both_learners
+from agreement import IMAGES, PIXELS, assert_same_updates, both_learners, pictures
 from helpers import ODD_SIZES, random_buffer, random_network, settings_with
 
 from lzero_ext.algorithm.learner import Learner
@@ -38,6 +38,9 @@ CASES = {
     "factored": {"actions": 24, "policy_entropy_weight": 0.1, "model": {"action_counts": [3, 19, 2]}},
     "pixels": PIXELS,
     "pixels and changes": PIXELS | {"consistency_target": "change"},
+    "augmented pixels": PIXELS | {"use_augmentation": True},
+    "patches": pictures(1, 32, 36, 1),
+    "patches of colour, with padding": pictures(2, 33, 34, 3) | {"q_heads": True},
 }
 
 

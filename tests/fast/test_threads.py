@@ -119,7 +119,7 @@ def test_threads_are_used_only_while_they_pay():
     assert share_on_threads(Pacer(1), 0.005, 0.001) == 0
 
 
-@pytest.mark.parametrize("env_id", ["Pendulum-v1", "MinAtar/Breakout-v1"])
+@pytest.mark.parametrize("env_id", ["Pendulum-v1", "MinAtar/Breakout-v1", "ALE/Pong-v5"])
 def test_a_seed_gives_the_same_weights_on_any_number_of_threads(env_id, tmp_path, monkeypatch):
     monkeypatch.setattr(pacer, "_LEAST_GAIN", 0)
     runs = []
@@ -127,7 +127,7 @@ def test_a_seed_gives_the_same_weights_on_any_number_of_threads(env_id, tmp_path
 
     def weights(threads):
         cfg = {"policy.num_threads": threads, "policy.random_collect_steps": 200, "env.n_evaluator_episode": 1}
-        agent = EfficientZeroAgent(env_id, 0, tmp_path / str(threads), cfg=cfg)
+        agent = EfficientZeroAgent(env_id, 0, tmp_path / str(threads), cfg=cfg | {"env.eval_max_episode_steps": 20})
         agent.train(288)
         return agent.policy.network.model.state_dict()
 
