@@ -86,8 +86,8 @@ class Buffer:
             bootstrap_rows=np.empty((rows, window), np.int64),
             bootstrap_observations=self._new_observations(0),
         )
-        path, needed = np.empty(window, np.int64), np.empty(rows * window, np.int64)
-        count = fill_batch(self._storage, self._rule, actions.parts, reward_scale, batch, vectors, path, needed)
+        scratch, needed = (np.empty(window, np.int64), np.empty(window)), np.empty(rows * window, np.int64)
+        count = fill_batch(self._storage, self._rule, actions.parts, reward_scale, batch, vectors, scratch, needed)
         return batch._replace(
             actions=vectors if actions.vector_size else batch.actions,
             bootstrap_observations=self._observations_at(needed[:count]),

@@ -28,20 +28,22 @@ def fill_batch(
     reward_scale: float,
     batch: Batch,
     vectors: np.ndarray,
-    path: np.ndarray,
+    scratch: tuple[np.ndarray, np.ndarray],
     bootstrap_slots: np.ndarray,
 ) -> int:
     """Fill a zeroed batch whose `slots` are set and whose `actions`, or their `vectors` [K, B, F], are random.
 
-    `path` [W] is scratch space. Returns M, having written the slots that need a network value to bootstrap_slots[:M].
+    `scratch` is [W] slots and [W] floats. Returns M, and bootstrap_slots[:M] are the slots that need a network value.
     """
-    unroll, needed = len(batch.actions), 0
+    (path, agreements), unroll, needed = scratch, len(batch.actions), 0
     for b in range(len(batch.slots)):
         path[0], steps = batch.slots[b], 0  # path[steps] is the last slot within reach
         while steps < len(path) - 1 and storage.slots[path[steps]].kind == STEP:
             path[steps + 1] = storage.slots[path[steps]].next
             steps += 1
         terminal = storage.slots[path[steps]].kind == TERMINAL
+        for w in range(steps):
+            agreements[w] = agreement(storage, parts, path[w]) if rule.trace else 1.0
 
         prefix = 0.0
         for k in range(unroll + 1):
@@ -59,7 +61,7 @@ def fill_batch(
             if k < unroll:
                 batch.prefixes[k, b] = prefix
             if k <= steps:
-                known = _spread_return(storage, rule, parts, path[: steps + 1], k, batch.bootstrap_weights[k, b])
+                known = _spread_return(storage, rule, agreements, path[: steps + 1], k, batch.bootstrap_weights[k, b])
                 batch.value_base[k, b] = known / reward_scale
 
         for w in range(len(path)):
@@ -99,7 +101,7 @@ def _sign(storage: Storage, slot: int) -> float:
 
 @kernel_inline
 def _spread_return(
-    storage: Storage, rule: TargetRule, parts: np.ndarray, path: np.ndarray, start: int, weights: np.ndarray
+    storage: Storage, rule: TargetRule, agreements: np.ndarray, path: np.ndarray, start: int, weights: np.ndarray
 ) -> float:
     """The target at path[start]: returns the part that is known, and writes the weight of each network value."""
     last = len(path) - 1
@@ -113,13 +115,13 @@ def _spread_return(
     end = min(start + max(1, rule.td_steps - int(age / rule.steps_per_age)), last)
     known, weight = 0.0, 1.0
     if rule.corrects_first and not np.isnan(searched):
-        weight = agreement(storage, parts, path[start])
+        weight = agreements[start]
         known = (1 - weight) * searched
     for w in range(start + 1, end + 1):
         known += weight * storage.slots[path[w - 1]].reward
         weight *= rule.discount * _sign(storage, path[w - 1])
         slot = storage.slots[path[w]]
-        carried = 0.0 if w == end else rule.td_lambda * (agreement(storage, parts, path[w]) if rule.trace else 1.0)
+        carried = 0.0 if w == end else rule.td_lambda * agreements[w]
         if rule.use_root_value and slot.kind == STEP and not np.isnan(slot.search_value):
             known += weight * (1 - carried) * slot.search_value
         elif slot.kind != TERMINAL:
