@@ -23,6 +23,10 @@ from lzero_ext.replay.buffer import Buffer
 from lzero_ext.replay.device_frames import to_sample_from
 from lzero_ext.resumable import Resumable
 
+# Until the agent may leave its logs. A continuous policy takes one for each logged step, if that is more: it would
+# climb Q's errors at once, and new steps correct those only when they are a good share of the buffer.
+_FADING_UPDATES = 4000
+
 
 @dataclass
 class Loop(Resumable):
@@ -67,26 +71,20 @@ class Loop(Resumable):
         ctx.is_last = collector.steps >= self.last_step
 
     def push(self, ctx: Context) -> None:
-        new, scale, priorities = ctx.transitions, self.policy.reward_scale, None
-        if new is None or not len(new.action):
+        if (new := ctx.transitions) is None or not len(new.action):
             return
         with self.monitor.timed["collector"]:
-            self.policy.observe(new.observation)
-            self.policy.was_masked = self.policy.was_masked or not new.legal.all()
             if self.settings.policy.model.players == 1:  # against itself, a better agent earns no more
                 self.outlook.note(new)
             self._time_limit.note(new, self.policy.network)
-            scale.update(new.env_id, new.reward, new.terminated | new.truncated)
-            if not self.settings.policy.use_max_priority_for_new_data:
-                priorities = (new.search_value - new.network_value) / scale.value
-            self._store(new, priorities)
+            self._take_in(new)
 
     def take_logs(self, logs: Transitions, updates: int) -> None:
         """They stand in for the warm-up, and are to be learnt from for so many updates."""
-        outlook, self.outlook = self.outlook, Outlook()  # it is about the agent's own progress
-        self.push(Context(transitions=logs))
         self.collector.exploration_clock.note(logs)
-        self.outlook, self.offline_updates, self.warm_up.is_over = outlook, updates, True
+        self._time_limit.note_logs(logs, self.policy.network)
+        self._take_in(logs)
+        self.offline_updates, self.warm_up.is_over = updates, True
         self.policy.network.closeness.set(1)
 
     def learn_offline(self, ctx: Context, updates: int) -> None:
@@ -101,9 +99,11 @@ class Loop(Resumable):
         """Reanalyse, sample, update, and hand the new priorities back."""
         timed, beta, owed = self.monitor.timed, self.schedules.beta(ctx.env_step), ctx.updates_due
         unread = collections.deque[tuple[np.ndarray, UpdateResult]]()
+        is_slow = self.policy.network.closeness and self.settings.policy.climbs_q
+        fading_updates = max(_FADING_UPDATES, len(self.replay) - ctx.env_step if is_slow else 0)
         while owed and not self.is_stopping() and self._can_sample(beta):
             if not self.offline_updates:
-                self.policy.network.closeness.fade(1)
+                self.policy.network.closeness.fade(fading_updates)
             if self.schedules.is_reanalysis_due(ctx.train_iter) and not self.policy.network.closeness:
                 with timed["reanalyse"]:
                     self._reanalyse(ctx.train_iter)
@@ -140,6 +140,18 @@ class Loop(Resumable):
         return self.schedules.learning_rate(ctx.env_step, updates) * easing(
             ctx.train_iter, updates, self.settings.policy
         )
+
+    def _take_in(self, new: Transitions) -> None:
+        network, scale, priorities = self.policy.network, self.policy.reward_scale, None
+        self.policy.observe(new.observation)
+        self.policy.was_masked = self.policy.was_masked or not new.legal.all()
+        if self.collector.exploration_clock.shows_falls:
+            network.note_falls()
+        raised = network.known_discount() if network.can_fall else 0
+        scale.update(new.env_id, new.reward, new.terminated | new.truncated, raised)
+        if not self.settings.policy.use_max_priority_for_new_data:
+            priorities = (new.search_value - new.network_value) / scale.value
+        self._store(new, priorities)
 
     def _take_result(self, ctx: Context, slots: np.ndarray, result: UpdateResult) -> None:
         with self.monitor.timed["model"]:

@@ -77,9 +77,8 @@ def offline_terms(
 ) -> dict[str, Term]:
     """What is added or replaced for a model with Q heads, as far as it has learnt from logs alone."""
     if settings.climbs_q:
-        return {
-            "policy_loss": Term(policy.weight, policy.value.lerp(climb_near_logs(model, unroll), closeness.tensor[0]))
-        }
+        share = 1 - (1 - closeness.tensor[0]) ** 3  # a little of the free climb already outweighs the pull to the logs
+        return {"policy_loss": Term(policy.weight, policy.value.lerp(climb_near_logs(model, unroll), share))}
     return {
         "unlogged_loss": Term(settings.q_loss_weight, closeness.tensor[0] * doubt_unlogged(model, unroll, closeness))
     }

@@ -1,5 +1,7 @@
 """Finds out from the collected steps how long an episode may last. `Network.discount` follows that."""
 
+import numpy as np
+
 from lzero_ext.config.settings import Settings
 from lzero_ext.model.network import Network
 from lzero_ext.replay import Transitions
@@ -22,3 +24,10 @@ class TimeLimit(Resumable):
             self._lengths[env_id], self._serials[env_id] = 0 if terminated or truncated else length, serial + 1
             if truncated and not terminated and self._is_own and not (env_id and self._only_first) and network.has_q:
                 network.model.q_heads.time_limit.clamp_(min=length)
+
+    def note_logs(self, logs: Transitions, network: Network) -> None:
+        """A log also stops at a gap, or where its file ends. So a cut counts only if no episode is longer."""
+        ends = np.flatnonzero(logs.terminated | logs.truncated)
+        lengths = np.diff(ends, prepend=-1)
+        if network.has_q and not logs.terminated[ends[lengths == lengths.max()]].all():
+            network.model.q_heads.time_limit.clamp_(min=int(lengths.max()))

@@ -87,7 +87,7 @@ class PolicySettings(Section):
 
     discount_factor: Annotated[float, Field(gt=0, le=1)] = setting(0.99, "The discount γ.")
     adapt_discount: bool = setting(
-        True, "Lower γ to 1 − 3/L, or 0.95, if episodes are cut after L steps. Off if you give `discount_factor`."
+        True, "Fit γ to the time limit, and raise it where a body can fall. Off if you give `discount_factor`."
     )
     reward_scale: Positive | None = setting(None, "Training divides rewards by this. Unset: chosen from the data.")
     num_unroll_steps: Annotated[int, Field(ge=1, le=100)] = setting(

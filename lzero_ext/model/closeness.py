@@ -8,7 +8,6 @@ from torch import Tensor
 from lzero_ext.model.actions import Listed
 
 _RARE = 0.03  # an action is unlogged if the policy gives it less than this share of the likeliest one's probability
-_FADING_UPDATES = 4000
 
 
 class Closeness:
@@ -25,8 +24,9 @@ class Closeness:
         self.tensor.fill_(self.value)
 
     def fade(self, updates: int) -> None:
+        """By one of so many steps from 1 to 0."""
         if self:
-            self.set(self.value - updates / _FADING_UPDATES)
+            self.set(self.value - 1 / updates)
 
     def unlogged(self, logits: Tensor, actions: Listed) -> Tensor:
         """[..., P] 1 for the choices that are too rare for their values to be known (BCQ, arXiv 1910.01708)."""

@@ -80,12 +80,14 @@ class ContinuousQ(QHeads):
     """They also read the predicted next latent, which shows what the action does (as in TD7, arXiv 2306.02451)."""
 
     caution: Tensor  # 1 once an episode has been seen to terminate
+    can_fall: Tensor  # 1 once it is known that most steps pay, and that a termination cuts them off
 
     def __init__(self, width: int, hidden: Sequence[int], count: int, actions: Listed) -> None:
         super().__init__(width, 2 * width + actions.size, hidden, 1, count)
         self._action_gain = (2 * width / actions.size) ** 0.5  # so that a few numbers are heard beside many
         self.entropy_price = nn.Parameter(torch.zeros(()))  # see `algorithm/q_loss.py`
         self.register_buffer("caution", torch.zeros(1))
+        self.register_buffer("can_fall", torch.zeros(1))
 
     def forward(self, latent: Tensor, action: Tensor, next_latent: Tensor) -> Tensor:
         inputs = torch.cat([latent, next_latent, action * self._action_gain], -1)

@@ -35,9 +35,10 @@ class RewardScale(Resumable):
         """Call when the heads are trained."""
         self.settled = self.settled or self.reward_seen
 
-    def update(self, env_ids: np.ndarray, rewards: np.ndarray, ended: np.ndarray) -> None:
+    def update(self, env_ids: np.ndarray, rewards: np.ndarray, ended: np.ndarray, least_discount: float = 0) -> None:
+        discount = max(self._discount, least_discount)
         for env_id, reward, last in zip(env_ids.tolist(), rewards.tolist(), ended.tolist(), strict=True):
-            running = self._discount * self._running.get(env_id, 0.0) + reward
+            running = discount * self._running.get(env_id, 0.0) + reward
             self._running[env_id] = 0.0 if last else running
             self._largest_return = max(self._largest_return, abs(running))
             self._total_size += abs(reward)

@@ -13,6 +13,7 @@ from lzero_ext.integrations.architectures import build_model
 from lzero_ext.model.network import Network
 from lzero_ext.model.unroll import Targets, unroll_model
 from lzero_ext.replay import Batch
+from lzero_ext.run.checkpoint import load_checkpoint
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.saves import read_newest
 from lzero_ext.run.store import Store
@@ -43,7 +44,7 @@ def diagnose(folder: RunFolder) -> Diagnosis:
         raise CheckpointError("It has had no update yet.")
     with torch.random.fork_rng(devices=[]), plain_torch():
         network = Network(build_model(settings.policy), settings.policy, torch.device("cpu"))
-    network.model.load_state_dict(policy["checkpoint"]["model"])
+    network.model.load_state_dict(load_checkpoint(policy["checkpoint"])["model"])
     rng, scale = np.random.default_rng(0), policy["reward_scale"]["value"]
     slots = rng.choice(replay.held_slots(), _ROWS_WITH_IMAGES if network.takes_bytes else _ROWS)
     batch = replay.batch_at(slots, np.ones(len(slots), np.float32), rng, scale)

@@ -15,7 +15,7 @@ from lzero_ext.errors import CheckpointError, DamagedError
 from lzero_ext.messages import logger
 from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.migrations import before_q_heads, checkpoint_settings
+from lzero_ext.run.migrations import before_q_heads, checkpoint_settings, with_falls
 from lzero_ext.run.store import require_format
 
 CHECKPOINT_FORMAT = 3
@@ -58,7 +58,7 @@ def load_checkpoint(source: CheckpointSource) -> Mapping[str, Any]:
     if version < CHECKPOINT_FORMAT:
         settings = checkpoint_settings(state.get("settings", {}), version)
         return {**state, "format_version": CHECKPOINT_FORMAT, "settings": settings}
-    names = list(map(str, state["model"]))
+    state, names = with_falls(state), list(map(str, state["model"]))
     if "settings" not in state and "dynamics.0.inner.weight" in names:  # bare weights of the built-in model
         settings = {"policy": {"model": {"model_type": "mlp"}}} if "encoder.mlp.layers.0.weight" in names else {}
         has_q_heads = any(name.startswith("q_heads.") for name in names)

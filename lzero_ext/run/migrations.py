@@ -39,6 +39,16 @@ def checkpoint_settings(settings: Mapping[str, Any], version: int) -> dict[str, 
     return before_q_heads(merge(_BEFORE_IMAGES if version == 1 else {}, plain(settings)))
 
 
+def with_falls(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Earlier continuous Q heads had no record of falls, and kept the usual discount."""
+    copies = {name: checkpoint.get(name, {}) for name in ("model", "latest_model", "target_model")}
+    return {**checkpoint} | {
+        name: {"q_heads.can_fall": weights["q_heads.caution"] * 0, **weights}
+        for name, weights in copies.items()
+        if "q_heads.caution" in weights
+    }
+
+
 def migrate_save(saved: dict[str, Any]) -> None:
     """In place. The checkpoint inside has a version of its own."""
     version, trainer = saved["format_version"], saved["trainer"]

@@ -8,7 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import quick_agent
-from toys import Steady
+from toys import Pushed, Steady
 
 from lzero_ext import EfficientZeroAgent, Transitions
 
@@ -110,6 +110,37 @@ def test_the_discount_follows_the_time_limit_unless_it_is_given(length, values, 
         assert float(each.policy.network.discount()) == pytest.approx(discount)
     if discount < 0.99:
         assert agent.plan(np.zeros(1, np.float32)).value == pytest.approx(1 / (1 - discount), rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("env", "values", "discount"),
+    [
+        (partial(Pushed, "terminated", 50), {}, 0.997),
+        (partial(Pushed, "terminated", 50), {"policy.discount_factor": 0.9}, 0.9),
+        (partial(Pushed, "terminated", 50, reward=-1.0), {}, 0.99),  # ending is no loss
+        (partial(Pushed, "truncated", 400), {}, 0.99),
+        (partial(Steady, "terminated", 50), {}, 0.99),
+    ],
+)
+def test_the_discount_is_raised_where_a_body_can_fall(env, values, discount):
+    agent = quick_agent(env, {"policy.random_collect_steps": 1600} | values)
+    agent.train(1608)
+    agent.save_pretrained("saved", seeds=0, video=False)
+    loaded = EfficientZeroAgent.from_pretrained("saved", env=env)
+    for network in (agent.policy.learner.target, agent.policy.average.network, loaded.policy.network):
+        assert network.known_discount() == pytest.approx(discount)
+
+
+def test_a_time_limit_bounds_the_raised_discount_and_earlier_weights_keep_the_usual_one():
+    env = partial(Pushed, "terminated", 50)
+    agent = quick_agent(env, {"policy.random_collect_steps": 600})
+    agent.train(608)
+    state = agent.policy.learn_mode.state_dict()
+    agent.policy.network.model.q_heads.time_limit.fill_(500)
+    assert agent.policy.network.known_discount() == pytest.approx(0.994)
+    for weights in ("model", "latest_model", "target_model"):
+        del state[weights]["q_heads.can_fall"]
+    assert quick_agent(env, policy_state_dict=state).policy.network.known_discount() == pytest.approx(0.99)
 
 
 @pytest.mark.parametrize(("pay", "slips"), [(1, 0.2), (0, 0)])
