@@ -1,6 +1,6 @@
 """Learning from logs: makes them, and measures `fit` against cloning, then online, and as an ONNX file.
 
-python benchmarks/offline.py lander-good lander-middling hopper-good hopper-middling    # about an hour each for Hopper
+python benchmarks/offline.py lander-good thrust-good lander-middling hopper-middling    # 10 to 30 minutes each
 python benchmarks/offline.py                                                            # only print the table
 """
 
@@ -17,24 +17,27 @@ import torch
 from gymnasium.envs.box2d.lunar_lander import heuristic
 
 RESULTS = Path(__file__).parent / "scores" / "offline.json"
-LOGGED_STEPS, SEEDS, EPISODES = 50_000, (101, 102, 103), range(50)
+LOGGED_STEPS, SEEDS = 50_000, (101, 102, 103)
 QUIET = {"policy.num_threads": 1, "log.progress": False, "save.keep": 0}
 Policy = Callable[[np.ndarray], Any]
 
 
 class Task(NamedTuple):
+    title: str
     env_id: str
     trained_to: float | None  # the logs are those of an agent that stopped at this score, or else of the heuristic
     noise: float  # the share of random actions, or the standard deviation that is added
     online_target: float
     online_steps: int
+    episodes: range = range(300)  # one crashed lander in 50 moves the mean by 2%
 
 
 TASKS = {
-    "lander-good": Task("LunarLander-v3", None, 0, 240, 60_000),
-    "lander-middling": Task("LunarLander-v3", 50, 0.2, 240, 60_000),
-    "hopper-good": Task("Hopper-v5", 2000, 0, 1500, 50_000),
-    "hopper-middling": Task("Hopper-v5", 1100, 0.2, 1500, 50_000),  # standing still scores about 1,000
+    "lander-good": Task("LunarLander, the heuristic", "LunarLander-v3", None, 0, 240, 60_000),
+    "thrust-good": Task("Continuous LunarLander, the heuristic", "LunarLanderContinuous-v3", None, 0, 240, 60_000),
+    "lander-middling": Task("LunarLander, a noisy agent", "LunarLander-v3", 50, 0.2, 240, 60_000),
+    # Standing still scores about 1,000.
+    "hopper-middling": Task("Hopper, a noisy agent", "Hopper-v5", 1100, 0.2, 1500, 50_000, range(30)),
 }
 
 
@@ -115,24 +118,26 @@ def measure(task: Task, seed: int, folder: str) -> dict[str, Any]:
         QUIET | {"policy.eval_freq": 10**9, "env.n_evaluator_episode": 1},
     )
     agent = EfficientZeroAgent(task.env_id, seed, f"{folder}/agent", cfg=quick)
-    seconds, against_logs = agent.fit(episodes).duration, agent.compare(logger, EPISODES)
+    seconds, against_logs = agent.fit(episodes).duration, agent.compare(logger, task.episodes)
     found = {"logs": against_logs.baseline.eval_value, "fit": against_logs.agent.eval_value, "seconds": seconds}
-    found["cloning"] = agent.compare(cloned(episodes, seed), EPISODES).baseline.eval_value
-    found["file"] = agent.export_onnx(f"{folder}/agent.onnx", seeds=EPISODES).agent.eval_value
+    found["cloning"] = agent.compare(cloned(episodes, seed), task.episodes).baseline.eval_value
+    found["file"] = agent.export_onnx(f"{folder}/agent.onnx", seeds=task.episodes).agent.eval_value
     found["steps_after_fit"] = steps_to_target(agent, task)
     agent.train(task.online_steps // 10)
-    return found | {"then_online": agent.batch_evaluate(seeds=EPISODES).eval_value}
+    return found | {"then_online": agent.batch_evaluate(seeds=task.episodes).eval_value}
 
 
 def table() -> str:
     columns = {"logs": "The logs' policy", "cloning": "Cloning", "fit": "`fit`", "file": "ONNX file"}
     columns |= {"steps_after_fit": "Online steps to the score", "then_online": "Soon after that"}
-    rows = [f"| Logs | Seeds | {' | '.join(columns.values())} |", "|---" * (len(columns) + 2) + "|"]
-    for name, runs in json.loads(RESULTS.read_text()).items():
+    rows = [f"| Logs of | {' | '.join(columns.values())} |", "|---" * (len(columns) + 1) + "|"]
+    results = json.loads(RESULTS.read_text())
+    for name in filter(results.__contains__, TASKS):
+        runs = dict(sorted(results[name].items()))
         cells = [
             "; ".join("never" if run[key] is None else f"{run[key]:,.0f}" for run in runs.values()) for key in columns
         ]
-        rows.append(f"| {name} | {', '.join(runs)} | {' | '.join(cells)} |".replace("| -", "| −").replace("; -", "; −"))
+        rows.append(f"| {TASKS[name].title} | {' | '.join(cells)} |".replace("| -", "| −").replace("; -", "; −"))
     return "\n".join(rows)
 
 

@@ -46,6 +46,7 @@ OTHER_CONTROL = (  # with these, the twenty that EfficientZero V2 and TD-MPC2 re
     "acrobot-swingup ball_in_cup-catch cartpole-balance cartpole-balance_sparse cartpole-swingup finger-spin "
     "finger-turn_hard hopper-hop pendulum-swingup quadruped-run quadruped-walk reacher-easy walker-run walker-stand"
 )
+ATARI = ("Pong", "Breakout", "Boxing", "Qbert", "MsPacman")
 TASKS = {
     "cartpole": Task("CartPole-v1", "CartPole-v1", 5_000),
     "acrobot": Task("Acrobot-v1", "Acrobot-v1", 20_000),
@@ -61,7 +62,7 @@ TASKS = {
     "hopper": Task("Hopper-v5", "Hopper-v5", 50_000),
     "halfcheetah": Task("HalfCheetah-v5", "HalfCheetah-v5", 50_000),
     **{name: control(name) for name in f"{CONTROL} {OTHER_CONTROL}".split()},
-    "pong": Task("Atari Pong, CPU preset", "ALE/Pong-v5", 100_000),
+    **{game.lower(): Task(f"Atari {game}", f"ALE/{game}-v5", 100_000) for game in ATARI},
 }
 
 

@@ -99,5 +99,6 @@ def test_the_settings_page_is_current():
 def test_the_scores_page_shows_the_saved_results(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     page = (ROOT / "docs" / "scores.md").read_text()
-    scores, ablation = (runpy.run_path(str(ROOT / "benchmarks" / name)) for name in ("scores.py", "ablation.py"))
-    assert [table for table in (*scores["tables"](), ablation["table"]()) if table not in page] == []
+    scores, *others = (runpy.run_path(str(ROOT / "benchmarks" / f"{x}.py")) for x in ("scores", "ablation", "offline"))
+    tables = *scores["tables"](), *(other["table"]() for other in others)
+    assert [table for table in tables if table not in page] == []

@@ -11,7 +11,7 @@ from lzero_ext.model.closeness import Closeness
 from lzero_ext.model.unroll import Unroll
 
 _REACH = 0.6  # how far a continuous policy moves up Q, in standard deviations of the logged actions around it
-_DOUBT = 0.5  # a change in Q below this share of its usual error counts as noise
+_DOUBT = 1.5  # a change in Q below this many of its usual errors counts as noise
 
 
 def doubt_unlogged(model: Any, unroll: Unroll, closeness: Closeness) -> Tensor:
