@@ -62,12 +62,14 @@ def trace(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], a
     for tensor in inputs:
         if tensor.dtype in _HELD_TYPES:  # others, such as images in bytes, can only go to `in_torch`
             graph.own(tensor)
-    token = _GRAPH.set(graph)
+    token, threads = _GRAPH.set(graph), torch.get_num_threads()
+    torch.set_num_threads(1)  # on a busy machine, its threads would wait for each other at each small operation
     try:
         with torch.random.fork_rng(devices=[]), _Recorder(graph), _NoReading():
             results = function(*inputs)
     finally:
         _GRAPH.reset(token)
+        torch.set_num_threads(threads)
     return graph, [graph.map("copy", result.detach(), out=graph.empty(*result.shape)) for result in results]
 
 

@@ -62,6 +62,16 @@ def test_the_waits_hold_however_far_one_strand_runs_ahead(sizes, preference):
     assert is_exactly(program, expected)
 
 
+def test_tracing_takes_one_of_torchs_threads_and_gives_the_rest_back():
+    before, seen = torch.get_num_threads(), []
+    torch.set_num_threads(2)
+    try:
+        Program(lambda x: seen.append(torch.get_num_threads()) or [x + 1], [torch.zeros(3)])
+        assert (seen, torch.get_num_threads()) == ([1], 2)
+    finally:
+        torch.set_num_threads(before)
+
+
 def test_the_work_is_shared_evenly():
     pieces = divide(example(64, 128, 64)[0].ops, 2).ops
     first, second = (pieces["rows"] * pieces["width"] * pieces["depth"]).sum(1)
