@@ -8,8 +8,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from printing import processor, spread, table
 from processes import HERE, OURS, run_once, side
-from run import ROUNDS, processor, spread, table
+from run import ROUNDS
 
 JOBS = {"One update, with its batch and targets": "fused update", "Search, 256 roots": "default search"}
 

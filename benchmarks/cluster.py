@@ -16,7 +16,8 @@ import gymnasium
 import numpy as np
 import ray
 from nodes import two_nodes
-from run import SEEDS, number, processor, spread, table
+from peers import SEEDS
+from printing import number, processor, spread, table
 
 from lzero_ext import EfficientZeroAgent, Transitions
 from lzero_ext.envs.pool import Observations
@@ -39,7 +40,7 @@ def steps(on_ray: dict[str, Any]) -> None:
     rows, medians = [], []
     for name, cfg in (("One process", {}), ("Ray", on_ray)):
         results = []
-        for seed in SEEDS:
+        for seed in SEEDS[:5]:
             agent = new_agent("CartPole-v1", cfg | {"env.stop_value": 475}, seed=seed)
             results.append(agent.train(30_000))
             agent.close()

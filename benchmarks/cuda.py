@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from run import number, table
+from printing import number, table
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.envs.pool import Observations

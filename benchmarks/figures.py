@@ -1,4 +1,4 @@
-"""Makes the README's two figures in docs/figures/. Run it on an idle machine, after `run.py score`.
+"""Makes the README's two figures in docs/figures/. The curves are those that `peers.py` saved.
 
 python benchmarks/figures.py
 """
@@ -9,9 +9,9 @@ import tempfile
 import imageio_ffmpeg
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
-from processes import HERE, OURS, run_once
-from run import SEEDS, lightzero_runs
+from matplotlib.ticker import FuncFormatter, NullFormatter
+from peers import PATIENCE, TASKS, WE, saved
+from processes import HERE
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.report.charts import COLOURS, as_svg, draw
@@ -29,20 +29,23 @@ def animation() -> None:
 
 
 def learning_curves() -> None:
-    sides = {
-        "lzero-ext": [run_once(OURS, "our_score.py", "CartPole-v0", 195, seed) for seed in SEEDS],
-        "LightZero 0.2.0": lightzero_runs(rerun=False),
-    }
-    figure = Figure((4.6, 2.7), layout="constrained")
-    axes = figure.subplots()
-    draw(axes, [], "seconds on one core, for each seed")
-    for (name, runs), colour in zip(sides.items(), COLOURS, strict=False):
-        for number, run in enumerate(runs):
-            _, seconds, scores = np.transpose(run["curve"])
-            axes.plot(seconds, scores, color=colour, alpha=0.8, label=None if number else name)
-    axes.set(xscale="log", ylabel="score on CartPole-v0", ylim=(0, 210))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-    axes.legend(frameon=False, loc="center", bbox_to_anchor=(0.45, 0.5))
+    """Each side's run of median length, on a logarithmic time axis."""
+    results, colours = saved(), dict(zip((WE, *PATIENCE), COLOURS, strict=False))
+    names = [name for name in TASKS if name in results and name != "tictactoe"]
+    columns = (len(names) + 1) // 2
+    figure = Figure((2.7 * columns, 4.2), layout="constrained")
+    lines = {}
+    for number, name in enumerate(names):
+        axes = figure.add_subplot(2, columns, number + 1)
+        draw(axes, [], "seconds on one core")
+        for side, runs in results[name]["runs"].items():
+            _, seconds, scores = np.transpose(sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2]["curve"])
+            (lines[side],) = axes.plot(seconds, scores, color=colours[side], linewidth=2.2 if side == WE else 1.2)
+        axes.axhline(TASKS[name].score, color="grey", linestyle=":", linewidth=1)
+        axes.set(xscale="log", title=TASKS[name].env_id)
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    figure.legend(lines.values(), lines, frameon=False, loc="outside upper center", ncols=len(lines))
     (FOLDER / "curves.svg").write_text(as_svg(figure))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from statistics import median
 
 import torch
-from run import number, table
+from printing import number, table
 
 from lzero_ext.algorithm.loss import compute_loss
 from lzero_ext.config.resolve import resolve_settings

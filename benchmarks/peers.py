@@ -1,35 +1,49 @@
 """Time to a score beside other libraries, in turn on one core. Run it on an idle machine.
 
-python benchmarks/peers.py pendulum lunarlander hopper halfcheetah tictactoe    # skips the runs that it has
-python benchmarks/peers.py                                                      # only print the table
+python benchmarks/peers.py cartpole-v0 cartpole pendulum lunarlander hopper halfcheetah tictactoe
+python benchmarks/peers.py hopper --keep lzero-ext SAC CrossQ    # goes on after an interruption
+python benchmarks/peers.py                                       # only print the table
 """
 
 import argparse
 import json
 import math
+from collections.abc import Collection, Iterable
 from statistics import median
 from typing import Any, NamedTuple
 
+from printing import number, processor, spread
 from processes import HERE, OURS, peer_python, run_once
-from run import SEEDS, number, processor
-from sides.peer_settings import IN_JAX, RECIPES
+from sides.peer_settings import IN_JAX
 
 FILE, WE = HERE / "results" / "peers.json", "lzero-ext"
+SEEDS = tuple(range(101, 111))  # never used for tuning
+# A peer is stopped once it has taken this many times as long as our median.
+PATIENCE = {"PPO": 10, "DQN": 10, "SAC": 2.5, "CrossQ": 2.5, "LightZero": 600}
+Run = dict[str, Any]
 
 
 class Task(NamedTuple):
     env_id: str
     score: int
+    peers: tuple[str, ...]
+    seeds: int = 3
     steps_between_evaluations: int = 2048  # for Stable-Baselines3 and SBX. We keep our default
-    patience: int = 3  # a peer is stopped once it has taken this many times as long as our median
+    patience: float = math.inf  # where that of a peer would take too long
+
+    @property
+    def title(self) -> str:
+        return f"{self.env_id} to {self.score:,}".replace(" -", " −")
 
 
 TASKS = {
-    "pendulum": Task("Pendulum-v1", -200, 512),
-    "lunarlander": Task("LunarLander-v3", 200),
-    "hopper": Task("Hopper-v5", 1000),
-    "halfcheetah": Task("HalfCheetah-v5", 4000),
-    "tictactoe": Task("Tic-tac-toe, % won", 90, patience=200),
+    "cartpole-v0": Task("CartPole-v0", 195, ("LightZero",)),
+    "cartpole": Task("CartPole-v1", 475, ("PPO", "DQN"), 10, 512),
+    "lunarlander": Task("LunarLander-v3", 200, ("PPO", "DQN"), patience=3),
+    "pendulum": Task("Pendulum-v1", -200, IN_JAX, 5, 512),
+    "hopper": Task("Hopper-v5", 1000, IN_JAX),
+    "halfcheetah": Task("HalfCheetah-v5", 4000, IN_JAX),
+    "tictactoe": Task("Tic-tac-toe, % won", 90, ("LightZero",), patience=150),
 }
 
 
@@ -38,53 +52,62 @@ def saved() -> dict[str, Any]:
     return json.loads(FILE.read_text()) if FILE.exists() else {}
 
 
-def measure(name: str, seeds: list[int]) -> None:
+def measure(name: str, keep: Collection[str] = ()) -> None:
+    """The sides in `keep` run only the seeds that they lack on this processor. Times from another do not compare."""
     task, found = TASKS[name], saved().get(name, {})
-    runs = found["runs"] if found.get("processor") == processor() else {}  # times from two machines do not compare
-    for side in (WE, *(["LightZero"] if name == "tictactoe" else RECIPES[task.env_id.split("-")[0]])):
-        for seed in sorted(set(seeds) - {run["seed"] for run in runs.setdefault(side, [])}):
-            limit = math.inf if side == WE else task.patience * _median_seconds(runs[WE])
-            runs[side].append(_run(name, side, seed, limit))
+    earlier = found["runs"] if found.get("processor") == processor() else {}
+    runs = {side: earlier.get(side, []) if side in keep else [] for side in (WE, *task.peers)}
+    _run(name, WE, 0, 0)  # compiles the task's kernels
+    for side, own in runs.items():
+        limit = math.inf if side == WE else min(task.patience, PATIENCE[side]) * _median(runs[WE], "seconds")
+        for seed in SEEDS[len(own) : task.seeds]:
+            own.append(_run(name, side, seed, limit))
             FILE.write_text(json.dumps(saved() | {name: {"processor": processor(), "runs": runs}}) + "\n")
 
 
-def _run(name: str, side: str, seed: int, most_seconds: float) -> dict[str, Any]:
-    env_id, score, period, _ = TASKS[name]
+def _run(name: str, side: str, seed: int, most_seconds: float) -> Run:
+    task = TASKS[name]
     if name == "tictactoe":
         return run_once(OURS if side == WE else peer_python("lightzero"), "tictactoe.py", side, seed, most_seconds)
     if side == WE:
-        return run_once(OURS, "our_score.py", env_id, score, seed, 100_000)
-    python = peer_python("sbx" if side in IN_JAX else "sb3")
-    return run_once(python, "sb3_score.py", side, env_id, score, seed, period, most_seconds)
+        return run_once(OURS, "our_score.py", task.env_id, task.score, seed, 100_000 if most_seconds else 1_100)
+    if side == "LightZero":
+        return run_once(peer_python("lightzero"), "lightzero_score.py", seed, most_seconds)
+    arguments = side, task.env_id, task.score, seed, task.steps_between_evaluations, most_seconds
+    return run_once(peer_python("sbx" if side in IN_JAX else "sb3"), "sb3_score.py", *arguments)
 
 
-def _median_seconds(runs: list[dict[str, Any]]) -> float:
-    return median(run["seconds"] for run in runs)
+def _median(runs: list[Run], key: str) -> float:
+    return median(run[key] for run in runs)
 
 
-def table() -> str:
-    rows = [["Task", "", "Seconds by seed", "Median time", "Median steps"], ["---"] * 5]
-    for name, found in saved().items():
-        title = f"{TASKS[name].env_id} to {TASKS[name].score:,}".replace(" -", " −")
-        for side, runs in found["runs"].items():
-            each = "; ".join(("" if run["reached"] else "over ") + number(run["seconds"]) for run in runs)
-            over = "over " * any(not run["reached"] and run["seconds"] <= _median_seconds(runs) for run in runs)
-            ratio = _median_seconds(runs) / _median_seconds(found["runs"][WE])
-            steps = number(median(run["steps"] for run in runs))
-            rows.append([title * (side == WE), side, each, f"{over}{number(ratio)}×", over + steps])
+def _cell(runs: list[Run], ours: list[Run], key: str, unit: str) -> str:
+    """A run that was stopped would have taken longer, so a median that it could raise is only a lower bound."""
+    middle = _median(runs, key)
+    is_bound = median(run[key] if run["reached"] else math.inf for run in runs) > middle
+    ratio = "" if runs is ours else f", **{'over ' * is_bound}{number(middle / _median(ours, key))}×**"
+    return spread([run[key] for run in runs], unit) + ratio
+
+
+def table(names: Iterable[str] = TASKS) -> str:
+    rows = [["Task", "Library", "Seeds that got there", "Time", "Steps"], ["---"] * 5]
+    for name in filter(saved().__contains__, names):
+        sides = saved()[name]["runs"]
+        for side, runs in sides.items():
+            if runs:
+                reached = f"{sum(run['reached'] for run in runs)} of {len(runs)}"
+                cells = _cell(runs, sides[WE], "seconds", " s"), _cell(runs, sides[WE], "steps", "")
+                rows.append([TASKS[name].title * (side == WE), side, reached, *cells])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=", ".join(TASKS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS[:3])
+    parser.add_argument("--keep", nargs="+", default=(), choices=[WE, *PATIENCE], help="reuse these sides' saved runs")
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - set(TASKS):
         parser.error(f"there is no task {', '.join(sorted(unknown))}")
-    if arguments.tasks:
-        run_once(OURS, "our_overhead.py", "start")  # these compile the kernels, for vectors and for grids
-        _run("tictactoe", WE, 0, 0)
     for task in arguments.tasks:
-        measure(task, arguments.seeds)
+        measure(task, arguments.keep)
     print(table())

@@ -2,92 +2,31 @@
 
     python benchmarks/run.py [score] [work] [replay] [overhead] [cores] [--rerun-lightzero]
 
-Prints Markdown tables. A figure is a median, with the lowest and the highest in brackets.
+Prints Markdown tables. A figure is a median, with the lowest and the highest in brackets. `peers.py` has more tasks.
 """
 
 import argparse
-import json
 import os
 import platform
-import re
-import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.metadata import version
-from pathlib import Path
 from statistics import median
 from typing import Any
 
-from processes import HERE, OURS, peer_python, run_once, side
+import peers
+from printing import processor, spread, table
+from processes import OURS, peer_python, run_once, side
 
-SEEDS = (101, 102, 103, 104, 105)  # never used for tuning
 ROUNDS = 7
-KEPT_RUNS = HERE / "results" / "lightzero_cartpole_v0.json"
-
-
-def processor() -> str:
-    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    name = fields.get("model name", platform.machine())
-    return f"{name} (family {fields.get('cpu family')}, model {fields.get('model')})"
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
-def spread(values: Sequence[float], unit: str = "", factor: float = 1) -> str:
-    low, middle, high = (number(pick(values) * factor) for pick in (min, median, max))
-    return f"{middle}{unit}" + (f" ({low}–{high})" if low != high else "")
-
-
-def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    lines = ("| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows))
-    print(f"\n### {title}\n", *lines, sep="\n", flush=True)
-
-
-def lightzero_runs(rerun: bool) -> list[dict[str, Any]]:
-    """They take about an hour, so they are kept, and reused on the same processor and torch."""
-    machine = {"processor": processor(), "torch": version("torch")}
-    kept = json.loads(KEPT_RUNS.read_text()) if KEPT_RUNS.exists() else {}
-    if rerun or kept.get("machine") != machine:
-        kept = {"machine": machine, "runs": []}
-    for seed in SEEDS[len(kept["runs"]) : 3]:
-        print(f"Training LightZero with seed {seed}. This can take half an hour.", file=sys.stderr)
-        kept["runs"].append(run_once(peer_python("lightzero"), "lightzero_score.py", seed))
-        KEPT_RUNS.write_text(json.dumps(kept) + "\n")
-    return kept["runs"]
 
 
 def score(rerun_lightzero: bool) -> None:
-    for env_id, solved_at in (("CartPole-v0", 195), ("CartPole-v1", 475)):
-        runs: dict[str, list[dict[str, Any]]] = {"lzero-ext": [], "PPO": [], "DQN": []}
-        for seed in SEEDS:
-            runs["lzero-ext"].append(run_once(OURS, "our_score.py", env_id, solved_at, seed))
-            for name in ("PPO", "DQN"):
-                runs[name].append(run_once(peer_python("sb3"), "sb3_score.py", name, env_id, solved_at, seed))
-        if env_id == "CartPole-v0":
-            runs["LightZero"] = lightzero_runs(rerun_lightzero)
-        _print_scores(f"Defaults: time to {solved_at} on {env_id}", runs)
-
-
-def _print_scores(title: str, runs: dict[str, list[dict[str, Any]]]) -> None:
-    def ratio(name: str, measure: Any) -> float:
-        return median(map(measure, runs[name])) / median(map(measure, runs["lzero-ext"]))
-
-    def training(run: dict[str, Any]) -> float:
-        return run["seconds"] - run["test_seconds"]
-
-    rows = []
-    for name, own in runs.items():
-        time_ratio, step_ratio = ratio(name, lambda run: run["seconds"]), ratio(name, lambda run: run["steps"])
-        aside = ""
-        if "test_seconds" in own[0]:
-            aside = f"{number(median(map(training, own)))} s, {number(ratio(name, training))}×"
-        seconds = ", ".join(number(run["seconds"]) + ("" if run["reached"] else " (not reached)") for run in own)
-        times = f"{number(median(run['seconds'] for run in own))} s, {number(time_ratio)}×"
-        steps = f"{spread([run['steps'] for run in own])}, {number(step_ratio)}×"
-        rows.append([name, seconds, times, aside, steps, f"{median(run['import_seconds'] for run in own):.1f} s"])
-    table(title, ["", "Seconds by seed", "Time", "Without evaluation", "Steps", "Import"], rows)
+    """LightZero's runs take half an hour or more, so they are reused on the same processor."""
+    names = ["cartpole-v0", "cartpole"]
+    for name in names:
+        peers.measure(name, keep=[] if rerun_lightzero else ["LightZero"])
+    print("\n### Time to a score\n", peers.table(names), sep="\n", flush=True)
 
 
 def work() -> None:

@@ -1,6 +1,6 @@
 """Time LightZero's agent, as it ships, to 195 on CartPole-v0. Runs in LightZero's environment.
 
-Usage: python lightzero_score.py SEED.
+Usage: python lightzero_score.py SEED MOST_SECONDS
 """
 
 import copy
@@ -14,7 +14,7 @@ STEP_LIMIT = 30_000
 TARGET = 195
 
 
-def main(seed: int) -> None:
+def main(seed: int, most_seconds: float) -> None:
     started = time.perf_counter()
     from lzero.agent import EfficientZeroAgent
     from lzero.agent.config.efficientzero import supported_env_cfg
@@ -30,7 +30,7 @@ def main(seed: int) -> None:
         stop, info = evaluate(self, save_ckpt_fn, train_iter, envstep)
         returns = info["eval_episode_return"]
         curve.append((envstep, time.perf_counter() - started, sum(returns) / len(returns)))
-        return stop, info
+        return stop or curve[-1][1] >= most_seconds, info
 
     MuZeroEvaluator.eval = recording_eval
     cfg = copy.deepcopy(supported_env_cfg["CartPole-v0"])
@@ -44,4 +44,4 @@ def main(seed: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), float(sys.argv[2]))
