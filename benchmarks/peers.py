@@ -61,6 +61,8 @@ def measure(name: str, keep: Collection[str] = ()) -> None:
     for side, own in runs.items():
         limit = math.inf if side == WE else min(task.patience, PATIENCE[side]) * _median(runs[WE], "seconds")
         for seed in SEEDS[len(own) : task.seeds]:
+            if side != WE and sum(run["seconds"] >= limit for run in own) > task.seeds / 2:
+                break  # the median is past the limit, whatever the other seeds do
             own.append(_run(name, side, seed, limit))
             FILE.write_text(json.dumps(saved() | {name: {"processor": processor(), "runs": runs}}) + "\n")
 
