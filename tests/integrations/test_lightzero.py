@@ -226,18 +226,19 @@ def test_an_export_that_it_would_misread_is_refused(values, message):
 @pytest.mark.parametrize(
     ("env_id", "values", "steps", "score"),
     [
-        ("CartPole-v0", {"env.stop_value": 200, "policy.batch_size": 64}, 2_000, 180),
+        ("CartPole-v0", {"env.stop_value": 201, "policy.batch_size": 64}, 2_000, 180),
         ("ALE/Pong-v5", BRIEF | {"env.atari.screen_size": 64, "policy.model.num_channels": 8}, 60, -21),
     ],
 )
 def test_real_lightzero_loads_and_plays_what_we_trained(env_id, values, steps, score, tmp_path):
-    # A good agent must stay good there. Most seeds of this recipe solve CartPole in 1,200 steps, but some stall at 125.
+    # A good agent must stay good there. LightZero's search leans on the policy, which learns later than the values,
+    # so training does not stop at the first good score. Some seeds of this recipe stall short of it.
     for seed in range(5):
         agent = EfficientZeroAgent(env_id, seed, cfg=values | {"preset": "lightzero"})
         agent.train(steps)
-        if agent.best.batch_evaluate().eval_value >= score:
+        if min(agent.batch_evaluate().scores) >= score:  # with a mean just above it, three episodes are a toss-up
             break
-    agent.best.export("out")
+    agent.export("out")
     run_in_lightzero("load_export.py", tmp_path / "out")
     assert largest_difference(agent, "out/unroll.npz") < 1e-4
     assert np.load("out/unroll.npz")["score"] >= score
