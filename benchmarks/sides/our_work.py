@@ -136,7 +136,7 @@ def search_operations() -> Job:
 
 
 def update_operations() -> Job:
-    policy, root = trained().cfg.policy, multiply_adds("encoder", "q_heads.heads")
+    policy, root = trained().replay.settings.policy, multiply_adds("encoder", "q_heads.heads")
     step = multiply_adds("dynamics", "action_shortcut", "reward_head", "q_heads.foresight")
     unroll = policy.unroll_length
     learnt = root + (unroll + 1) * multiply_adds("value_head", "policy_head") + unroll * step
