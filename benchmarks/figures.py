@@ -5,6 +5,7 @@ python benchmarks/figures.py
 
 import subprocess
 import tempfile
+from typing import Any
 
 import imageio_ffmpeg
 import numpy as np
@@ -45,7 +46,8 @@ def learning_curves() -> None:
         axes.set(xscale="log", title=TASKS[name].env_id)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
-    figure.legend(lines.values(), lines, frameon=False, loc="outside upper center", ncols=len(lines))
+    narrow: dict[str, Any] = {"handlelength": 1, "handletextpad": 0.4, "columnspacing": 1}
+    figure.legend(lines.values(), lines, frameon=False, loc="outside upper center", ncols=len(lines), **narrow)
     (FOLDER / "curves.svg").write_text(as_svg(figure))
 
 

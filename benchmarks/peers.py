@@ -19,7 +19,12 @@ from sides.peer_settings import IN_JAX
 FILE, WE = HERE / "results" / "peers.json", "lzero-ext"
 SEEDS = tuple(range(101, 111))  # never used for tuning
 # A peer is stopped once it has taken this many times as long as our median.
-PATIENCE = {"PPO": 10, "DQN": 10, "SAC": 2.5, "CrossQ": 2.5, "LightZero": 600}
+PATIENCE = {"PPO": 10, "DQN": 10, "SAC": 20, "CrossQ": 20, "LightZero": 600}
+# Our kernels come from a cache, so JAX's do too.
+JAX_CACHE = {
+    "JAX_COMPILATION_CACHE_DIR": str(HERE / ".peers" / "jax"),
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+}
 Run = dict[str, Any]
 
 
@@ -41,8 +46,8 @@ TASKS = {
     "cartpole": Task("CartPole-v1", 475, ("PPO", "DQN"), 10, 512),
     "lunarlander": Task("LunarLander-v3", 200, ("PPO", "DQN"), patience=3),
     "pendulum": Task("Pendulum-v1", -200, IN_JAX, 5, 512),
-    "hopper": Task("Hopper-v5", 1000, IN_JAX),
-    "halfcheetah": Task("HalfCheetah-v5", 4000, IN_JAX),
+    "hopper": Task("Hopper-v5", 1000, IN_JAX, patience=2.5),
+    "halfcheetah": Task("HalfCheetah-v5", 4000, IN_JAX, patience=2.5),
     "tictactoe": Task("Tic-tac-toe, % won", 90, ("LightZero",), patience=150),
 }
 
@@ -57,7 +62,8 @@ def measure(name: str, keep: Collection[str] = ()) -> None:
     task, found = TASKS[name], saved().get(name, {})
     earlier = found["runs"] if found.get("processor") == processor() else {}
     runs = {side: earlier.get(side, []) if side in keep else [] for side in (WE, *task.peers)}
-    _run(name, WE, 0, 0)  # compiles the task's kernels
+    for side in filter((WE, *IN_JAX).__contains__, runs):
+        _run(name, side, 0, 0)  # compiles the task's kernels
     for side, own in runs.items():
         limit = math.inf if side == WE else min(task.patience, PATIENCE[side]) * _median(runs[WE], "seconds")
         for seed in SEEDS[len(own) : task.seeds]:
@@ -76,7 +82,7 @@ def _run(name: str, side: str, seed: int, most_seconds: float) -> Run:
     if side == "LightZero":
         return run_once(peer_python("lightzero"), "lightzero_score.py", seed, most_seconds)
     arguments = side, task.env_id, task.score, seed, task.steps_between_evaluations, most_seconds
-    return run_once(peer_python("sbx" if side in IN_JAX else "sb3"), "sb3_score.py", *arguments)
+    return run_once(peer_python("sbx" if side in IN_JAX else "sb3"), "sb3_score.py", *arguments, variables=JAX_CACHE)
 
 
 def _median(runs: list[Run], key: str) -> float:

@@ -102,3 +102,18 @@ def test_the_scores_page_shows_the_saved_results(monkeypatch):
     scores, *others = (runpy.run_path(str(ROOT / "benchmarks" / f"{x}.py")) for x in ("scores", "ablation", "offline"))
     tables = *scores["tables"](), *(other["table"]() for other in others)
     assert [table for table in tables if table not in page] == []
+
+
+def test_the_speed_page_shows_the_saved_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    assert runpy.run_path(str(ROOT / "benchmarks" / "peers.py"))["table"]() in (ROOT / "docs" / "speed.md").read_text()
+
+
+@pytest.mark.slow
+def test_the_speed_benchmark_can_still_measure_our_side(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    processes = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks" / "processes.py")))
+    jobs = "search 1", "update", "batch", "bytes", "sample 10000 True", "default search", "search operations"
+    with processes.side(processes.OURS, "our_work.py") as ours:
+        assert all(ours.ask(job) > 0 for job in (*jobs, "fused update", "autograd update", "update operations"))
+    assert 0.8 < sum(processes.run_once(processes.OURS, "our_overhead.py", "shares").values()) < 1.2

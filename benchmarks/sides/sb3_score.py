@@ -1,6 +1,8 @@
 """Time Stable-Baselines3 or SBX to a score.
 
 Usage: python sb3_score.py PPO|DQN|SAC|CrossQ ENV_ID TARGET SEED [STEPS_BETWEEN_EVALUATIONS MOST_SECONDS]
+
+With 0 seconds it goes just past its first updates, to fill JAX's cache.
 """
 
 import importlib
@@ -35,6 +37,8 @@ def main(name: str, env_id: str, target: float, seed: int, period: float = 512, 
             result["reached"] = score >= target
             result["test_seconds"] += time.perf_counter() - before
             result["curve"].append([model.num_timesteps, time.perf_counter() - started, score])
+        if not most_seconds:
+            return model.num_timesteps < model.learning_starts + 16
         return not result["reached"] and time.perf_counter() - started < most_seconds
 
     model.learn(budget, callback=go_on)
