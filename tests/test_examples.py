@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -104,9 +106,10 @@ def test_the_scores_page_shows_the_saved_results(monkeypatch):
     assert [table for table in tables if table not in page] == []
 
 
-def test_the_speed_page_shows_the_saved_results(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    assert runpy.run_path(str(ROOT / "benchmarks" / "peers.py"))["table"]() in (ROOT / "docs" / "speed.md").read_text()
+def test_the_speed_page_shows_the_saved_results():
+    table = subprocess.check_output([sys.executable, ROOT / "benchmarks" / "peers.py"], text=True)
+    assert "PPO" in table
+    assert table in (ROOT / "docs" / "speed.md").read_text()
 
 
 @pytest.mark.slow
