@@ -62,8 +62,9 @@ def measure(name: str, keep: Collection[str] = ()) -> None:
     task, found = TASKS[name], saved().get(name, {})
     earlier = found["runs"] if found.get("processor") == processor() else {}
     runs = {side: earlier.get(side, []) if side in keep else [] for side in (WE, *task.peers)}
-    for side in filter((WE, *IN_JAX).__contains__, runs):
-        _run(name, side, 0, 0)  # compiles the task's kernels
+    for side in runs:
+        if side == WE or side in IN_JAX:
+            _run(name, side, 0, 0)  # compiles the task's kernels
     for side, own in runs.items():
         limit = math.inf if side == WE else min(task.patience, PATIENCE[side]) * _median(runs[WE], "seconds")
         for seed in SEEDS[len(own) : task.seeds]:
