@@ -12,6 +12,7 @@ policy:
   lr_decay_updates: 3000
   discount_factor: 0.985
   replay_ratio: 0.5
+  eval_freq: 5000  # more often, evaluation would play more steps than training
   model:
     frame_stack_num: 4
     reward_from_action: false

@@ -37,6 +37,9 @@ class Learner:
             self.target = Network(copy.deepcopy(network.model), settings, network.device, network.closeness)
         is_flat = network.compiler and settings.fused_update
         self.optimiser = FlatOptimiser(network, settings) if is_flat else TorchOptimiser(network, settings)
+        # The consistency loss and the value targets then need the same weights' view of the same costly images.
+        compares_changes = settings.trains_consistency and settings.consistency_target == "change"
+        self._encodes_once = is_flat and network.takes_bytes and compares_changes and self.target is network
         is_mixed = settings.mixed_precision and network.device.type == "cuda"
         self._bfloat16 = is_mixed and torch.cuda.is_bf16_supported(including_emulation=False)
         self._metric_names = METRICS
@@ -59,8 +62,7 @@ class Learner:
         if network.has_q and batch.path:
             sources = [network.shaped(batch.path.observations), *batch.path[1:]]
         else:
-            values = self.target.values(batch.bootstrap_observations, batch.bootstrap_rows)
-            sources = [values, batch.value_base, batch.bootstrap_weights]
+            sources = [self._bootstrap_values(batch), batch.value_base, batch.bootstrap_weights]
             if batch.path and self._settings.model.learns_rules:
                 sources += [batch.path.signs, batch.path.is_terminal[1:], batch.path.legal[:-1]]
         inputs = [network.shaped(batch.observations), *columns, *sources]
@@ -74,6 +76,17 @@ class Learner:
         numbers[METRICS.index("grad_norm")] = self.optimiser.step(learning_rate)
         self.updates += 1
         return UpdateResult(self._metric_names, numbers)
+
+    def _bootstrap_values(self, batch: Batch) -> Tensor:
+        """[B, W], but for those that `_targets` fills in."""
+        if not self._encodes_once:
+            return self.target.values(batch.bootstrap_observations, batch.bootstrap_rows)
+        rows = batch.bootstrap_rows.copy()
+        rows[:, : len(batch.observations)] = -1
+        is_needed = rows >= 0
+        observations = batch.bootstrap_observations[rows[is_needed]]
+        rows[is_needed] = np.arange(len(observations))
+        return self.target.values(observations, rows)
 
     def _renew_target(self) -> None:
         period = self._settings.target_update_freq
@@ -127,6 +140,11 @@ class Learner:
         if len(sources) != len(Path._fields):
             bootstrap_values, known, bootstrap_weights, *of_game = sources
             columns |= zip(("signs", "has_ended", "legal"), of_game, strict=False)
+            if self._encodes_once:
+                seen_values, _, latents, *_ = self.network.root(observations[1:].flatten(0, 1))
+                columns["next_latents"] = latents.unflatten(0, (steps - 1, -1))
+                first, later = bootstrap_values[:, :1], bootstrap_values[:, steps:]
+                bootstrap_values = torch.cat([first, seen_values.view(steps - 1, -1).transpose(0, 1), later], 1)
             values = known + (bootstrap_weights * bootstrap_values).sum(-1)
             return Targets(observations, values=values, first_q=values[0], **columns)
         path = Path(self.network.as_floats(sources[0]), *sources[1:])

@@ -100,7 +100,8 @@ def _changes(model: Any, unroll: Unroll, settings: PolicySettings) -> tuple[Tens
     observations, first, was_training = unroll.batch.observations, unroll.latents[0].detach(), model.training
     model.eval()  # not augmented, which would swamp the changes
     is_first_true = isinstance(model, StateModel) and not settings.use_augmentation
-    true = _encode(model, observations[1:]) - (first if is_first_true else _encode(model, observations[:1]))
+    later = _encode(model, observations[1:]) if unroll.batch.next_latents is None else unroll.batch.next_latents
+    true = later - (first if is_first_true else _encode(model, observations[:1]))
     model.train(was_training)
     return unroll.latents[1:] - first, true
 

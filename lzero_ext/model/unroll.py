@@ -27,6 +27,7 @@ class Targets(NamedTuple):
     signs: Tensor | None = None  # [K, B] with Q heads or in a game: −1 where the turn passes to the other player
     has_ended: Tensor | None = None  # [K, B] for a model that learns rules: 1 where a step leads to a finished game
     legal: Tensor | None = None  # [K, B, A] for the same: the moves that could have been made
+    next_latents: Tensor | None = None  # [K, B, width] the model's own for observations 1 to K, if already worked out
 
 
 class Unroll(NamedTuple):

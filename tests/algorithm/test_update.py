@@ -40,6 +40,10 @@ CASES = {
     "pixels and changes": PIXELS | {"consistency_target": "change"},
     "augmented pixels": PIXELS | {"use_augmentation": True},
     "patches": pictures(1, 32, 36, 1),
+    "patches and changes": pictures(1, 32, 36, 1) | {"consistency_target": "change", "td_steps": 5},
+    "changes of augmented pixels": PIXELS | {"consistency_target": "change", "use_augmentation": True},
+    "changes and a target network": PIXELS | {"consistency_target": "change", "use_target_network": True},
+    "changes and search values": PIXELS | {"consistency_target": "change", "use_root_value": True},
     "patches of colour, with padding": pictures(2, 33, 34, 3) | {"q_heads": True},
 }
 
