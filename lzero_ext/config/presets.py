@@ -32,10 +32,12 @@ FAMILIES = (
     "continuous",
     "pixels",
     "grids",
+    "arcade",
     "games",
     "boards",
     "classic-sampled",
     "classic-pixels",
+    "classic-arcade",
     *_SUITES_WITH_PRESETS,
 )
 _FORMER_NAMES = {"sampled": "classic-sampled"}
@@ -70,13 +72,12 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool, own
         recipe("lightzero") if str(known.get("policy.model.architecture")).lower() == "lightzero" else {},
         recipe(known["preset"]) if known.get("preset") else {},
     ]
-    layers = [
-        *(plain(_presets()[name]) for name in _families(flatten(merge(*layers)) | dict(known), own_model)),
-        *layers,
-    ]
+    is_atari = suite_of(env_id) == "atari"
+    families = _families(flatten(merge(*layers)) | dict(known), own_model, is_atari)
+    layers = [*(plain(_presets()[name]) for name in families), *layers]
     kwargs = known.get("env.kwargs")
     takes_over = isinstance(kwargs, dict) and any(name in kwargs for name in ATARI_PROTOCOL_ARGUMENTS)
-    if suite_of(env_id) == "atari" and not known.get("env.atari.preprocess", not takes_over):
+    if is_atari and not known.get("env.atari.preprocess", not takes_over):
         own_env = True
         layers.append({"env": {"atari": {"preprocess": False}}})
     if own_env:  # the user decides what a step and an observation are
@@ -91,7 +92,7 @@ def can_have_q_heads(known: Mapping[str, Any], own_model: bool) -> bool:
     return not (own_model or is_spatial or is_lightzero or known.get("policy.model.learns_rules"))
 
 
-def _families(known: Mapping[str, Any], own_model: bool) -> list[str]:
+def _families(known: Mapping[str, Any], own_model: bool, is_atari: bool) -> list[str]:
     continuous, factored, images = (
         known.get(f"policy.model.{key}") for key in ("continuous_action_space", "action_counts", "images")
     )
@@ -99,8 +100,10 @@ def _families(known: Mapping[str, Any], own_model: bool) -> list[str]:
         return ["games", "boards"]
     if known.get("policy.model.num_q_heads") == 0 or not can_have_q_heads(known, own_model):
         applies = {"classic": True, "classic-sampled": continuous or factored, "classic-pixels": images}
+        applies["classic-arcade"] = is_atari
     else:
         applies = {"continuous": continuous, "pixels": images, "grids": images and _are_grids(images)}
+        applies["arcade"] = images and is_atari
     applies["games"] = known.get("policy.model.players") == 2
     return [name for name, holds in applies.items() if holds]
 

@@ -29,6 +29,8 @@ EXAMPLES = {
     "classic-pixels": ("MinAtar/Breakout-v1", "classic"),
     "pixels": ("CarRacing-v3", None),
     "atari": ("PongNoFrameskip-v4", None),
+    "arcade": ("ALE/Boxing-v5", None),
+    "classic-arcade": ("ALE/Boxing-v5", "classic"),
     "minatar": ("MinAtar/Breakout-v1", None),
     "dmc": ("dm_control/reacher-easy-v0", None),
     "mujoco": ("HalfCheetah-v5", None),
