@@ -65,11 +65,12 @@ class Op:
 class Call:
     """A function that Python runs between ops, from tensors to a list of tensors."""
 
-    function: Callable[..., Sequence[Tensor]]
+    function: Callable
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     reads: list[Buffer]
     writes: list[Buffer]
+    fills: bool  # it is given the outputs too, and writes into them
 
 
 def row_stride(width: int) -> int:
@@ -100,10 +101,11 @@ class Graph:
             self._buffers[address] = Buffer(tensor.untyped_storage().nbytes() // 4, tensor.data, address // 4)
         return self._buffers[address]
 
-    def call(self, function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], outputs: list[Tensor]) -> None:
+    def call(self, function: Callable, inputs: Sequence[Tensor], outputs: list[Tensor], fills: bool = False) -> None:
         if self._alone:
             raise NoKernelError("draws random numbers")
-        self.steps.append(Call(function, inputs, outputs, *([*map(self.buffer_of, x)] for x in (inputs, outputs))))
+        reads, writes = ([*map(self.buffer_of, x)] for x in (inputs, outputs))
+        self.steps.append(Call(function, inputs, outputs, reads, writes, fills))
 
     def map(self, function: str, *values: Value, out: Tensor | None = None) -> Tensor:
         """One of FUNCTIONS, with broadcasting."""

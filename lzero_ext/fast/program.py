@@ -109,5 +109,8 @@ def _record(op: Op) -> tuple[int, ...]:
 def _run_call(call: Call, inputs: list[Tensor], outputs: list[Tensor]) -> None:
     # Copies, since autograd keeps them for longer than the program keeps their places.
     values = [x.to(like.dtype, copy=x is not like).detach() for x, like in zip(inputs, call.inputs, strict=True)]
+    if call.fills:
+        call.function(*values, *outputs)
+        return
     for target, result in zip(outputs, call.function(*values), strict=True):
         target.copy_(result)

@@ -85,6 +85,16 @@ def in_torch(function: Callable[..., Tensor], *tensors: Tensor, shape: Sequence[
     return _InTorch.apply(graph, function, shape, torch.is_grad_enabled(), weights, *tensors)
 
 
+def filled_by(function: Callable[[Tensor, Tensor], object], source: Tensor, shape: Sequence[int]) -> Tensor:
+    """What `function(source, out)` writes into `out`. In a program, that saves a copy. It has no gradient."""
+    out = torch.empty(shape, dtype=torch.float32)
+    if graph := _GRAPH.get():
+        graph.call(function, [source], [out], fills=True)
+    else:
+        function(source, out)
+    return out
+
+
 class _InTorch(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, graph: Graph, function: Callable[..., Tensor], *arguments: Any) -> Tensor:

@@ -16,7 +16,7 @@ from torch import nn
 from lzero_ext.config.model_settings import LARGEST_GRID
 from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.errors import ConfigError
-from lzero_ext.fast.tracing import in_torch, is_traced
+from lzero_ext.fast.tracing import filled_by, is_traced
 from lzero_ext.model.normaliser import ImageNormaliser, Normaliser
 from lzero_ext.model.patches import Pair, patches_shape, standardised_patches
 
@@ -76,11 +76,11 @@ class ImageInputs(nn.Module):
         """For a program: one image of uint8 [B, stack · frame size], as `standardised_patches`."""
         shape, normaliser = self._images[index].shape, cast(Normaliser, self.normalisers[index])
 
-        def cut(stored: torch.Tensor) -> torch.Tensor:
+        def cut(stored: torch.Tensor, out: torch.Tensor) -> None:
             part = self._unpack(stored.reshape(-1, self._frame_size))[index]
-            return standardised_patches(part.unflatten(0, (-1, self._stack)), shape, normaliser, patch, padding)
+            standardised_patches(part.unflatten(0, (-1, self._stack)), shape, normaliser, patch, padding, out)
 
-        return in_torch(cut, frames, shape=(len(frames), *patches_shape(self._stack, shape, patch, padding))).detach()
+        return filled_by(cut, frames, (len(frames), *patches_shape(self._stack, shape, patch, padding)))
 
     def vector(self, frames: torch.Tensor) -> torch.Tensor:
         """The second result of `forward` alone."""

@@ -20,12 +20,17 @@ _RUN = 4  # so many neighbours are moved as one 16-byte number, where the patche
 
 
 def standardised_patches(
-    stacks: Tensor, shape: tuple[int, ...], normaliser: Normaliser, patch: Pair = (1, 1), padding: Pair = (0, 0)
+    stacks: Tensor,
+    shape: tuple[int, ...],
+    normaliser: Normaliser,
+    patch: Pair = (1, 1),
+    padding: Pair = (0, 0),
+    out: Tensor | None = None,
 ) -> Tensor:
     """[B, stack, size] on the CPU to [B, H′, W′, n], in the order of `as_matrix`. `shape` is an `Image`'s."""
     layout = stacks.shape[1], shape, patch, padding
     (sources, unit), scaled = _sources(*layout), np.zeros(stacks.shape[1:].numel() + _RUN, np.float32)
-    patches = torch.empty(len(stacks), *patches_shape(*layout), dtype=torch.float32)
+    patches = torch.empty(len(stacks), *patches_shape(*layout), dtype=torch.float32) if out is None else out
     moved: Any = scaled.view(unit), patches.flatten(1).numpy().view(unit)
     _cut(stacks.contiguous().numpy(), normaliser.mean.numpy(), normaliser.inverse_std.numpy(), scaled, sources, *moved)
     return patches
