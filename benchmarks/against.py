@@ -43,6 +43,14 @@ def compare(commit: str, scratch: Path) -> None:
     ]
     for key, unit in (("seconds", " s"), ("steps", "")):
         rows.append(row(f"CartPole-v1 to 475: {key}", *([pair[i][key] for pair in runs] for i in range(2)), unit))
+    pong = [
+        [
+            run_once(OURS, "our_cores.py", "ALE/Pong-v5", 2_100, 1_000, variables=each, pinned=False)
+            for each in variables
+        ]
+        for _ in range(3)
+    ]
+    rows.append(row("Pong, 1,000 steps on every core", *([pair[i] for pair in pong] for i in range(2)), " s"))
     table(processor(), ["", commit, "This checkout", "Ratio"], rows)
 
 

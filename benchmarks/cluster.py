@@ -20,7 +20,6 @@ from peers import SEEDS
 from printing import number, processor, spread, table
 
 from lzero_ext import EfficientZeroAgent, Transitions
-from lzero_ext.envs.pool import Observations
 from lzero_ext.integrations.ray.actors import Weights
 
 QUIET = {"log.progress": False}
@@ -82,9 +81,8 @@ def costs(on_ray: dict[str, Any]) -> None:
     alone.use(lambda ctx: chunks.append(ctx.transitions))
     first, second = alone.train(1200), alone.train(400)
     policy, batch = alone.cfg.policy, alone.replay.sample(alone.cfg.policy.batch_size)
-    new, roots = Transitions.join(chunks[-8:]), alone.replay.stalest(policy.reanalyze_batch_size)
+    new = Transitions.join(chunks[-8:])
     per_update, per_task = policy.replay_ratio, 1 / len(new.action)
-    per_reanalysis = per_update / policy.reanalyze_interval
 
     agent = new_agent("ALE/Pong-v5", cfg | on_ray | {"ray.collectors": 1})
     agent.train(1000)
@@ -103,11 +101,9 @@ def costs(on_ray: dict[str, Any]) -> None:
     priorities = [(batch.slots, batch.weights)]
     measured = {
         "Collector": (second.collector_time - first.collector_time) / 400,
-        "Reanalyser": per_reanalysis * seconds(partial(alone.policy.eval_mode.forward, Observations(*roots[1:])), 5),
         "Buffer": per_task * in_buffer(partial(buffer.push.remote, new, None, 0))
         + per_update * in_buffer(partial(buffer.sample.remote, policy.batch_size, 1, 1.0, 1.0))
-        + per_update * in_buffer(partial(buffer.update_priorities.remote, priorities, 0))
-        + per_reanalysis * in_buffer(partial(buffer.claim_stalest.remote, policy.reanalyze_batch_size, 0)),
+        + per_update * in_buffer(partial(buffer.update_priorities.remote, priorities, 0)),
         "Learner's updates": per_update * seconds(lambda: alone.policy.learn_mode.forward(batch, 1e-5).metrics),
         "Main process's other work": per_task * seconds(for_a_task),
     }
