@@ -19,6 +19,7 @@ import gymnasium
 
 RESULTS = Path(__file__).parent / "scores"
 PUBLISHED = RESULTS.parent / "results" / "published_scores.csv"  # after 50,000 steps; docs/scores.md has the sources
+PUBLISHED_ATARI = PUBLISHED.with_name("published_atari.csv")
 REPORTING_SEEDS = (201, 202, 203, 204, 205)  # never used for tuning
 LONG_RUN = 50_000  # from this many steps up, the first three
 
@@ -98,7 +99,7 @@ def tables() -> list[str]:
             each = "; ".join(number(run["score"]) for run in saved["runs"])
             minutes = statistics.mean(run["duration"] for run in saved["runs"]) / 60
             rows.append(f"| {task.title} | {task.steps:,} | {estimate(saved['mean'])} | {each} | {minutes:.1f} |")
-    return ["\n".join(rows), control_means()]
+    return ["\n".join(rows), control_means(), atari_beside_published()]
 
 
 def control_means() -> str:
@@ -113,6 +114,15 @@ def control_means() -> str:
         others = ([float(published[name, method]) for name in names] for method in ("TD-MPC2", "SimbaV2"))
         means = (f"{statistics.mean(scores):.0f}" for scores in ([run["score"] for run in runs], *others))
         rows.append(f"| {title} | {' | '.join(means)} |")
+    return "\n".join(rows)
+
+
+def atari_beside_published() -> str:
+    rows = ["| Atari, 100,000 steps | lzero-ext | DreamerV3 | EfficientZero |", "|---" * 4 + "|"]
+    for game, *others in csv.reader(PUBLISHED_ATARI.read_text().split()[1:]):
+        if (path := RESULTS / f"{game.lower()}.json").exists():
+            scores = json.loads(path.read_text())["mean"]["value"], *map(float, others)
+            rows.append(f"| {game} | {' | '.join(map(number, scores))} |")
     return "\n".join(rows)
 
 
