@@ -46,7 +46,7 @@ TASKS = {
     "cartpole": Task("CartPole-v1", 475, ("PPO", "DQN"), 10, 512),
     "lunarlander": Task("LunarLander-v3", 200, ("PPO", "DQN"), patience=3),
     "pendulum": Task("Pendulum-v1", -200, IN_JAX, 5, 512),
-    "hopper": Task("Hopper-v5", 1000, IN_JAX, patience=2.5),
+    "hopper": Task("Hopper-v5", 1000, IN_JAX),
     "halfcheetah": Task("HalfCheetah-v5", 4000, IN_JAX, patience=2.5),
     "tictactoe": Task("Tic-tac-toe, % won", 90, ("LightZero",), patience=150),
 }
