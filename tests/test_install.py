@@ -18,7 +18,7 @@ def run(*command):
     return subprocess.run([*map(str, command)], env=variables, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def test_from_a_git_url_and_from_a_wheel(tmp_path):
+def test_from_a_git_url_then_from_a_wheel_then_editable(tmp_path):
     run(sys.executable, "-m", "venv", "venv")
     pip, command, url = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/lzero-ext", f"git+{ROOT.as_uri()}"
     run(pip, "wheel", "--no-deps", "--wheel-dir", "wheels", url)
@@ -27,6 +27,14 @@ def test_from_a_git_url_and_from_a_wheel(tmp_path):
         assert "10,000 steps took" in run(command, "train", "CartPole-v1", "--video", "--out", name)
         assert len(frames_of(f"{name}/videos/seed_0.mp4")) > 475
         run(pip, "uninstall", "--yes", "lzero-ext")
+
+    assert not any(tmp_path.glob("venv/lib/*/site-packages/lzero_ext"))
+    run("git", "clone", "--quiet", ROOT, "clone")
+    run(pip, "install", "--editable", "./clone")
+    found = run(pip.with_name("python"), "-c", "import lzero_ext; print(lzero_ext.__file__)")
+    assert Path(found.strip()) == tmp_path / "clone/lzero_ext/__init__.py"
+    assert "Score" in run(command, "evaluate", "wheel", "--episodes", "1")
+    shutil.rmtree("venv")
 
 
 BESIDE_NUMPY_2 = """

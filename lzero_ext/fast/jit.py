@@ -31,6 +31,9 @@ def _source_digest() -> str:
 
 
 _SOURCE_DIGEST = _source_digest()
+# Not inside the package, as Numba would have it: pip leaves such files when it uninstalls, and their folder would then
+# import as an empty `lzero_ext` that hides a later editable install.
+_CACHE_FOLDER = Path(__file__).parents[2] / "__pycache__" / "lzero_ext_kernels"
 
 
 def _compile(function: Function, **options: Any) -> Function:
@@ -48,11 +51,16 @@ def _compile(function: Function, **options: Any) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. The machine code is cached on disk."""
+    config: Any = numba.config
+    given = config.CACHE_DIR
     try:
+        config.CACHE_DIR = given or str(_CACHE_FOLDER)  # Numba reads it now, and has no such option for one function
         return _compile(function, cache=True)
     except RuntimeError as error:
         if "cannot cache" not in str(error):
             raise
+    finally:
+        config.CACHE_DIR = given
     _warn_of_no_cache()
     return _compile(function)
 

@@ -122,6 +122,7 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(tmp_path):
         return int(done.stdout), "Compiling kernels" in done.stderr
 
     assert [run(1), run(1), run(2)] == [(1, True), (1, False), (2, True)]
+    assert not any((tmp_path / "lzero_ext").rglob("*.nb?"))  # they would outlive `pip uninstall`
 
 
 @pytest.mark.slow
