@@ -1,6 +1,7 @@
 """The decorator that every compiled function uses."""
 
 import functools
+import gc
 import hashlib
 import re
 from collections.abc import Callable
@@ -80,11 +81,15 @@ def kernel_inline(function: Function) -> Function:
     return _compile(function, no_cpython_wrapper=True, pipeline_class=PartCompiler, forceinline=True)
 
 
+def _is_ours(compilation: event.Event) -> bool:
+    return bool(compilation.data["dispatcher"].py_func.__module__.startswith("lzero_ext."))
+
+
 class _CompileNotice(event.Listener):
     given = False
 
     def on_start(self, started: event.Event) -> None:
-        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("lzero_ext."):
+        if not self.given and _is_ours(started):
             self.given = True
             logger.info("Compiling kernels for this machine. Later runs load them from a cache.")
 
@@ -92,4 +97,21 @@ class _CompileNotice(event.Listener):
         """Nothing to say."""
 
 
+class _CollectionPause(event.Listener):
+    """Compiling makes so many objects that Python would search all of torch's for garbage again and again."""
+
+    paused_for: object = None
+
+    def on_start(self, started: event.Event) -> None:
+        if _is_ours(started) and gc.isenabled():
+            self.paused_for = started.data
+            gc.disable()
+
+    def on_end(self, ended: event.Event) -> None:
+        if ended.data is self.paused_for:
+            self.paused_for = None
+            gc.enable()
+
+
 event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _CollectionPause())

@@ -140,7 +140,7 @@ def push(
         slot = storage.slots[index]
         slot.kind, slot.next, slot.born = STEP, following, counts.pushed
         slot.action, slot.reward, slot.search_value = new.action[i], new.reward[i], new.search_value[i]
-        set_leaf(weights, index, new_weights[i])
+        set_leaf(weights, index, as_float(new_weights[i]))
         set_leaf(staleness, index, as_float(NEVER_SEARCHED - (0 if np.isnan(slot.search_value) else 1 + update)))
         ended = new.terminated[i] or new.truncated[i]
         stream.slot, stream.serial, stream.written = following, -1 if ended else new.serial[i] + 1, counts.written

@@ -88,8 +88,8 @@ def start(rule: Any, root: Any, nodes: Any, edges: np.ndarray, candidates: np.nd
             candidates[legal].action, candidates[legal].gumbel = a, noise[a]
             legal += 1
     root.considered = max(1, min(rule.max_considered, legal))
-    _rank(edges, candidates, legal, root.considered)
-    _begin_phase(rule, root, root.considered)
+    _rank(edges, candidates, as_int(legal), as_int(root.considered))
+    _begin_phase(rule, root, as_int(root.considered))
 
 
 @kernel_inline

@@ -1,8 +1,11 @@
+import contextlib
+import gc
 import os
 import shutil
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -123,6 +126,32 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(tmp_path):
 
     assert [run(1), run(1), run(2)] == [(1, True), (1, False), (2, True)]
     assert not any((tmp_path / "lzero_ext").rglob("*.nb?"))  # they would outlive `pip uninstall`
+
+
+@pytest.mark.parametrize("was_collecting", [True, False])
+@pytest.mark.parametrize("argument", [1, "not a number"])
+def test_garbage_collection_is_paused_only_while_a_kernel_compiles(was_collecting, argument):
+    seen = []
+
+    def look():
+        """Stands for its overload."""
+
+    @numba.extending.overload(look)
+    def while_compiling():
+        seen.append(gc.isenabled())
+        return lambda: 0
+
+    def add(x):
+        return look() + x
+
+    add.__module__ = "lzero_ext.fast"
+    try:
+        gc.enable() if was_collecting else gc.disable()
+        with contextlib.nullcontext() if argument == 1 else pytest.raises(numba.TypingError):
+            numba.njit(add)(argument)
+        assert (set(seen), gc.isenabled()) == ({False}, was_collecting)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.slow
