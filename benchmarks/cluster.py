@@ -39,7 +39,7 @@ def steps(on_ray: dict[str, Any]) -> None:
     rows, medians = [], []
     for name, cfg in (("One process", {}), ("Ray", on_ray)):
         results = []
-        for seed in SEEDS[:5]:
+        for seed in SEEDS:
             agent = new_agent("CartPole-v1", cfg | {"env.stop_value": 475}, seed=seed)
             results.append(agent.train(30_000))
             agent.close()
@@ -89,10 +89,11 @@ def costs(on_ray: dict[str, Any]) -> None:
     buffer, network = agent.replay.actor, agent.policy.network
 
     def in_buffer(request: Callable[[], Any]) -> float:
+        ray.get(request())  # waiting alone would time an error as gladly as an answer
         return seconds(lambda: ray.wait([request() for _ in range(10)], num_returns=10), 10) / 10
 
     def for_a_task() -> None:
-        ray.put(Weights.of(0, network.model.state_dict(), 1.0))
+        ray.put(Weights.of(0, network.model.state_dict(), 1.0, network.closeness.value))
         agent.policy.observe(new.observation)
         buffer.push.remote(new, None, 0)
 
