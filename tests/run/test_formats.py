@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from helpers import ROOT, quick_agent
-from make_release_fixtures import CASES, next_losses, plans
+from make_release_fixtures import CASES, RELEASES, next_losses, plans
 
 from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions, resume_seeds, write_report
 from lzero_ext.report.reading import read_groups
@@ -51,18 +51,36 @@ def test_a_run_folder_from_before_there_were_saves_is_reported():
     assert "It has no save" in write_report(DATA / "run_format_1", "out.html").read_text(encoding="utf-8")
 
 
-def assert_plans_as_stored(agent, name):
-    expected = json.loads((DATA / "f2bca4e" / name / "expected.json").read_text())
+STORED = [(release, name) for release, cases in RELEASES.items() for name in cases]
+
+
+def resumed(release, name):
+    folder = shutil.copytree(DATA / release / name / "run", "run")
+    return EfficientZeroAgent.resume(folder, **RELEASES[release][name][2]())
+
+
+def assert_plans_as_stored(agent, release, name):
+    expected = json.loads((DATA / release / name / "expected.json").read_text())
     for field, values in plans(agent).items():
         np.testing.assert_allclose(values, expected["plans"][field], rtol=2e-4, atol=2e-5, err_msg=field)
     return expected
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_an_agent_that_f2bca4e_saved_gives_the_same_values(name):
-    assert_plans_as_stored(
-        EfficientZeroAgent.from_pretrained(DATA / "f2bca4e" / name / "agent", **CASES[name][2]()), name
-    )
+@pytest.mark.parametrize(("release", "name"), STORED)
+def test_a_saved_agent_gives_the_same_values(release, name):
+    agent = EfficientZeroAgent.from_pretrained(DATA / release / name / "agent", **RELEASES[release][name][2]())
+    assert_plans_as_stored(agent, release, name)
+
+
+@pytest.mark.parametrize("name", RELEASES["293ec86"])
+def test_a_run_that_293ec86_saved_gives_the_same_values_and_finishes(name):
+    agent = resumed("293ec86", name)
+    assert_plans_as_stored(agent, "293ec86", name)
+    budget, updates = agent.env_steps + agent.steps_left, agent.policy.learner.updates
+    assert len(agent.replay) >= agent.env_steps < budget
+    result = agent.finish()
+    assert result.train_steps >= budget
+    assert result.updates > updates
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -71,8 +89,8 @@ def test_a_run_that_f2bca4e_saved_gives_the_same_values_and_losses_and_finishes(
     monkeypatch.setattr(
         "lzero_ext.config.settings.PolicySettings.unroll_length", property(lambda p: p.num_unroll_steps)
     )
-    agent = EfficientZeroAgent.resume(shutil.copytree(DATA / "f2bca4e" / name / "run", "run"), **CASES[name][2]())
-    expected = assert_plans_as_stored(agent, name)
+    agent = resumed("f2bca4e", name)
+    expected = assert_plans_as_stored(agent, "f2bca4e", name)
     (first, second), (stored_first, stored_second) = next_losses(agent), expected["losses"]
     np.testing.assert_allclose(first, stored_first, rtol=2e-4, atol=2e-5)
     # The policy, value and prefix losses. The projector's biases come before a batch norm, so their true gradient is
