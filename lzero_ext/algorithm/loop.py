@@ -18,6 +18,7 @@ from lzero_ext.algorithm.time_limit import TimeLimit
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.warm_up import WarmUp
 from lzero_ext.config.settings import Settings
+from lzero_ext.model.outliers import OutlierFilter
 from lzero_ext.replay import Batch, Transitions
 from lzero_ext.replay.buffer import Buffer
 from lzero_ext.replay.device_frames import to_sample_from
@@ -44,7 +45,7 @@ class Loop(Resumable):
 
     saved = (
         *("last_step", "owed_updates", "offline_updates", "collector", "warm_up", "outlook"),
-        *("_time_limit", "_clock", "_reanalyser", "_sampling"),
+        *("_time_limit", "_clock", "_reanalyser", "_sampling", "_outlier_filter"),
     )
 
     def __post_init__(self) -> None:
@@ -52,6 +53,7 @@ class Loop(Resumable):
         self._reanalyser = Reanalyser(self.policy, self.settings.seed)
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
         self.outlook, self._time_limit = Outlook(), TimeLimit(self.settings)
+        self._outlier_filter = OutlierFilter(self.settings.policy)
         self._update: Callable[[Batch, float], UpdateResult] = partial(EfficientZero.update, self.policy)  # unchecked
         self._viewed: tuple[Buffer, Buffer] | None = None
 
@@ -143,7 +145,7 @@ class Loop(Resumable):
 
     def _take_in(self, new: Transitions) -> None:
         network, scale, priorities = self.policy.network, self.policy.reward_scale, None
-        self.policy.observe(new.observation)
+        self.policy.observe(self._outlier_filter(new.observation))
         self.policy.was_masked = self.policy.was_masked or not new.legal.all()
         if self.collector.exploration_clock.shows_falls:
             network.note_falls()

@@ -5,6 +5,7 @@ from typing import Any
 
 from lzero_ext.algorithm.outlook import Outlook
 from lzero_ext.config.nested import merge, plain
+from lzero_ext.messages import logger
 
 # Settings that came later, at the values that describe how things worked before them.
 _BEFORE_IMAGES = {
@@ -73,3 +74,8 @@ def migrate_save(saved: dict[str, Any]) -> None:
     if version < 4:
         collector["exploration_clock"]["has_terminated"] = False
         saved["settings"]["policy"]["episode_cut_share"] = 0.0
+    if version < 5:
+        trainer["outlier_filter"] = {"held": None, "inputs": {}}
+        if "middleware" in trainer["given"]:  # which may have been that of several seeds or of a sweep
+            trainer["given"].remove("middleware")
+            logger.info("If you gave this run middleware, add it again with agent.use.")

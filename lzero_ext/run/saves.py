@@ -16,7 +16,7 @@ from lzero_ext.run.replay_archive import files_of
 from lzero_ext.run.replay_buffer import ReplayBuffer
 from lzero_ext.run.store import Store, require_format, save_name
 
-SAVE_FORMAT = 4
+SAVE_FORMAT = 5
 
 SettingsFor = Callable[[dict[str, Any]], Settings]  # from a save, the settings to go on with
 
