@@ -1,7 +1,7 @@
 """The front door: `EfficientZeroAgent`."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 import gymnasium
@@ -29,7 +29,7 @@ from lzero_ext.replay import Transitions
 from lzero_ext.run.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.replay_buffer import ReplayBuffer
-from lzero_ext.run.resuming import require_room_for_logs
+from lzero_ext.run.resuming import require_room_for_logs, require_same_hooks, without_hooks
 from lzero_ext.run.summary import TrainingReturn
 
 
@@ -145,16 +145,19 @@ class EfficientZeroAgent(Shipping):
         extra_loss: ExtraLoss | None = None,
         eval_env: EnvFunction | str | None = None,
         opponent: Any = None,
+        without: str | Iterable[str] = (),
     ) -> "EfficientZeroAgent":
         """The agent of a run folder's newest whole save. `finish` or `train` then goes on in that folder.
 
         Code is never stored, so pass the same as before, and an `env_id` that imports a module. `cfg` changes settings.
+        `without` names what the run had and is to go on without: "middleware", "before_evaluation" or both.
         """
         code = UserCode(
             model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent
         ).checked()
         agent = cls.__new__(cls)
         agent._resume(RunFolder(os.fspath(folder)), cfg, env_id, code)
+        agent._trainer.given = without_hooks(agent._trainer.given, without)
         return agent
 
     def train(self, step: int = 10_000_000) -> TrainingReturn:
@@ -231,9 +234,8 @@ class EfficientZeroAgent(Shipping):
         self._refuse_during_training("agent.train")
         self._claim_folder()
         trainer = self._trainer
-        given = self._code.given() + ["middleware"] * any(trainer.pipeline.middleware.values())
-        for name in sorted({"before_evaluation", "middleware"} & set(trainer.given) - set(given)):
-            logger.warning(f"This run had {name} before it was resumed, and goes on without.")
+        given = self._code.given() + ["middleware"] * trainer.pipeline.count_users_middleware()
+        require_same_hooks(trainer.given, given)
         trainer.given = given
         if not (self.env_steps or self.policy.learner.updates):
             sharing_one = ["Training and evaluation take turns with one environment."] * self._envs.is_single

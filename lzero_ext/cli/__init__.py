@@ -88,6 +88,9 @@ def _parser() -> argparse.ArgumentParser:
     resume.add_argument("folder", metavar="RUN", help="a run folder, or the folder of several seeds or of a sweep")
     resume.add_argument("--steps", type=_count, help="take this many more (default: the rest of its budget)")
     resume.add_argument("--env", metavar="ENV_ID", help="its id again, if that imports a module")
+    resume.add_argument(
+        "--without", nargs="+", default=[], choices=("middleware", "before_evaluation"), help="go on without this code"
+    )
     resume.add_argument("--jobs", type=_count, help="for several seeds: runs at a time")
     for training in (train, resume):
         training.add_argument("--video", action="store_true", help="film the best agent afterwards")

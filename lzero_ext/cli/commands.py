@@ -64,7 +64,7 @@ def resume(arguments: argparse.Namespace) -> None:
     from lzero_ext.run.folder import RunFolder
 
     if (is_sweep := RunFolder(arguments.folder).sweep_plan.exists()) or RunFolder(arguments.folder).seeds_plan.exists():
-        _refuse(arguments, ("steps", "set", "video"), "is for one run. Give a seed's folder, or remove it.")
+        _refuse(arguments, ("steps", "set", "video", "without"), "is for one run. Give a seed's folder, or remove it.")
         options = {"env_id": arguments.env, "jobs": arguments.jobs, "ray_address": arguments.ray}
         if is_sweep:
             from lzero_ext.experiments.sweeps import resume_sweep
@@ -72,7 +72,9 @@ def resume(arguments: argparse.Namespace) -> None:
             return _print_sweep(resume_sweep(arguments.folder, **options))
         return _print_seeds(resume_seeds(arguments.folder, **options))
     _refuse(arguments, ("jobs",), "is for the folder of several seeds. Remove it.")
-    agent = EfficientZeroAgent.resume(arguments.folder, cfg=_changes(arguments), env_id=arguments.env)
+    agent = EfficientZeroAgent.resume(
+        arguments.folder, cfg=_changes(arguments), env_id=arguments.env, without=arguments.without
+    )
     steps = arguments.steps or agent.steps_left
     outlook = f"with {steps:,} to go" if steps else "where its budget is spent. --steps N would train on"
     print(f"Resuming at step {agent.env_steps:,}, {outlook}.", file=sys.stderr)

@@ -10,7 +10,7 @@ import numpy as np
 from lzero_ext.config.nested import plain
 from lzero_ext.config.resolve import ConfigSource, resolve_settings, with_values
 from lzero_ext.config.settings import Settings
-from lzero_ext.errors import CheckpointError, DamagedError
+from lzero_ext.errors import CheckpointError, ConfigError, DamagedError
 from lzero_ext.messages import logger
 from lzero_ext.model.protocol import require_spaces
 from lzero_ext.replay import Transitions, storage
@@ -134,6 +134,12 @@ class ReplayBuffer(GuardedBuffer):
         if not wanted and record["capacity"] * storage.bytes_per_slot(settings.policy.model, dtype) <= usable_memory():
             wanted = record["capacity"]
         buffer = cls(with_values(settings, {"policy.replay_buffer_size": wanted}), dtype)
+        if not wanted and buffer.capacity < (held := min(record["counts"]["written"], record["capacity"])):
+            raise ConfigError(
+                f"The replay data holds {held:,} observations, but this process has memory for only "
+                f"{buffer.capacity:,}. Use a machine with more. Or, to resume with only the newest, set "
+                f"policy.replay_buffer_size to {buffer.capacity:,}."
+            )
         buffer.spaces = record.get("spaces")
         if buffer.capacity == record["capacity"] and not salvage:
             buffer._archive(store).read(record, buffer._actions.size)

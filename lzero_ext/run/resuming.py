@@ -1,7 +1,7 @@
 """Decides whether stored state and stored data fit the agent that is to go on with them."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from lzero_ext.config.nested import flatten, plain, unflatten
@@ -20,6 +20,7 @@ _FIXED = (
     *("seed", "exp_name", "preset", "policy.optim_type", "policy.reward_scale"),
     *("policy.use_priority", "policy.priority_prob_alpha", "policy.max_use"),
 )
+_HOOKS = {"middleware": "Add it again with agent.use", "before_evaluation": "Pass it to resume again"}
 _DATA_LAYOUT = ("observation_shape", "action_space_size", "continuous_action_space", "action_counts", "images")
 
 
@@ -61,6 +62,23 @@ def _require_same_code(had: Collection[str], has: Collection[str], is_warm: bool
         raise ConfigError(f"This run had no {extra[0]}=, and cannot be resumed with one. Leave it out.")
     if "warmup_hook" in has and "warmup_hook" not in had and is_warm:
         raise ConfigError("warmup_hook would never run, since this run's warm-up is over. Leave it out.")
+
+
+def without_hooks(had: list[str], without: str | Iterable[str]) -> list[str]:
+    names = [without] if isinstance(without, str) else list(without)
+    if unknown := [name for name in names if name not in _HOOKS]:
+        raise ConfigError(f"A run can go on without {' or '.join(_HOOKS)}, but not without {unknown[0]!r}.")
+    return [name for name in had if name not in names]
+
+
+def require_same_hooks(had: list[str], has: list[str]) -> None:
+    """When training goes on, since middleware is added after `resume`. Each middleware has an entry."""
+    for name, remedy in _HOOKS.items():
+        if has.count(name) < had.count(name):
+            raise ConfigError(
+                f"This run had {'more ' * (name in has)}{name}, and code is never stored. {remedy}. To go on without "
+                f"it, resume with without={name!r}, or --without {name}."
+            )
 
 
 def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:

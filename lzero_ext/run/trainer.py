@@ -221,8 +221,10 @@ class Trainer(Resumable):
         if not self._settings.save.keep:
             return "It cannot be resumed, because save.keep is 0."
         env_id, address, path = self._settings.env.env_id or "", self._settings.ray.address, str(self._folder.path)
-        if code := "".join(f", {name}=..." for name in self.given if name != "middleware"):
-            return f"It is saved. To go on: EfficientZeroAgent.resume({path!r}{code}).finish()"
+        if self.given:
+            code = "".join(f", {name}=..." for name in self.given if name != "middleware")
+            uses = ".use(...)" * self.given.count("middleware")
+            return f"It is saved. To go on: EfficientZeroAgent.resume({path!r}{code}){uses}.finish()"
         flags = ["--env", env_id] * (":" in env_id) + (["--ray", address] if address else [])
         return f"It is saved. To go on: {shlex.join(['lzero-ext', 'resume', path, *flags])}"
 

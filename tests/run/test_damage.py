@@ -126,6 +126,15 @@ def test_a_run_resumes_on_a_machine_that_its_buffer_does_not_fit(size):
     assert within(2**30, go_on)
 
 
+def test_steps_are_dropped_for_lack_of_memory_only_when_asked(monkeypatch):
+    quick_agent(exp_name="run", values={"policy.random_collect_steps": 1000}).train(1000)
+    for module in ("replay_buffer", "replay_capacity"):
+        monkeypatch.setattr(f"lzero_ext.run.{module}.usable_memory", lambda: 60_000)
+    with pytest.raises(ConfigError, match=r"holds 1,0\d\d observations.*set policy.replay_buffer_size to \d+"):
+        resume("run")
+    assert 400 < len(resume("run", cfg={"policy.replay_buffer_size": 500}).replay) < 500
+
+
 @pytest.mark.parametrize(
     ("key", "value"),
     [("policy.model.latent_state_dim", 16_384), ("policy.batch_size", 100_000), ("policy.model.num_res_blocks", 64)],

@@ -89,7 +89,7 @@ def test_after_a_crash_the_budget_is_finished_and_the_curves_have_no_gap_or_repe
     expected = unbroken.train(600)
     with pytest.raises(AssertionError, match="crash"):
         quick_agent(values=values, exp_name="run").use(crash).train(600)
-    resumed = resume("run")
+    resumed = resume("run", without="middleware")
     assert (resumed.env_steps, resumed.steps_left) == (200, 400)
     result = resumed.finish()
     for field in ("train_steps", "train_episodes", "updates", "test_steps", "best_reward", "best_step"):
@@ -191,3 +191,22 @@ def test_several_seeds_are_finished_together():
     assert [run.steps for run in resume_seeds("runs", env=Breaking, jobs=1).runs] == [160] * 3
     train_seeds(exp_name="unbroken", env=Steady, **arguments)
     assert same(*(learnt_by(resume(f"{name}/seed_2", env=Steady)) for name in ("runs", "unbroken")))
+
+
+def test_a_run_goes_on_without_its_middleware_or_hook_only_when_asked():
+    def idle(ctx):
+        pass
+
+    quick_agent(exp_name="run", before_evaluation=idle).use(idle).use(idle, after="push").train(16)
+    again = partial(resume, "run")
+    for agent, message in (
+        (again(before_evaluation=idle), "had middleware.*without='middleware', or --without middleware"),
+        (again(before_evaluation=idle).use(idle), "had more middleware"),
+        (again(without="middleware"), "had before_evaluation"),
+    ):
+        with pytest.raises(ConfigError, match=message):
+            agent.train(8)
+    assert again(before_evaluation=idle).use(idle).use(idle).train(8).train_steps == 24
+    assert main(["resume", "run", "--steps", "8"]) == 2
+    assert main(["resume", "run", "--steps", "8", "--without", "middleware", "before_evaluation"]) == 0
+    assert again().train(8).train_steps == 40

@@ -37,6 +37,11 @@ class Pipeline:
             raise ConfigError(f"There is no stage {after!r}. Choose one of: {', '.join(self.middleware)}.")
         self.middleware[after].append(middleware)
 
+    def count_users_middleware(self) -> int:
+        """Several seeds and sweeps add some of ours, which only watch the run."""
+        modules = [getattr(each, "__module__", None) or "" for used in self.middleware.values() for each in used]
+        return sum(not module.startswith("lzero_ext.") for module in modules)
+
     def run(self, stages: Sequence[Middleware], ctx: TrainingContext, between_passes: Callable[[], None]) -> None:
         """Until a pass is the last, or is stopped."""
         # A task of our own: the stock one is shared by the whole process. DI-engine's middleware ends a run by
