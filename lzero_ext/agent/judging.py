@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,15 +22,25 @@ Controller = Callable[..., Any]  # from an observation, its mask and whether an 
 class Comparison:
     agent: EvalReturn
     baseline: EvalReturn
-    difference: float  # the mean of the agent's score less the baseline's
+    difference: float  # the mean of the agent's score less the baseline's, on the seeds where neither was cut
     interval: tuple[float, float]  # 95%, by Student's t on the paired differences
     seeds: list[int]
 
+    @property
+    def cut_seeds(self) -> list[int]:
+        """Those that are left out, because the agent's episode or the baseline's was cut."""
+        pairs = zip(self.seeds, self.agent.scores, self.baseline.scores, strict=True)
+        return [seed for seed, ours, theirs in pairs if math.isnan(ours - theirs)]
+
     def __str__(self) -> str:
+        count = len(self.seeds) - len(self.cut_seeds)
         scores = f"Agent {self.agent.eval_value:.5g}, baseline {self.baseline.eval_value:.5g}"
-        return "{}: {:+.4g} (95%: {:+.4g} to {:+.4g}) on {} seeds".format(
-            scores, self.difference, *self.interval, len(self.seeds)
+        found = "{}: {:+.4g} (95%: {:+.4g} to {:+.4g}) on {} seeds".format(
+            scores, self.difference, *self.interval, count
         )
+        sides = {"Agent": self.agent, "Baseline": self.baseline}
+        notes = [f"{name}: {side.cut_note}" for name, side in sides.items() if side.cut_returns]
+        return "\n".join([found if count else "No seed has a score for both.", *notes])
 
     def _repr_html_(self) -> str:
         row = (
@@ -38,12 +49,16 @@ class Comparison:
             self.difference,
             "{:.4g} to {:.4g}".format(*self.interval),
         )
-        return html_table([(*row, len(self.seeds))], ("Agent", "Baseline", "Difference", "95% interval", "Seeds"))
+        head, cut = ("Agent", "Baseline", "Difference", "95% interval", "Seeds", "Cut"), len(self.cut_seeds)
+        return html_table([(*row, len(self.seeds) - cut, cut)], head)
 
 
 def compare_scores(agent: EvalReturn, baseline: EvalReturn, seeds: list[int]) -> Comparison:
     differences = np.subtract(agent.scores, baseline.scores)
-    mean, margin = float(differences.mean()), float(stats.t.ppf(0.975, len(seeds) - 1) * stats.sem(differences))
+    differences = differences[~np.isnan(differences)]
+    count = len(differences)
+    mean = float(differences.mean()) if count else math.nan
+    margin = float(stats.t.ppf(0.975, count - 1) * stats.sem(differences)) if count > 1 else math.nan
     return Comparison(agent, baseline, mean, (mean - margin, mean + margin), seeds)
 
 

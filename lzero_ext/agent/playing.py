@@ -1,6 +1,7 @@
 """The agent's methods that act and evaluate."""
 
 import contextlib
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -51,7 +52,8 @@ class Playing(Assembly):
         result = self._evaluate(seeds, folder, concatenate_all_replay, overlay)
         if debug:
             for value, score, length in zip(seeds, result.scores, result.lengths, strict=True):
-                logger.info(f"Seed {value}: score {score:.6g} in {length} steps.")
+                outcome = "cut after" if math.isnan(score) else f"score {score:.6g} in"
+                logger.info(f"Seed {value}: {outcome} {length} steps.")
         return result
 
     def batch_evaluate(

@@ -61,21 +61,23 @@ class Evaluator:
             return self._play(self._pool, seeds, each_step)
 
     def score(self, episodes: Sequence[Episode], videos: Sequence[Path] = ()) -> EvalReturn:
-        if not self._warned_of_cut and any(episode.was_cut for episode in episodes):
-            self._warned_of_cut, limit = True, self._settings.env.eval_max_episode_steps
-            logger.warning(f"An evaluation episode was cut after env.eval_max_episode_steps = {limit} steps.")
-        scores = [self._score(episode) for episode in episodes]
-        flags = [episode.success for episode in episodes]
+        earned = [self._score(episode) for episode in episodes]
+        scores = [math.nan if episode.was_cut else score for episode, score in zip(episodes, earned, strict=True)]
+        cut_returns = [score for episode, score in zip(episodes, earned, strict=True) if episode.was_cut]
+        whole = [episode for episode in episodes if not episode.was_cut]
+        mean, std = (float(np.nanmean(scores)), float(np.nanstd(scores))) if whole else (math.nan, math.nan)
+        flags = [episode.success for episode in whole]
         rate = sum(map(bool, flags)) / len(flags) if any(flag is not None for flag in flags) else None
         lengths = [len(episode.rewards) for episode in episodes]
-        mean = float(np.mean(scores))
-        normalised = None if self._reward_metric else self._human_normalised(mean)
-        result = EvalReturn(mean, float(np.std(scores)), scores, lengths, rate, list(videos), normalised)
+        normalised = self._human_normalised(mean) if whole and not self._reward_metric else None
+        result = EvalReturn(mean, std, scores, lengths, rate, list(videos), normalised, cut_returns=cut_returns)
+        if cut_returns:
+            self._explain_cut()
         if self._settings.policy.model.players == 1:
             return result
-        outcomes = [np.sign(math.fsum(episode.rewards)) for episode in episodes]
+        outcomes = [np.sign(math.fsum(episode.rewards)) for episode in whole]
         record = Record(*(outcomes.count(outcome) for outcome in (1, 0, -1)))
-        return dataclasses.replace(result, record=record, elo=record.elo)
+        return dataclasses.replace(result, record=record, elo=record.elo if whole else None)
 
     def close(self) -> None:
         if self._pool:
@@ -102,6 +104,16 @@ class Evaluator:
                     ends[playing.pop(env_id)] = step.info
                     idle.append(env_id)
         return [Episode(seed, rewards[i], ends[i]["env_info"], ends[i]["cut"]) for i, seed in enumerate(seeds)]
+
+    def _explain_cut(self) -> None:
+        if not self._warned_of_cut:
+            self._warned_of_cut, env = True, self._settings.env
+            stopping = "" if env.stop_value is None else ", and its evaluation cannot reach env.stop_value"
+            logger.warning(
+                f"An evaluation episode was cut after env.eval_max_episode_steps = {env.eval_max_episode_steps} steps. "
+                f"It has no score{stopping}. Raise that limit, or to score a fixed number of steps, have the "
+                "environment truncate there, as Gymnasium's TimeLimit does."
+            )
 
     def _score(self, episode: Episode) -> float:
         score = self._reward_metric(episode) if self._reward_metric else math.fsum(episode.rewards)

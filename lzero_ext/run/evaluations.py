@@ -72,7 +72,7 @@ class Evaluations(Resumable):
             self.save_checkpoint(*self._unwritten)
 
     def save_checkpoint(self, result: EvalReturn, ends_call: bool) -> None:
-        score, std = result.eval_value, result.eval_value_std
+        score, std = (result.eval_value, result.eval_value_std) if result.scored_episodes else (None, None)
         is_best = result.merit >= self._best_merit(-math.inf)  # of equals, the one trained for longer
         self._write(self._evaluated | {"score": score, "score_std": std, "merit": result.merit}, is_best, ends_call)
         self._unwritten = None
@@ -141,4 +141,5 @@ class Evaluations(Resumable):
         self._evaluated_updates, self._unwritten = ctx.last_eval_iter, (result, ctx.ends_call)
         self._monitor.note_evaluation(self.evaluated_at, result)
         ctx.eval_value = ctx.last_eval_value = result.eval_value
-        ctx.stop |= self._settings.env.stop_value is not None and result.eval_value >= self._settings.env.stop_value
+        if self._settings.env.stop_value is not None and not result.cut_returns:
+            ctx.stop |= result.eval_value >= self._settings.env.stop_value

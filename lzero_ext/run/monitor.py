@@ -23,6 +23,7 @@ from lzero_ext.run.replay_buffer import BufferStatistics
 from lzero_ext.run.summary import TIME_FIELDS, TrainingReturn
 
 _MEGABYTE = 2**20
+_FIT_SCORES = ("reward", "cut_episodes", "cut_return")
 
 
 class Stopwatch:
@@ -49,7 +50,7 @@ class Monitor(Resumable):
     def __init__(self, settings: Settings, folder: RunFolder) -> None:
         self._settings, self._folder, self._wandb_id = settings, folder, uuid.uuid4().hex
         self.timed: dict[str, Stopwatch] = collections.defaultdict(Stopwatch)
-        self.best: dict[str, Any] = {}  # the score, std and step of the best checkpoint
+        self.best: dict[str, Any] = {}  # the best checkpoint's merit and step, and its score and std or None
         self._resumed_at: Mapping[str, int] | None = None
         self._wandb_url: str | None = None
         self._metric_sums: dict[str, float] = {}
@@ -122,21 +123,24 @@ class Monitor(Resumable):
     def note_evaluation(self, step: int, result: EvalReturn) -> None:
         self._test_steps += sum(result.lengths)
         self._test_episodes += len(result.lengths)
-        scalars = {"env_step": step, "reward": result.eval_value, "reward_std": result.eval_value_std}
-        scalars |= {"length": float(np.mean(result.lengths)), "length_std": float(np.std(result.lengths))}
-        scalars["seconds"] = self.timed["all"].seconds
-        if result.success_rate is not None:
-            scalars["success_rate"] = result.success_rate
-        if result.human_normalized_score is not None:
+        scalars: dict[str, Any] = {"env_step": step}
+        scalars |= {"length": np.mean(result.lengths), "length_std": np.std(result.lengths)}
+        if result.scored_episodes:
+            scalars |= {"reward": result.eval_value, "reward_std": result.eval_value_std}
+            scalars |= {"seconds": self.timed["all"].seconds, "success_rate": result.success_rate, "elo": result.elo}
             scalars["human_normalized_score"] = result.human_normalized_score
-        if result.record:
-            scalars |= {"elo": result.merit, **result.record._asdict()}
+            scalars |= result.record._asdict() if result.record else {}
+        if result.cut_returns:
+            scalars |= {"cut_episodes": len(result.cut_returns), "cut_return": np.mean(result.cut_returns)}
+        known = {name: float(value) for name, value in scalars.items() if value is not None}
         if self._fit_update is None:
-            self.curves.write(step, {f"test/{name}": value for name, value in scalars.items()})
+            self.curves.write(step, {f"test/{name}": value for name, value in known.items()})
         else:
-            self.curves.write(self._fit_update, {"fit/reward": result.eval_value})
+            self.curves.write(self._fit_update, {f"fit/{name}": known[name] for name in _FIT_SCORES if name in known})
         self._progress.advance(step - self._first_step)
-        self._progress.show_score(result.eval_value, max(result.eval_value, self.best.get("score", -math.inf)))
+        if result.scored_episodes:
+            best = self.best.get("score")
+            self._progress.show_score(result.eval_value, max(result.eval_value, -math.inf if best is None else best))
 
     def note_step(self, step: int, scalars: Mapping[str, float]) -> None:
         self._progress.advance(step - self._first_step)
@@ -180,7 +184,7 @@ class Monitor(Resumable):
             test_speed=self._test_steps / test_time if test_time else 0.0,
             best_reward=self.best.get("score"),
             best_reward_std=self.best.get("std"),
-            best_step=self.best.get("step"),
+            best_step=None if self.best.get("score") is None else self.best["step"],
             stopped_early=stopped_early,
         )
 
