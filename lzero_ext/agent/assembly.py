@@ -23,7 +23,7 @@ from lzero_ext.envs.atari import human_normalised
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.source import EnvSource
 from lzero_ext.envs.space_records import record_spaces, spaces_to_play_without
-from lzero_ext.envs.spaces import read_spaces, warn_of_running_statistics
+from lzero_ext.envs.spaces import read_spaces
 from lzero_ext.errors import ConfigError
 from lzero_ext.integrations.ding.config import ding_config
 from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
@@ -81,7 +81,7 @@ class Assembly:
         stored = stored | settings_of_model(code.model)
         config = Config(cfg, arguments, stored, own_model, own_env, acting_settings(checkpoint or {}))
         envs = EnvSource(config.settings(), code.env, code.eval_env, spaces)
-        description = envs.describe()
+        description = envs.describe(checkpoint)
         envs.settings = settings = config.settings(read_spaces(envs.settings, description), report_idle=True)
         self._build(settings, envs, description, code)
         if checkpoint:
@@ -99,7 +99,7 @@ class Assembly:
         checkpoint = state["policy"]["checkpoint"] if "policy" in state else state
         spaces = None if code.env or settings.env.env_id else spaces_to_play_without(checkpoint)
         envs = EnvSource(settings, code.env, code.eval_env, spaces)
-        read_spaces(settings, description := envs.describe())  # refuses another environment
+        read_spaces(settings, description := envs.describe(checkpoint))  # refuses another environment
         self._build(settings, envs, description, code)
         self._connect(
             settings, run, ReplayBuffer(settings, description.observations.dtype) if replay is None else replay
@@ -111,7 +111,6 @@ class Assembly:
         fit_model(code.model, settings.policy.model.num_q_heads)
         if description.players == 2 and code.model is not None and not getattr(code.model, "turn_head", None):
             raise ConfigError("For a game, model= must be a StateModel that was built with ModelSettings(players=2).")
-        warn_of_running_statistics(description)
         if settings.ray.address:
             require_ray(settings.ray)
         with Isolation(generator(settings.seed, Stream.WEIGHTS)).active():

@@ -1,8 +1,10 @@
 """Plays any function on given seeds, and compares two on the same ones."""
 
 import dataclasses
+import functools
 import inspect
 import math
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -87,7 +89,12 @@ def as_controller(baseline: Any) -> Controller:
     return control
 
 
-def play_each(envs: EnvironmentSource, controller: Controller, seeds: Sequence[int]) -> list[Episode]:
+def name_of_code(code: Any) -> str:
+    code = code.func if isinstance(code, functools.partial) else code
+    return getattr(code, "__qualname__", type(code).__name__).rpartition("<locals>.")[2]
+
+
+def play_each(envs: EnvironmentSource, controller: Controller, seeds: Sequence[int], name: str) -> list[Episode]:
     """One at a time, so that an episode follows from its seed even where it draws from the global generators."""
     pool, episodes = envs.open(1, is_train=False, raw=True), []
     try:
@@ -97,7 +104,14 @@ def play_each(envs: EnvironmentSource, controller: Controller, seeds: Sequence[i
                 pool.reset({0: seed})
                 while True:
                     with own.active():
-                        action[0] = controller(pool.raw[0], pool.raw[1], not rewards)
+                        chosen = controller(pool.raw[0], pool.raw[1], not rewards)
+                    try:
+                        action[0] = pool.description.actions.checked(chosen, pool.current.legal[0])
+                    except (TypeError, ValueError) as error:
+                        raise ConfigError(
+                            f"{name} played {reprlib.repr(chosen)} at step {len(rewards)} of seed {seed}, which is "
+                            f"not legal: {error}. A comparison is fair only if both sides keep to the same actions."
+                        ) from None
                     (step,) = pool.step([0], action)
                     rewards.append(step.reward)
                     if step.done:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.agent.judging import as_controller
+from lzero_ext.agent.judging import as_controller, name_of_code
 from lzero_ext.agent.player import Player
 from lzero_ext.algorithm.efficientzero import EfficientZero
+from lzero_ext.envs.actions import ActionCodec
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.game import Opponent, Turn, random_move
 from lzero_ext.errors import ConfigError
@@ -23,8 +24,18 @@ def as_opponent(given: Any) -> Opponent | None:
         return None
     if isinstance(given, str):
         raise ConfigError(f"The opponent is 'random', 'self' (in training), a function or an agent, not {given!r}.")
-    control = as_controller(given)
-    return lambda turn: control(turn.observation, turn.mask, turn.number == 0, player=turn.player, game=turn.game)
+    control, name = as_controller(given), name_of_code(given)
+
+    def move(turn: Turn) -> Any:
+        actions = ActionCodec(turn.game.action_space(turn.game.agent_selection))
+        legal = actions.legal(turn.mask)
+        chosen = control(turn.observation, turn.mask, turn.number == 0, player=turn.player, game=turn.game)
+        try:
+            return actions.checked(chosen, legal)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the opponent's move {chosen!r} is not legal: {error}. It came from {name}") from None
+
+    return move
 
 
 def name_of(opponent: Opponent | None) -> str:
@@ -38,7 +49,7 @@ class EarlierSelf:
 
     def __init__(self, policy: EfficientZero, env: EnvDescription, folder: RunFolder) -> None:
         self._policy, self._env, self._folder = copy.deepcopy(policy), env, folder
-        self._player, self._loaded = Player(self._policy, env, warns=False), 0
+        self._player, self._loaded = Player(self._policy, env, needs_masks=False), 0
 
     def __call__(self, turn: Turn) -> Any:
         best = self._folder.best_checkpoint

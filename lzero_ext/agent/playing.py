@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 
 from lzero_ext.agent.assembly import Assembly
-from lzero_ext.agent.judging import Comparison, Controller, as_controller, compare_scores, play_each
+from lzero_ext.agent.judging import Comparison, Controller, as_controller, compare_scores, name_of_code, play_each
 from lzero_ext.agent.opponents import as_opponent
 from lzero_ext.agent.player import Player
 from lzero_ext.agent.user_code import as_env_function
@@ -80,9 +80,11 @@ class Playing(Assembly):
         """Play the agent and `baseline` on the same seeds, or on so many, and estimate the difference in score.
 
         `baseline` is another agent, or any function from an observation to an action. It gets the mask if it has a
-        parameter `action_mask`.
+        parameter `action_mask`. An action that is masked or outside the space is refused.
         """
-        return self._compare(self._as_controller(), as_controller(baseline), self._seeds_to_compare(seeds), env)
+        theirs = baseline._as_controller() if isinstance(baseline, Playing) else as_controller(baseline)
+        name = f"The baseline {name_of_code(baseline)}"
+        return self._compare(self._as_controller(), theirs, self._seeds_to_compare(seeds), env, name)
 
     def act(
         self, observation: Any, action_mask: Any = None, *, new_episode: Any = False, player: int | None = None
@@ -147,7 +149,7 @@ class Playing(Assembly):
             return evaluator.score(*film_episodes(self._envs, decide, seeds, video_folder, join))
 
     def _as_controller(self) -> Controller:
-        player = Player(self.policy, self._description, warns=False)
+        player = Player(self.policy, self._description, needs_masks=False)
         return lambda observation, mask, is_new: player.act(player.see(observation, mask, is_new))
 
     def _seeds_to_compare(self, seeds: int | Iterable[int]) -> list[int]:
@@ -159,8 +161,14 @@ class Playing(Assembly):
         return chosen
 
     def _compare(
-        self, ours: Controller, theirs: Controller, seeds: list[int], env: EnvFunction | str | None = None
+        self,
+        ours: Controller,
+        theirs: Controller,
+        seeds: list[int],
+        env: EnvFunction | str | None = None,
+        name: str = "The baseline",
     ) -> Comparison:
         with self._evaluating_in(env, seeds) as evaluator:
-            baseline, agent = (evaluator.score(play_each(evaluator.source, each, seeds)) for each in (theirs, ours))
+            baseline = evaluator.score(play_each(evaluator.source, theirs, seeds, name))
+            agent = evaluator.score(play_each(evaluator.source, ours, seeds, "The agent"))
         return compare_scores(agent, baseline, seeds)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import torch
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from lzero_ext.algorithm.evaluator import RewardMetric
 from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.config.nested import flatten, plain
-from lzero_ext.envs.making import EnvFunction, make_env
+from lzero_ext.envs.making import EnvFunction, make_env, refuse_foreign_vector
 from lzero_ext.errors import ConfigError
 from lzero_ext.model import StateModel
 
@@ -53,19 +53,27 @@ class UserCode(NamedTuple):
         )
 
 
+class _Borrowed(VectorWrapper):
+    """No other can be made, so it stays open for the next evaluation or `train` call."""
+
+    def close(self, **kwargs: Any) -> None:
+        pass
+
+
 def as_env_function(given: Any) -> EnvFunction | None:
     if isinstance(given, str):
         return lambda render_mode=None, **kwargs: make_env(given, kwargs, render=bool(render_mode))
     if isinstance(given, VectorEnv):
-        return lambda: given
+        return lambda: _Borrowed(given)
     if not (given is None or callable(given)):
+        refuse_foreign_vector(given)
         raise ConfigError(f"Give an id, or a function that makes the environment, not {given!r}.")
     return given
 
 
 def _first_and_others(first: Any, make: EnvFunction) -> EnvFunction:
     unused = [first]
-    return lambda: unused.pop() if unused else make()
+    return lambda **kwargs: unused.pop() if unused and not kwargs else make(**kwargs)
 
 
 def fit_model(model: torch.nn.Module | None, num_q_heads: int | None) -> None:

@@ -34,6 +34,7 @@ class Collector(Resumable):
         self._pool: Environments | None = None
         self._trajectories = Trajectories(self._count, settings.save.max_replayed_steps)
         self._to_rebuild: list[Any] | None = None
+        self._may_drive_rig = settings.save.replay_on_single_instance
         self._serials = np.zeros(self._count, np.int64)
         self.steps = self.episodes = 0
         self._is_mid_step = False
@@ -126,7 +127,7 @@ class Collector(Resumable):
         return new
 
     def close(self) -> None:
-        """A later `step` rebuilds the running episodes. After a fault in a step, they count as truncated."""
+        """A later `step` may rebuild the running episodes. After a fault in a step, they count as truncated."""
         if self._pool:
             self._to_rebuild = None if self._is_mid_step else self._trajectories.describe(self._pool)
             self._pool.close()
@@ -146,6 +147,12 @@ class Collector(Resumable):
 
     def _open(self) -> Environments:
         episodes, self._to_rebuild = self._to_rebuild, None
+        if episodes and self._source.may_be_a_rig and not self._may_drive_rig:
+            episodes, self._serials = None, self._serials + 1
+            logger.warning(
+                "The running episode counts as truncated, since the one instance may be a real device. For a "
+                "simulator, save.replay_on_single_instance restores the episode by replaying its actions."
+            )
         pool, starting = self._rebuild(episodes) if episodes else (self._new_pool(), list(range(self._count)))
         pool.steps = self.steps
         if starting:

@@ -70,6 +70,7 @@ class Environments(Protocol):
     current: Observations  # what each shows now
     steps: int  # so far, for error messages
     starts_together: bool  # only a reset of all of them takes seeds
+    seeded_count: int  # how many of them, from the first, a reset can give a seed of their own
 
     def reset(self, seeds: Mapping[int, int]) -> None:
         """Start an episode in each of these environments."""
@@ -87,6 +88,10 @@ class EnvironmentSource(Protocol):
     @property
     def is_single(self) -> bool:
         """Whether training and evaluation take turns with one environment."""
+
+    @property
+    def may_be_a_rig(self) -> bool:
+        """Whether training has one instance, and nothing shows that there can be more."""
 
     @property
     def has_eval_env(self) -> bool:

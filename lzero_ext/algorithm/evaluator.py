@@ -88,11 +88,11 @@ class Evaluator:
         rewards: list[list[float]] = [[] for _ in seeds]
         ends: dict[int, dict] = {}
         waiting, playing = iter(range(len(seeds))), dict[int, int]()  # episodes, and which environment plays which
-        idle = list(range(pool.count))
+        idle = list(range(pool.seeded_count))
         while len(ends) < len(seeds):
             each_step()
             if pool.starts_together:
-                idle = [] if playing else list(range(pool.count))
+                idle = [] if playing else list(range(pool.seeded_count))
             if starting := dict(zip(idle, waiting, strict=False)):
                 pool.reset({env_id: seeds[episode] for env_id, episode in starting.items()})
                 playing |= starting

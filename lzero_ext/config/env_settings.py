@@ -53,12 +53,18 @@ class EnvSettings(Section):
     max_listed_actions: Annotated[int, Field(ge=1, le=4096)] = setting(
         4096, "The search lists up to this many combinations of a multi-part action, and otherwise samples."
     )
+    mask_layout: Literal["auto", "combinations", "parts"] = setting(
+        "auto", "Whether the mask of a multi-part action is for its `combinations` or its `parts`, where both fit."
+    )
     image_layout: Literal["auto", "channels_first", "channels_last"] = setting(
         "auto", "The axis order of images: `channels_first`, `channels_last`, or `auto` to guess from the shape."
     )
     battle_mode: Literal["self_play_mode", "play_with_bot_mode"] = setting(
         "self_play_mode",
         "Games: train against itself, or with `play_with_bot_mode`, against the evaluation's opponent.",
+    )
+    allow_hidden_information: bool = setting(
+        False, "Games: train although a player cannot see all. The agent never bluffs, and can be exploited."
     )
     allow_changed_spaces: bool = setting(False, "Load weights or data although the spaces differ from the stored ones.")
     manager: ManagerSettings = ManagerSettings()

@@ -31,6 +31,9 @@ class SaveSettings(Section):
     max_replayed_steps: Natural = setting(
         10_000, "On resuming, an unfinished episode of up to this length is restored by replaying its actions."
     )
+    replay_on_single_instance: bool = setting(
+        False, "Do that also where training has only one instance. Leave it off for a real device."
+    )
 
 
 class RaySettings(Section):

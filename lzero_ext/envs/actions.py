@@ -19,15 +19,20 @@ _UNIT_LIMIT = math.tanh(SAMPLE_LIMIT)
 class ActionCodec:
     """Listed combinations are numbered from 0 in row-major order. `model/actions.py` describes the sampled ones.
 
-    `levels` turns each dimension of a Box into that many choices. `masks_parts` says how to read a mask that could
-    be for the combinations or for the parts.
+    `levels` turns each dimension of a Box into that many choices. `masks_parts` and `mask_layout` say how to read a
+    mask that could be for the combinations or for the parts.
     """
 
     def __init__(
-        self, space: spaces.Space, levels: int | None = None, max_listed: int = MAX_LISTED, masks_parts: bool = False
+        self,
+        space: spaces.Space,
+        levels: int | None = None,
+        max_listed: int = MAX_LISTED,
+        masks_parts: bool = False,
+        mask_layout: str = "auto",
     ) -> None:
         self._space: Any = space
-        self._masks_parts = masks_parts
+        self._masks_parts, self._mask_layout = masks_parts, mask_layout
         self.choices = _choices_of(space, levels)
         self._starts = np.ravel(getattr(space, "start", 0))
         self.is_continuous = not self.choices
@@ -110,16 +115,32 @@ class ActionCodec:
         if mask is None:
             return self._all_legal
         if not self.is_continuous:
-            return read_mask(mask, self.choices, self._is_listed, self._masks_parts)
+            return read_mask(mask, self.choices, self._is_listed, self._mask_layout, self._masks_parts)
         if not all(row.all() for row in mask_rows(mask)):
             raise ValueError("an action mask forbids something, but continuous actions cannot be masked")
         return self._all_legal
+
+    def checked(self, action: Any, legal: np.ndarray) -> Any:
+        """Someone else's action, in the space's own type. Raises unless it is in the space, and `legal` allows it."""
+        space, values = self._space, np.asarray(action)
+        is_fraction = space.dtype.kind != "f" and values.dtype.kind == "f" and np.any(values != np.rint(values))
+        if values.dtype.kind not in "biuf" or values.shape != space.shape or not np.isfinite(values).all():
+            raise ValueError(f"it must be finite numbers of shape {space.shape}")
+        if is_fraction:
+            raise ValueError(f"{space} holds only whole numbers")
+        if isinstance(space, spaces.Box):
+            self._out_of_box(values.ravel().astype(np.float64))
+        if not self.is_continuous:
+            chosen = self.encode(values)
+            if not legal[chosen if self._is_listed else chosen > 0].all():
+                raise ValueError("the action mask forbids it")
+        return int(values) if isinstance(space, spaces.Discrete) else values.astype(space.dtype)
 
     def _out_of_box(self, values: np.ndarray) -> np.ndarray:
         low, high = self._low, self._high
         slack = 1e-5 * np.abs(values).clip(1)  # for rounding in a file
         if (values < low - slack).any() or (values > high + slack).any():
-            raise ValueError(f"{values.tolist()} is outside {self._space}. Log the action that was carried out")
+            raise ValueError(f"{values.tolist()} is outside {self._space}. Clip it to the action that is carried out")
         has_low, has_high = low > -_AS_GOOD_AS_INFINITE, high < _AS_GOOD_AS_INFINITE
         with np.errstate(all="ignore"):
             above, below = (values - low).clip(0), (high - values).clip(0)

@@ -1,5 +1,6 @@
 """The one DI-engine environment that every other is wrapped in."""
 
+import copy
 import math
 from typing import Any
 
@@ -9,9 +10,9 @@ from gymnasium import spaces
 
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.codecs import FrameStack
-from lzero_ext.envs.description import describe_env
+from lzero_ext.envs.description import EnvDescription, describe_env
 from lzero_ext.envs.game import SWITCH_KEY
-from lzero_ext.envs.interface import read_reset, read_step
+from lzero_ext.envs.interface import read_reset, read_step, snapshot
 from lzero_ext.envs.making import EnvFunction, make_configured_env
 from lzero_ext.envs.masks import MASK_KEY, find_mask, mask_method_of
 from lzero_ext.integrations.ding.imports import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
@@ -43,13 +44,9 @@ class GymnasiumAdapter(BaseEnv):
 
     def __init__(self, cfg: Any, function: EnvFunction | None = None, render: bool = False) -> None:
         self.env = make_configured_env(cfg, function, render)
-        self.description, self._mask_method = describe_env(cfg, self.env), mask_method_of(self.env)
-        self.observations, self.actions = self.description.observations, self.description.actions
         self._stack = FrameStack(cfg.get("encoding", {}).get("frame_stack_num", 1))
-        self.observation_space = spaces.Box(-np.inf, np.inf, (self._stack.length * self.observations.size,))
-        self.action_space: spaces.Space = spaces.Discrete(self.actions.count)
-        if self.actions.is_continuous or self.actions.sampled_counts:
-            self.action_space = spaces.Box(-1, 1, (self.actions.count,))
+        self._cfg, self._was_reset = cfg, False
+        self._adopt(describe_env(cfg, self.env))
         self.reward_space = spaces.Box(-np.inf, np.inf, ())
         self.limit = cfg.get("max_episode_steps") or math.inf
         self._next_seed: int | None = None
@@ -61,6 +58,7 @@ class GymnasiumAdapter(BaseEnv):
 
     def reset(self, seed: int | None = None) -> Any:
         result = self.env.reset(seed=self._next_seed if seed is None else seed)
+        self._follow_spaces()
         observation, info = read_reset(result, self.description.observation_space)
         self._steps, self._return, self._next_seed = 0, 0.0, None if self._dynamic_seed else self._next_seed
         self.raw = observation, find_mask(observation, info, self._mask_method)
@@ -84,7 +82,7 @@ class GymnasiumAdapter(BaseEnv):
             summary |= {
                 "terminated": terminated,
                 "eval_episode_return": self._return,
-                "env_info": _snapshot(dict(info)),
+                "env_info": snapshot(dict(info)),
             }
             summary["cut"] = not (terminated or truncated)
         encoded = {"observation": self._stack.add(self.observations.encode(observation)), MASK_KEY: legal}
@@ -96,11 +94,26 @@ class GymnasiumAdapter(BaseEnv):
     def __repr__(self) -> str:
         return f"GymnasiumAdapter({self.env})"
 
+    def _adopt(self, description: EnvDescription) -> None:
+        self.description, self._mask_method = description, mask_method_of(self.env)
+        self._declared = copy.deepcopy((self.env.observation_space, self.env.action_space))  # they may change in place
+        self.observations, self.actions = self.description.observations, self.description.actions
+        self.observation_space = spaces.Box(-np.inf, np.inf, (self._stack.length * self.observations.size,))
+        self.action_space: spaces.Space = spaces.Discrete(self.actions.count)
+        if self.actions.is_continuous or self.actions.sampled_counts:
+            self.action_space = spaces.Box(-1, 1, (self.actions.count,))
 
-def _snapshot(value: Any, depth: int = 8) -> Any:
-    """An environment may fill the same containers again in its next episode. Other objects stay themselves."""
-    if type(value) is dict and depth:
-        return {key: _snapshot(child, depth - 1) for key, child in value.items()}
-    if type(value) is list and depth:
-        return [_snapshot(child, depth - 1) for child in value]
-    return value.copy() if type(value) in (np.ndarray, set) else value
+    def _follow_spaces(self) -> None:
+        """Some environments apply their configuration at the first reset. Each observation is checked anyway."""
+        if self._cfg.get("keeps_declared_spaces"):
+            return
+        if not self._was_reset and (self.env.observation_space, self.env.action_space) != self._declared:
+            now = describe_env(self._cfg, self.env)
+            if self.env.action_space != self._declared[1] or now.encoding != self.description.encoding:
+                self._adopt(now)
+        elif self.env.action_space != self._declared[1]:
+            raise ValueError(
+                f"the action space was {self._declared[1]}, and is now {self.env.action_space}. Declare the largest "
+                "one, and mask the actions that an episode lacks"
+            )
+        self._was_reset = True

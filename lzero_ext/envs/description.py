@@ -1,6 +1,6 @@
 """What an agent knows of an environment without having one open."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -9,9 +9,10 @@ from gymnasium import spaces
 from lzero_ext.envs.actions import MAX_LISTED, ActionCodec
 from lzero_ext.envs.codecs import ObservationCodec
 from lzero_ext.envs.game import SelfPlay
-from lzero_ext.envs.game_survey import find_counts, is_plain_board
+from lzero_ext.envs.game_survey import find_counts, hides_information, is_plain_board
 from lzero_ext.envs.legacy import layers_of
 from lzero_ext.envs.masks import mask_method_of
+from lzero_ext.envs.running_statistics import running_statistics_in
 
 _ACTION_NAMES = {
     "Acrobot": ("left", "none", "right"),
@@ -27,6 +28,7 @@ class EnvDescription(NamedTuple):
     observations: ObservationCodec
     actions: ActionCodec
     has_mask_method: bool = False
+    starts_masked: bool = False  # whether the first reset's mask forbade something
     time_limit: int | None = None  # the registered one
     flattened_keys: tuple[str, ...] = ()  # of a Dict that a wrapper has flattened, in their order there
     running_statistics: tuple[str, ...] = ()  # the wrappers that keep some
@@ -36,7 +38,21 @@ class EnvDescription(NamedTuple):
     reads_player: bool | None = None  # whether a game's observations have had the mover's seat added
     counts: tuple[tuple[int, int], ...] = ()  # these two are from `game_survey.py`, unless the settings have them
     is_plain_board: bool = False
+    hides_information: bool = False
     vector_size: int | None = None  # a VectorEnv's number of environments
+
+    @property
+    def has_masks(self) -> bool:
+        return self.has_mask_method or self.starts_masked
+
+    @property
+    def encoding(self) -> tuple[Any, ...]:
+        """What the environments of one agent must share. The bounds of a plain observation are not used."""
+        parts = [(part.path, part.stop, part.dtype, part.image) for part in self.observations.parts]
+        return self.action_space, parts
+
+
+Check = Callable[[EnvDescription], None]  # a pool calls it once a reset has settled the spaces
 
 
 def describe_spaces(
@@ -46,7 +62,8 @@ def describe_spaces(
     model_type, layout = cfg.get("encoding", {}).get("model_type", "mlp"), cfg.get("image_layout", "auto")
     levels = cfg.get("each_dim_disc_size", 11) if cfg.get("manually_discretization") else None
     observations = ObservationCodec(observation_space, model_type, layout)
-    actions = ActionCodec(action_space, levels, cfg.get("max_listed_actions", MAX_LISTED), has_mask_method)
+    listed, mask_layout = cfg.get("max_listed_actions", MAX_LISTED), cfg.get("mask_layout", "auto")
+    actions = ActionCodec(action_space, levels, listed, has_mask_method, mask_layout)
     return EnvDescription(observation_space, action_space, observations, actions, has_mask_method)
 
 
@@ -59,10 +76,12 @@ def describe_env(cfg: Mapping[str, Any], env: gymnasium.Env) -> EnvDescription:
         described = described._replace(counts=find_counts(game, described.observations))
     if isinstance(game, SelfPlay) and cfg.get("encoding", {}).get("learns_rules") is None:
         described = described._replace(is_plain_board=is_plain_board(game, described.observations))
+    if isinstance(game, SelfPlay) and cfg.get("surveys"):
+        described = described._replace(hides_information=hides_information(game))
     return described._replace(
         time_limit=env.spec.max_episode_steps if env.spec else None,
         flattened_keys=tuple(key for space in flattened for key in _keys_in_order(space)),
-        running_statistics=running_statistics_in(layers),
+        running_statistics=running_statistics_in(env),
         players=1 + isinstance(layers[-1], SelfPlay),
         reads_player=layers[-1].shows_player if isinstance(layers[-1], SelfPlay) else None,
         frame_rate=env.metadata.get("render_fps") or 30,
@@ -70,18 +89,8 @@ def describe_env(cfg: Mapping[str, Any], env: gymnasium.Env) -> EnvDescription:
     )
 
 
-def running_statistics_in(layers: list[Any]) -> tuple[str, ...]:
-    return tuple(type(layer).__name__ for layer in layers if _keeps_running_statistics(layer))
-
-
 def _keys_in_order(space: Any) -> list[str]:
     children = getattr(space, "spaces", ())
     if not isinstance(children, Mapping):
         return [key for child in children for key in _keys_in_order(child)]
     return [name for key, child in children.items() for name in (str(key), *_keys_in_order(child))]
-
-
-def _keeps_running_statistics(layer: Any) -> bool:
-    """Gymnasium, gym, Stable-Baselines3 and DI-engine all keep theirs in a class of this name."""
-    has_some = any(type(value).__name__ == "RunningMeanStd" for value in getattr(layer, "__dict__", {}).values())
-    return has_some and getattr(layer, "update_running_mean", True)

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from lzero_ext.envs.masks import MASK_KEY, find_mask
+from lzero_ext.envs.masks import MASK_KEY, MASK_KEYS, find_mask
 from lzero_ext.envs.rendering import picture_of_text
 from lzero_ext.errors import ConfigError
 
@@ -32,6 +32,10 @@ Opponent = Callable[[Turn], Any]
 def is_game(env: Any) -> bool:
     pettingzoo = sys.modules.get("pettingzoo")
     return bool(pettingzoo and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv))
+
+
+def is_open_spiel(game: Any) -> bool:
+    return hasattr(game.unwrapped, "game_type")
 
 
 def with_player(observation: Any, player: int) -> dict[str, Any]:
@@ -65,16 +69,18 @@ class SelfPlay(gymnasium.Env):
         if self.render_mode and "rgb_array" in self.game.metadata.get("render_modes", ()):
             self.game.unwrapped.render_mode = "rgb_array"
         self.game.reset(seed=seed)
-        return self.view()
+        return _with_a_move(*self.view())
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         mover, game = self.player, self.game
+        if is_open_spiel(game):  # Shimmy counts throws of dice against the limit on moves, which OpenSpiel keeps itself
+            game.unwrapped.game_length = 0
         game.step(action)
         reward, other = (float(game.rewards.get(self.names[seat], 0)) for seat in (mover, 1 - mover))
         if abs(reward + other) > 1e-6 * abs(reward):
             raise ConfigError(f"A move paid one player {reward:g} and the other {other:g}. {_ONLY}")
         terminated, truncated = any(game.terminations.values()), any(game.truncations.values())
-        observation, info = self.view(is_over=terminated)
+        observation, info = self.view(is_over=terminated) if terminated or truncated else _with_a_move(*self.view())
         return observation, reward, terminated, truncated, info | {SWITCH_KEY: terminated or self.player != mover}
 
     def view(self, is_over: bool = False) -> tuple[Any, dict[str, Any]]:
@@ -118,7 +124,7 @@ class SelfPlay(gymnasium.Env):
         """Whether both players see the same, and that does not tell whose turn it is. It also refuses other sums."""
         self.shows_player, views_differ, movers = False, False, dict[bytes, set[int]]()
         for _ in self.random_play():
-            ours, theirs = (_as_bytes(self.game.observe(name)) for name in self.names)
+            ours, theirs = (as_numbers(self.game.observe(name)).tobytes() for name in self.names)
             views_differ |= ours != theirs
             movers.setdefault(ours, set()).add(self.player)
         return not views_differ and (self._moves_twice or any(len(seats) > 1 for seats in movers.values()))
@@ -158,15 +164,22 @@ class AgainstOpponent(gymnasium.Wrapper):
                     self._opponent(Turn(own, mask, self.env.player, self._moves, self._rng, self.env.game)),
                     self._moves + 1,
                 )
-                if not (self.action_space.contains(move) and (mask is None or np.ravel(mask)[int(move)])):
-                    raise ValueError(f"the opponent's move {move!r} is not legal")
             observation, theirs, terminated, truncated, info = self.env.step(move)
             reward -= theirs
         return observation, reward, terminated, truncated, {**info, SWITCH_KEY: False}
 
 
 def random_move(space: Any, mask: Any, rng: np.random.Generator) -> int:
-    return int(rng.choice(np.arange(space.n) if mask is None else np.flatnonzero(mask)) + space.start)
+    return int(rng.choice(np.arange(space.n) if mask is None else np.flatnonzero(np.ravel(mask) > 0)) + space.start)
+
+
+def _with_a_move(observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    if (mask := find_mask(observation, info)) is not None and not (np.ravel(mask) > 0).any():
+        raise ConfigError(
+            "The game has a position with no legal move, although it has not ended. Have it end there, pass the "
+            "turn by itself, or offer a move that passes."
+        )
+    return observation, info
 
 
 def _require_two_in_turn(game: Any) -> None:
@@ -176,7 +189,6 @@ def _require_two_in_turn(game: Any) -> None:
         (len(names) != 2, f"has {len(names)} players"),
         (is_at_once or not hasattr(game, "last"), "has players who move at the same time"),
         (kind and "ZERO_SUM" not in str(kind.utility), "is not zero-sum"),
-        (kind and "IMPERFECT" in str(kind.information), "hides information, so that no fixed move is best"),
     ):
         if is_wrong:
             raise ConfigError(f"This game {reason}. {_ONLY}")
@@ -195,7 +207,10 @@ def _filled(observation: Any, space: Any) -> Any:
     return observation
 
 
-def _as_bytes(observation: Any) -> bytes:
+def as_numbers(observation: Any) -> np.ndarray:
+    """Flat, and without its mask."""
     if isinstance(observation, Mapping):
-        return b"".join(_as_bytes(part) for key, part in observation.items() if key != MASK_KEY)
-    return np.asarray(observation).tobytes()
+        observation = tuple(part for key, part in observation.items() if key not in MASK_KEYS)
+    if isinstance(observation, tuple):
+        return np.concatenate([np.zeros(0), *map(as_numbers, observation)])
+    return np.array(observation).ravel()

@@ -49,3 +49,12 @@ def read_reward(reward: Any) -> float:
     if not abs(number) < _FLOAT32_MAX:
         raise ValueError(f"the reward is {number}")
     return number
+
+
+def snapshot(value: Any, depth: int = 8) -> Any:
+    """An environment may fill the same containers again in its next episode. Other objects stay themselves."""
+    if type(value) is dict and depth:
+        return {key: snapshot(child, depth - 1) for key, child in value.items()}
+    if type(value) is list and depth:
+        return [snapshot(child, depth - 1) for child in value]
+    return value.copy() if type(value) in (np.ndarray, set) else value

@@ -28,7 +28,7 @@ def is_current(env: Any) -> bool:
     return not any(isinstance(getattr(env, f"{kind}_space", None), old_gym.Space) for kind in ("observation", "action"))
 
 
-def _takes(method: Callable[..., Any], name: str, or_any: bool = False) -> bool:
+def takes(method: Callable[..., Any], name: str, or_any: bool = False) -> bool:
     parameters = inspect.signature(method).parameters
     return name in parameters or (or_any and any(p.kind == p.VAR_KEYWORD for p in parameters.values()))
 
@@ -36,7 +36,7 @@ def _takes(method: Callable[..., Any], name: str, or_any: bool = False) -> bool:
 def _all_take(env: Any, method: str, name: str) -> bool:
     """A wrapper passes on what it is given, so each layer must take it."""
     layers = [layer for layer in layers_of(env) if hasattr(layer, method)]
-    return all(_takes(getattr(x, method), name, or_any=x is not layers[-1] or not hasattr(x, "seed")) for x in layers)
+    return all(takes(getattr(x, method), name, or_any=x is not layers[-1] or not hasattr(x, "seed")) for x in layers)
 
 
 def _as_gymnasium_space(space: Any) -> Any:
@@ -62,14 +62,12 @@ class LegacyEnv(gymnasium.Env):
         vars(np).update(bool8=np.bool_, float_=np.float64)
         self.env, self._takes_seed = env, _all_take(env, "reset", "seed")
         # From 0.22 to 0.25, gym gives reset's info, and so the first mask, only when it is asked to.
-        asks = _takes(list(layers_of(env))[-1].reset, "return_info") and _all_take(env, "reset", "return_info")
+        asks = takes(list(layers_of(env))[-1].reset, "return_info") and _all_take(env, "reset", "return_info")
         self._reset_options = {"return_info": True} if asks else {}
         try:
-            declared = env.observation_space, env.action_space
+            self._read_spaces()
         except AttributeError:  # many DI-engine environments make their spaces at the first reset
             self.reset(seed=0)
-            declared = env.observation_space, env.action_space
-        self.observation_space, self.action_space = map(_as_gymnasium_space, declared)
         self.render_mode = "rgb_array"
         if masked := [layer for layer in layers_of(env) if hasattr(layer, "action_masks")]:
             self.action_masks = masked[0].action_masks
@@ -78,7 +76,8 @@ class LegacyEnv(gymnasium.Env):
         if not self._takes_seed:
             self._seed(seed)
         result = self.env.reset(**({"seed": seed} if self._takes_seed else {}), **self._reset_options)
-        return self._split(*read_reset(result, getattr(self, "observation_space", None)))
+        self._read_spaces()
+        return self._split(*read_reset(result, self.observation_space))
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         # DI-engine's convention for a discrete action is an array of one.
@@ -88,7 +87,7 @@ class LegacyEnv(gymnasium.Env):
         return observation, reward, terminated, truncated, info
 
     def render(self) -> Any:
-        if all(_takes(layer.render, "mode", or_any=True) for layer in layers_of(self.env)):
+        if all(takes(layer.render, "mode", or_any=True) for layer in layers_of(self.env)):
             with contextlib.suppress(TypeError):  # gym 0.25 hides the signature behind **kwargs
                 return self.env.render(mode="rgb_array")
         *_, innermost = layers_of(self.env)
@@ -99,16 +98,20 @@ class LegacyEnv(gymnasium.Env):
     def close(self) -> None:
         getattr(self.env, "close", lambda: None)()
 
+    def _read_spaces(self) -> None:
+        declared = self.env.observation_space, self.env.action_space
+        self.observation_space, self.action_space = map(_as_gymnasium_space, declared)
+
     def _seed(self, seed: int | None) -> None:
         *_, innermost = layers_of(self.env)
         if hasattr(innermost, "seed") and callable(innermost.seed):
-            innermost.seed(seed, **({"dynamic_seed": False} if _takes(innermost.seed, "dynamic_seed") else {}))
+            innermost.seed(seed, **({"dynamic_seed": False} if takes(innermost.seed, "dynamic_seed") else {}))
         elif isinstance(innermost, gymnasium.Env):
             gymnasium.Env.reset(innermost, seed=seed)
 
     def _split(self, observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """LightZero's environments wrap the observation in a dict that their space does not mention."""
-        is_declared = isinstance(getattr(self, "observation_space", None), spaces.Dict)
+        is_declared = isinstance(self.observation_space, spaces.Dict)
         if isinstance(observation, Mapping) and "observation" in observation and not is_declared:
             return observation["observation"], {MASK_KEY: observation.get(MASK_KEY), **info}
         return observation, info

@@ -1,7 +1,6 @@
 """Makes an environment from an id or from the user's function, and explains why when it cannot."""
 
 import contextlib
-import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,7 +12,7 @@ from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import AtariSettings
 from lzero_ext.envs.atari import protocol_arguments, with_protocol
 from lzero_ext.envs.game import AgainstOpponent, SelfPlay, is_game
-from lzero_ext.envs.legacy import LegacyEnv, is_current
+from lzero_ext.envs.legacy import LegacyEnv, is_current, takes
 from lzero_ext.envs.rendering import switch_to_pictures
 from lzero_ext.envs.suites import make_game, missing_extra, register_suite
 from lzero_ext.envs.wrappers import ActionRepeat, MendedMinAtar
@@ -57,13 +56,12 @@ def _as_played(game: Any, cfg: Mapping[str, Any], render: bool) -> gymnasium.Env
 def make_env(
     env_id: str | None, kwargs: Mapping[str, Any], function: EnvFunction | None = None, render: bool = False
 ) -> gymnasium.Env:
-    rendering = {"render_mode": "rgb_array"} if render else {}
     if function is None:
         if env_id is None:
             raise ConfigError("Name an environment: pass env_id, or env= with a function that makes one.")
         if suite_of(env_id) == "board":
-            return make_game(env_id, kwargs)
-        return _make_registered(env_id, {**kwargs, **rendering})
+            return make_game(env_id, kwargs, render)
+        return _made_to_film(lambda **options: _make_registered(env_id, options), kwargs, render)
     env = call_env_function(function, kwargs, render)
     if is_game(env):
         return env
@@ -82,12 +80,37 @@ def make_env(
 
 def call_env_function(function: Any, kwargs: Mapping[str, Any], render: bool) -> Any:
     if not callable(function):
+        refuse_foreign_vector(function)
         raise ConfigError(
             f"env= takes a function that makes an environment, since several are needed; got {function!r}. "
             "Pass the class, or `lambda: MyEnv(...)`. If there can be only this one, pass `lambda: env`, and set "
             "env.collector_env_num and env.evaluator_env_num to 1."
         )
-    return function(**{**kwargs, **({"render_mode": "rgb_array"} if render and _takes_render_mode(function) else {})})
+    refuse_foreign_vector(env := _made_to_film(function, kwargs, render and _takes_render_mode(function)))
+    return env
+
+
+def refuse_foreign_vector(env: Any) -> None:
+    """Read as one environment, it would fail obscurely or mix its episodes up."""
+    if hasattr(env, "step_async") and hasattr(env, "env_is_wrapped"):
+        kind = "a VecEnv of Stable-Baselines3"
+    elif not isinstance(env, gymnasium.vector.VectorEnv) and hasattr(env, "num_envs") and env.num_envs not in (1, None):
+        kind = f"a batch of {env.num_envs} environments"
+    else:
+        return
+    raise ConfigError(
+        f"{type(env).__name__} is {kind}, and only Gymnasium's VectorEnv is supported. Pass a function that makes "
+        "one environment, with env.collector_env_num for their number, or use gymnasium.make_vec."
+    )
+
+
+def _made_to_film(make: EnvFunction, kwargs: Mapping[str, Any], render: bool) -> Any:
+    """One that objects to the mode is made without it, and then fails only when it is asked for a picture."""
+    if render:
+        with contextlib.suppress(Exception), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*render_mode")
+            return make(**{**kwargs, "render_mode": "rgb_array"})
+    return make(**kwargs)
 
 
 def registration_of(env_id: str | None) -> Any:
@@ -108,7 +131,7 @@ def import_suite(env_id: str | None) -> None:
 
 def _takes_render_mode(function: EnvFunction) -> bool:
     try:
-        return "render_mode" in inspect.signature(function).parameters
+        return takes(function, "render_mode", or_any=True)
     except ValueError:
         return False
 

@@ -85,7 +85,10 @@ class ManagedEnv:
                 self._adapter.env.unwrapped.render_mode = None
             self._adapter.limit, self._films, self._is_raw = limit or math.inf, films, raw
             self._was_switched = films and switch_to_pictures(self._adapter.env)
-            return self._with_extras(self._adapter.reset(seed))
+            observation = self._with_extras(self._adapter.reset(seed))
+            if self._adapter.description is not self._made:  # the reset has changed the spaces
+                self._made = observation["description"] = self._adapter.description
+            return observation
         except BaseException as error:
             return self._failure(error, "at a reset", "reset_timeout")
 

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,24 +9,25 @@ import gymnasium
 import numpy as np
 
 MASK_KEY = "action_mask"
-_PLURAL = "action_masks"  # sb3-contrib's name
+MASK_METHOD = "action_masks"  # sb3-contrib's name
+MASK_KEYS = MASK_KEY, MASK_METHOD
 
 MaskMethod = Callable[[], Any]
 
 
 def mask_method_of(env: gymnasium.Env) -> MaskMethod | None:
     """`action_masks`, of the outermost layer that has it."""
-    if not env.has_wrapper_attr(_PLURAL):
+    if not env.has_wrapper_attr(MASK_METHOD):
         return None
-    found = env.get_wrapper_attr(_PLURAL)
-    return found if callable(found) else functools.partial(env.get_wrapper_attr, _PLURAL)
+    found = env.get_wrapper_attr(MASK_METHOD)
+    return found if callable(found) else functools.partial(env.get_wrapper_attr, MASK_METHOD)
 
 
 def find_mask(observation: Any, info: Mapping[str, Any], method: MaskMethod | None = None) -> Any:
     """None if there is none."""
     for holder in (info, observation):
         if isinstance(holder, Mapping):
-            for key in (MASK_KEY, _PLURAL):
+            for key in MASK_KEYS:
                 if (mask := holder.get(key)) is not None:
                     return mask
     return method() if method else None
@@ -45,27 +45,42 @@ def mask_rows(mask: Any) -> list[np.ndarray]:
     return [numbers > 0]
 
 
-def read_mask(mask: Any, choices: Sequence[int], is_listed: bool, prefers_parts: bool) -> np.ndarray:
-    """For an action whose parts have these `choices`: a boolean for each combination, or else for each choice."""
-    rows, combinations, total = mask_rows(mask), math.prod(choices), sum(choices)
-    flat, is_table = np.concatenate(rows), getattr(mask, "shape", None) == (len(choices), max(choices))
-    is_joint = is_listed and len(flat) == combinations
-    if len(choices) == 1 or [len(row) for row in rows] != list(choices):
-        if is_joint and len(choices) > 1 and len(flat) == total:
-            is_joint = not prefers_parts
-            if is_joint and not flat.all():
-                _warn_of_ambiguity(choices)
-        if is_joint:
-            rows = [flat]
-        elif is_table:  # with short rows padded
-            rows = [row[:count] for row, count in zip(flat.reshape(len(choices), -1), choices, strict=True)]
-        elif len(flat) == total and (len(rows) == 1 or len(rows) != len(choices)):
-            rows = np.split(flat, np.cumsum(choices)[:-1])
-        else:
-            raise ValueError(_misfit([len(row) for row in rows], choices, is_listed))
+def read_mask(mask: Any, choices: Sequence[int], is_listed: bool, layout: str, is_sb3: bool) -> np.ndarray:
+    """For an action whose parts have these `choices`: a boolean for each combination, or else for each choice.
+
+    `layout` is the setting `env.mask_layout`. `is_sb3` is for a method `action_masks`, which joins the parts' masks.
+    """
+    rows = mask_rows(mask)
+    flat, parts = np.concatenate(rows), _by_parts(mask, rows, choices)
+    fits_combinations = is_listed and len(flat) == math.prod(choices)
+    is_stated = layout != "auto" or parts is rows or (is_sb3 and len(flat) == sum(choices))
+    if parts and fits_combinations and len(choices) > 1 and not (is_stated or flat.all()):
+        raise ValueError(
+            f"for parts of {list(choices)} choices, the action mask could have an entry for each combination or for "
+            "each choice. Set env.mask_layout to combinations or parts, or give a tuple with each part's mask"
+        )
+    if parts and (layout != "combinations" or len(choices) == 1):
+        rows = parts
+    elif fits_combinations and layout != "parts":
+        rows = [flat]
+    else:
+        said = "" if layout == "auto" else f", and env.mask_layout is {layout}"
+        raise ValueError(_misfit([*map(len, rows)], choices, is_listed) + said)
     if not all(row.any() for row in rows):
         raise ValueError("the action mask allows no action, although the episode has not ended")
     return functools.reduce(np.logical_and.outer, rows).ravel() if is_listed else np.concatenate(rows)
+
+
+def _by_parts(mask: Any, rows: list[np.ndarray], choices: Sequence[int]) -> list[np.ndarray]:
+    """Each part's mask, if it can be read that way."""
+    sizes, table = [*map(len, rows)], (len(choices), max(choices))
+    if sizes == list(choices):
+        return rows
+    if getattr(mask, "shape", None) == table or sizes == [table[1]] * table[0]:  # with short rows padded
+        return [row[:count] for row, count in zip(np.concatenate(rows).reshape(table), choices, strict=True)]
+    if sum(sizes) == sum(choices) and len(rows) != len(choices):
+        return np.split(np.concatenate(rows), np.cumsum(choices)[:-1])
+    return []
 
 
 def _misfit(found: list[int], choices: Sequence[int], is_listed: bool) -> str:
@@ -75,11 +90,3 @@ def _misfit(found: list[int], choices: Sequence[int], is_listed: bool) -> str:
     if not is_listed:
         return f"{has} {sum(choices)} choices, counted over all the parts of a sampled action"
     return f"{has} {math.prod(choices)} actions, whose parts have {' + '.join(map(str, choices))} choices"
-
-
-def _warn_of_ambiguity(choices: Sequence[int]) -> None:
-    warnings.warn(
-        f"For parts of {list(choices)} choices, this action mask could have one entry for each combination or one for "
-        "each choice. It is read as the former. If it is the latter, give a tuple with one mask for each part.",
-        stacklevel=1,
-    )

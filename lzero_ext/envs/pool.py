@@ -14,7 +14,7 @@ from easydict import EasyDict
 
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.config.settings import ManagerSettings
-from lzero_ext.envs.description import EnvDescription
+from lzero_ext.envs.description import Check, EnvDescription
 from lzero_ext.envs.managed import ONE_INSTANCE, Blueprint, Failure, ManagedEnv
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError, EnvError, VideoError
@@ -60,11 +60,11 @@ class EnvPool:
     description: EnvDescription
     frame: np.ndarray  # the latest, when it films
     raw: tuple[Any, Any]  # the latest observation and mask as the environment gave them, when those are asked for
-    starts_together = False
+    starts_together = _was_reset = False
 
-    def __init__(self, settings: ManagerSettings, blueprint: Blueprint, count: int, raw: bool = False) -> None:
+    def __init__(self, settings: ManagerSettings, blueprint: Blueprint, count: int, raw: bool, check: Check) -> None:
         self._manager = create_env_manager(manager_config(settings), [partial(ManagedEnv, blueprint)] * count)
-        self.count, self.steps, self._is_lent = count, 0, False
+        self.count, self.seeded_count, self.steps, self._is_lent = count, count, 0, False
         self._episodes = {"limit": blueprint.cfg["max_episode_steps"], "films": blueprint.render, "raw": raw}
         # At exit, multiprocessing would send the workers a SIGTERM, which they ignore, and wait for ever.
         self._shut = Finalize(self, _shut, (self._manager,), exitpriority=1)
@@ -72,20 +72,17 @@ class EnvPool:
             self._manager.launch({env_id: {} for env_id in range(count)})
             for made in self._manager.description:
                 self.description = _unless_failed(made, has_others=bool(blueprint.in_use))
-        observations, stack = self.description.observations, blueprint.cfg["encoding"]["frame_stack_num"]
-        self.current = Observations(
-            np.zeros((count, stack * observations.size), observations.dtype),
-            np.ones((count, self.description.actions.count), np.bool_),
-        )
+        self._stack_length, self._check = blueprint.cfg["encoding"]["frame_stack_num"], check
+        self._make_room()
 
     @property
     def is_open(self) -> bool:
         return self._shut.still_active()
 
-    def lent(self, limit: int | None, films: bool, raw: bool) -> "EnvPool":
+    def lent(self, limit: int | None, films: bool, raw: bool, check: Check) -> "EnvPool":
         """The same environments for other episodes. Closing it leaves them open."""
         pool = copy.copy(self)
-        pool._episodes, pool._is_lent = {"limit": limit, "films": films, "raw": raw}, True
+        pool._episodes, pool._is_lent, pool._check = {"limit": limit, "films": films, "raw": raw}, True, check
         return pool
 
     def reset(self, seeds: Mapping[int, int]) -> None:
@@ -93,8 +90,17 @@ class EnvPool:
             with root_logger_untouched():
                 self._manager.reset({env_id: {"seed": seed, **self._episodes} for env_id, seed in seeds.items()})
             ready = self._manager.ready_obs
-            for env_id in seeds:
-                self._show(env_id, ready[env_id])
+            shown = [ready[env_id] for env_id in seeds]
+            changed = [seen["description"] for seen in shown if isinstance(seen, dict) and "description" in seen]
+            if changed and not self._was_reset:
+                self.description = changed[0]
+                self._make_room()
+            is_well = not any(isinstance(seen, Failure) for seen in shown)
+            for description in changed or [self.description] * (is_well and not self._was_reset):
+                self._check(description)
+            self._was_reset = True
+            for env_id, seen in zip(seeds, shown, strict=True):
+                self._show(env_id, seen)
 
     def step(self, env_ids: Sequence[int], actions: np.ndarray) -> list[Any]:
         """DI-engine timesteps, in the order of `env_ids`."""
@@ -108,6 +114,13 @@ class EnvPool:
     def close(self) -> None:
         if not self._is_lent:
             self._shut()
+
+    def _make_room(self) -> None:
+        observations = self.description.observations
+        self.current = Observations(
+            np.zeros((self.count, self._stack_length * observations.size), observations.dtype),
+            np.ones((self.count, self.description.actions.count), np.bool_),
+        )
 
     @contextlib.contextmanager
     def _watched(self, when: str) -> Iterator[None]:

@@ -42,7 +42,10 @@ def picture_of_text(text: str) -> np.ndarray:
 def switch_to_pictures(env: Any) -> bool:
     """Whether it had no render mode, and now has that for pictures."""
     if switches := env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
-        env.unwrapped.render_mode = "rgb_array"
+        try:
+            env.unwrapped.render_mode = "rgb_array"
+        except AttributeError:  # a property that cannot be set
+            return False
     return switches
 
 

@@ -1,8 +1,11 @@
 """Where one agent's environments come from: new ones for each use, or a single instance that all uses share."""
 
+import contextlib
 import sys
 import threading
 import warnings
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -12,14 +15,16 @@ from lzero_ext.config.env_arguments import as_given
 from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.adapter import adapter_config
-from lzero_ext.envs.description import EnvDescription, describe_spaces
+from lzero_ext.envs.description import Check, EnvDescription, describe_spaces
 from lzero_ext.envs.game import Opponent
 from lzero_ext.envs.making import EnvFunction, call_env_function, import_suite, registration_of
 from lzero_ext.envs.managed import Blueprint
 from lzero_ext.envs.pool import EnvPool
-from lzero_ext.envs.space_records import record_spaces, require_same_spaces
-from lzero_ext.envs.vector import VectorPool, describe_vector
-from lzero_ext.errors import ConfigError
+from lzero_ext.envs.space_records import changes_between, record_spaces, require_same_spaces, was_trained_on
+from lzero_ext.envs.spaces import require_learnable, running_statistics_fault
+from lzero_ext.envs.vector import VectorPool
+from lzero_ext.errors import ConfigError, EnvError
+from lzero_ext.messages import logger
 
 
 class EnvSource:
@@ -38,8 +43,10 @@ class EnvSource:
         self._only: EnvPool | None = None
         self._vector: VectorEnv | None = None  # the one that was described, until training takes it
         self._trained_in: VectorEnv | None = None
+        self._taken: list[VectorEnv | None] = []  # by the sources that this one came from
         self._is_vector: dict[int, bool] = {}  # by the id of the function
-        self._expected: dict[str, Any] | None = None
+        self._expected: EnvDescription | None = None
+        self._keeps_declared_spaces = False
 
     @property
     def is_single(self) -> bool:
@@ -51,24 +58,32 @@ class EnvSource:
         return is_asked and not (evaluates_elsewhere or has_opponent or self.spaces or any(self._is_vector.values()))
 
     @property
+    def may_be_a_rig(self) -> bool:
+        env = self.settings.env
+        evaluates_elsewhere = bool(self._eval_function or env.eval_kwargs)
+        return self.is_single or (env.collector_env_num == 1 and evaluates_elsewhere)
+
+    @property
     def can_evaluate(self) -> bool:
         return bool(self._eval_function or not self.spaces)
 
-    def describe(self) -> EnvDescription:
-        """From an environment that is made for the purpose. A single instance, or a VectorEnv, stays open."""
+    def describe(self, checkpoint: Mapping[str, Any] | None = None) -> EnvDescription:
+        """From an environment that is made for the purpose. A single instance, or a VectorEnv, stays open.
+
+        `checkpoint` is that of an agent which is being loaded.
+        """
         with Isolation(generator(self.settings.seed, Stream.WEIGHTS)).active():
-            if self.spaces:
-                description = describe_spaces(adapter_config(self.settings), *self.spaces)
-            elif isinstance(made := self._first_of(self._function, is_train=True), VectorEnv):
-                self._vector, description = made, describe_vector(adapter_config(self.settings), made)
-            else:
-                pool = self._new_pool(made, 1, is_train=False, as_trained=True)
-                description, self._only = pool.description, pool if self.is_single else None
-                if not self.is_single:
-                    pool.close()
+            description = (
+                describe_spaces(adapter_config(self.settings), *self.spaces) if self.spaces else self._probe(checkpoint)
+            )
         if description.players == 2:  # training and evaluation each have their own
             self.close()
-        self._expected = record_spaces(description)
+        try:
+            require_learnable(self.settings, description, checkpoint)
+        except ConfigError:
+            self.close()
+            raise
+        self._expected = description
         return description
 
     @property
@@ -79,6 +94,8 @@ class EnvSource:
         """Another with nothing open, which may evaluate elsewhere."""
         other = EnvSource(self.settings, self._function, eval_function or self._eval_function, self.spaces)
         other._expected, other.opponent = self._expected, self.opponent
+        other._keeps_declared_spaces = self._keeps_declared_spaces
+        other._taken = [*self._taken, self._trained_in]
         return other
 
     def open(self, count: int, is_train: bool, films: bool = False, raw: bool = False) -> Any:
@@ -93,26 +110,44 @@ class EnvSource:
         if self.is_single:
             if not (self._only and self._only.is_open):
                 self._only = self._new_pool(function, 1, is_train=False)
-            return self._only.lent(
-                env.collect_max_episode_steps if is_train else env.eval_max_episode_steps, films, raw
-            )
+            limit = env.collect_max_episode_steps if is_train else env.eval_max_episode_steps
+            return self._only.lent(limit, films, raw, self._check(is_train))
         if is_train and self._vector:
             made, self._vector = self._vector, None
         else:
             made = self._first_of(function, is_train, films)
         if isinstance(made, VectorEnv):
-            pool: Any = VectorPool(made, adapter_config(self.settings, is_train), films, raw)
-        else:
-            pool = self._new_pool(made, count, is_train, films, raw)
-        if not is_train and (self._eval_function or env.eval_kwargs):
-            self._require_expected_spaces(pool)
-        return pool
+            return VectorPool(made, adapter_config(self.settings, is_train), self._check(is_train), films, raw)
+        return self._new_pool(made, count, is_train, films, raw)
 
     def close(self) -> None:
         for held in (self._only, self._vector):
             if held is not None:
                 held.close()
         self._only = self._vector = None
+
+    def _probe(self, checkpoint: Mapping[str, Any] | None) -> EnvDescription:
+        """After a reset, which may change the spaces. A rig is not moved for that."""
+        pool: EnvPool | VectorPool
+        if isinstance(made := self._first_of(self._function, is_train=True), VectorEnv):
+            self._vector, pool = made, VectorPool(made, adapter_config(self.settings), self._check(True))
+        else:
+            pool = self._new_pool(made, 1, is_train=False, is_probe=True)
+            self._only = pool if self.is_single else None
+        declared = pool.description
+        if not self.may_be_a_rig:
+            with contextlib.suppress(EnvError):  # the first episode will report it
+                pool.reset({0: 0})
+        if not (self._only or self._vector):
+            pool.close()
+        if pool.description.action_space != declared.action_space and was_trained_on(checkpoint, declared):
+            self._keeps_declared_spaces = True  # earlier releases read them before any reset
+            logger.warning(
+                f"This agent knows only the actions {declared.action_space}, but after a reset the environment has "
+                f"{pool.description.action_space}. Train a new agent to use them all."
+            )
+            return declared
+        return pool.description._replace(starts_masked=not pool.current.legal.all())
 
     def _first_of(self, function: EnvFunction | None, is_train: bool, films: bool = False) -> Any:
         """The VectorEnv that it makes, or else a function whose first result is the environment that it has made."""
@@ -123,7 +158,7 @@ class EnvSource:
         self._is_vector[id(function)] = isinstance(made[0], VectorEnv)
         if not self._is_vector[id(function)]:
             return lambda **kwargs: made.pop() if made else function(**kwargs)
-        if not is_train and made[0].unwrapped is self._trained_in:
+        if any(made[0].unwrapped is other for other in (*self._taken, None if is_train else self._trained_in)):
             raise ConfigError("env= returned the same VectorEnv twice. Make a new one in each call, or pass eval_env=.")
         self._trained_in = made[0].unwrapped if is_train else self._trained_in
         return made[0]
@@ -135,26 +170,22 @@ class EnvSource:
         is_train: bool,
         films: bool = False,
         raw: bool = False,
-        as_trained: bool = False,
+        is_probe: bool = False,
     ) -> EnvPool:
         env, cfg = self.settings.env, adapter_config(self.settings, is_train)
         if not function:
             import_suite(env.env_id)  # once, rather than in each worker
         sends_info = not is_train and (env.manager.type == "subprocess" or bool(self.settings.ray.address))
-        cfg |= {"kwargs": env.kwargs} if as_trained else {}
-        cfg["opponent"] = self.opponent
+        cfg |= {"kwargs": env.kwargs, "surveys": True} if is_probe else {}
+        cfg |= {"opponent": self.opponent, "keeps_declared_spaces": self._keeps_declared_spaces}
         blueprint = Blueprint(cfg, function, registration_of(env.env_id), films, sends_info, self._in_use)
-        return EnvPool(env.manager, blueprint, count, raw)
+        return EnvPool(env.manager, blueprint, count, raw, self._check(is_train))
 
-    def _require_expected_spaces(self, pool: Any) -> None:
-        ours, theirs = self._expected, pool.description
-        try:
-            require_same_spaces(
-                ours, record_spaces(theirs), "training environment", self.settings.env.allow_changed_spaces
-            )
-        except BaseException:
-            pool.close()
-            raise
+    def _check(self, is_train: bool) -> Check:
+        env = self.settings.env
+        if not is_train and (self._eval_function or env.eval_kwargs):
+            return partial(_require_alike, self._expected, env.allow_changed_spaces)
+        return partial(_require_unchanged, self._expected)
 
     def _report_idle_timeouts(self) -> None:
         """DI-engine enforces them with an alarm signal."""
@@ -168,3 +199,20 @@ class EnvSource:
             for name in ("step_timeout", "reset_timeout"):
                 if getattr(manager, name):
                     warnings.warn(f"env.manager.{name} has no effect {reason}.", stacklevel=1)
+
+
+def _require_alike(expected: EnvDescription | None, may_differ: bool, other: EnvDescription) -> None:
+    """Of an environment that is only evaluated in."""
+    if expected:
+        require_same_spaces(record_spaces(expected), record_spaces(other), "training environment", may_differ)
+    if other.running_statistics and expected and not expected.running_statistics:
+        raise ConfigError(running_statistics_fault(other))
+
+
+def _require_unchanged(expected: EnvDescription | None, env: EnvDescription) -> None:
+    if expected and env.encoding != expected.encoding:
+        raise ConfigError(
+            "The spaces have changed since the agent read them: "
+            f"{changes_between(record_spaces(expected), record_spaces(env))}. Every instance must have the same ones. "
+            "A single instance is not reset to find them, so reset it once yourself if that changes them."
+        )

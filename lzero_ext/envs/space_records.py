@@ -18,7 +18,7 @@ _MOST_BOUNDS = 4096  # of a larger Box, only the widest are kept
 
 def record_spaces(env: EnvDescription) -> dict[str, Any]:
     found = {"observation": _record(env.observation_space), "action": _record(env.action_space)}
-    return found | {"flattened_keys": list(env.flattened_keys)}
+    return found | {"flattened_keys": list(env.flattened_keys), "running_statistics": list(env.running_statistics)}
 
 
 def space_of(record: Mapping[str, Any]) -> spaces.Space:
@@ -50,26 +50,38 @@ def spaces_to_play_without(checkpoint: Mapping[str, Any]) -> tuple[spaces.Space,
         raise CheckpointError(f"The stored spaces are malformed ({error!r}).") from None
 
 
+def was_trained_on(checkpoint: Mapping[str, Any] | None, env: EnvDescription) -> bool:
+    """Whether it has that environment's actions."""
+    stored = (checkpoint or {}).get("spaces")
+    return isinstance(stored, Mapping) and stored.get("action") == _record(env.action_space)
+
+
 def require_same_spaces(stored: Any, ours: Any, what: str, may_differ: bool) -> None:
     """Either may be None, which is what earlier releases stored."""
     if not (stored and ours):
         return
     try:
-        before, now = dict(_parts(stored)), dict(_parts(ours))
+        changes = changes_between(stored, ours)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise CheckpointError(f"The spaces that are stored with the {what} are malformed ({error!r}).") from None
+    if changes and not may_differ:
+        raise CheckpointError(
+            f"The environment's spaces are not those of the {what}: {changes}. The same numbers would "
+            "mean something else. Use the environment as it was, or set env.allow_changed_spaces to true."
+        )
+    if changes:
+        logger.warning(f"The spaces have changed since the {what}: {changes}.")
+
+
+def changes_between(first: Mapping[str, Any], second: Mapping[str, Any]) -> str:
+    """The first few, in words."""
+    before, now = dict(_parts(first)), dict(_parts(second))
     changes = [
         f"{name} was {_as_text(before.get(name))}, and is now {_as_text(now.get(name))}"
         for name in before | now
         if before.get(name) != now.get(name)
     ]
-    if changes and not may_differ:
-        raise CheckpointError(
-            f"The environment's spaces are not those of the {what}: {'; '.join(changes[:10])}. The same numbers would "
-            "mean something else. Use the environment as it was, or set env.allow_changed_spaces to true."
-        )
-    if changes:
-        logger.warning(f"The spaces have changed since the {what}: {'; '.join(changes[:10])}.")
+    return "; ".join(changes[:10])
 
 
 def _record(space: Any) -> dict[str, Any]:

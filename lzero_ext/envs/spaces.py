@@ -3,6 +3,7 @@
 import itertools
 import math
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 from gymnasium import spaces
@@ -92,11 +93,27 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
     return sentences + list(filter(None, [env.actions.describe()]))
 
 
-def warn_of_running_statistics(env: EnvDescription) -> None:
-    for name in env.running_statistics:
-        warnings.warn(
-            f"{name} keeps running statistics, which are neither shared between environments nor saved. So evaluation "
-            "and a loaded agent get other numbers than training did, and may act or score wrongly. Remove it: the "
-            "agent standardises observations and rewards itself.",
-            stacklevel=5,
+def require_learnable(settings: Settings, env: EnvDescription, checkpoint: Mapping[str, Any] | None) -> None:
+    """An agent that was already trained in such an environment still opens, and is only warned."""
+    faults = []
+    if env.running_statistics:
+        faults.append(running_statistics_fault(env))
+        if checkpoint and (checkpoint.get("spaces") or {}).get("running_statistics") == []:  # it was trained without
+            raise ConfigError(faults[0])
+    if env.hides_information and not settings.env.allow_hidden_information:
+        faults.append(
+            "This game hides information from the player who moves, so no fixed move is best, and the agent could be "
+            "exploited. To train on it all the same, set env.allow_hidden_information to true."
         )
+    for fault in faults:
+        if not checkpoint:
+            raise ConfigError(fault)
+        warnings.warn(fault, stacklevel=5)
+
+
+def running_statistics_fault(env: EnvDescription) -> str:
+    return (
+        f"{env.running_statistics[0]} keeps running statistics, which are neither shared between environments nor "
+        "saved, so evaluation and a loaded agent get other numbers than training did. Remove it: the agent "
+        "standardises observations and rewards itself, and saves those statistics with its weights."
+    )

@@ -4,9 +4,11 @@ import contextlib
 import ctypes.util
 import importlib
 import os
+import pkgutil
+import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -29,22 +31,37 @@ def missing_extra(env_id: str, extra: str) -> ConfigError:
     return ConfigError(f"{env_id} needs the {extra} extra. Install it with: pip install {EXTRA_PACKAGES[extra]}")
 
 
-def make_game(env_id: str, kwargs: Mapping[str, Any]) -> Any:
+def make_game(env_id: str, kwargs: Mapping[str, Any], render: bool = False) -> Any:
     """From pettingzoo/connect_four_v3 or open_spiel/pig."""
     library, name = env_id.split("/")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # of this way in, which every version has
-            if library == "pettingzoo":
-                return importlib.import_module(f"pettingzoo.classic.{name}").env(**kwargs)
-        if name not in importlib.import_module("pyspiel").registered_names():
-            raise ConfigError(f"OpenSpiel has no game {name!r}. Check the spelling.")
-        wrapper = importlib.import_module("shimmy.openspiel_compatibility").OpenSpielCompatibilityV0
-        return wrapper(game_name=name, config=dict(kwargs))
+        make = _classic_game(name, render) if library == "pettingzoo" else _open_spiel_game(name)
     except ImportError as error:
         if error.name in ("pettingzoo", "pyspiel", "shimmy"):
             raise missing_extra(env_id, "games") from error
-        raise ConfigError(f"PettingZoo cannot make the classic game {name!r}: {error}.") from error
+        raise ConfigError(f"{env_id} needs a package that is missing: {error}.") from error
+    try:
+        return make(**kwargs)
+    except Exception as error:  # each game has its own way to object
+        raise ConfigError(f"{env_id} cannot be made with env.kwargs = {dict(kwargs)}: {error}") from error
+
+
+def _classic_game(name: str, render: bool) -> Callable[..., Any]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # of this way in, which every version has
+        modules = pkgutil.iter_modules(importlib.import_module("pettingzoo.classic").__path__)
+        if name not in (games := [module.name for module in modules if re.search(r"_v\d+$", module.name)]):
+            raise ConfigError(f"PettingZoo has no classic game {name!r}. Choose one of: {', '.join(games)}.")
+        make = importlib.import_module(f"pettingzoo.classic.{name}").env
+    # Chess loads its pictures only when it is made.
+    return lambda **kwargs: make(**kwargs | ({"render_mode": "rgb_array"} if render else {}))
+
+
+def _open_spiel_game(name: str) -> Callable[..., Any]:
+    if name not in importlib.import_module("pyspiel").registered_names():
+        raise ConfigError(f"OpenSpiel has no game {name!r}. Check the spelling.")
+    wrapper = importlib.import_module("shimmy.openspiel_compatibility").OpenSpielCompatibilityV0
+    return lambda **kwargs: wrapper(game_name=name, config=kwargs)
 
 
 def register_suite(suite: str | None) -> None:

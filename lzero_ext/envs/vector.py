@@ -1,39 +1,33 @@
 """A Gymnasium `VectorEnv` as a pool: one call steps all of its environments."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.envs.batches import rows_of
 from lzero_ext.envs.codecs import FrameStack
-from lzero_ext.envs.description import EnvDescription, describe_spaces, running_statistics_in
-from lzero_ext.envs.interface import read_reward
-from lzero_ext.envs.masks import MASK_KEY, find_mask
-from lzero_ext.envs.rendering import render_frame
-from lzero_ext.errors import ConfigError, EnvError, VideoError
+from lzero_ext.envs.description import Check, EnvDescription, describe_spaces
+from lzero_ext.envs.interface import read_reward, snapshot
+from lzero_ext.envs.masks import MASK_KEYS, find_mask
+from lzero_ext.envs.rendering import render_frame, switch_to_pictures
+from lzero_ext.envs.running_statistics import running_statistics_in
+from lzero_ext.envs.vector_dialects import (
+    FINAL_OBSERVATION_KEYS,
+    autoreset_mode_of,
+    holds_single_envs,
+    info_of,
+    mask_method_of_vector,
+    seed_list_type,
+)
+from lzero_ext.errors import ConfigError, EnvError, LzeroError
 from lzero_ext.integrations.ding.imports import BaseEnvTimestep
 
-
-def describe_vector(cfg: Mapping[str, Any], env: VectorEnv) -> EnvDescription:
-    layers = [env]
-    while hasattr(layers[-1], "env"):
-        layers.append(layers[-1].env)
-    found = describe_spaces(cfg, env.single_observation_space, env.single_action_space, _mask_method(env) is not None)
-    limit = env.spec.max_episode_steps if env.spec else None
-    rate = env.metadata.get("render_fps") or 30
-    return found._replace(
-        time_limit=limit, running_statistics=running_statistics_in(layers), frame_rate=rate, vector_size=env.num_envs
-    )
-
-
-def _mask_method(env: Any) -> Any:
-    if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
-        has_one = env.unwrapped.call("has_wrapper_attr", "action_masks")[0]
-        return (lambda: env.unwrapped.call("action_masks")) if has_one else None
-    return getattr(env, "action_masks", None) or getattr(env.unwrapped, "action_masks", None)
+_MOST_IDLE_STEPS = 1000
 
 
 class VectorPool:
@@ -42,100 +36,166 @@ class VectorPool:
     In Gymnasium's default mode that restart takes up a step, which gives no timestep.
     """
 
-    current: Observations
     starts_together, steps = True, 0
 
-    def __init__(self, env: Any, cfg: Mapping[str, Any], films: bool = False, raw: bool = False) -> None:
-        self._env, self.count, self.description = env, env.num_envs, describe_vector(cfg, env)
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._mask_method, self._films, self._is_raw = _mask_method(env), films, raw
+    def __init__(
+        self, env: VectorEnv, cfg: Mapping[str, Any], check: Check, films: bool = False, raw: bool = False
+    ) -> None:
+        _require_usable(env, cfg)
+        self._env: Any = env
+        self._cfg, self._check, self._films, self._is_raw = cfg, check, films, raw
+        self._mode, self._as_seeds = autoreset_mode_of(env), seed_list_type(env)
+        self.count, self.seeded_count = env.num_envs, env.num_envs if self._as_seeds else 1
         self._limit, self._stack = cfg["max_episode_steps"] or np.inf, FrameStack(cfg["encoding"]["frame_stack_num"])
         self._has_ended, self._lengths = np.zeros(self.count, np.bool_), np.zeros(self.count, np.int64)
-        self._restarted: Any = None  # what the environment returned for the next episodes
-        self._is_running = False
-        for key, is_set in (
-            ("action_repeat", cfg["action_repeat"] > 1),
-            ("collect_max_episode_steps", cfg["is_train"] and cfg["max_episode_steps"]),
-        ):
-            if is_set:
-                raise ConfigError(
-                    f"env.{key} needs environments that can be reset one by one. Do that in your VectorEnv."
-                )
+        self._restarted: tuple[Any, Any] | None = None  # the observations and info of episodes that began in a step
+        self._was_reset = False
+        self._describe()
+        for drawing in getattr(env.unwrapped, "envs", [env.unwrapped]) if films else ():
+            switch_to_pictures(drawing)
 
     def reset(self, seeds: Mapping[int, int]) -> None:
-        """Of only those that have just ended, in training."""
-        if self._is_running and self._limit == np.inf:
-            return self._restart()
-        every: Any = [*seeds.values(), *[0] * (self.count - len(seeds))]
-        takes_list = isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        self._is_running, self._has_ended[:], self._lengths[:] = True, False, 0
-        observations, info = self._guarded(
-            "at a reset", lambda: self._env.reset(seed=every if takes_list else every[0])
-        )
-        self._guarded("at a reset", lambda: self._show(observations, info, True))
+        """In training, only the first takes the seeds. Later ones are of the environments that have just ended."""
+        with self._watched("at a reset"):
+            if self._was_reset and self._cfg["is_train"]:
+                return self._restart()
+            self._use_up_restarts()
+            every = [seeds.get(env_id, env_id) for env_id in range(self.count)]
+            observations, info = self._env.reset(seed=self._as_seeds(every) if self._as_seeds else every[0])
+            if not self._was_reset:
+                self._settle_spaces()
+            self._was_reset, self._restarted, self._has_ended[:] = True, None, False
+            self._show(observations, info, is_first=~self._has_ended)
 
     def step(self, env_ids: Sequence[int], actions: np.ndarray) -> list[Any]:
         """The others get a legal action too."""
-        timesteps = self._guarded("in a step", lambda: self._step(env_ids, actions))
+        with self._watched("in a step"):
+            self._restart()
+            decoded = actions if self._is_raw else self.description.actions.decode_batch(actions)
+            timesteps = self._step(dict(zip(env_ids, decoded, strict=True)))
         self.steps += len(env_ids)
         return [timesteps[env_id] for env_id in env_ids]
 
     def close(self) -> None:
-        self._env.close()
+        with contextlib.suppress(EOFError, ConnectionError):  # a worker has died, which has been reported
+            self._env.close()
 
-    def _step(self, env_ids: Sequence[int], actions: np.ndarray) -> list[Any]:
-        if self._mode == AutoresetMode.DISABLED and self._has_ended.any():
-            self._restart()
-        codec, is_restart = self.description.actions, self._has_ended & (self._mode == AutoresetMode.NEXT_STEP)
-        chosen = dict(zip(env_ids, actions if self._is_raw else codec.decode_batch(actions), strict=True))
-        batch = [chosen[i] if i in chosen else codec.any_legal(self.current.legal[i]) for i in range(self.count)]
-        observations, rewards, terminated, truncated, info = self._env.step(np.array(batch))
-        terminated, truncated = np.asarray(terminated, np.bool_), np.asarray(truncated, np.bool_)
-        self._lengths = np.where(is_restart, 0, self._lengths + 1)
-        self._has_ended, self._restarted = terminated | truncated, (observations, info)
-        if self._mode == AutoresetMode.SAME_STEP and self._has_ended.any():
-            rows = rows_of(observations, self.description.observation_space)
-            observations = [info["final_obs"][i] if self._has_ended[i] else row for i, row in enumerate(rows)]
-        self._show(observations, info, is_restart)
-        timesteps: list[Any] = []
-        for i, (reward, done) in enumerate(zip(np.asarray(rewards).tolist(), self._has_ended.tolist(), strict=True)):
-            summary = {}
-            if done or self._lengths[i] >= self._limit:
-                last = _info_of(info.get("final_info", info) if done else info, i)
-                summary = {"terminated": bool(terminated[i]), "cut": not done, "env_info": last}
-            timesteps.append(
-                None if is_restart[i] else BaseEnvTimestep(None, read_reward(reward), bool(summary), summary)
+    def _describe(self) -> None:
+        env, self._mask_method = self._env, mask_method_of_vector(self._env)
+        spaces = env.single_observation_space, env.single_action_space
+        self.description: EnvDescription = describe_spaces(self._cfg, *spaces, bool(self._mask_method))._replace(
+            time_limit=env.spec and (env.spec.kwargs.get("max_episode_steps") or env.spec.max_episode_steps),
+            running_statistics=running_statistics_in(env),
+            frame_rate=env.metadata.get("render_fps") or 30,
+            vector_size=self.count,
+        )
+        self.current = Observations(np.empty(0), np.ones((self.count, self.description.actions.count), np.bool_))
+
+    def _settle_spaces(self) -> None:
+        inner = self._env.unwrapped
+        for space in inner.get_attr("action_space") if holds_single_envs(inner) else ():
+            if space != inner.single_action_space:
+                raise ConfigError(
+                    f"The VectorEnv declares the actions {inner.single_action_space}, but after a reset its "
+                    f"environments have {space}. Reset each once in the function that makes it."
+                )
+        self._describe()
+        self._check(self.description)
+
+    def _step(self, chosen: Mapping[int, Any]) -> list[Any]:
+        env, is_restart = self.description, self._has_ended
+        batch = [chosen[i] if i in chosen else env.actions.any_legal(self.current.legal[i]) for i in range(self.count)]
+        observations, rewards, terminated, truncated, info = self._env.step(np.array(batch, env.action_space.dtype))
+        rewards = [*map(read_reward, np.asarray(rewards).reshape(self.count).tolist())]
+        terminated, truncated = (np.asarray(flags, np.bool_).reshape(self.count) for flags in (terminated, truncated))
+        self._has_ended, self._lengths = terminated | truncated, self._lengths + 1
+        if (is_restart & self._has_ended).any() or (self._mode is None and np.any(is_restart * rewards)):
+            raise ValueError(
+                "the step after an episode's end was played, and did not only restart it. Declare "
+                "metadata['autoreset_mode'], and if that is SameStep, give the last observation as info['final_obs']"
             )
-        return timesteps
+        ends = np.flatnonzero(self._has_ended | (self._lengths >= self._limit) & ~is_restart).tolist()
+        infos = {i: info_of(info, i, self.count) for i in ends if self._has_ended[i] or i in chosen}
+        self._show(self._with_last_observations(observations, info, infos), info, is_first=is_restart)
+        timesteps = [BaseEnvTimestep(None, reward, False, {}) for reward in rewards]
+        for i, own in infos.items():
+            last = _last_info(own) if self._has_ended[i] else own
+            summary = {"terminated": bool(terminated[i]), "cut": not self._has_ended[i], "env_info": snapshot(last)}
+            timesteps[i] = BaseEnvTimestep(None, rewards[i], True, summary)
+        return [None if is_new else step for step, is_new in zip(timesteps, is_restart.tolist(), strict=True)]
+
+    def _with_last_observations(self, observations: Any, info: Any, infos: Mapping[int, Mapping[str, Any]]) -> Any:
+        """Where an episode has restarted within the step, its last observation is in the info."""
+        ended = np.flatnonzero(self._has_ended).tolist()
+        last = {i: infos[i][key] for i in ended for key in FINAL_OBSERVATION_KEYS if infos[i].get(key) is not None}
+        if last and self._mode is None:  # as every vector environment did before Gymnasium 1.0
+            self._mode = AutoresetMode.SAME_STEP
+        if not ended or self._mode != AutoresetMode.SAME_STEP:
+            return observations
+        if len(last) < len(ended):
+            raise ValueError("an episode restarted in the step that ended it, without info['final_obs']")
+        self._restarted = observations, info
+        return [last.get(i, row) for i, row in enumerate(rows_of(observations, self.description.observation_space))]
 
     def _restart(self) -> None:
-        if self._mode != AutoresetMode.NEXT_STEP:
-            ended, self._has_ended = self._has_ended, np.zeros(self.count, np.bool_)
-            if self._mode == AutoresetMode.DISABLED:
-                kept, self._restarted = self.current.legal, self._env.reset(options={"reset_mask": ended.copy()})
-            self._guarded(
-                "at a reset", lambda: self._show(self._restarted[0], self._restarted[1], ended, only_first=True)
-            )
-            if self._mode == AutoresetMode.DISABLED:  # that info has only the new episodes' masks
-                self.current.legal[~ended] = kept[~ended]
+        """Of the episodes that have ended, unless the next step does that."""
+        if self._mode == AutoresetMode.DISABLED and self._has_ended.any():
+            self._restarted = self._env.reset(options={"reset_mask": self._has_ended.copy()})
+            frames = self.description.observations.encode_batch(self._restarted[0])
+            is_moved = (frames != self.current.values[:, -frames.shape[1] :]).any(1) & ~self._has_ended
+            if is_moved.any() and not holds_single_envs(self._env):
+                raise ValueError("a reset changed environments that options['reset_mask'] does not name")
+        if self._restarted:
+            is_first, self._has_ended = self._has_ended, np.zeros(self.count, np.bool_)
+            self._show(*self._restarted, is_first=is_first, only_first=True)
+            self._restarted = None
 
-    def _show(self, observations: Any, info: Mapping[str, Any], is_first: Any, only_first: bool = False) -> None:
-        env, masks = self.description, find_mask(observations, info, self._mask_method)
-        frames, legal = env.observations.encode_batch(observations), np.ones((self.count, env.actions.count), np.bool_)
-        for i in () if masks is None else np.flatnonzero(~self._has_ended & (is_first if only_first else True)):
+    def _use_up_restarts(self) -> None:
+        """Without shared memory, an AsyncVectorEnv makes them even after a reset, which would undo its seeds."""
+        inner = self._env.unwrapped
+        if isinstance(inner, AsyncVectorEnv) and not inner.shared_memory and self._mode == AutoresetMode.NEXT_STEP:
+            for _ in range(_MOST_IDLE_STEPS):
+                if not self._has_ended.any():
+                    return
+                self._step({})
+            raise ConfigError("This AsyncVectorEnv cannot be seeded between episodes. Give it shared_memory=True.")
+
+    def _show(self, observations: Any, info: Any, is_first: np.ndarray, only_first: bool = False) -> None:
+        """With `only_first`, the other environments stay as they are. A partial reset's info has nothing on them."""
+        env, masks = self.description, self._masks(observations, info)
+        legal = self.current.legal.copy()
+        updated = is_first if only_first else np.ones(self.count, np.bool_)
+        legal[updated] = True
+        for i in np.flatnonzero(updated & ~self._has_ended) if masks else ():  # a last state's mask may be empty
             legal[i] = env.actions.legal(masks[i])
-        if only_first and self._mode == AutoresetMode.SAME_STEP:
-            legal[~is_first] = self.current.legal[~is_first]
-        self.current = Observations(self._stack.add_batch(frames, is_first, only_first), legal)
-        if self._is_raw:
-            self.raw = rows_of(observations, env.observation_space)[0], None if masks is None else masks[0]
-        if self._films:
+        frames = self._stack.add_batch(env.observations.encode_batch(observations), is_first, only_first)
+        self.current, self._lengths[is_first] = Observations(frames, legal), 0
+        if self._is_raw and updated[0]:
+            self.raw = copy.deepcopy((rows_of(observations, env.observation_space)[0], masks[0] if masks else None))
+        if self._films and updated[0]:
             self.frame = render_frame(lambda: self._env.render()[0])
 
-    def _guarded(self, when: str, work: Any) -> Any:
+    def _masks(self, observations: Any, info: Any) -> list[Any]:
+        """For each environment, as a single one's is found. Empty if there are none."""
+        space, count = self.description.observation_space, self.count
+        in_observations = any(key in getattr(space, "spaces", ()) for key in MASK_KEYS) or (
+            isinstance(observations, Mapping) and any(key in observations for key in MASK_KEYS)
+        )
+        in_info = not isinstance(info, Mapping) or any(key in info for key in MASK_KEYS)
+        if not (in_info or in_observations or self._mask_method):
+            return []
+        rows = rows_of(observations, space) if in_observations else [None] * count
+        masks = [find_mask(row, info_of(info, i, count, MASK_KEYS)) for i, row in enumerate(rows)]
+        if self._mask_method and any(mask is None for mask in masks):
+            called = self._mask_method()
+            masks = [called[i] if mask is None else mask for i, mask in enumerate(masks)]
+        return masks
+
+    @contextlib.contextmanager
+    def _watched(self, when: str) -> Iterator[None]:
         try:
-            return work()
-        except VideoError:
+            yield
+        except LzeroError:
             raise
         except Exception as error:
             raise EnvError(
@@ -143,10 +203,19 @@ class VectorPool:
             ) from error
 
 
-def _info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """A vector's info has an array under each key, and under `_key`, which of its entries count."""
-    return {
-        key: _info_of(value, index) if isinstance(value, Mapping) else value[index]
-        for key, value in info.items()
-        if f"_{key}" in info and info[f"_{key}"][index] and key != MASK_KEY
-    }
+def _require_usable(env: VectorEnv, cfg: Mapping[str, Any]) -> None:
+    for key, is_set in (
+        ("action_repeat", cfg["action_repeat"] > 1),
+        ("collect_max_episode_steps", cfg["collect_max_episode_steps"] and cfg["is_train"]),
+    ):
+        if is_set:
+            raise ConfigError(f"env.{key} needs environments that can be reset one by one. Do that in your VectorEnv.")
+    if getattr(env.unwrapped, "batch_size", env.num_envs) != env.num_envs and hasattr(env.unwrapped, "recv"):
+        raise ConfigError("This VectorEnv returns only some of its environments in each step. Leave batch_size out.")
+
+
+def _last_info(own: Mapping[str, Any]) -> dict[str, Any]:
+    """Beside `final_info` stands the next episode's, of which only RecordEpisodeStatistics' entry is about this one."""
+    if own.get("final_info") is not None:
+        return {key: own[key] for key in own.keys() & {"episode"}} | dict(own["final_info"])
+    return {key: value for key, value in own.items() if key not in FINAL_OBSERVATION_KEYS}

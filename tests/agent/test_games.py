@@ -61,6 +61,35 @@ class Fork(pettingzoo.AECEnv):
         self.stage += 1
 
 
+class Cards(Fork):
+    """Each player sees their own card, and with `are_open`, the other's too. South may not see North's move."""
+
+    def __init__(self, deck=3, are_open=False, hides_move=False):
+        super().__init__()
+        self.deck, self.are_open, self.hides_move = deck, are_open, hides_move
+
+    def observation_space(self, agent):
+        return spaces.Box(-np.inf, np.inf, (3,), np.float64)
+
+    def observe(self, agent):
+        own, other = self.cards if agent == "north" else self.cards[::-1]
+        return np.float64([own, -other * self.are_open, self.move * (agent == "north" or not self.hides_move)])
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.cards, self.move = self.rng.integers(self.deck, size=2), 0
+
+    def step(self, action):
+        self.move = action + 1
+        super().step(1)
+
+
+class Stuck(Fork):
+    def step(self, action):
+        super().step(action)
+        self.infos = {name: {"action_mask": np.zeros(3, np.int8)} for name in self.agents}
+
+
 @pytest.mark.parametrize("steps", [2400, pytest.param(16_000, marks=pytest.mark.slow)])
 def test_values_are_the_movers_through_extra_moves_and_dice(steps):
     values = {"policy.batch_size": 64, "policy.eps.end": 1, "policy.eps.start": 1, "policy.model.latent_state_dim": 32}
@@ -77,8 +106,10 @@ def test_values_are_the_movers_through_extra_moves_and_dice(steps):
     # Past the die, a deeper search takes the best of three noisy estimates, so only the other two stay exact.
     assert q_values(search_weight=1)[:2] == pytest.approx(exact[:2], abs=0.15)
     assert agent.batch_evaluate(20).record.wins >= 10
-    with pytest.warns(UserWarning, match="whose turn it is"):
-        assert agent.act([0]) == 0
+    assert agent.act([0], player=0) == 0
+    for use in (agent.act, agent.plan):
+        with pytest.raises(ConfigError, match="Pass player=0 or player=1"):
+            use([0])
 
 
 @pytest.mark.slow
@@ -145,6 +176,12 @@ def test_lightzeros_battle_mode_keeps_its_meaning(mode, passes):
         ("pettingzoo/rps_v2", "move at the same time"),
         ("open_spiel/matrix_pd", "move at the same time"),
         ("open_spiel/kuhn_poker", "hides information"),
+        (Cards, "hides information"),
+        (partial(Cards, deck=10**9), "hides information"),
+        (partial(Cards, deck=1, hides_move=True), "hides information"),
+        (Stuck, "no legal move"),
+        ("pettingzoo/tictactoe", "no classic game 'tictactoe'.*tictactoe_v3"),
+        ("pettingzoo/tictactoe_v1", "no classic game.*tictactoe_v3"),
         ("open_spiel/hearts", "has 4 players"),
         (partial(Fork, loss=0), "paid one player 1 and the other 0"),
     ],
@@ -154,9 +191,45 @@ def test_other_kinds_of_game_are_refused(env, reason):
         quick_agent(env)
 
 
-def test_an_opponents_illegal_move_is_named():
-    with pytest.raises(EnvError, match="the opponent's move 9 is not legal"):
-        quick_agent(TICTACTOE, FEW).batch_evaluate(2, opponent=lambda _: 9)
+@pytest.mark.parametrize("deck", [3, 10**9])
+def test_a_deal_that_both_see_hides_nothing(deck):
+    assert sum(quick_agent(partial(Cards, deck, are_open=True), FEW).batch_evaluate(2).record) == 2
+
+
+@pytest.mark.parametrize("env", [Cards, "open_spiel/kuhn_poker"])
+def test_hidden_information_can_be_allowed(env):
+    assert sum(quick_agent(env, FEW | {"env.allow_hidden_information": True}).batch_evaluate(2).record) == 2
+
+
+def test_throws_of_dice_do_not_count_against_a_games_limit():
+    game = quick_agent("open_spiel/pig", FEW | {"env.kwargs.horizon": 100}).make_env().unwrapped
+    game.reset(seed=0)
+    for move in range(100):
+        *_, terminated, truncated, _ = game.step(move % 2)
+        assert not truncated
+        if terminated:
+            break
+    assert game.game.game_state.is_terminal()
+
+
+def test_a_game_gets_its_render_mode_when_it_is_made():
+    class Drawn(Fork):
+        metadata = Fork.metadata | {"render_modes": ["rgb_array"]}
+
+        def __init__(self, render_mode=None):
+            super().__init__()
+            self.render = (lambda: np.zeros((16, 16, 3), np.uint8)) if render_mode else None
+
+    assert quick_agent(lambda **options: Drawn(**options), FEW).deploy(enable_save_replay=True).videos
+
+
+@pytest.mark.parametrize("move", [9, -1, 0, 0.5, [1], None])
+def test_an_opponents_illegal_move_is_named(move):
+    def cheat(_):
+        return move
+
+    with pytest.raises(EnvError, match=f"the opponent's move {re.escape(repr(move))} is not legal.*from cheat"):
+        quick_agent(TICTACTOE, FEW).batch_evaluate(2, opponent=cheat)
 
 
 def test_a_person_can_play_in_the_terminal(monkeypatch, capsys):

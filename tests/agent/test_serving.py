@@ -6,7 +6,6 @@ import os
 import pickle
 import subprocess
 import sys
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -108,16 +107,28 @@ def test_records_differ_exactly_when_the_spaces_do(first, second):
             require_same_spaces(*records, "checkpoint", False)
 
 
-def test_acting_without_the_mask_that_training_had_is_reported():
+def test_acting_without_the_mask_that_training_had_is_refused():
     agent = quick_agent(Masked)
     agent.train(8)
     agent.save_pretrained("saved", seeds=0, video=False)
     loaded = load("saved", env=Masked)
-    with pytest.warns(UserWarning, match="action_mask="):
-        loaded.act(0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert loaded.act(0, [0, 1, 0]) == 1
+    for player in (agent, loaded, quick_agent(Masked)):
+        for use in (player.act, player.plan, lambda seen, player=player: player.act(np.array([seen, seen]))):
+            with pytest.raises(ConfigError, match="action_mask="):
+                use(0)
+    with pytest.raises(ConfigError, match="action_mask="):
+        loaded.act([0, 1], [[0, 1, 0], None])
+    assert loaded.act(0, [0, 1, 0]) == 1
+
+
+def test_masks_that_come_only_late_in_an_episode_are_remembered():
+    late = partial(Masked, masks=((1, 1, 1), (0, 1, 1)))
+    agent = quick_agent(late, exp_name="run")
+    agent.train(8)
+    agent.save_pretrained("saved", seeds=0, video=False)
+    for loaded in (load("saved", env=late), load("run", env=late), EfficientZeroAgent.resume("run", env=late)):
+        with pytest.raises(ConfigError, match="action_mask="):
+            loaded.act(1)
 
 
 def test_many_threads_get_the_single_threads_answers():

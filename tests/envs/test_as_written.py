@@ -90,8 +90,26 @@ def test_a_forbidden_choice_is_never_played(spell, by_method, repeat):
 def test_a_mask_that_could_be_either_follows_its_source():
     allowed = [1, 0], [1, 1]
     assert quick_agent(partial(Guarded, np.concatenate, allowed, by_method=True)).train(60).updates
-    with pytest.warns(UserWarning, match="one entry for each combination or one for each choice"):
-        assert ActionCodec(spaces.MultiDiscrete([2, 2])).legal([1, 0, 1, 1]).tolist() == [True, False, True, True]
+    with pytest.raises(EnvError, match=r"Set env\.mask_layout to combinations or parts"):
+        quick_agent(partial(Guarded, np.concatenate, allowed)).train(60)
+    assert quick_agent(partial(Guarded, np.concatenate, allowed), {"env.mask_layout": "parts"}).train(60).updates
+
+
+@pytest.mark.parametrize(
+    ("space", "mask", "by_parts"),
+    [
+        (spaces.MultiDiscrete([2, 2]), [1, 0, 1, 1], [1, 1, 0, 0]),
+        (spaces.MultiBinary(2), np.array([[1, 0], [1, 1]]), [1, 1, 0, 0]),
+        (spaces.MultiDiscrete([2, 3]), np.array([[0, 1, 0], [1, 0, 1]]), [0, 0, 0, 1, 0, 1]),
+        (spaces.MultiDiscrete([3, 2]), [[0, 1, 1], [1, 0, 0]], [0, 0, 1, 0, 1, 0]),
+        (spaces.MultiDiscrete([1, 2, 3]), [1, 0, 1, 1, 1, 0], [0, 0, 0, 1, 1, 0]),
+    ],
+)
+def test_a_mask_with_two_readings_is_refused_until_one_is_named(space, mask, by_parts):
+    with pytest.raises(ValueError, match="mask_layout"):
+        ActionCodec(space).legal(mask)
+    assert ActionCodec(space, mask_layout="parts").legal(mask).tolist() == by_parts
+    assert ActionCodec(space, mask_layout="combinations").legal(mask).tolist() == np.ravel(mask).tolist()
 
 
 @pytest.mark.parametrize(
@@ -209,20 +227,6 @@ def test_a_timeout_that_cannot_be_enforced_is_reported():
         thread.start()
         thread.join()
     assert "env.manager.step_timeout has no effect off the main thread" in str([str(x.message) for x in caught])
-
-
-@pytest.mark.parametrize("wrapper", [gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward])
-def test_a_wrapper_with_running_statistics_is_reported_unless_it_is_frozen(wrapper):
-    def make(updates):
-        env = wrapper(Steady())
-        env.update_running_mean = updates
-        return gymnasium.wrappers.TimeLimit(env, 9)
-
-    with pytest.warns(UserWarning, match=f"{wrapper.__name__} keeps running statistics"):
-        quick_agent(partial(make, True))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*running statistics")
-        quick_agent(partial(make, False))
 
 
 def test_a_discrete_observation_is_never_rounded():

@@ -8,7 +8,7 @@ import pytest
 from helpers import frames_of, learnt_by, quick_agent, same
 from toys import Match, Painted
 
-from lzero_ext import EfficientZeroAgent
+from lzero_ext import EfficientZeroAgent, Transitions
 from lzero_ext.errors import ConfigError, EnvError
 from lzero_ext.run.checkpoint import load_checkpoint
 
@@ -50,13 +50,41 @@ def test_a_call_that_ends_before_any_evaluation_still_gets_a_score():
 
 
 @pytest.mark.parametrize("stop", [140, 143])
-def test_it_resumes_exactly_between_episodes_and_within_one(stop):
-    whole, first = quick_agent(Rig, ONE), quick_agent(Rig, ONE, exp_name="run")
+def test_it_resumes_exactly_between_episodes_and_if_asked_within_one(stop):
+    values = ONE | {"save.replay_on_single_instance": stop % 7 > 0}
+    whole, first = quick_agent(Rig, ONE), quick_agent(Rig, values, exp_name="run")
     whole.train(200)
     first.train(stop)
     resumed = EfficientZeroAgent.resume("run", env=Rig)
     resumed.train(200 - stop)
     assert same(learnt_by(resumed), learnt_by(whole))
+
+
+@pytest.mark.parametrize("elsewhere", [{}, {"eval_env": Match}])
+def test_it_is_never_driven_unasked(elsewhere):
+    calls = []
+
+    class Watched(Match):
+        def reset(self, **options):
+            calls.append("reset")
+            return super().reset(**options)
+
+        def step(self, action):
+            calls.append("step")
+            return super().step(action)
+
+    make = partial(Watched, length=50)
+    agent = quick_agent(make, ONE | {"env.evaluator_env_num": 1 + len(elsewhere)}, exp_name="run", **elsewhere)
+    assert not calls
+    agent.train(60)
+    agent.train(5)
+    agent.close()
+    for go_on in (lambda: agent, lambda: EfficientZeroAgent.resume("run", env=make, **elsewhere)):
+        calls.clear()
+        (current := go_on()).train(3)
+        assert calls == ["reset", "step", "step", "step"]
+    steps = Transitions.join(list(current.replay.transitions()))
+    assert steps.truncated.sum() >= 2
 
 
 def test_one_object_for_several_environments_is_refused():

@@ -1,0 +1,77 @@
+"""What differs between Gymnasium's vector environments: how they restart, take seeds, and lay out infos and masks."""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+
+from lzero_ext.envs.masks import MASK_METHOD
+
+FINAL_OBSERVATION_KEYS = "final_obs", "final_observation", "terminal_observation"  # from the newest to the oldest
+_MODE_KEY = "autoreset_mode"
+
+
+def holds_single_envs(env: VectorEnv) -> bool:
+    return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+
+
+def autoreset_mode_of(env: VectorEnv) -> AutoresetMode | None:
+    """None if it does not say. ALE and older Gymnasium write it into metadata that other environments share."""
+    inner = env.unwrapped
+    mode = None if env.metadata is VectorEnv.metadata else env.metadata.get(_MODE_KEY)
+    if env.metadata is inner.metadata:  # no wrapper has changed it
+        mode = getattr(inner, _MODE_KEY, mode)
+    return None if mode is None else AutoresetMode(mode)
+
+
+def seed_list_type(env: VectorEnv) -> Callable[[list[int]], Any] | None:
+    """How it takes a seed for each environment. Gymnasium's interface promises only one seed for them all."""
+    if holds_single_envs(env):
+        return list
+    return np.array if isinstance(env.unwrapped, getattr(sys.modules.get("ale_py"), "AtariVectorEnv", ())) else None
+
+
+def mask_method_of_vector(env: VectorEnv) -> Callable[[], Any] | None:
+    """It gives a mask for each environment."""
+    for layer in _layers(env):
+        if hasattr(layer, MASK_METHOD):
+            return lambda: _rows(found() if callable(found := getattr(layer, MASK_METHOD)) else found)
+    inner: Any = env.unwrapped
+    if holds_single_envs(env) and any(inner.call("has_wrapper_attr", MASK_METHOD)):
+        return lambda: inner.call(MASK_METHOD)
+    return None
+
+
+def info_of(info: Any, index: int, count: int, keys: Collection[str] | None = None) -> dict[str, Any]:
+    """One of `count` environments' own, or those `keys` of it.
+
+    A vector's info is a list of theirs, or has an entry for each under every key. `_key` then says which are set.
+    """
+    if not isinstance(info, Mapping):
+        return {key: value for key, value in (info[index] or {}).items() if keys is None or key in keys}
+    own = {}
+    for key in info if keys is None else filter(info.__contains__, keys):
+        value, is_set = info[key], info.get(f"_{key}")
+        if (str(key).startswith("_") and key[1:] in info) or not (is_set is None or is_set[index]):
+            continue
+        if isinstance(value, Mapping):
+            own[key] = info_of(value, index, count)
+        else:
+            rows = _rows(value)
+            is_batched = isinstance(rows, list | tuple) or getattr(rows, "ndim", 0)
+            own[key] = rows[index] if is_batched and len(rows) == count else value
+    return own
+
+
+def _rows(batch: Any) -> Any:
+    """Gymnasium batches a tuple part by part."""
+    is_by_part = isinstance(batch, tuple) and all(getattr(part, "ndim", 0) > 1 for part in batch)
+    return list(zip(*batch, strict=True)) if is_by_part else batch
+
+
+def _layers(env: VectorEnv) -> Iterator[VectorEnv]:
+    yield env
+    if isinstance(env, VectorWrapper):
+        yield from _layers(env.env)
