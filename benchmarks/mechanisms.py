@@ -12,7 +12,7 @@ from statistics import median
 import torch
 from printing import number, table
 
-from lzero_ext.algorithm.loss import compute_loss
+from lzero_ext.algorithm.loss import loss_terms
 from lzero_ext.config.resolve import resolve_settings
 from lzero_ext.fast.program import Program
 from lzero_ext.model import StateModel
@@ -22,7 +22,7 @@ from lzero_ext.model.unroll import Targets, unroll_model
 SPACES = {"observation_shape": 4, "action_space_size": 2}
 SETTINGS = resolve_settings({"preset": "classic", "policy.model": SPACES}).policy
 K, B = SETTINGS.num_unroll_steps, SETTINGS.batch_size
-SHAPES = (K, B), (K + 1, B, 2), (K + 1, B), (K + 1, B), (K, B), (B,), (B,)
+SHAPES = (K, B), (K + 1, B, 2), (K + 1, B), (K + 1, B), (K, B), (B,), (B,), (K, B), (K, B), (K, B, 2)
 BATCH = [torch.randn(K + 1, B, 4), torch.randint(2, (K, B)), *map(torch.rand, SHAPES)]
 
 
@@ -36,9 +36,7 @@ class Total(torch.nn.Module):
 
     def forward(self, *batch: torch.Tensor) -> torch.Tensor:
         unroll = unroll_model(self.model, Targets(*batch), self.supports, SETTINGS.prefix_horizon)
-        return torch.stack(
-            [weight * value for weight, value in compute_loss(self.model, unroll, SETTINGS).values()]
-        ).sum()
+        return torch.stack([term.weight * term.compute(self.model, unroll) for term in loss_terms(SETTINGS)]).sum()
 
 
 def with_gradients(total: Callable[..., torch.Tensor], module: Total) -> Callable[..., list[torch.Tensor]]:

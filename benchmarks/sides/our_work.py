@@ -9,7 +9,11 @@ import torch
 from serving import Job, serve, timed
 
 from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions
+from lzero_ext.algorithm.bootstrap import Bootstrap
+from lzero_ext.algorithm.targets import make_targets
 from lzero_ext.envs.pool import Observations
+from lzero_ext.model.unroll import Targets
+from lzero_ext.replay import Batch
 
 TRANSITIONS = 5000
 RNG = np.random.default_rng(0)
@@ -85,11 +89,12 @@ def default_update(fused: bool) -> Job:
 
 
 def batch() -> Job:
-    replay, values = at_lightzeros_sizes().replay, np.ones(256 * 11, np.float32)
+    """With its targets, but for the network's values."""
+    replay, settings = at_lightzeros_sizes().replay, at_lightzeros_sizes().policy.settings
 
-    def work() -> np.ndarray:
-        data = replay.sample(256, RNG)
-        return data.value_base + np.einsum("kbw,bw->kb", data.bootstrap_weights, values[data.bootstrap_rows])
+    def work() -> Targets:
+        data = Batch._make(map(torch.from_numpy, replay.sample(256, RNG)))
+        return make_targets(data, Bootstrap(data.head_values, data.signs), settings.discount_factor, settings)
 
     return timed(work)
 

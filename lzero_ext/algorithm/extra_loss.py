@@ -22,20 +22,21 @@ def check_extra_loss(function: ExtraLoss | None, model: nn.Module) -> ExtraLoss 
     return function
 
 
-def extra_term(function: ExtraLoss | None, unroll: Unroll) -> dict[str, Term]:
+def extra_term(function: ExtraLoss) -> Term:
     """It is not compiled, but called at every update, so it may use any operation and any Python state."""
-    if function is None:
-        return {}
-    *outputs, batch, supports = unroll
-    columns = [column for column in batch if column is not None]
 
-    def call(*tensors: Tensor) -> Tensor:
-        value = function(Unroll._make([*tensors[: len(outputs)], Targets(*tensors[len(outputs) :]), supports]))
-        if isinstance(value, int | float) and value == 0:
-            return batch.weights.new_zeros(())
-        if not isinstance(value, Tensor) or value.numel() != 1:
-            found = f"a tensor of shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
-            raise ConfigError(f"extra_loss must return a tensor with one number, such as a mean, not {found}.")
-        return value.float().reshape(())
+    def compute(model: nn.Module, unroll: Unroll) -> Tensor:
+        *outputs, batch, supports = unroll
 
-    return {"extra_loss": Term(1.0, in_torch(call, *outputs, *columns))}
+        def call(*tensors: Tensor) -> Tensor:
+            value = function(Unroll._make([*tensors[: len(outputs)], Targets(*tensors[len(outputs) :]), supports]))
+            if isinstance(value, int | float) and value == 0:
+                return batch.weights.new_zeros(())
+            if not isinstance(value, Tensor) or value.numel() != 1:
+                found = f"a tensor of shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
+                raise ConfigError(f"extra_loss must return a tensor with one number, such as a mean, not {found}.")
+            return value.float().reshape(())
+
+        return in_torch(call, *outputs, *(column for column in batch if column is not None))
+
+    return Term("extra_loss", 1.0, compute)

@@ -1,98 +1,130 @@
-"""EfficientZero's loss (arXiv 2111.00210, appendix A.2), with the Q heads' terms. The compiled update is its trace."""
+"""The loss, as a list of terms: EfficientZero's (arXiv 2111.00210, appendix A.2), and those that the settings add."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from lzero_ext.algorithm.offline_loss import climb_near_logs, doubt_unlogged
 from lzero_ext.algorithm.q_loss import climb, q_error
-from lzero_ext.algorithm.rule_loss import rule_errors
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.closeness import Closeness
 from lzero_ext.model.state_model import StateModel
-from lzero_ext.model.unroll import Unroll
+from lzero_ext.model.unroll import Targets, Unroll
 
 
 class Term(NamedTuple):
+    """The loss is the weighted sum of its terms. Each is also logged, under its name and without its weight."""
+
+    name: str
     weight: float
-    value: Tensor  # a scalar
+    compute: Callable[[Any, Unroll], Tensor]  # from the model and its unroll to a scalar
 
 
-def compute_loss(model: Any, unroll: Unroll, settings: PolicySettings) -> dict[str, Term]:
-    """The loss is the weighted sum of these terms. Each is also logged, under its name and without its weight."""
-    batch, (values, prefixes) = unroll.batch, unroll.supports
-
-    def average(per_step: Tensor) -> Tensor:
-        """[steps, B] to a scalar."""
-        return (per_step.sum(0) * batch.weights).mean() / len(batch.actions)
-
-    turn: dict[str, Term] = {}
-    if settings.model.players == 2:
-        signs = model.turn_sign(unroll.latents[1:])
-        turn["turn_loss"] = Term(
-            settings.value_loss_weight, average((signs - batch.signs) ** 2 * batch.consistency_mask)
-        )
-        batch = _for_predicted_movers(batch, signs.detach())
-    policy_loss = actions_of(settings.model).policy_loss
-    policy = average(policy_loss(unroll.policy_logits, batch.policies, settings.policy_entropy_weight))
-    if settings.climbs_q:
-        policy = climb(model, unroll) + (policy if settings.use_reanalyze else 0)
-    value = _cross_entropy(unroll.value_logits, values.encode(batch.values)) * batch.value_mask
-    prefix = _cross_entropy(unroll.value_prefix_logits, prefixes.encode(batch.prefixes)) * batch.value_mask[1:]
-    terms = turn | {
-        "policy_loss": Term(settings.policy_loss_weight, policy),
-        "value_loss": Term(settings.value_loss_weight, average(value)),
-        "value_prefix_loss": Term(settings.reward_loss_weight, average(prefix)),
-    }
-    if settings.model.num_q_heads:
-        terms["q_loss"] = Term(settings.q_loss_weight, q_error(model, unroll, batch.first_q))
-    if batch.latents is not None:
-        foresight = model.q_heads.foresight_loss(unroll.latents, batch.latents) * batch.consistency_mask
-        terms["foresight_loss"] = Term(settings.q_loss_weight, average(foresight))
-    if settings.model.learns_rules:
-        terms["rule_loss"] = Term(settings.reward_loss_weight, average(rule_errors(model, unroll)))
-    if settings.trains_consistency:
-        consistency = _inconsistency(model, unroll, settings) * batch.consistency_mask
-        terms["consistency_loss"] = Term(settings.ssl_loss_weight, average(consistency))
-    if settings.trains_motion:
-        inputs = unroll.latents, batch.observations, batch.consistency_mask, batch.weights
-        terms["motion_loss"] = Term(settings.motion_loss_weight, model.encoder.motion(*inputs))
-    return terms
+def loss_terms(settings: PolicySettings, closeness: Closeness | None = None) -> list[Term]:
+    """With `closeness`, those for an agent that has learnt from logs alone."""
+    model, policy_loss = settings.model, partial(_policy_loss, settings, closeness)
+    consistency_loss = partial(_consistency_loss, settings)
+    terms = [
+        (True, Term("policy_loss", settings.policy_loss_weight, policy_loss)),
+        (True, Term("value_loss", settings.value_loss_weight, _value_loss)),
+        (True, Term("value_prefix_loss", settings.reward_loss_weight, _prefix_loss)),
+        (settings.trains_consistency, Term("consistency_loss", settings.ssl_loss_weight, consistency_loss)),
+        (model.num_q_heads, Term("q_loss", settings.q_loss_weight, q_error)),
+        (model.num_q_heads, Term("foresight_loss", settings.q_loss_weight, _foresight_loss)),
+        (model.players == 2, Term("turn_loss", settings.value_loss_weight, _turn_loss)),
+        (model.learns_rules, Term("rule_loss", settings.reward_loss_weight, _rule_loss)),
+        (settings.trains_motion, Term("motion_loss", settings.motion_loss_weight, _motion_loss)),
+    ]
+    if closeness is not None and model.num_q_heads and not settings.climbs_q:
+        terms.append((True, Term("unlogged_loss", settings.q_loss_weight, partial(doubt_unlogged, closeness))))
+    return [term for is_on, term in terms if is_on]
 
 
-def _for_predicted_movers(batch: Any, predicted: Tensor) -> Any:
-    """The targets as they are for whoever the model takes to be moving, so that dice leave its values unbiased."""
-    agrees = [torch.ones_like(predicted[0])]
-    for guess, true in zip(predicted, batch.signs, strict=True):
+@torch.no_grad()
+def for_predicted_movers(model: Any, unroll: Unroll) -> Unroll:
+    """A game's targets as they are for whoever the model takes to be moving, so that dice leave values unbiased."""
+    batch, agrees = unroll.batch, [torch.ones_like(unroll.batch.weights)]
+    for guess, true in zip(model.turn_sign(unroll.latents[1:]), batch.signs, strict=True):
         agrees.append(agrees[-1] * torch.where(guess > 0, true, -true))
     same = torch.stack(agrees)
     policies = batch.policies * same.relu()[..., None]
-    return batch._replace(values=batch.values * same, prefixes=batch.prefixes * same[:-1], policies=policies)
+    return unroll._replace(
+        batch=batch._replace(values=batch.values * same, prefixes=batch.prefixes * same[:-1], policies=policies)
+    )
 
 
-def offline_terms(
-    model: Any, unroll: Unroll, settings: PolicySettings, closeness: Closeness, policy: Term
-) -> dict[str, Term]:
-    """What is added or replaced for a model with Q heads, as far as it has learnt from logs alone."""
-    if settings.climbs_q:
-        share = 1 - (1 - closeness.tensor[0]) ** 3  # a little of the free climb already outweighs the pull to the logs
-        return {"policy_loss": Term(policy.weight, policy.value.lerp(climb_near_logs(model, unroll), share))}
-    return {
-        "unlogged_loss": Term(settings.q_loss_weight, closeness.tensor[0] * doubt_unlogged(model, unroll, closeness))
-    }
+def _policy_loss(settings: PolicySettings, closeness: Closeness | None, model: Any, unroll: Unroll) -> Tensor:
+    """The policy imitates its target. A continuous one with Q heads climbs Q instead, or with reanalysis as well."""
+    batch, entropy_weight = unroll.batch, settings.policy_entropy_weight
+    imitation = _mean(
+        actions_of(settings.model).policy_loss(unroll.policy_logits, batch.policies, entropy_weight), batch
+    )
+    if not settings.climbs_q:
+        return imitation
+    online = climb(model, unroll) + (imitation if settings.use_reanalyze else 0)
+    if closeness is None:
+        return online
+    share = 1 - (1 - closeness.tensor[0]) ** 3  # a little of the free climb already outweighs the pull to the logs
+    return online.lerp(climb_near_logs(model, unroll), share)
 
 
-def _inconsistency(model: Any, unroll: Unroll, settings: PolicySettings) -> Tensor:
-    """[K, B] between the predicted latents and those of the true observations."""
+def _value_loss(model: Any, unroll: Unroll) -> Tensor:
+    batch = unroll.batch
+    errors = _cross_entropy(unroll.value_logits, unroll.supports.value.encode(batch.values))
+    return _mean(errors * batch.value_mask, batch)
+
+
+def _prefix_loss(model: Any, unroll: Unroll) -> Tensor:
+    batch = unroll.batch
+    errors = _cross_entropy(unroll.value_prefix_logits, unroll.supports.reward.encode(batch.prefixes))
+    return _mean(errors * batch.value_mask[1:], batch)
+
+
+def _consistency_loss(settings: PolicySettings, model: Any, unroll: Unroll) -> Tensor:
+    """How far the predicted latents are from those of the true observations."""
     batch, predicted = unroll.batch, unroll.latents[1:]
     if settings.consistency_target == "change":
-        return -_similarity(model, *_changes(model, unroll, settings))
-    true = _encode(model, batch.observations[1:]) if batch.latents is None else batch.latents[1:]
-    if settings.consistency_target == "state":
-        return -_similarity(model, predicted, true)
-    return ((predicted - true).flatten(2).float() ** 2).mean(-1)
+        predicted, true = _changes(model, unroll, settings)
+    else:
+        true = _encode(model, batch.observations[1:]) if batch.latents is None else batch.latents[1:]
+    if settings.consistency_target == "latent":
+        return _mean(((predicted - true).flatten(2).float() ** 2).mean(-1) * batch.consistency_mask, batch)
+    return -_mean(_similarity(model, predicted, true) * batch.consistency_mask, batch)
+
+
+def _foresight_loss(model: Any, unroll: Unroll) -> Tensor:
+    batch = unroll.batch
+    return _mean(model.q_heads.foresight_loss(unroll.latents, batch.latents) * batch.consistency_mask, batch)
+
+
+def _turn_loss(model: Any, unroll: Unroll) -> Tensor:
+    batch = unroll.batch
+    return _mean((model.turn_sign(unroll.latents[1:]) - batch.signs) ** 2 * batch.consistency_mask, batch)
+
+
+def _rule_loss(model: Any, unroll: Unroll) -> Tensor:
+    """About the next board, whether the game has ended, and which moves were legal. A finished game shows no board."""
+    batch, before = unroll.batch, unroll.latents[:-1]
+    boards = model.encoder.board(batch.observations[1:].flatten(0, 1))
+    cells = _binary_cross_entropy(model.next_board(before.flatten(0, 1), batch.actions.flatten()), boards).sum(-1)
+    ending = _binary_cross_entropy(model.end_head(unroll.latents[1:])[..., 0], batch.has_ended)
+    legal = _binary_cross_entropy(model.legal_head(before), batch.legal).mean(-1)
+    return _mean((cells.view_as(ending) * (1 - batch.has_ended) + ending + legal) * batch.consistency_mask, batch)
+
+
+def _motion_loss(model: Any, unroll: Unroll) -> Tensor:
+    batch = unroll.batch
+    return model.encoder.motion(unroll.latents, batch.observations, batch.consistency_mask, batch.weights)
+
+
+def _mean(per_step: Tensor, batch: Targets) -> Tensor:
+    """[steps, B] to a scalar."""
+    return (per_step.sum(0) * batch.weights).mean() / len(batch.actions)
 
 
 def _changes(model: Any, unroll: Unroll, settings: PolicySettings) -> tuple[Tensor, Tensor]:
@@ -100,8 +132,7 @@ def _changes(model: Any, unroll: Unroll, settings: PolicySettings) -> tuple[Tens
     observations, first, was_training = unroll.batch.observations, unroll.latents[0].detach(), model.training
     model.eval()  # not augmented, which would swamp the changes
     is_first_true = isinstance(model, StateModel) and not settings.use_augmentation
-    later = _encode(model, observations[1:]) if unroll.batch.next_latents is None else unroll.batch.next_latents
-    true = later - (first if is_first_true else _encode(model, observations[:1]))
+    true = _encode(model, observations[1:]) - (first if is_first_true else _encode(model, observations[:1]))
     model.train(was_training)
     return unroll.latents[1:] - first, true
 
@@ -122,3 +153,7 @@ def _similarity(model: Any, predicted: Tensor, true: Tensor) -> Tensor:
 
 def _cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
     return -(probabilities * logits.float().log_softmax(-1)).sum(-1)
+
+
+def _binary_cross_entropy(logits: Tensor, flags: Tensor) -> Tensor:
+    return functional.softplus(logits.float()) - flags * logits

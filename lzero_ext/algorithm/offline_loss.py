@@ -14,13 +14,14 @@ _REACH = 0.6  # how far a continuous policy moves up Q, in standard deviations o
 _DOUBT = 1.5  # a change in Q below this many of its usual errors counts as noise
 
 
-def doubt_unlogged(model: Any, unroll: Unroll, closeness: Closeness) -> Tensor:
+def doubt_unlogged(closeness: Closeness, model: Any, unroll: Unroll) -> Tensor:
     """Pushes Q of the unlogged choices below that of the logged one, so that none tempts the agent later."""
     _, advantages = model.q_heads.table(unroll.latents[0])
     taken = model.actions.as_vector(unroll.batch.actions[0])
     logged = (advantages.detach() * taken).sum(-1, keepdim=True) / taken.sum(-1, keepdim=True)
     excess = (advantages - logged + model.q_heads.usual_error.sqrt()).relu()
-    return (excess * closeness.unlogged(unroll.policy_logits[0].detach(), model.actions) * (1 - taken)).mean()
+    is_unlogged = closeness.unlogged(unroll.policy_logits[0].detach(), model.actions) * (1 - taken)
+    return closeness.tensor[0] * (excess * is_unlogged).mean()
 
 
 def climb_near_logs(model: Any, unroll: Unroll) -> Tensor:

@@ -12,11 +12,11 @@ _ENTROPY = -0.3  # what a continuous policy keeps, per dimension. Uniform action
 _FIRST_LOG_PRICE, _PRICE_SPEED = -3.0, 3.0  # the second makes it learn faster than the other weights
 
 
-def q_error(model: Any, unroll: Unroll, targets: Tensor) -> Tensor:
+def q_error(model: Any, unroll: Unroll) -> Tensor:
     """For the first step of each unroll, the only one whose latent is from a real observation."""
     latent, next_latent = unroll.latents[0], unroll.latents[1].detach()
     values = model.q_heads(latent, unroll.batch.actions[0], next_latent)
-    return (model.q_heads.loss(values, targets) * unroll.batch.weights).mean()
+    return (model.q_heads.loss(values, unroll.batch.first_q) * unroll.batch.weights).mean()
 
 
 def climb(model: Any, unroll: Unroll) -> Tensor:

@@ -35,7 +35,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     """A sentence for each of `keys` that the other settings leave without effect."""
     p, env, model = settings.policy, settings.env, settings.policy.model
     projections = "model.projector_* model.predictor_* model.projection_dim"
-    consistency, from_search = f"{projections} consistency_target", "use_root_value value_target mixed_value_*"
+    consistency = f"{projections} consistency_target"
     sizes = "model.*_channels model.*_dim model.num_res_blocks model.lstm_* model.normalize_* model.reward_from_action"
     convolutions = (
         "model.num_channels model.num_encoder_blocks model.spatial_latent *augmentation motion_* env.image_layout"
@@ -58,7 +58,6 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
             "search_weight q_loss_weight adapt_discount model.q_head_*",
         ),
         (model.num_q_heads, "the model has Q heads", "model.reward_from_action"),
-        (model.num_q_heads, "the targets come from the Q heads", f"{from_search} off_policy_method off_policy_tau"),
         (p.climbs_q and not p.use_reanalyze, "the policy climbs Q", "sampled_policy_target policy_entropy_weight"),
         (p.consistency_target == "latent", "policy.consistency_target is latent", projections),
         (not p.random_action_share, "policy.random_action_share is 0", "max_action_hold"),

@@ -179,8 +179,9 @@ class PolicySettings(Section):
 
     @property
     def path_length(self) -> int:
-        """The real steps that a `Path` has: as many as the Q heads' targets look along."""
-        return max(self.unroll_length, self.td_steps if self.model.num_q_heads else 0)
+        """The real steps in a batch. Q heads learn from the first step's return alone, so they need fewer."""
+        steps = self.unroll_length, self.td_steps
+        return max(steps) if self.model.num_q_heads else sum(steps)
 
     @property
     def for_acting(self) -> "PolicySettings":

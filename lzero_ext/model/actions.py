@@ -20,6 +20,7 @@ from lzero_ext.fast.jit import kernel_inline
 MEAN_LIMIT, LEAST_STD = 5.0, 0.1  # EfficientZero V2's (arXiv 2403.00564)
 SAMPLE_LIMIT = 3.0  # before tanh. Further out, actions no longer differ, and the policy would drift without end
 LEAST_VARIANCE = 1e-8  # tells a target from none
+_LEAST_WIDTH = 0.3  # continuous actions this far apart, of a range of 2, count as one standard deviation apart at most
 
 
 class Listed:
@@ -58,6 +59,14 @@ class Listed:
     def allowed(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
         """[B] whether each action is well formed and legal."""
         return (actions >= 0) & (actions < self.size) & legal[np.arange(len(legal)), actions % self.size]
+
+    def agreement(self, policies: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
+        """[..., P] targets to [...] π′(action) / max π′, as a mean over the parts. 1 where there is no target."""
+        sizes, ratios = np.diff(self.parts).tolist(), []
+        for policy, taken in zip(policies.split(sizes, -1), self.as_vector(actions).split(sizes, -1), strict=True):
+            peak = policy.amax(-1)
+            ratios.append(torch.where(peak > 0, (policy * taken).sum(-1) / peak, 1))
+        return torch.stack(ratios).mean(0)
 
     def policy_loss(self, outputs: torch.Tensor, targets: torch.Tensor, entropy_weight: float) -> torch.Tensor:
         """[..., P] to [...]: cross-entropy, less the entropy bonus."""
@@ -146,6 +155,13 @@ class Continuous(Sampled):
         unsquashed = mean + std * torch.randn(mean.shape, dtype=torch.float32, device=mean.device)
         log_slope = 2 * (math.log(2) - unsquashed - functional.softplus(-2 * unsquashed))  # of tanh
         return unsquashed.tanh(), (std.log() + log_slope).mean(-1) + math.log(2 * math.pi * math.e) / 2
+
+    def agreement(self, policies: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
+        """After tanh, since actions that differ only far out before it are the same to the environment."""
+        mean, variance = policies.chunk(2, -1)
+        width = ((mean + variance.sqrt()).tanh() - (mean - variance.sqrt()).tanh()) / 2
+        ratios = ((actions - mean.tanh()) ** 2 / (-2 * (width**2 + _LEAST_WIDTH**2))).exp()
+        return torch.where(variance > 0, ratios, 1).mean(-1)
 
     def policy_loss(self, outputs: torch.Tensor, targets: torch.Tensor, entropy_weight: float) -> torch.Tensor:
         """−Σ π′ᵢ log p(aᵢ) less the Gaussian's entropy bonus, without constants, as a mean over the dimensions."""

@@ -34,7 +34,6 @@ class BoardModel(StateModel):
         self.encoder = BoardEncoder(settings)
         self.dynamics: Any = _Rules(stacked_shape(settings.images[0], settings), actions)
         self.end_head, self.legal_head = MLP(width, [32], 1, True), MLP(width, [32], actions, True)
-        self._as_built = self._blueprint()
 
     def recurrent_inference(
         self, latent_state: Tensor, reward_hidden_state: tuple[Tensor, ...], action: Tensor

@@ -120,7 +120,7 @@ class Network:
             tensor = tensor.pin_memory()  # so that the copy waits behind the GPU's work, and the CPU does not
         return tensor.to(self.device, non_blocking=True)
 
-    def as_input(self, observations: np.ndarray) -> Tensor:
+    def as_input(self, observations: np.ndarray | Tensor) -> Tensor:
         """Flat stored observations [..., size] as the model takes them: float32 [..., *observation_shape], or bytes."""
         return self.as_floats(self.to_device(self.shaped(observations)))
 

@@ -64,7 +64,6 @@ class StateModel(nn.Module):
         if sizes.num_q_heads:
             self.q_heads = q_heads_for(self.actions, width, sizes.q_head_hidden_channels, sizes.num_q_heads)
         self.turn_head = MLP(width, [32], 1, True) if sizes.players == 2 else None
-        self._as_built = self._blueprint()
         if encoder is not None:
             self.encoder = encoder
 
@@ -111,15 +110,10 @@ class StateModel(nn.Module):
         projection = self.projector_norm(self.projector(latent_state))
         return self.predictor(projection) if with_grad else projection.detach()
 
-    def changed_parts(self) -> set[str]:
-        """Top-level parts that were replaced, added or hooked since it was built."""
-        return {name.split(".")[0] for name, *_ in self._blueprint() ^ self._as_built}
-
     def drop_q_heads(self) -> None:
         """Become the model that `num_q_heads=0` builds, to take weights that were trained without them."""
         self.settings, self.q_heads = self.settings.model_copy(update={"num_q_heads": 0}), None
         self.action_shortcut = self.action_shortcut if self.settings.reward_from_action else None
-        self._as_built = {layer for layer in self._as_built if getattr(self, layer[0].split(".")[0]) is not None}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         if strict and self.q_heads and not any(name.startswith("q_heads.") for name in state_dict):
@@ -130,7 +124,3 @@ class StateModel(nn.Module):
         for block in self.dynamics:
             latent = block(latent, embedded_action)
         return latent
-
-    def _blueprint(self) -> set[tuple]:
-        layers = self.named_modules()
-        return {(name, repr(x), len(x._forward_hooks | x._forward_pre_hooks)) for name, x in layers if name}

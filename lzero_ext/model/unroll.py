@@ -23,11 +23,10 @@ class Targets(NamedTuple):
     consistency_mask: Tensor  # [K, B] 1 where the step was really taken, so that the next observation is real
     weights: Tensor  # [B] importance weights
     first_q: Tensor  # [B] the return after the first action
+    signs: Tensor  # [K, B] −1 where the turn passes to the other player, and otherwise 1
+    has_ended: Tensor  # [K, B] 1 where a step leads to a terminal state
+    legal: Tensor  # [K, B, F] the actions that could have been taken
     latents: Tensor | None = None  # [K + 1, B, width] the target network's, where it has encoded the observations
-    signs: Tensor | None = None  # [K, B] with Q heads or in a game: −1 where the turn passes to the other player
-    has_ended: Tensor | None = None  # [K, B] for a model that learns rules: 1 where a step leads to a finished game
-    legal: Tensor | None = None  # [K, B, A] for the same: the moves that could have been made
-    next_latents: Tensor | None = None  # [K, B, width] the model's own for observations 1 to K, if already worked out
 
 
 class Unroll(NamedTuple):

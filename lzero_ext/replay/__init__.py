@@ -1,4 +1,4 @@
-"""Replay: storage, priorities, targets, and the order of reanalysis."""
+"""Replay: storage, priorities, and the order of reanalysis."""
 
 from typing import Any
 

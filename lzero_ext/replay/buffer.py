@@ -1,4 +1,4 @@
-"""The replay buffer: it stores steps, and samples unrolls with their targets."""
+"""The replay buffer: it stores steps, and samples short stretches of them."""
 
 import numpy as np
 
@@ -7,10 +7,8 @@ from lzero_ext.errors import ConfigError
 from lzero_ext.model.actions import actions_of
 from lzero_ext.replay import storage
 from lzero_ext.replay.checking import check_transitions
-from lzero_ext.replay.records import Batch, Path, Positions, Reanalysis, Transitions
+from lzero_ext.replay.records import Batch, Positions, Reanalysis, Transitions, blank_batch
 from lzero_ext.replay.segment_tree import find_largest, set_leaves
-from lzero_ext.replay.target_rule import target_rule
-from lzero_ext.replay.targets import fill_batch, fill_path
 
 PRIORITY_FLOOR = 1e-6  # ε, so that every transition can be sampled
 
@@ -24,8 +22,7 @@ class Buffer:
         self._storage = storage.new_storage(capacity, policy.model, observation_dtype)
         self._weights, self._staleness = storage.new_trees(capacity)
         self._streams = np.full(settings.env.collector_env_num, -1, storage.STREAM)
-        self._counts, self._rule, self._max_use = self._storage.counts[0], target_rule(settings), policy.max_use
-        self._players, self._has_paths = policy.model.players, policy.model.num_q_heads or policy.model.learns_rules
+        self._counts, self._max_use, self._players = self._storage.counts[0], policy.max_use, policy.model.players
         self._alpha = policy.priority_prob_alpha if policy.use_priority else 0.0
 
     def __len__(self) -> int:
@@ -66,33 +63,21 @@ class Buffer:
         return self.batch_at(slots, weights, rng, reward_scale)
 
     def batch_at(self, slots: np.ndarray, weights: np.ndarray, rng: np.random.Generator, reward_scale: float) -> Batch:
-        """The unrolls that start at the given slots."""
-        actions, rows, unroll = self._actions, len(slots), self.settings.policy.unroll_length
-        window, vectors = unroll + self._rule.td_steps + 1, np.empty((unroll, rows, 0), np.float32)
-        if actions.vector_size:
-            vectors = actions.random(np.ones((unroll * rows, actions.size), np.bool_), rng)
-            vectors = vectors.reshape(unroll, rows, vectors.shape[-1])
-        batch = Batch(
-            slots=slots,
-            weights=weights,
-            observations=self._new_observations(unroll + 1, rows),
-            actions=(rng.random((unroll, rows)) * actions.size).astype(np.int64),  # for steps past an episode's end
-            prefixes=np.zeros((unroll, rows), np.float32),
-            policies=np.zeros((unroll + 1, rows, actions.policy_size), np.float32),
-            value_mask=np.zeros((unroll + 1, rows), np.float32),
-            consistency_mask=np.zeros((unroll, rows), np.float32),
-            value_base=np.zeros((unroll + 1, rows), np.float32),
-            bootstrap_weights=np.zeros((unroll + 1, rows, window), np.float32),
-            bootstrap_rows=np.empty((rows, window), np.int64),
-            bootstrap_observations=self._new_observations(0),
-        )
-        scratch, needed = (np.empty(window, np.int64), np.empty(window)), np.empty(rows * window, np.int64)
-        count = fill_batch(self._storage, self._rule, actions.parts, reward_scale, batch, vectors, scratch, needed)
-        return batch._replace(
-            actions=vectors if actions.vector_size else batch.actions,
-            bootstrap_observations=self._observations_at(needed[:count]),
-            path=self._path_from(slots, reward_scale) if self._has_paths else None,
-        )
+        """The steps that follow the given slots."""
+        kind, rows, policy = self._actions, len(slots), self.settings.policy
+        batch = blank_batch(self._new_observations(policy.path_length + 1, rows), kind)
+        listed, vectors = np.zeros(batch.rewards.shape, np.int64), np.empty((*batch.rewards.shape, 0), np.float32)
+        unroll = policy.unroll_length
+        if kind.vector_size:
+            vectors = batch.actions
+            vectors[:unroll] = kind.random(np.ones((unroll * rows, kind.size), np.bool_), rng).reshape(
+                vectors[:unroll].shape
+            )
+        listed[:unroll] = rng.random((unroll, rows)) * kind.size
+        batch = batch._replace(slots=slots, weights=weights, actions=listed)
+        batch.stored_steps[0], batch.budget[0] = self._counts["pushed"], self.settings.max_env_step
+        storage.fill_batch(self._storage, reward_scale, batch, vectors)
+        return batch._replace(actions=vectors) if kind.vector_size else batch
 
     def update_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None:
         """For a batch's `slots`. Without `policy.use_priority`, sampling stays uniform."""
@@ -119,17 +104,6 @@ class Buffer:
     def mark_searched(self, slots: np.ndarray, update: int) -> None:
         """Send them to the back of `stalest`."""
         set_leaves(self._staleness, slots, np.full(len(slots), storage.NEVER_SEARCHED - 1.0 - update))
-
-    def _path_from(self, slots: np.ndarray, reward_scale: float) -> Path:
-        moves = self.settings.policy.path_length, len(slots)
-        states, vectors = (moves[0] + 1, moves[1]), np.zeros((*moves, self._actions.vector_size), np.float32)
-        legal, flags = np.zeros((*states, self._actions.size), np.float32), np.zeros((2, *states), np.float32)
-        actions, rewards = np.zeros(moves, np.int64), np.zeros(moves, np.float32)
-        path = Path(
-            self._new_observations(*states), legal, flags[0], flags[1], actions, rewards, np.ones(moves, np.float32)
-        )
-        fill_path(self._storage, slots, reward_scale, path, vectors)
-        return path._replace(actions=vectors) if self._actions.vector_size else path
 
     def _new_observations(self, *shape: int) -> np.ndarray:
         frames = self._storage.observations

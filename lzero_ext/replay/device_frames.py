@@ -29,7 +29,8 @@ class DeviceFrames(GuardedBuffer):
     @in_turn
     def batch_at(self, slots: np.ndarray, weights: np.ndarray, rng: np.random.Generator, reward_scale: float) -> Batch:
         self._copy_new_frames()
-        return _with_observations(super().batch_at(slots, weights, rng, reward_scale), self._stacks)
+        batch = super().batch_at(slots, weights, rng, reward_scale)
+        return batch._replace(observations=self._stacks(batch.observations))
 
     @in_turn
     def stalest(self, count: int) -> Positions:
@@ -68,12 +69,5 @@ def to_sample_from(buffer: Buffer, device: torch.device) -> Buffer:
 
 
 def on_host(batch: Batch) -> Batch:
-    return _with_observations(batch, lambda x: x.cpu().numpy() if isinstance(x, torch.Tensor) else x)
-
-
-def _with_observations(batch: Batch, change: Any) -> Batch:
-    return batch._replace(
-        observations=change(batch.observations),
-        bootstrap_observations=change(batch.bootstrap_observations),
-        path=batch.path and batch.path._replace(observations=change(batch.path.observations)),
-    )
+    frames = batch.observations
+    return batch._replace(observations=frames.cpu().numpy()) if isinstance(frames, torch.Tensor) else batch

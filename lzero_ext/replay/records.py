@@ -1,4 +1,4 @@
-"""What goes into the buffer and what comes out. B rows, K unroll steps, W = K + td_steps + 1.
+"""What goes into the buffer and what comes out. B rows, each of L steps.
 
 For A listed actions, F and P are both A. `model/actions.py` says what they are for sampled ones.
 """
@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from lzero_ext.model.actions import Listed
 
 
 class Transitions(NamedTuple):
@@ -64,35 +66,37 @@ class Reanalysis(NamedTuple):
     priorities: np.ndarray  # [B] in scaled rewards
 
 
-class Path(NamedTuple):
-    """The W real steps from each sampled position on, for the Q heads' targets. Past its end, the last slot repeats."""
-
-    observations: Any  # [W + 1, B, size]
-    legal: Any  # [W + 1, B, F]
-    is_step: Any  # [W + 1, B] 1 where a step was taken
-    is_terminal: Any  # [W + 1, B] 1 at a terminal state and past it
-    actions: Any  # [W, B] or [W, B, F]
-    rewards: Any  # [W, B]
-    signs: Any  # [W, B] −1 where the turn passes to the other player, and otherwise 1
-
-
 class Batch(NamedTuple):
-    """Time comes first, and rewards are scaled. A mask is 1 where its target counts.
+    """The L real steps from each sampled position on, with time first. Rewards and values are scaled.
 
-    Value targets are linear in the network's values, which the learner supplies:
-    target[k, b] = value_base[k, b] + Σ_w bootstrap_weights[k, b, w] · v(bootstrap_observations[bootstrap_rows[b, w]])
+    Past an episode's end, its last observation repeats. The buffer gives arrays, and the learner makes them tensors.
     """
 
-    slots: np.ndarray  # [B]
-    weights: np.ndarray  # [B] importance weights
-    observations: np.ndarray  # [K + 1, B, size]
-    actions: np.ndarray  # [K, B] or [K, B, F]
-    prefixes: np.ndarray  # [K, B]
-    policies: np.ndarray  # [K + 1, B, P] zeros where there is no target
-    value_mask: np.ndarray  # [K + 1, B]; rows 1 to K also mask the prefixes
-    consistency_mask: np.ndarray  # [K, B]
-    value_base: np.ndarray  # [K + 1, B]
-    bootstrap_weights: np.ndarray  # [K + 1, B, W]
-    bootstrap_rows: np.ndarray  # [B, W] indices into the next field; −1 where every weight is 0
-    bootstrap_observations: np.ndarray  # [M, size]
-    path: Path | None = None  # for a model with Q heads
+    slots: Any  # [B]
+    weights: Any  # [B] importance weights
+    observations: Any  # [L + 1, B, size]
+    actions: Any  # [L, B] or [L, B, F]; random ones where the model is unrolled past the end
+    rewards: Any  # [L, B]
+    signs: Any  # [L, B] −1 where the turn passes to the other player, and otherwise 1
+    legal: Any  # [L + 1, B, F]
+    is_step: Any  # [L + 1, B] 1 where a step was taken
+    is_terminal: Any  # [L + 1, B] 1 at a terminal state and past it
+    policies: Any  # [L + 1, B, P] the latest search's; zeros where there was none
+    search_values: Any  # [L + 1, B] likewise
+    is_searched: Any  # [L + 1, B]
+    head_values: Any  # [L + 1, B] zeros, for the learner to fill in if it bootstraps from the value head
+    ages: Any  # [L + 1, B] the steps that have been stored since
+    stored_steps: Any  # [1] all that have ever been stored
+    budget: Any  # [1] the steps that the run is planned to take
+
+
+def blank_batch(observations: np.ndarray, actions: Listed) -> Batch:
+    """Zeros, but for `observations` [L + 1, B, size]."""
+    states, rows = observations.shape[:2], observations.shape[1]
+    moves, shapes = (len(observations) - 1, rows), dict[str, tuple](dict.fromkeys(Batch._fields[3:], states))
+    shapes |= {"weights": (rows,), "stored_steps": (1,), "budget": (1,)}
+    shapes |= {"actions": (*moves, actions.vector_size), "rewards": moves, "signs": moves}
+    shapes |= {"legal": (*states, actions.size), "policies": (*states, actions.policy_size)}
+    columns = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    listed = {} if actions.vector_size else {"actions": np.zeros(moves, np.int64)}
+    return Batch(np.zeros(rows, np.int64), observations=observations, **columns | listed)

@@ -13,7 +13,7 @@ from lzero_ext.config.settings import ModelSettings
 from lzero_ext.fast.jit import as_float, as_int, kernel, kernel_inline
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_inputs import frame_size
-from lzero_ext.replay.records import Transitions
+from lzero_ext.replay.records import Batch, Transitions
 from lzero_ext.replay.segment_tree import SegmentTree, find_by_mass, new_tree, set_leaf
 
 EMPTY, STEP, LAST, TERMINAL = range(4)  # LAST: truncated there, or the newest of a running episode
@@ -163,3 +163,29 @@ def draw(
             storage.counts[0].uses += 1
         if slot.uses == max_use:
             set_leaf(weights, index, as_float(0))
+
+
+@kernel
+def fill_batch(storage: Storage, reward_scale: float, batch: Batch, vectors: np.ndarray) -> None:
+    """Fill a blank batch that has its `slots`, and listed actions. Sampled ones go to `vectors` [L, B, F]."""
+    for b in range(len(batch.slots)):
+        index = batch.slots[b]
+        for t in range(len(batch.is_step)):
+            slot = storage.slots[index]
+            read_observation(storage, index, batch.observations[t, b])
+            batch.is_step[t, b], batch.is_terminal[t, b] = slot.kind == STEP, slot.kind == TERMINAL
+            if t < len(batch.signs):
+                batch.signs[t, b] = 1
+            if slot.kind != STEP:
+                continue
+            copy_row(storage.legal[index], batch.legal[t, b])
+            copy_row(storage.policies[index], batch.policies[t, b])
+            batch.ages[t, b] = (storage.counts[0].pushed - slot.born) % 2**32
+            if not np.isnan(slot.search_value):
+                batch.search_values[t, b], batch.is_searched[t, b] = slot.search_value / reward_scale, 1
+            if t < len(batch.signs):
+                batch.actions[t, b], batch.rewards[t, b] = slot.action, slot.reward / reward_scale
+                copy_row(storage.vectors[index], vectors[t, b])
+                if storage.turn_passed.shape[1] and storage.turn_passed[index, 0]:
+                    batch.signs[t, b] = -1
+            index = slot.next

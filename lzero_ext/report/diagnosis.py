@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from lzero_ext.algorithm.bootstrap import bootstrap_for
+from lzero_ext.algorithm.randomness import Isolation
+from lzero_ext.algorithm.targets import make_targets
 from lzero_ext.config.resolve import with_values
-from lzero_ext.config.settings import Settings
+from lzero_ext.config.settings import PolicySettings, Settings
 from lzero_ext.errors import CheckpointError
 from lzero_ext.fast.precision import plain_torch
 from lzero_ext.integrations.architectures import build_model
 from lzero_ext.model.network import Network
-from lzero_ext.model.unroll import Targets, unroll_model
+from lzero_ext.model.unroll import unroll_model
 from lzero_ext.replay import Batch
 from lzero_ext.run.checkpoint import load_checkpoint
 from lzero_ext.run.folder import RunFolder
@@ -48,7 +51,8 @@ def diagnose(folder: RunFolder) -> Diagnosis:
     rng, scale = np.random.default_rng(0), policy["reward_scale"]["value"]
     slots = rng.choice(replay.held_slots(), _ROWS_WITH_IMAGES if network.takes_bytes else _ROWS)
     batch = replay.batch_at(slots, np.ones(len(slots), np.float32), rng, scale)
-    return _measure(network, batch, settings.policy.prefix_horizon, scale)
+    with Isolation(rng).active():  # a continuous policy's targets are sampled
+        return _measure(network, batch, settings.policy, scale)
 
 
 def _with_longer_unrolls(saved: dict[str, Any]) -> Settings:
@@ -59,22 +63,24 @@ def _with_longer_unrolls(saved: dict[str, Any]) -> Settings:
 
 
 @torch.no_grad()
-def _measure(network: Network, batch: Batch, horizon: int, scale: float) -> Diagnosis:
-    known = {name: torch.from_numpy(getattr(batch, name)) for name in Targets._fields if name in Batch._fields}
-    known |= dict.fromkeys(("values", "first_q"), torch.zeros(()))  # unrolling needs no targets
-    steps = Targets(**known | {"observations": network.as_input(batch.observations)})
-    unroll = unroll_model(network.model, steps, network.supports, horizon)
-    values, prefixes = unroll.values.numpy(), unroll.value_prefixes.numpy()
-    bootstraps = network.values(batch.bootstrap_observations, batch.bootstrap_rows).numpy()
-    value_errors = values - batch.value_base - (batch.bootstrap_weights * bootstraps).sum(-1)
-    prefix_errors, continues = prefixes - batch.prefixes, (np.arange(len(prefixes)) % horizon > 0)[:, None]
+def _measure(network: Network, sampled: Batch, settings: PolicySettings, scale: float) -> Diagnosis:
+    bootstrap, horizon = bootstrap_for(network, network.model, settings), settings.prefix_horizon
+    steps = Batch._make(map(network.to_device, bootstrap.prepare(sampled)))
+    steps = steps._replace(observations=network.as_input(steps.observations))
+    batch = make_targets(steps, bootstrap(steps), network.discount(), settings)
+    unroll = unroll_model(network.model, batch, network.supports, horizon)
+    value_errors, prefix_errors = (
+        (unroll.values - batch.values).numpy(),
+        (unroll.value_prefixes - batch.prefixes).numpy(),
+    )
+    continues = (np.arange(len(prefix_errors)) % horizon > 0)[:, None]
     reward_errors = prefix_errors - continues * np.roll(prefix_errors, 1, 0)  # a reward is a difference of prefixes
 
     def mean(errors: np.ndarray, is_real: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             return scale * (np.abs(errors) * is_real).sum(1) / is_real.sum(1)
 
-    is_step, latents = batch.consistency_mask, unroll.latents[0].flatten(1)
+    is_step, latents = batch.consistency_mask.numpy(), unroll.latents[0].flatten(1)
     spread = latents.var(0).mean().sqrt() / latents.square().mean().sqrt().clamp_min(1e-12)
     has_collapsed = bool(spread < _COLLAPSED and (batch.observations[0] != batch.observations[0, :1]).any())
     is_state = np.concatenate([np.ones_like(is_step[:1]), is_step])

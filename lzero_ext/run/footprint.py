@@ -77,9 +77,8 @@ def _bytes_per_row(network: Network, settings: PolicySettings) -> int:
         for hook in hooks:
             hook.remove()
     unroll, observation = settings.unroll_length, network.stored_size * (1 if network.takes_bytes else 4)
-    arrays = (unroll + 1) * (observation + 4 * (unroll + settings.td_steps))
-    path = network.has_q * settings.path_length * (observation + 2 * states[0][0].nbytes)
-    return arrays + path + encoding + unroll * (sum(outputs) - encoding)
+    path = (settings.path_length + 1) * (observation + 2 * states[0][0].nbytes * network.has_q)
+    return path + encoding + unroll * (sum(outputs) - encoding)
 
 
 def _most_raised(sizes: ModelSettings) -> str:

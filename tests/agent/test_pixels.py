@@ -164,7 +164,7 @@ def test_the_buffer_rebuilds_every_stack_from_single_frames(steps, length):
         )
     positions, batch = buffer.stalest(40), buffer.sample(min(4, len(buffer)), np.random.default_rng(0))
     held = set(positions.observations[:, -1]) | set(batch.observations[..., -1].ravel())
-    for stack in (*positions.observations, *batch.observations.reshape(-1, length), *batch.bootstrap_observations):
+    for stack in (*positions.observations, *batch.observations.reshape(-1, length)):
         if buffer.statistics(0).bytes_used < 40 * buffer._slot_bytes or set(shown[stack[-1]]) <= held:
             assert stack.tolist() == shown[stack[-1]].tolist()
         else:  # the ring has overwritten its start, and the oldest frame that is left stands in

@@ -217,10 +217,8 @@ def test_an_unroll_holds_the_stored_actions(kind):
     agent_settings = settings_with(**KINDS[kind])
     buffer = random_buffer(agent_settings)
     batch = buffer.sample(64, np.random.default_rng(0))
-    following = buffer.batch_at(
-        batch.slots[batch.consistency_mask[1] > 0] + 1, batch.weights, np.random.default_rng(1), 1
-    )
-    assert np.array_equal(batch.actions[1, batch.consistency_mask[1] > 0], following.actions[0])
+    following = buffer.batch_at(batch.slots[batch.is_step[1] > 0] + 1, batch.weights, np.random.default_rng(1), 1)
+    assert np.array_equal(batch.actions[1, batch.is_step[1] > 0], following.actions[0])
     assert len(np.unique(batch.actions[0], axis=0)) == len(set(batch.slots))
 
 

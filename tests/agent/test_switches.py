@@ -116,7 +116,7 @@ def test_the_warm_up_hook_reworks_what_is_stored():
     assert agent.train(20).updates == 0
     assert [(len(data.action), data.truncated.sum()) for data in seen] == [(40, 8)]
     assert len(agent.replay) == 30
-    assert (agent.replay.sample(30, np.random.default_rng(0)).prefixes[0] == 5).all()
+    assert (agent.replay.sample(30, np.random.default_rng(0)).rewards[0] == 5).all()
     assert agent.train(20).updates == 10
 
 

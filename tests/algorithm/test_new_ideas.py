@@ -8,7 +8,7 @@ from agreement import assert_same_updates, both_learners
 from torch import nn
 
 from lzero_ext.algorithm import loss
-from lzero_ext.algorithm.loss import Term, compute_loss
+from lzero_ext.algorithm.loss import Term, loss_terms
 from lzero_ext.model.layers import MLP
 
 CONTINUOUS = {"actions": 3, "model": {"continuous_action_space": True}, "grad_clip_value": 1e9, "batch_size": 16}
@@ -64,10 +64,10 @@ def one_more_term(model, unroll):
 
 
 def learners_with(idea, monkeypatch, alone):
-    def with_idea(model, unroll, settings):
-        return ({} if alone else compute_loss(model, unroll, settings)) | {"idea": Term(0.5, idea(model, unroll))}
+    def with_idea(*arguments):
+        return [*([] if alone else loss_terms(*arguments)), Term("idea", 0.5, idea)]
 
-    monkeypatch.setattr(loss, "compute_loss", with_idea)
+    monkeypatch.setattr(loss, "loss_terms", with_idea)
     return both_learners(add_critics, **CONTINUOUS)
 
 

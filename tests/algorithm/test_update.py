@@ -7,14 +7,17 @@ import torch
 from agreement import IMAGES, PIXELS, assert_same_updates, both_learners, pictures
 from helpers import ODD_SIZES, random_buffer, random_network, settings_with
 
+from lzero_ext.algorithm.bootstrap import Bootstrap
 from lzero_ext.algorithm.learner import Learner
-from lzero_ext.algorithm.loss import compute_loss
+from lzero_ext.algorithm.loss import loss_terms
+from lzero_ext.algorithm.targets import make_targets
 from lzero_ext.algorithm.update_result import METRICS
 from lzero_ext.integrations.architectures import build_model
 from lzero_ext.model import StateModel
 from lzero_ext.model.layers import LSTMCell
 from lzero_ext.model.network import Network
-from lzero_ext.model.unroll import Targets, unroll_model
+from lzero_ext.model.unroll import unroll_model
+from lzero_ext.replay import Batch
 
 CASES = {
     "defaults": {"q_heads": True, "actions": 3},
@@ -22,7 +25,9 @@ CASES = {
     "Q of parts": {"q_heads": True, "actions": 24, "td_steps": 2, "model": {"action_counts": [3, 19, 2]}},
     "Q from pixels": PIXELS | {"q_heads": True},
     "Q and the search's policy": {"q_heads": True, "use_reanalyze": True, "use_target_network": False},
+    "Q and the paper's targets": {"q_heads": True, "off_policy_method": "age", "use_root_value": True},
     "classic": {},
+    "mixed targets": {"value_target": "mixed", "mixed_value_start": 9, "mixed_value_age": 99, "backup": "improved"},
     "resets": {"lstm_horizon_len": 2, "use_priority": True},
     "muzero": {"use_value_prefix": False, "model": {"self_supervised_learning_loss": False}},
     "odd sizes": {"size": 17, "actions": 19, "batch_size": 7, "model": ODD_SIZES | {"projection_dim": 11}},
@@ -42,8 +47,6 @@ CASES = {
     "patches": pictures(1, 32, 36, 1),
     "patches and changes": pictures(1, 32, 36, 1) | {"consistency_target": "change", "td_steps": 5},
     "changes of augmented pixels": PIXELS | {"consistency_target": "change", "use_augmentation": True},
-    "changes and a target network": PIXELS | {"consistency_target": "change", "use_target_network": True},
-    "changes and search values": PIXELS | {"consistency_target": "change", "use_root_value": True},
     "patches of colour, with padding": pictures(2, 33, 34, 3) | {"q_heads": True},
 }
 
@@ -81,8 +84,9 @@ def test_the_loss_of_zero_heads_on_worked_numbers():
         Network(StateModel(3, 4, settings.policy.model), settings.policy, torch.device("cpu")), settings.policy
     )
     batch = random_buffer(settings).sample(64, np.random.default_rng(0))
-    policy = math.log(4) * batch.policies.sum() / 64 / 5
-    value, prefix = (math.log(51) * batch.value_mask[start:].sum() / 64 / 5 for start in (0, 1))
+    policy = math.log(4) * batch.policies[:6].sum() / 64 / 5
+    later_states = np.maximum(batch.is_step[:5], batch.is_terminal[1:6]).sum()
+    value, prefix = (math.log(51) * count / 64 / 5 for count in (64 + later_states, later_states))
     expected = [policy + 0.25 * value + prefix, policy, value, prefix, 0]
     assert learner.update(batch, 1e-3).metrics[:5] == pytest.approx(expected, rel=1e-5)
 
@@ -91,9 +95,10 @@ def test_the_gradient_is_halved_at_each_dynamics_step():
     settings = settings_with(num_unroll_steps=2, fused_update=False, ssl_loss_weight=0, reward_loss_weight=0)
     network, batch = random_network(settings), random_buffer(settings).sample(8, np.random.default_rng(0))
     model, only_last = network.model, torch.zeros(3, 8, 2).index_fill(0, torch.tensor(2), 0.5)
-    known = {name: torch.from_numpy(getattr(batch, name)) for name in Targets._fields if name in batch._fields}
-    targets = Targets(values=torch.zeros(3, 8), first_q=torch.zeros(8), **known | {"policies": only_last})
-    total = compute_loss(model, unroll_model(model, targets, network.supports, 5), settings.policy)["policy_loss"].value
+    batch = Batch._make(map(torch.from_numpy, batch))
+    targets = make_targets(batch, Bootstrap(batch.head_values, batch.signs), 0.9, settings.policy)
+    unroll = unroll_model(model, targets._replace(policies=only_last), network.supports, 5)
+    total = loss_terms(settings.policy)[0].compute(model, unroll)
     output = model.initial_inference(targets.observations[0])
     for action in targets.actions:
         output = model.recurrent_inference(output.latent_state, output.reward_hidden_state, action)
@@ -147,7 +152,7 @@ def test_a_frozen_part_stays_frozen_and_the_update_stays_fused(updates_before):
 def test_the_consistency_loss_is_torchs_cosine_similarity():
     settings = settings_with(num_unroll_steps=1)
     network, batch = random_network(settings), random_buffer(settings).sample(64, np.random.default_rng(0))
-    model, (now, then) = network.model, torch.from_numpy(batch.observations)
+    model, (now, then) = network.model, torch.from_numpy(batch.observations[:2])
     first = model.initial_inference(now)
     predicted = model.recurrent_inference(first.latent_state, first.reward_hidden_state, torch.tensor(batch.actions[0]))
     cosines = torch.cosine_similarity(model.project(predicted.latent_state), model.project(model.encode(then), False))

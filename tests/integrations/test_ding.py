@@ -82,7 +82,7 @@ def test_middleware_can_rework_transitions_but_not_break_them():
 
     agent = quick_agent().use(shape_rewards, after="collect")
     agent.train(40)
-    assert (agent.replay.sample(16, np.random.default_rng(0)).prefixes[0] == 3).all()
+    assert (agent.replay.sample(16, np.random.default_rng(0)).rewards[0] == 3).all()
     agent.use(lambda ctx: ctx.transitions.action.fill(99), after="collect")
     with pytest.raises(ConfigError, match="action must be from 0 to 1"):
         agent.train(40)

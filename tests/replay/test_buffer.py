@@ -53,11 +53,11 @@ def test_unrolls_follow_one_episode_through_interleaving_and_wrap_around(capacit
     assert len(set(held.observations[:, 0])) == len(buffer) == capacity - buffer.statistics(0).segments
     batch = buffer.batch_at(held.slots, np.ones(len(buffer), np.float32), np.random.default_rng(0), 1.0)
     for row, start in enumerate(batch.observations[0, :, 0]):
-        length = int(batch.consistency_mask[:, row].sum())
+        length = int(batch.is_step[:-1, row].sum())
         assert length >= 1
         assert all(start + k in taken for k in range(length))
         assert batch.observations[: length + 1, row, 0].tolist() == [start + k for k in range(length + 1)]
-        assert batch.prefixes[length - 1, row] == sum(start + k for k in range(length))
+        assert batch.rewards[:, row].sum() == sum(start + k for k in range(length))
     assert set(buffer.sample(len(buffer), np.random.default_rng(0)).slots) <= set(held.slots)
 
 
@@ -73,7 +73,8 @@ def test_a_gap_in_the_serial_numbers_truncates():
     buffer = buffer_with(3)
     buffer.push(episode([1] * 3, serial=4, first=50))
     batch = buffer.batch_at(np.array([0]), np.ones(1, np.float32), np.random.default_rng(0), 1.0)
-    assert batch.value_mask[:, 0].tolist() == [1, 1, 1, 1, 0, 0]
+    assert batch.is_step[:6, 0].tolist() == [1, 1, 1, 0, 0, 0]
+    assert not batch.is_terminal.any()
 
 
 def test_sampling_follows_priority_to_the_power_alpha():

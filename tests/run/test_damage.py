@@ -97,7 +97,7 @@ def test_what_remains_of_a_buffer_is_true_and_usable(tmp_path_factory, lengths, 
     if not damaged:
         assert steps.reward[:-2].tolist() == held.reward[2 - len(steps.reward) :].tolist()
         assert len(left) >= min(len(buffer), capacity // 2 - 3)
-    assert left.sample(2).value_mask[0].all()
+    assert left.sample(2).is_step[0].all()
 
 
 def within(room, work):

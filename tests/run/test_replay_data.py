@@ -22,7 +22,7 @@ PUSHES = st.tuples(st.integers(0, 3), st.integers(1, 9), st.sampled_from([None, 
 def view_of(buffer):
     """Sampling shows the priorities and the use counts, and `stalest` the staleness."""
     batch = buffer.sample(2, np.random.default_rng(0), beta=0.5) if buffer.can_sample(2) else None
-    drawn = batch and (batch.slots, batch.weights, batch.observations, batch.value_base)
+    drawn = batch and (batch.slots, batch.weights, batch.observations, batch.rewards)
     return list(buffer.transitions()), tuple(buffer.statistics(50)), buffer.stalest(5).slots, drawn
 
 

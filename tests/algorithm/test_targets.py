@@ -1,10 +1,16 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
 from helpers import episode, settings_with
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lzero_ext.replay import ReplayBuffer
+from lzero_ext.algorithm.bootstrap import Bootstrap, ByValueHead
+from lzero_ext.algorithm.targets import lambda_return, make_targets
+from lzero_ext.model.actions import actions_of
+from lzero_ext.replay import Batch, ReplayBuffer
 
 N_STEP = {"td_lambda": 1, "off_policy_correction": False}
 
@@ -17,11 +23,23 @@ def buffer_with(*episodes, **policy):
 
 
 def unroll(buffer, slots, value=lambda observation: 10.0, reward_scale=1.0):
-    """The batch at `slots`, and its value targets [B, K + 1] for the given value function."""
+    """The targets at `slots`, and the values among them [B, K + 1], for a value head that gives `value`."""
+    policy = buffer.settings.policy
+
+    def values(observations, rows):
+        return np.float32([*(value(observation[0]) for observation in observations), 12345])[rows]
+
+    bootstrap = ByValueHead(SimpleNamespace(values=values, actions=actions_of(policy.model)), None, policy)
     batch = buffer.batch_at(np.array(slots), np.ones(len(slots), np.float32), np.random.default_rng(0), reward_scale)
-    values = np.array([*(value(observation[0]) for observation in batch.bootstrap_observations), np.nan])
-    window = np.where(batch.bootstrap_weights != 0, values[batch.bootstrap_rows], 0)
-    return batch, (batch.value_base + (batch.bootstrap_weights * window).sum(-1)).T
+    batch = Batch._make(map(torch.from_numpy, bootstrap.prepare(batch)))
+    targets = make_targets(batch, bootstrap(batch), policy.discount_factor, policy)
+    return targets, targets.values.T.numpy()
+
+
+def test_the_lambda_return_on_worked_numbers():
+    rewards, discounts, values, traces = torch.tensor([[1.0, 2, 4], [0.5, -1, 0.5], [10, 20, 40], [0.5, 0.25, 1]])
+    second = 2 - (0.75 * 20 + 0.25 * (4 + 0.5 * 40))
+    assert lambda_return(rewards, discounts, values, traces) == 1 + 0.5 * (0.5 * 10 + 0.5 * second)
 
 
 @pytest.mark.parametrize(("end", "target"), [("truncated", 10), (None, 10), ("terminated", 1), ("both", 1)])
@@ -40,7 +58,7 @@ def test_past_a_termination_the_absorbing_state_is_trained():
     assert batch.policies[:, 0].sum(-1).tolist() == [1, 1, 1, 0, 0, 0]
     assert batch.actions[:3, 0].tolist() == [1, 0, 1]
     assert batch.observations[:4, 0, 0].tolist() == [0, 1, 2, 3]
-    assert set(unroll(buffer, [0] * 30)[0].actions[4]) == {0, 1}
+    assert set(unroll(buffer, [0] * 30)[0].actions[4].tolist()) == {0, 1}
 
 
 def test_past_a_truncation_everything_is_masked():
@@ -142,3 +160,21 @@ def test_the_trace_is_cut_as_far_as_a_sampled_action_is_from_the_search(sizes, a
     )
     buffer = buffer_with(steps, actions=len(action), model=sizes, discount_factor=1, td_lambda=1)
     assert unroll(buffer, [0], value=lambda _: 0)[1][0, 0] == pytest.approx(8 * agreement, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("policy", "first_q", "value"),
+    [
+        ({}, 1 + 0.5 * 10 + 0.5 * (2 + 10), 0.5 * 10 + 0.5 * 12),
+        ({"off_policy_correction": False}, 13, 13),
+        ({"off_policy_method": "age", "max_env_step": 10}, 11, 11),
+        ({"use_root_value": True}, 1 + 0.5 * 30 + 0.5 * (2 + 40), 0.5 * 10 + 0.5 * 37),
+        ({"value_target": "search"}, 12, 20),
+    ],
+)
+def test_the_papers_targets_are_switches_beside_q_heads_too(policy, first_q, value):
+    buffer = buffer_with(episode([1, 2, 4], values=[20, 30, 40]), q_heads=True, td_steps=2, td_lambda=1, **policy)
+    batch = Batch._make(map(torch.from_numpy, buffer.batch_at(np.array([0]), np.ones(1), None, 1.0)))
+    judged = Bootstrap(torch.full_like(batch.is_step, 10), torch.full_like(batch.rewards, 0.5))
+    targets = make_targets(batch, judged, 1.0, buffer.settings.policy)
+    assert (targets.first_q.item(), targets.values[0].item()) == (first_q, value)

@@ -1,0 +1,127 @@
+"""Judges a batch's real steps with the target network: by its Q heads, or else by its value head and the search."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.model.actions import Continuous
+from lzero_ext.model.network import Network
+from lzero_ext.replay.records import Batch
+
+_NEAR = 0.5  # continuous actions agree by exp(−mean squared distance / this)
+_SLIPS = 0.2
+
+
+class Bootstrap(NamedTuple):
+    values: Tensor  # [L + 1, B] of each state, for the agent as it now acts
+    agreement: Tensor  # [L, B] from 0 to 1: how far the stored action is the one that it would now take
+    policies: Tensor | None = None  # [L + 1, B, P] policy targets, in place of the search's
+    latents: Tensor | None = None  # [L + 1, B, width] the target network's, if it has encoded the observations
+
+
+class Bootstrapper:
+    def __init__(self, target: Network, latest: Any, settings: PolicySettings) -> None:
+        """`latest` is the model that is being trained."""
+        self._target, self._latest, self._settings = target, latest, settings
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Any work on the arrays that cannot be compiled with the update."""
+        return batch
+
+    def __call__(self, batch: Batch) -> Bootstrap:
+        raise NotImplementedError
+
+
+class ByValueHead(Bootstrapper):
+    """The paper's. The stored action is compared with the latest search's policy."""
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Values only those states that need it, which are few where the search's values stand in."""
+        is_needed = (batch.is_step[:-1] > 0) & (batch.is_terminal[1:] == 0)
+        if self._settings.use_root_value:
+            is_needed &= batch.is_searched[1:] == 0
+        rows = np.full(batch.is_step.shape, -1)
+        rows[1:][is_needed] = np.arange(is_needed.sum())
+        values = self._target.values(batch.observations[np.nonzero(rows >= 0)], rows)
+        return batch._replace(observations=batch.observations[: self._settings.unroll_length + 1], head_values=values)
+
+    def __call__(self, batch: Batch) -> Bootstrap:
+        agreement = self._target.actions.agreement(batch.policies[:-1], batch.actions)
+        return Bootstrap(batch.head_values, 1 - (1 - agreement) * batch.is_searched[:-1])
+
+
+class _ByQHeads(Bootstrapper):
+    def _encode(self, batch: Batch) -> Tensor:
+        model = self._target.model
+        latents = model.initial_inference(batch.observations.flatten(0, 1)).latent_state.unflatten(
+            0, batch.is_step.shape
+        )
+        self._latest.q_heads.note_prediction(latents[0], model.next_latent(latents[0], batch.actions[0]), latents[1])
+        return latents
+
+
+class ByBestChoice(_ByQHeads):
+    """Double Q-learning: each head's best choice is valued by the next head, since its own errors would be hopeful."""
+
+    def __call__(self, batch: Batch) -> Bootstrap:
+        target, latents = self._target, self._encode(batch)
+        worth, advantages = target.model.q_heads.table(latents)
+        barred, taken = (batch.legal - 1) * 1e9, target.actions.as_vector(batch.actions)
+        if target.closeness:
+            barred = barred - 1e4 * target.closeness.unlogged(target.model.policy_head(latents), target.actions)
+        judged = torch.stack([*advantages[1:], advantages[0]])
+        best = (worth + (self._best_of(advantages + barred) * judged).sum(-1)).mean(0)
+        if not target.has_two_players:
+            at_random = (worth + (self._best_of(barred) * advantages).sum(-1)).mean(0)
+            best = best.lerp(at_random, _slips(batch))
+        # No mask is stored for the last observation of an episode, so there the value head stands in.
+        best = torch.where(batch.is_step > 0, best, target.supports.value.decode(target.model.value_head(latents[-1])))
+        stored = (worth[:, :-1] + (advantages[:, :-1] * taken).sum(-1)).mean(0)
+        policies = self._best_of(advantages.mean(0) + barred) * batch.is_step[..., None]
+        if target.closeness:  # the policy then says what the logs did, and Q chooses among that
+            logged = taken * batch.is_step[:-1, :, None]
+            policies = torch.cat([policies[:-1].lerp(logged, target.closeness.tensor), policies[-1:] * 0])
+        return Bootstrap(best, self._agreement(batch, best, stored), policies, latents)
+
+    def _best_of(self, scores: Tensor) -> Tensor:
+        """One-hot in each part of the action, with ties shared."""
+        parts = [scores[..., start:stop] for start, stop in itertools.pairwise(self._target.actions.parts.tolist())]
+        marks = [(part == part.amax(-1, keepdim=True)).float() for part in parts]
+        return torch.cat([mark / mark.sum(-1, keepdim=True) for mark in marks], -1)
+
+    def _agreement(self, batch: Batch, best: Tensor, stored: Tensor) -> Tensor:
+        """An action that seems worse by less than Q's own errors may well be the best, and does not cut the return."""
+        onward = self._target.discount() * batch.signs * best[1:] * (1 - batch.is_terminal[1:])
+        errors, chance = (batch.rewards + onward - stored) * batch.is_step[:-1], self._latest.q_heads.chance()
+        # Chance makes errors that are not Q's own, and makes a long return noisy.
+        doubt = (1 - 0.8 * chance) * (errors * errors).mean().sqrt() + 1e-8
+        return (1 - 0.6 * chance) * ((best[:-1] - stored).relu() / -doubt).exp()
+
+
+class BySampledAction(_ByQHeads):
+    """For continuous actions: Q of a sample of the latest policy."""
+
+    def __call__(self, batch: Batch) -> Bootstrap:
+        target, latents = self._target, self._encode(batch)
+        heads = target.model.q_heads
+        heads.caution.copy_(heads.caution.maximum(batch.is_terminal.amax()))
+        if target.closeness:
+            heads.caution.copy_(heads.caution.maximum(target.closeness.tensor))
+        actions, _ = self._latest.actions.sample(self._latest.policy_head(latents))
+        values = heads.agreed(heads(latents, actions, target.model.next_latent(latents, actions)))
+        return Bootstrap(values, (((actions[:-1] - batch.actions) ** 2).mean(-1) / -_NEAR).exp(), latents=latents)
+
+
+def bootstrap_for(target: Network, latest: Any, settings: PolicySettings) -> Bootstrapper:
+    by_q = BySampledAction if isinstance(target.actions, Continuous) else ByBestChoice
+    return (by_q if target.has_q else ByValueHead)(target, latest, settings)
+
+
+def _slips(batch: Batch) -> Tensor:
+    highest = batch.rewards.amax().relu()
+    lowest = torch.where(batch.is_step[:-1] > 0, batch.rewards, highest).amin()
+    return _SLIPS * lowest.relu() / (highest + 1e-8)
