@@ -95,7 +95,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_settings_page_is_current():
     """Its tables are the output of `python -m lzero_ext.config.reference`."""
-    assert settings_reference() in (ROOT / "docs" / "settings.md").read_text()
+    assert all(tables in (ROOT / "docs" / "settings.md").read_text() for tables in settings_reference())
 
 
 def test_the_scores_page_shows_the_saved_results(monkeypatch):
