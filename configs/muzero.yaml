@@ -1,5 +1,5 @@
 # MuZero: the paper preset without consistency, the value prefix and off-policy correction.
-max_env_step: 20000
+fit_schedules: true
 policy:
   search: puct
   num_simulations: 50

@@ -1,6 +1,6 @@
 # The paper's algorithm: PUCT, 5-step targets on search values, shortened by age, priorities and a target network.
 # The network and the optimiser keep our defaults, because the paper's are designed for Atari.
-max_env_step: 20000
+fit_schedules: true
 policy:
   search: puct
   num_simulations: 50

@@ -111,6 +111,7 @@ class Loop(Resumable):
                     self._reanalyse(ctx.train_iter)
             with timed["batch"]:
                 ctx.train_data = batch = self._sample(beta)
+                batch.budget[0] = self.schedules.budget
             with timed["model"]:
                 unread.append((batch.slots, self._update(batch, self.learning_rate(ctx))))
             ctx.train_iter, owed = self.policy.learner.updates, owed - 1

@@ -1,4 +1,4 @@
-"""What changes over a run. All of it follows the settings and the counters, never the `step` of one `train` call."""
+"""What changes over a run. Unless `fit_schedules` is on, none of it depends on the `step` of a `train` call."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,12 @@ _EASING_UPDATES = 5_000
 
 class Schedules:
     def __init__(self, settings: Settings) -> None:
-        self._policy, self._planned_steps = settings.policy, settings.max_env_step
+        self._policy, self._fits, self.budget = settings.policy, settings.fit_schedules, settings.max_env_step
+
+    def plan(self, last_step: int) -> None:
+        """For a `train` call that is to end there."""
+        if self._fits and last_step:
+            self.budget = last_step
 
     def exploration(self, env_steps: int, updates: int) -> dict[str, float]:
         """The arguments of `EfficientZero.explore`."""
@@ -40,7 +45,7 @@ class Schedules:
 
     def beta(self, env_steps: int) -> float:
         start = self._policy.priority_prob_beta
-        return start + (1 - start) * min(1.0, env_steps / self._planned_steps)
+        return start + (1 - start) * min(1.0, env_steps / self.budget)
 
     def learning_rate(self, env_steps: int, updates: int) -> float:
         if self._policy.cos_lr_scheduler and not self._policy.piecewise_decay_lr_scheduler:
@@ -53,7 +58,7 @@ class Schedules:
         return self._policy.learning_rate * (1.0 if done < 0.5 else 0.1 if done < 1 else 0.01)
 
     def _share(self, env_steps: int, updates: int, planned_updates: int | None) -> float:
-        return updates / planned_updates if planned_updates else env_steps / self._planned_steps
+        return updates / planned_updates if planned_updates else env_steps / self.budget
 
 
 def easing(own_updates: int, all_updates: int, settings: PolicySettings) -> float:

@@ -70,6 +70,8 @@ class Config:
             self._notes.append("policy.episode_cut_share has no effect, because a VectorEnv ends its own episodes.")
         if "policy.discount_factor" in chosen:
             chosen = {"policy.adapt_discount": False} | chosen
+        if "max_env_step" in chosen:
+            chosen = {"fit_schedules": False} | chosen
         known = {**self._stored, "preset": None, **chosen}
         is_foreign = self._own_model and self._stored.get(_Q_HEADS) == 0
         presets = presets_for(self._env_id, known, self._own_env, is_foreign)

@@ -55,6 +55,9 @@ class Settings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = setting(0, "Seeds the weights, the environments and all sampling.")
     preset: str | None = setting(None, "A preset to apply over the automatic ones, such as `paper`.")
     max_env_step: Count = setting(100_000, "The run's planned steps: the schedules' length, and the default `--steps`.")
+    fit_schedules: bool = setting(
+        False, "Let the schedules end with the `train` call instead. Giving `max_env_step` turns this off."
+    )
     env: EnvSettings = EnvSettings()
     policy: PolicySettings = PolicySettings()
     log: LogSettings = LogSettings()

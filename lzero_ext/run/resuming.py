@@ -32,6 +32,8 @@ def resumed_settings(
         _require_same_code(had, given, saved["trainer"]["warm_up"]["is_over"])
     stored, changes = flatten(plain(saved["settings"])), flat_config(cfg)
     stored.pop("env.allow_changed_spaces", None)  # consent is for one change
+    if "max_env_step" in changes:
+        stored.pop("fit_schedules", None)
     # A cluster runs code in whoever joins it, so only the user names one.
     if stored.pop("ray.address", None) and "ray.address" not in changes:
         logger.info("This run was on Ray, and goes on in this process. --ray, or ray.address, would use Ray again.")

@@ -125,6 +125,7 @@ class Trainer(Resumable):
             monitor.train_call(collector.steps, last_step - collector.steps),
         ):
             self.loop.last_step = last_step
+            self.loop.schedules.plan(last_step)
             self._evaluations.begin_call({"given": self.given, "budget": last_step})
             self._save()
             with contextlib.closing(self._evaluator), contextlib.suppress(StoppedError):

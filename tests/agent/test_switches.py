@@ -169,3 +169,18 @@ def test_schedules_on_worked_numbers():
     assert [plan.beta(step) for step in (0, 500, 1000, 5000)] == pytest.approx([0.4, 0.7, 1, 1])
     assert [plan.epsilon(step) for step in (0, 50, 100, 900)] == pytest.approx([1, 0.6, 0.2, 0.2])
     assert Schedules(settings_with(eps=eps | {"type": "exp"})).epsilon(100) == pytest.approx(0.2 + 0.8 / math.e)
+
+
+def test_the_papers_schedules_span_the_train_call_unless_a_length_is_given():
+    def trained(values):
+        agent = quick_agent(
+            values={"preset": "paper", "policy.num_simulations": 4, "policy.replay_ratio": 0.25} | values
+        )
+        agent.train(120)
+        return weights_of(agent), curves_of(agent)["train/temperature"][120]
+
+    weights, temperature = trained({})
+    assert temperature == 0.25
+    assert weights.equal(trained({"max_env_step": 120})[0])
+    assert not weights.equal(trained({"policy.off_policy_correction": False})[0])
+    assert trained({"max_env_step": 1000})[1] == 1

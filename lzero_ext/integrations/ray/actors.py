@@ -132,12 +132,14 @@ class LearnerActor(_Actor):
         restore_policy(self.policy, state)
 
     def update(
-        self, stamped: tuple[Batch, int], learning_rate: float, closeness: float
+        self, stamped: tuple[Batch, int], learning_rate: float, closeness: float, budget: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns its share's slots and priorities."""
         self.policy.network.closeness.set(closeness)
+        share = writable(stamped[0])
+        share.budget[0] = budget
         try:
-            return stamped[0].slots, self._group.update(writable(stamped[0]), learning_rate).priorities
+            return share.slots, self._group.update(share, learning_rate).priorities
         except BaseException:
             self._group.leave()  # or the others would wait for it
             raise

@@ -112,8 +112,9 @@ class RayLoop(Loop):
 
     def _update_as_group(self, batch: Batch, learning_rate: float) -> UpdateResult:
         others, _ = self._updating[-1]
+        schedules = learning_rate, self.policy.network.closeness.value, self.schedules.budget
         for actor, share in zip(self.actors.learners, self._shares, strict=True):
-            others.append(actor.update.remote(share, learning_rate, self.policy.network.closeness.value))
+            others.append(actor.update.remote(share, *schedules))
         try:
             return self._group.update(batch, learning_rate)
         except RuntimeError:
