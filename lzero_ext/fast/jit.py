@@ -16,6 +16,9 @@ from numba.core import event
 from lzero_ext.fast.parts import PartCompiler
 from lzero_ext.messages import logger
 
+if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    raise ImportError("lzero-ext's kernels generate machine code, and cannot run as Python. Unset NUMBA_DISABLE_JIT.")
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba compiles a callee afresh for each literal and each width of number that it is given. These casts prevent that.

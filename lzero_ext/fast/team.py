@@ -15,6 +15,7 @@ import threading
 import time
 from typing import Any
 
+import joblib
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -36,8 +37,8 @@ _newest_run, _run_numbers = np.zeros(_APART, np.int64), itertools.count(1)
 
 
 def usable_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
+    """Within the process's affinity, and its container's quota."""
+    return min(int(joblib.cpu_count()), _MOST_THREADS)
 
 
 def run_together(strands: Strands) -> None:
