@@ -58,7 +58,7 @@ def convolve_backward(graph: Graph, outs: Sequence[Any], g: Tensor, x: Tensor, w
 def _meetings(x: Tensor, weight: Tensor, result: Tensor, *geometry: Any) -> Iterator[_Meeting]:
     stride, padding, dilation, is_transposed, _, groups = geometry
     is_overpadded = padding[0] >= weight.shape[2] or padding[-1] >= weight.shape[-1]
-    if x.dim() != 4 or is_transposed or groups != 1 or max(dilation) > 1 or is_overpadded:
+    if x.dim() != 4 or not x.is_floating_point() or is_transposed or groups != 1 or max(dilation) > 1 or is_overpadded:
         raise NoKernelError("uses an uncommon kind of convolution")
     if result.shape[2] * result.shape[3] > MOST_CELLS:
         raise NoKernelError(f"uses a convolution over more than {MOST_CELLS} cells")

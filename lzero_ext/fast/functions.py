@@ -19,11 +19,34 @@ _GELU_SLOPE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
 def _sigmoid(x: Lanes) -> Lanes:
-    return 1 / (1 + exp(x * -1, 30))
+    return 1 / (1 + exp(x * -1))
+
+
+def _tanh(x: Lanes) -> Lanes:
+    """Near 0, the usual formula would cancel."""
+    return (x.call("fabs") < 0.25).choose(x * polynomial(x * x, 1, -1 / 3, 2 / 15, -17 / 315), 2 * _sigmoid(2 * x) - 1)
+
+
+def _log1p(x: Lanes) -> Lanes:
+    """For x from 0 to 1."""
+    return (x < 0.05).choose(x * polynomial(x, 1, -1 / 2, 1 / 3, -1 / 4, 1 / 5), (1 + x).call("log"))
+
+
+def _lerp(start: Lanes, end: Lanes, share: Lanes) -> Lanes:
+    """From the nearer end, so that a share of 1 gives exactly `end`."""
+    is_near_start = share.call("fabs") < 0.5
+    return is_near_start.choose(start, end) + (end - start) * is_near_start.choose(share, share - 1)
+
+
+def _keeping_nans(extreme: Callable[[Lanes, Lanes], Lanes]) -> Callable[[Lanes, Lanes], Lanes]:
+    return lambda a, b: b.equals(b).choose(extreme(a, b), b)
+
+
+_larger, _smaller = _keeping_nans(maximum), _keeping_nans(minimum)
 
 
 def _normal_density(x: Lanes) -> Lanes:
-    return exp(x * x * -0.5, 30) * (1 / math.sqrt(2 * math.pi))
+    return exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
 
 
 def _normal_share(x: Lanes) -> Lanes:
@@ -50,27 +73,28 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "mul": lambda a, b: a * b,
     "div": lambda a, b: a / b,
     "mul_add": lambda a, b, c: a * b + c,
+    "sub_sub": lambda a, b, c: a - b - c,
     "sub_mul": lambda a, b, c: (a - b) * c,
-    "lerp": lambda start, end, share: start + (end - start) * share,
-    "maximum": maximum,
-    "minimum": minimum,
-    "clamp": lambda x, low, high: minimum(maximum(x, low), high),
+    "lerp": _lerp,
+    "maximum": _larger,
+    "minimum": _smaller,
+    "clamp": lambda x, low, high: _smaller(_larger(x, low), high),
     "lt": lambda a, b: (a < b).choose(1, 0),
     "le": lambda a, b: (a <= b).choose(1, 0),
     "eq": lambda a, b: a.equals(b).choose(1, 0),
     "ne": lambda a, b: a.equals(b).choose(0, 1),
     "where": lambda condition, then, otherwise: condition.equals(0).choose(otherwise, then),
     "abs": lambda x: x.call("fabs"),
-    "sign": lambda x: (x < 0).choose(-1, (x <= 0).choose(0, 1)),
+    "sign": lambda x: (x < 0).choose(-1, (x * -1 < 0).choose(1, 0)),
     "sqrt": lambda x: x.call("sqrt"),
     "rsqrt": lambda x, scale, epsilon: 1 / (x * scale + epsilon).call("sqrt"),
-    "exp": lambda x: exp(x),
+    "exp": exp,
     "log": lambda x: x.call("log"),
     "relu": lambda x: maximum(x, 0),
     "threshold_backward": lambda g, x, threshold: (x <= threshold).choose(0, g),
     "sigmoid": _sigmoid,
     "sigmoid_backward": lambda g, y: g * y * (1 - y),
-    "tanh": lambda x: 2 / (1 + exp(x * -2, 30)) - 1,
+    "tanh": _tanh,
     "tanh_backward": lambda g, y: g * (1 - y * y),
     "silu": lambda x: x * _sigmoid(x),
     "silu_backward": lambda g, x: g * _gated_slope(x, _sigmoid(x), 1),
@@ -78,14 +102,15 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "gelu_none_backward": lambda g, x: g * (_normal_share(x) + x * _normal_density(x)),
     "gelu_tanh": lambda x: x * _gelu_gate(x),
     "gelu_tanh_backward": lambda g, x: g * _gated_slope(x, _gelu_gate(x), _GELU_SLOPE * (1 + 3 * _GELU_CUBIC * x * x)),
-    "softplus": lambda x: maximum(x, 0) + (1 + exp(x.call("fabs") * -1, 30)).call("log"),
-    "exp_below": lambda x, peak: lanes.exp_unclipped(maximum(x - peak, -30)),
-    "log_softmax_backward": lambda g, y, total: g - exp(y, 30) * total,
+    "softplus": lambda x: maximum(x, 0) + _log1p(exp(x.call("fabs") * -1)),
+    "softplus_backward": lambda g, x: g * _sigmoid(x),
+    "exp_below": lambda x, peak: exp(x - peak),
+    "log_softmax_backward": lambda g, y, total: g - exp(y) * total,
     "norm_forward": lambda centred, inverse_std, gain, bias: centred * inverse_std * gain + bias,
     "norm_backward": lambda g, normal, shift, tilt, inverse_std: (g - shift - normal * tilt) * inverse_std,
 }
 # For each row: how it folds the products a · b, and what it starts from. With a step of 0, b is a constant's vector.
-FOLDS: dict[str, tuple[Callable[..., Lanes], float]] = {"sum": (operator.add, 0), "max": (maximum, -math.inf)}
+FOLDS: dict[str, tuple[Callable[..., Lanes], float]] = {"sum": (operator.add, 0), "max": (_larger, -math.inf)}
 
 
 def _emit_fold(builder: ir.IRBuilder, op: Fields, how: tuple[Callable[..., Lanes], float]) -> None:

@@ -13,6 +13,7 @@ from numba.core import cgutils
 LANES = 16
 FLOATS, INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float32's low bits
+_EXP_LIMIT = 60.0  # the square of its exp is infinite in float32, and that of its negative's is 0
 _EXP_COEFFICIENTS = 1, 1, 0.499993469, 0.166665734, 0.0418798061, 0.00836376702  # Chebyshev's fit to ±0.35
 
 
@@ -112,13 +113,10 @@ def polynomial(x: Lanes, *coefficients: Any) -> Any:
     return polynomial(x * x, *terms) if terms[1:] else terms[0]
 
 
-def exp(x: Lanes, limit: float = 87.0) -> Lanes:
-    """For x clipped to ±limit. A limit of 30 keeps products of results clear of slow subnormals."""
-    return exp_unclipped(minimum(maximum(x, -limit), limit))
-
-
-def exp_unclipped(x: Lanes) -> Lanes:
-    """To about 1e-6, for x within ±87."""
-    builder, rounded = x.builder, x * (1 / math.log(2)) + (_ROUNDER + 127)  # 127 is the exponent's bias
+def exp(x: Lanes) -> Lanes:
+    """To about 1e-6. It is the square of exp(x / 2), so it overflows and underflows where torch's does."""
+    half = minimum(maximum(x * 0.5, -_EXP_LIMIT), _EXP_LIMIT)
+    builder, rounded = x.builder, half * (1 / math.log(2)) + (_ROUNDER + 127)  # 127 is the exponent's bias
     power_of_two = x.new(builder.bitcast(builder.shl(builder.bitcast(rounded.value, INTS), INTS([23] * LANES)), FLOATS))
-    return polynomial(x - (rounded - (_ROUNDER + 127)) * math.log(2), *_EXP_COEFFICIENTS) * power_of_two
+    root = polynomial(half - (rounded - (_ROUNDER + 127)) * math.log(2), *_EXP_COEFFICIENTS) * power_of_two
+    return root * root

@@ -6,7 +6,7 @@ A rule gets the graph, the tensor or tensors that torch gave as the result, and 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -16,38 +16,61 @@ from lzero_ext.fast.functions import FUNCTIONS
 from lzero_ext.fast.graph import Graph, NoKernelError, Value
 
 RULES: dict[str, Callable[..., object]] = {}  # by the name in torch.ops.aten, which also covers the form in place
+_COMPARISONS = "lt", "le", "eq", "ne"
+_CHOICES = "copy", "where", "maximum", "minimum", "clamp"  # each result is one of the operands
+_LARGEST_WHOLE = 2**16  # of a constant. Float32 holds whole numbers up to 2²⁴, which leaves room for sums
 
 
 def rule(*names: str) -> Callable[[Callable[..., object]], None]:
     return lambda function: RULES.update(dict.fromkeys(names, function))
 
 
+def _refuse(what: str) -> NoReturn:
+    raise NoKernelError(f"uses {what}")
+
+
 def _require(condition: object, what: str) -> None:
     if not condition:
-        raise NoKernelError(f"uses {what}")
+        _refuse(what)
 
 
 def _elementwise(spell: Callable[..., tuple], graph: Graph, out: Tensor, *arguments: Any, **options: Any) -> None:
-    graph.map(*spell(*arguments, **options), out=out)
+    function, *operands = spell(*arguments, **options)
+    _require(out.is_floating_point() or _is_exact(function, operands, out.dtype), f"{function} to make {out.dtype}")
+    graph.map(function, *operands, out=out)
+
+
+def _is_exact(function: str, operands: list[Value], dtype: torch.dtype) -> bool:
+    """Whether float32 arithmetic gives what torch's does on whole numbers or booleans."""
+
+    def fits(x: Value) -> bool:
+        if isinstance(x, Tensor):
+            return x.dtype in (torch.bool, dtype)
+        return x in (0, 1) if dtype == torch.bool else math.isinf(x) or (x == int(x) and abs(x) <= _LARGEST_WHOLE)
+
+    masks = function == "mul" and any(isinstance(x, Tensor) and x.dtype == torch.bool for x in operands)
+    stays_whole = function in _CHOICES or masks or (function in ("add", "sub") and dtype == torch.int64)
+    return function in _COMPARISONS or (stays_whole and all(map(fits, operands[function == "where" :])))
 
 
 def _power(x: Tensor, exponent: float) -> tuple:
-    forms: dict[float, tuple] = {1: ("copy", x), 2: ("mul", x, x), 3: ("norm_forward", x, x, x, 0), 0.5: ("sqrt", x)}
-    forms |= {0: ("copy", 1), -1: ("div", 1, x), -0.5: ("rsqrt", x, 1, 0)}
-    _require(exponent in forms, f"a power of {exponent}")
+    forms: dict[float, tuple] = {1: ("copy", x), 2: ("mul", x, x), 3: ("norm_forward", x, x, x, -0.0), 0.5: ("sqrt", x)}
+    forms |= {0: ("copy", 1), -1: ("div", 1, x), -0.5: ("rsqrt", x, 1, -0.0)}
+    _require(exponent in forms, "a tensor as a power" if isinstance(exponent, Tensor) else f"a power of {exponent}")
     return forms[exponent]
 
 
+_NAMESAKES = [name for name in FUNCTIONS if hasattr(torch.ops.aten, name)]
 # From an operation's arguments to a function's name and its operands.
 _SPELLINGS: dict[str, Callable[..., tuple]] = {
     # Where one of our functions has the name of an operation, it is that operation.
-    **{name: partial(lambda *name_and_operands: name_and_operands, name) for name in FUNCTIONS},
+    **{name: partial(lambda *name_and_operands: name_and_operands, name) for name in _NAMESAKES},
     "add": lambda a, b, alpha=1: ("add", a, b) if alpha == 1 else ("mul_add", b, alpha, a),
     "sub": lambda a, b, alpha=1: ("sub", a, b) if alpha == 1 else ("mul_add", b, -alpha, a),
     "rsub": lambda a, b, alpha=1: ("mul_add", a, -alpha, b),
     "neg": lambda x: ("mul", x, -1),
     "reciprocal": lambda x: ("div", 1, x),
-    "rsqrt": lambda x: ("rsqrt", x, 1, 0),
+    "rsqrt": lambda x: ("rsqrt", x, 1, -0.0),
     "pow": _power,
     "sgn": lambda x: ("sign", x),
     "gt": lambda a, b: ("lt", b, a),
@@ -56,11 +79,13 @@ _SPELLINGS: dict[str, Callable[..., tuple]] = {
     "clamp_min": lambda x, low: ("maximum", x, low),
     "clamp_max": lambda x, high: ("minimum", x, high),
     "masked_fill": lambda x, mask, value: ("where", mask, value, x),
-    "logical_and": lambda a, b: ("where", a, b, 0) if b.dtype == torch.bool else (),
+    "logical_and": lambda a, b: ("where", a, b, 0) if b.dtype == torch.bool else _refuse("logical_and on numbers"),
     "gelu": lambda x, approximate="none": (f"gelu_{approximate}", x),
     "gelu_backward": lambda g, x, approximate="none": (f"gelu_{approximate}_backward", g, x),
     "softplus": lambda x: ("softplus", x),  # torch leaves out the arguments that are at their defaults
-    "clone": lambda x, **_: ("copy", x),
+    "softplus_backward": lambda g, x, *form: ("softplus_backward", g, x) if form == (1, 20) else _refuse("softplus"),
+    "copy": lambda _, source, non_blocking=False: ("copy", source),
+    **dict.fromkeys(("clone", "_to_copy"), lambda x, **_: ("copy", x)),
     **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros"), lambda *_, **__: ("copy", 0)),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), lambda *_, **__: ("copy", 1)),
     **dict.fromkeys(("fill", "full", "full_like", "new_full", "scalar_tensor"), lambda *x, **_: ("copy", x[-1])),
@@ -70,16 +95,10 @@ RULES |= dict.fromkeys(("empty", "empty_like", "new_empty"), lambda *_, **__: No
 RULES |= {"convolution": convolve, "convolution_backward": convolve_backward}
 
 
-@rule("_to_copy", "copy")
-def _convert(graph: Graph, out: Tensor, *tensors: Tensor, **_: Any) -> None:
-    _require(out.is_floating_point() or out.dtype == tensors[-1].dtype, f"a conversion to {out.dtype}")
-    graph.map("copy", tensors[-1], out=out)
-
-
 @rule("randn", "randn_like")
 def _noise(graph: Graph, out: Tensor, *_: Any, **options: Any) -> None:
     _require(options.get("generator") is None, "a generator of its own")
-    graph.call(lambda: [torch.randn(out.shape, dtype=torch.float32)], [], [out])
+    graph.call(lambda: [torch.randn_like(out)], [], [out])
 
 
 @rule("arange")
@@ -87,13 +106,9 @@ def _count(graph: Graph, out: Tensor, count: int, **_: Any) -> None:
     graph.map("copy", graph.numbers(count), out=out)
 
 
-@rule("softplus_backward")
-def _softplus_backward(graph: Graph, out: Tensor, g: Tensor, x: Tensor, *_: float) -> None:
-    graph.map("mul", g, graph.map("sigmoid", x), out=out)
-
-
 @rule("mm", "bmm")
 def _product(graph: Graph, out: Tensor, a: Tensor, b: Tensor) -> None:
+    _require(a.is_floating_point(), "a product of whole numbers")
     for matrices in [(a, b, out)] if a.dim() == 2 else zip(a, b, out, strict=True):
         graph.matmul(*matrices)
 
@@ -124,11 +139,13 @@ def _slice_backward(graph: Graph, out: Tensor, g: Tensor, _: Any, axis: int, *bo
 
 @rule("embedding")
 def _embedding(graph: Graph, out: Tensor, table: Tensor, indices: Tensor) -> None:
+    _require(table.is_floating_point(), "a table of whole numbers")
     graph.matmul(graph.one_hot(indices, len(table)), table, out.view(-1, table.shape[1]))
 
 
 @rule("embedding_dense_backward")
-def _embedding_backward(graph: Graph, out: Tensor, g: Tensor, indices: Tensor, *_: Any) -> None:
+def _embedding_backward(graph: Graph, out: Tensor, g: Tensor, indices: Tensor, _: int, *form: Any) -> None:
+    _require(form == (-1, False), "an embedding with padding or scaled gradients")
     graph.matmul(graph.one_hot(indices, len(out)).t(), graph.reshape(g, -1, out.shape[1]), out)
 
 
@@ -141,9 +158,15 @@ def _reduction(reduce: Callable, graph: Graph, out: Tensor, x: Tensor, axes: Any
 
 
 RULES["mean"] = partial(_reduction, _mean)
-RULES["sum"] = partial(_reduction, lambda graph, x, axes: graph.fold("sum", x, axes))
 RULES["amax"] = partial(_reduction, lambda graph, x, axes: graph.fold("max", x, axes))
 RULES["amin"] = partial(_reduction, lambda graph, x, axes: graph.map("mul", graph.fold("max", x, axes, -1), -1))
+
+
+@rule("sum")
+def _sum(graph: Graph, out: Tensor, x: Tensor, *where: Any, **_: Any) -> None:
+    counts = x.dtype == torch.bool and out.dtype == torch.int64 and x.numel() <= _LARGEST_WHOLE * 2**7
+    _require(out.is_floating_point() or counts, f"a sum of {x.dtype} in {out.dtype}")
+    _reduction(lambda graph, x, axes: graph.fold("sum", x, axes), graph, out, x, *where)
 
 
 @rule("_softmax")
@@ -161,7 +184,7 @@ def _softmax_backward(graph: Graph, out: Tensor, g: Tensor, y: Tensor, axis: int
 def _log_softmax(graph: Graph, out: Tensor, x: Tensor, axis: int, _: bool) -> None:
     peak = graph.fold("max", x, [axis])
     mass = graph.fold("sum", graph.map("exp_below", x, peak), [axis])
-    graph.map("sub", x, graph.map("add", peak, graph.map("log", mass)), out=out)
+    graph.map("sub_sub", x, peak, graph.map("log", mass), out=out)
 
 
 @rule("_log_softmax_backward_data")
@@ -212,5 +235,6 @@ def _batch_norm(graph: Graph, outs: Any, x: Tensor, gain: Any, bias: Any, runnin
 
 @rule("native_batch_norm_backward")
 def _batch_norm_backward(graph: Graph, outs: Any, g: Tensor, x: Tensor, gain: Any, *saved: Any) -> None:
-    _, _, mean, inverse_std, *_ = saved
+    _, _, mean, inverse_std, is_training, *_ = saved
+    _require(is_training and x.dim() == 2, "a batch norm with running statistics, or over more than rows")
     _norm_backward(graph, outs, g, x, range(1), gain, mean, inverse_std)
