@@ -54,6 +54,7 @@ class EfficientZero(Resumable):
         self.network = Network(model, settings, choose_device(settings, model))
         self.search_threads, self.torch_threads = self.network.threads, _torch_threads(settings, self.network)
         self.average = WeightAverage(self.network, settings) if averages else None
+        (self.average or self).network.follow(self.network)
         self.learner = Learner(self.network, settings, extra_loss)
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
@@ -82,16 +83,22 @@ class EfficientZero(Resumable):
     @in_turn
     def search(self, seen: Observations) -> SearchResult:
         """Without noise."""
+        if self.network.compiler:
+            self.network.compiler.doubt_the_unwatched()
         return self._in_users_units(self.acting_searcher.search(*seen))
 
     @in_turn
     def plan(self, observation: Observations) -> Plan:
         """What `search` finds for one observation, in detail."""
+        if self.network.compiler:
+            self.network.compiler.doubt_the_unwatched()
         return self.acting_searcher.look_ahead(*observation, self.reward_scale.value)
 
     @in_turn
     def describe(self) -> str:
         """Where the work runs, and why not on the compiled path if it does not."""
+        if self.network.compiler:  # each call of `train` starts with this
+            self.network.compiler.doubt()
         search = "fused search" if self._searcher.is_fused else "search through torch"
         update = "fused updates" if self.learner.is_fused else "autograd updates"
         obstacle = self.network.why_not_compiled()

@@ -11,7 +11,7 @@ from torch import Tensor
 from lzero_ext.algorithm import loss
 from lzero_ext.algorithm.bootstrap import bootstrap_for
 from lzero_ext.algorithm.extra_loss import ExtraLoss, check_extra_loss, extra_term
-from lzero_ext.algorithm.optimisers import FlatOptimiser, TorchOptimiser
+from lzero_ext.algorithm.optimisers import FlatOptimiser, OptimiserState, TorchOptimiser
 from lzero_ext.algorithm.schedules import easing
 from lzero_ext.algorithm.targets import make_targets
 from lzero_ext.algorithm.update_result import METRICS, UpdateResult
@@ -35,6 +35,8 @@ class Learner:
             self.target = self._average.network
         elif settings.use_target_network:
             self.target = Network(copy.deepcopy(network.model), settings, network.device, network.closeness)
+        self.target.follow(network)
+        self._weights = network.compiler and network.compiler.weights  # those that the optimiser was made for
         is_flat = network.compiler and settings.fused_update
         self.optimiser = FlatOptimiser(network, settings) if is_flat else TorchOptimiser(network, settings)
         self._bootstrap = bootstrap_for(self.target, network.model, settings)
@@ -44,6 +46,7 @@ class Learner:
 
     @property
     def is_fused(self) -> bool:
+        self._follow_parameters()
         self.optimiser.zero_grad()
         return bool(self._program(self._blank_inputs()))
 
@@ -55,6 +58,23 @@ class Learner:
 
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         """It never waits for a GPU."""
+        with self.network.unchanged():
+            self._follow_parameters()
+            return self._update(batch, learning_rate)
+
+    def _follow_parameters(self) -> None:
+        """After a layer was swapped. Those weights that kept their names and shapes keep their moments."""
+        with self.network.unchanged():
+            if not self.network.compiler or (weights := self.network.compiler.weights) is self._weights:
+                return
+        old, shapes = self.optimiser, {name: weight.shape for name, weight in weights.parameters.items()}
+        steps, *moments = old.state()
+        kept = ({name: x for name, x in each.items() if x.shape == shapes.get(name)} for each in moments)
+        self.optimiser, self._weights = type(old)(self.network, self._settings), weights
+        self.optimiser.load_state(OptimiserState(steps, *kept))
+        self.optimiser.share_gradients = old.share_gradients
+
+    def _update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         self._renew_target()
         network, inputs = self.network, self._bootstrap.prepare(batch)
         self.optimiser.zero_grad()

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lzero_ext.fast.compiler import HOOKS, is_foreign
 from lzero_ext.fast.precision import plain_torch
+from lzero_ext.fast.reach import is_foreign
+from lzero_ext.fast.watch import HOOKS
 
 _PLAIN_CALLS = 2  # before a capture. They set up what libraries load lazily, and spare rare shapes a graph
 _FEWEST_ROWS = 16

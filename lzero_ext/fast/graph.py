@@ -82,6 +82,7 @@ class Graph:
     def __init__(self, alone: bool) -> None:
         self._alone = alone  # whether calls are ruled out
         self.steps: list[Op | Call] = []
+        self.changed: list[Tensor] = []  # those from outside that the steps write to
         self._buffers: dict[int, Buffer] = {}  # by the address of a storage
         self._constants: dict[object, Tensor] = {}
         self._copies: dict[tuple, Tensor] = {}
@@ -166,7 +167,8 @@ class Graph:
     def _readable(self, value: Value) -> Tensor:
         """As a tensor that kernels can read whole vectors from, to its last number."""
         if not isinstance(value, Tensor):
-            return self._constant(value, torch.full((LANES + 1,), value, dtype=torch.float32))[0]
+            key = repr(float(value))  # 0.0 and −0.0 are equal, but divide differently
+            return self._constant(key, torch.full((LANES + 1,), value, dtype=torch.float32))[0]
         buffer = self.buffer_of(value)
         if not value.numel() or (buffer.outside is not None and value.dtype != torch.float32):
             raise NoKernelError(f"reads a {value.dtype} tensor of shape {tuple(value.shape)}")

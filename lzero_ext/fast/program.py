@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,9 +29,12 @@ class Program:
     It holds the addresses of the weights and of whatever else the function read, and sees changes made in place.
     """
 
+    _keeps_tape = False
+
     def __init__(self, function: Callable, examples: Sequence[Tensor], alone: bool = False, threads: int = 1) -> None:
         """`alone` asks for one that needs no Python, so that a kernel can run its `ops`. `threads` is the most."""
-        graph, results = trace(function, examples, alone)
+        graph, results, self._tape = trace(function, examples, alone, self._keeps_tape)
+        self._changed = graph.changed
         kept = dict.fromkeys(map(graph.buffer_of, [*examples, *results]))
         self._steps = fuse(call_early(prune(graph.steps, kept)), kept)  # they keep alive what they point to
         offsets, size = allocate(self._steps, kept)
@@ -55,14 +58,11 @@ class Program:
                 self._parts.append(partial(_Stretch(self.ops[done : (done := done + len(steps))]).run, self.pacer))
             for call in () if is_op else steps:
                 ins, outs = [*map(placed, call.inputs, call.reads)], [*map(placed, call.outputs, call.writes)]
-                self._parts.append(partial(_run_call, call, ins, outs))
+                self._parts.append(PlacedCall(call, ins, outs))
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
         """The next run overwrites the results."""
-        for target, array in zip(self.inputs, arrays, strict=True):
-            if array.shape != target.shape:
-                raise ValueError(f"Expected an array of shape {target.shape}, but got one of {array.shape}.")
-            target[...] = array
+        self._load(arrays)
         start = time.perf_counter()
         for part in self._parts:
             part()
@@ -82,6 +82,16 @@ class Program:
             chunk[:count] = rows[start : start + count]
             results[start : start + count] = self(chunk)[0][:count]
         return results
+
+    def was_right(self, seconds: float) -> bool:
+        """Ask after a kernel has run the `ops` for this long. If not, its work has to be done again in torch."""
+        return True
+
+    def _load(self, arrays: Sequence[np.ndarray]) -> None:
+        for target, array in zip(self.inputs, arrays, strict=True):
+            if array.shape != target.shape:
+                raise ValueError(f"Expected an array of shape {target.shape}, but got one of {array.shape}.")
+            target[...] = array
 
 
 class _Stretch:
@@ -106,11 +116,19 @@ def _record(op: Op) -> tuple[int, ...]:
     return interpreter_address(), op.kind, function, op.rows, op.width, op.depth, op.relu, spills, *operands, *absent
 
 
-def _run_call(call: Call, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-    # Copies, since autograd keeps them for longer than the program keeps their places.
-    values = [x.to(like.dtype, copy=x is not like).detach() for x, like in zip(inputs, call.inputs, strict=True)]
-    if call.fills:
-        call.function(*values, *outputs)
-        return
-    for target, result in zip(outputs, call.function(*values), strict=True):
-        target.copy_(result)
+class PlacedCall(NamedTuple):
+    """A call, with its tensors in the program's memory."""
+
+    call: Call
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+    def __call__(self) -> None:
+        call, inputs, outputs = self
+        # Copies, since autograd keeps them for longer than the program keeps their places.
+        values = [x.to(like.dtype, copy=x is not like).detach() for x, like in zip(inputs, call.inputs, strict=True)]
+        if call.fills:
+            call.function(*values, *outputs)
+            return
+        for target, result in zip(outputs, call.function(*values), strict=True):
+            target.copy_(result)

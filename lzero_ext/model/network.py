@@ -1,5 +1,6 @@
 """A model on its device, with the supports that give its outputs meaning, and its inference as search needs it."""
 
+import contextlib
 import copy
 from collections.abc import Callable
 from functools import partial
@@ -76,6 +77,15 @@ class Network:
         other = copy.copy(self)
         other._values_by_q = True
         return other
+
+    def unchanged(self) -> contextlib.AbstractContextManager:
+        """Looks for changes to the model once, for a block that makes none."""
+        return self.compiler or contextlib.nullcontext()
+
+    def follow(self, source: "Network") -> None:
+        """For a copy of the source's model: take on later changes to its layers and attributes."""
+        if self.compiler and source.compiler and self is not source:
+            source.compiler.copies.append(self.compiler)
 
     def why_not_compiled(self) -> str | None:
         """Of all that has been asked for so far."""

@@ -7,6 +7,7 @@ import torch
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
+from lzero_ext.fast.compiler import mark_as_users
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_inputs import frame_size
 
@@ -65,6 +66,7 @@ def check_model(model: torch.nn.Module, settings: PolicySettings) -> None:
         )
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ConfigError("The model has no parameters to train.")
+    mark_as_users(model)
     shape, rows, sizes = input_shape(settings), 3, settings.model
     inputs = torch.zeros(rows, *shape)
     if sizes.images:

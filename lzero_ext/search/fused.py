@@ -1,5 +1,7 @@
 """Search with the model inside the kernel: one call from Python, whatever the number of simulations."""
 
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -39,12 +41,19 @@ class _Workspace(NamedTuple):
 class FusedSearch:
     def __init__(self, network: Network, settings: PolicySettings, threads: int) -> None:
         self._network, self._rule, self._settings, self._threads = network, new_rule(settings), settings, threads
-        self._workspaces: dict[Program, tuple[Trees, _Workspace]] = {}
+        self._workspaces: weakref.WeakKeyDictionary[Program, tuple[Trees, _Workspace]] = weakref.WeakKeyDictionary()
 
     def __call__(self, inputs: tuple, result: SearchResult) -> Trees | None:
-        """Returns the trees of the last pass, or None if the model cannot be compiled."""
+        """Returns the trees of the last pass, or None if the model cannot be compiled, or has failed its check."""
+        with self._network.unchanged():
+            return self._run(inputs, result)
+
+    def _run(self, inputs: tuple, result: SearchResult) -> Trees | None:
         observations, legal, noise = inputs
         rows = rows_per_pass(len(legal))
+        if not self._network.step_program(rows):
+            return None
+        roots = self._network.roots(observations)  # their check may show that the step's program is out of date
         if not (first := self._network.step_program(rows)):
             return None
         passes = -(-len(legal) // rows)
@@ -55,17 +64,17 @@ class FusedSearch:
         if len(workspaces) < threads:
             return None
         adapt_rule(self._rule, self._network, self._settings)
-        shared = self._rule, (self._network.roots(observations), legal, noise), result
+        shared = self._rule, (roots, legal, noise), result
+        start = time.perf_counter()
         if threads == 1:
             _search(*shared, *workspaces[0], (0, 1))
-            return workspaces[0][0]
-        # Threads that sleep rather than spin, so that runs side by side share the cores fairly.
-        with ThreadPoolExecutor(threads - 1) as pool:
-            others = [pool.submit(_search, *shared, *workspaces[i], (i, threads)) for i in range(1, threads)]
-            _search(*shared, *workspaces[0], (0, threads))
-        for other in others:
-            other.result()
-        return workspaces[0][0]
+        else:  # threads that sleep rather than spin, so that runs side by side share the cores fairly
+            with ThreadPoolExecutor(threads - 1) as pool:
+                others = [pool.submit(_search, *shared, *workspaces[i], (i, threads)) for i in range(1, threads)]
+                _search(*shared, *workspaces[0], (0, threads))
+            for other in others:
+                other.result()
+        return workspaces[0][0] if first.was_right(time.perf_counter() - start) else None
 
     def _workspace(self, program: Program) -> tuple[Trees, _Workspace]:
         if program not in self._workspaces:

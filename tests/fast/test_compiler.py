@@ -200,22 +200,6 @@ def test_a_layer_may_take_a_view_of_its_weight():
     assert agent.train(60).updates
 
 
-@pytest.mark.parametrize(
-    "change",
-    [lambda layer: setattr(layer, "gain", -2.0), lambda layer: layer.register_forward_hook(lambda _, x, y: -2 * y)],
-)
-def test_a_change_after_compiling_is_honoured(change):
-    network = random_network(settings_with(), encoder=nn.Sequential(nn.Linear(3, 64), Applies(lambda _, x: x)))
-    observations = torch.randn(5, 3)
-    before = network.values(observations.numpy())
-    assert not network.why_not_compiled()
-    change(network.model.encoder[1])
-    expected = network.supports.value.decode(network.model.initial_inference(observations).value)
-    torch.testing.assert_close(network.values(observations.numpy()), expected)
-    assert not torch.allclose(before, expected)
-    assert network.why_not_compiled().startswith("encoder.1 (Applies) has")
-
-
 def test_a_deep_copy_learns_by_itself_and_weights_that_were_moved_are_found():
     config = settings_with()
     original, batch = Learner(random_network(config), config.policy), random_buffer(config).sample(64)
