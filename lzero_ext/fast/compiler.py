@@ -87,9 +87,7 @@ class Compiler:
         if self._is_restless:
             self._quick_changes = 0
             self._start_over()
-        for program in self._programs.values():
-            if isinstance(program, CheckedProgram):
-                program.time_to_check = 0
+        self._doubt_programs()
         for other in self.copies:
             other.doubt()
 
@@ -105,6 +103,11 @@ class Compiler:
     @property
     def _is_off(self) -> bool:
         return self._changes_itself or self._is_restless
+
+    def _doubt_programs(self) -> None:
+        for program in self._programs.values():
+            if isinstance(program, CheckedProgram):
+                program.time_to_check = 0
 
     def _compile(self, key: Hashable, function: Callable, examples: Callable, alone: bool) -> None:
         watch, self._programs[key] = self._watch, None
@@ -140,6 +143,8 @@ class Compiler:
                     compiler._watch.overlook_changes()
 
     def _note_failure(self, program: CheckedProgram) -> None:
+        if program not in self._programs.values():  # the change has been noted
+            return None
         if program.is_stale:
             return self._note_change("what the model's code does")
         self._programs = {key: None if x is program else x for key, x in self._programs.items()}
@@ -170,6 +175,7 @@ class Compiler:
             self.weights.gather()
 
     def _start_over(self) -> None:
+        self._doubt_programs()  # a search may be under way with one
         self._programs.clear()
         self._calm_calls, self.obstacle = 0, self.obstacle if self._is_off else None
         with plain_torch():

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 _LIBRARIES = {"torch", "numpy", "lzero_ext", *sys.stdlib_module_names}  # their code is taken to stay as it is
 _STATELESS = {"torch", "numpy", "lzero_ext", "builtins", "math", "operator", "functools", "itertools", "typing"}
 _PLAIN = bool, int, float, complex, str, bytes, type(None), range, slice, np.generic, torch.dtype, torch.device
-_CONTAINERS = list, tuple, set, frozenset, collections.deque, types.CellType, types.MethodType, functools.partial
+_CONTAINERS = list, tuple, set, collections.deque, types.CellType, types.MethodType, functools.partial
 _DECORATED = property, staticmethod, classmethod
 _ALWAYS_READ = {"forward", "backward", "training", "__call__", "__getattr__", "__getitem__", "__wrapped__"}
 _BY_ANY_NAME, _WAYS_OUTSIDE = {"getattr", "vars", "__dict__"}, {"open", "eval", "exec", "globals", "__import__"}
@@ -77,8 +77,8 @@ class Reach:
             self._visit_object(layer, source)
         has_no_settings = type(layer) in _WITHOUT_SETTINGS or _package(type(layer)) == "lzero_ext"
         if bases and (layer is self._root or not has_no_settings):
-            self._add_entries(attributes, attributes.keys() - _TORCHS_OWN, source)
-        for name in methods if layer is self._root else ["forward"]:  # one may be put in place of the class's
+            self._add_entries(attributes, [name for name in attributes if not name.startswith("_")], source)
+        for name in methods if layer is self._root else methods & {"forward"}:  # one may be put in place of the class's
             self._add_entry(attributes, name, source)
 
     def _visit(self, x: Any, source: Source) -> None:
@@ -97,6 +97,8 @@ class Reach:
             self.is_complete = False
         elif isinstance(x, np.ndarray):
             self.arrays.append(x)
+        elif type(x) in (tuple, frozenset):
+            self._visit_all(x, source)
         elif isinstance(x, dict):
             self.dicts.append(x)
             self._add_entries(x, x, source)

@@ -51,20 +51,17 @@ class FusedSearch:
     def _run(self, inputs: tuple, result: SearchResult) -> Trees | None:
         observations, legal, noise = inputs
         rows = rows_per_pass(len(legal))
-        if not self._network.step_program(rows):
-            return None
-        roots = self._network.roots(observations)  # their check may show that the step's program is out of date
         if not (first := self._network.step_program(rows)):
             return None
         passes = -(-len(legal) // rows)
         work = first.multiply_adds * passes * self._settings.num_simulations
         threads = max(1, min(self._threads, passes, int(work / _WORK_PER_THREAD)))
-        programs = [self._network.step_program(rows, thread) for thread in range(threads)]
+        programs = [first, *(self._network.step_program(rows, thread) for thread in range(1, threads))]
         workspaces = [self._workspace(program) for program in programs if program]
         if len(workspaces) < threads:
             return None
         adapt_rule(self._rule, self._network, self._settings)
-        shared = self._rule, (roots, legal, noise), result
+        shared = self._rule, (self._network.roots(observations), legal, noise), result
         start = time.perf_counter()
         if threads == 1:
             _search(*shared, *workspaces[0], (0, 1))

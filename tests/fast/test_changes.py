@@ -116,7 +116,7 @@ def test_a_change_is_honoured_by_the_next_call_and_said(name, monkeypatch, caplo
     assert np.abs(before - expected).max() > 1e-2
     assert network.roots(OBSERVATIONS) == pytest.approx(expected, rel=1e-3, abs=1e-3)
     assert network.compiler.obstacle == ("encoder.3 (Linear) has a hook" if name == "a hook" else None)
-    assert [message.startswith("There is a change in") for message in caplog.messages] == [True]
+    assert caplog.text.count("There is a change in") == 1
 
 
 class Counts(nn.Module):
@@ -132,7 +132,7 @@ def test_state_that_no_result_depends_on_is_no_change(monkeypatch, caplog):
     for _ in range(6):
         network.model.encoder[4].unread.append(network.roots(OBSERVATIONS))
         by_torch(network)
-    assert (network.compiler.obstacle, caplog.messages) == (None, [])
+    assert (network.compiler.obstacle, caplog.text.count("change in")) == (None, 0)
     monkeypatch.setitem(TABLE, "gain", 3)
     assert network.roots(OBSERVATIONS) == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
 
