@@ -9,7 +9,6 @@ import random
 import signal
 import threading
 import traceback
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -20,8 +19,8 @@ from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.game import SelfPlay
 from lzero_ext.envs.legacy import layers_of
 from lzero_ext.envs.making import EnvFunction, register_again
-from lzero_ext.envs.rendering import headless, render_frame, switch_to_pictures
-from lzero_ext.errors import ConfigError, LzeroError
+from lzero_ext.envs.rendering import draws_elsewhere, headless, render_frame, switch_to_pictures
+from lzero_ext.errors import ConfigError, LzeroError, VideoError
 from lzero_ext.integrations.ding.imports import BaseEnvTimestep
 
 ONE_INSTANCE = "set env.collector_env_num and env.evaluator_env_num to 1, which trains with a single instance"
@@ -135,6 +134,13 @@ class ManagedEnv:
         seconds = self._blueprint.cfg.get("manager", {}).get(timeout)
         if isinstance(error, TimeoutError) and not error.args and seconds:  # DI-engine's alarm
             description += f"it took longer than env.manager.{timeout} = {seconds} s"
+        if (
+            self._films
+            and self._blueprint.render
+            and isinstance(error, Exception)
+            and draws_elsewhere(self._adapter.env)
+        ):
+            error = VideoError(f"The environment does not offer rgb_array, and failed with that mode {description}")
         if self._in_worker and not isinstance(error, LzeroError):
             return Failure(f"{description}\n\nIn the worker:\n{traceback.format_exc()}", None)
         return Failure(description, error)
@@ -147,14 +153,29 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
+class _SentInfo(dict):
+    """An info from another process. Reading an entry that had to stay there is an error, and never a default."""
+
+    def __init__(self) -> None:
+        self.left_behind: dict[Any, str] = {}  # with the reasons
+
+    def __missing__(self, key: Any) -> Any:
+        if key in self.left_behind:
+            raise ConfigError(
+                f"info[{key!r}] cannot leave its environment's process ({self.left_behind[key]}). Put plain values "
+                "there, or step the environments in this process."
+            )
+        raise KeyError(key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self or key in self.left_behind else default
+
+
 def _sendable(info: dict[str, Any]) -> dict[str, Any]:
-    kept = {}
+    sent = _SentInfo()
     for key, value in info.items():
         try:
-            kept[key] = pickle.loads(pickle.dumps(value))
+            sent[key] = pickle.loads(pickle.dumps(value))
         except Exception as error:  # pickle raises many kinds
-            message = (
-                f"info[{key!r}] cannot leave its environment's process, so reward_metric will not see it ({error})."
-            )
-            warnings.warn(message, stacklevel=1)
-    return kept
+            sent.left_behind[key] = str(error)
+    return sent

@@ -39,6 +39,11 @@ def picture_of_text(text: str) -> np.ndarray:
     return np.asarray(picture)
 
 
+def draws_elsewhere(env: Any) -> bool:
+    """Whether it lists its render modes, and pictures are not among them."""
+    return "rgb_array" not in (env.metadata.get("render_modes") or ["rgb_array"])
+
+
 def switch_to_pictures(env: Any) -> bool:
     """Whether it had no render mode, and now has that for pictures."""
     if switches := env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):

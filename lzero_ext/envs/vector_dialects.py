@@ -60,7 +60,7 @@ def info_of(info: Any, index: int, count: int, keys: Collection[str] | None = No
             own[key] = info_of(value, index, count)
         else:
             rows = _rows(value)
-            is_batched = isinstance(rows, list | tuple) or getattr(rows, "ndim", 0)
+            is_batched = isinstance(rows, list | tuple) or len(getattr(rows, "shape", ())) > 0
             own[key] = rows[index] if is_batched and len(rows) == count else value
     return own
 

@@ -202,6 +202,10 @@ def test_the_last_info_arrives_as_it_was(manager):
     agent.train(48)
     assert [(info["log"], info["pair"], "lock" in info) for info in seen] == [([1, 2], (1, 2), manager == "base")] * 2
     assert seen[0]["log"] is not seen[1]["log"]
+    assert seen[0].get("absent", 3) == 3
+    if manager == "subprocess":
+        with pytest.raises(ConfigError, match=r"info\['lock'\] cannot leave"):
+            seen[0].get("lock", 0)
 
 
 def train_with_workers():

@@ -95,6 +95,24 @@ class OnScreen(Steady):
         return None
 
 
+class DrawsInEachStep(OnScreen):
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode = render_mode
+
+    def step(self, action):
+        assert not self.render_mode, "no display"
+        return super().step(action)
+
+    def render(self):
+        return np.zeros((16, 16, 3), np.uint8)
+
+
+def test_a_failure_to_draw_within_a_step_is_a_fault_of_the_video():
+    with pytest.raises(VideoError, match=r"does not offer rgb_array.*no display"):
+        quick_agent(DrawsInEachStep).deploy(enable_save_replay=True)
+
+
 class Fixed(OnScreen):
     metadata: ClassVar = {"render_modes": ["human", "rgb_array"]}
     render_mode = property(lambda self: None)
