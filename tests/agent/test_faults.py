@@ -98,7 +98,7 @@ def test_a_signal_does_not_wait_for_a_long_pass(stage):
     agent.use(lambda ctx: ctx.env_step == 80 and signal.raise_signal(signal.SIGINT), after=stage)
     with pytest.raises(KeyboardInterrupt):
         agent.train(120)
-    resumed = resume("run")
+    resumed = resume("run", without="middleware")
     assert (resumed.env_steps, resumed.policy.learner.updates) == (80, 10 if stage == "push" else 20)
     resumed.finish()
     assert same(learnt_by(resumed), learnt_by(unbroken(values, 120)))
@@ -213,6 +213,6 @@ def test_saves_come_by_the_clock_too():
 def test_interrupt_saves_and_returns_and_says_how_to_go_on(caplog):
     agent = quick_agent(Steady, exp_name="run")
     assert agent.use(lambda ctx: ctx.env_step == 60 and agent.interrupt()).train(100).stopped_early
-    assert "run', env=...).finish()" in caplog.text
+    assert "run', env=...).use(...).finish()" in caplog.text
     assert resume("run", env=Steady).steps_left == agent.steps_left == 40
     assert agent.finish().train_steps == 100
