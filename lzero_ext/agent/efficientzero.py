@@ -1,7 +1,7 @@
 """The front door: `EfficientZeroAgent`."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import gymnasium
@@ -22,14 +22,15 @@ from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.integrations.ding.pipeline import Middleware
 from lzero_ext.integrations.hub.loading import load_agent, load_weights
 from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoint, settings_of_weights
-from lzero_ext.logs.episodes import as_transitions
-from lzero_ext.logs.reading import read_logs
+from lzero_ext.logs.account import LogAccount
+from lzero_ext.logs.options import Options
+from lzero_ext.logs.reading import Logs, read_logs
 from lzero_ext.messages import logger
-from lzero_ext.replay import Transitions
 from lzero_ext.run.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
 from lzero_ext.run.folder import RunFolder
+from lzero_ext.run.log_intake import room_for_logs
 from lzero_ext.run.replay_buffer import ReplayBuffer
-from lzero_ext.run.resuming import require_room_for_logs, require_same_hooks, without_hooks
+from lzero_ext.run.resuming import require_same_hooks, without_hooks
 from lzero_ext.run.summary import TrainingReturn
 
 
@@ -91,6 +92,13 @@ class EfficientZeroAgent(Shipping):
             {"env.env_id": env_id, "seed": seed, "exp_name": exp_name}, cfg, stored, checkpoint, code, data, spaces
         )
         self._claim_folder()
+
+    @classmethod
+    def _without_folder(cls, arguments: dict[str, Any], cfg: ConfigSource, spaces: Any) -> "EfficientZeroAgent":
+        """For the command `fit`, which leaves nothing behind when it only checks the logs, or refuses them."""
+        agent = cls.__new__(cls)
+        agent._start(arguments, cfg, {}, None, UserCode(None, None).checked(), spaces=spaces)
+        return agent
 
     @classmethod
     def from_pretrained(
@@ -166,28 +174,27 @@ class EfficientZeroAgent(Shipping):
             self._envs.open(1, is_train=True)  # says what is missing
         return self._train_until(self.env_steps + whole_number("step", step, least=1))
 
-    def fit(
-        self,
-        episodes: Any,
-        updates: int | None = None,
-        *,
-        columns: Mapping[str, Any] | None = None,
-        decimal: str | None = None,
-    ) -> TrainingReturn:
+    def fit(self, episodes: Any, updates: int | None = None, **reading: Any) -> TrainingReturn:
         """Learn from logs, with no environment step. It evaluates only if there is an `eval_env`.
 
-        `episodes` are dicts of `observations` (T + 1), `actions`, `rewards`, `terminated` and optionally `action_masks`
-        (T + 1); or a Minari dataset; or CSV or Parquet files, or a DataFrame, with one row for each step. `columns`
-        names a table's columns where they have unusual names, and `decimal` its decimal sign where that is in doubt.
+        Args:
+            episodes: Dicts of `observations` (T + 1), `actions`, `rewards`, `terminated` and optionally `action_masks`
+                (T + 1); or a Minari dataset; or CSV or Parquet files, or DataFrames, with one row for each step.
+            updates: By default, enough to sample each step about 30 times.
+            reading: For tables: `columns` maps roles to your names. `decimal`, `date_format`, `gaps`, `one_run` and
+                `time_limit` each settle a doubt, and a refusal shows the one that it needs.
         """
         self._refuse_during_training("agent.fit")
-        count, policy = None if updates is None else whole_number("updates", updates, least=1), self._settings.policy
-        if policy.model.players == 2:
-            raise ConfigError("fit is for logs of one player. A game of two is learnt with train.")
-        logged = read_logs(episodes, self._description, columns, decimal)
-        logs = as_transitions(logged, self._description, self.policy.network.actions, policy.model.frame_stack_num)
-        require_room_for_logs(logs, self.replay, policy.batch_size)
+        count = None if updates is None else whole_number("updates", updates, least=1)
+        logs = self._read_logs(episodes, reading)
+        logger.info(str(logs.account))
         return self._train_until(self.env_steps, (logs, count))
+
+    def check_logs(self, episodes: Any, **reading: Any) -> LogAccount:
+        """What `fit` would make of each row and column, or its refusal of them. Nothing is stored."""
+        logs = self._read_logs(episodes, reading)
+        self._trainer.intake.capacity_for(logs, self._trainer.loop)
+        return logs.account
 
     def finish(self) -> TrainingReturn:
         """Do what is left of a `train` or `fit` call that was interrupted, if anything."""
@@ -229,18 +236,27 @@ class EfficientZeroAgent(Shipping):
         """Have a running `train` call save and return soon. For signal handlers, threads and middleware."""
         self._trainer.stop.is_asked = True
 
-    def _train_until(self, last_step: int, logs: tuple[Transitions, int | None] | None = None) -> TrainingReturn:
+    def _read_logs(self, episodes: Any, reading: dict[str, Any]) -> Logs:
+        policy, earlier = self._settings.policy, self._trainer.intake.columns
+        if policy.model.players == 2:
+            raise ConfigError("fit is for logs of one player. A game of two is learnt with train.")
+        layout = self._description, self.policy.network.actions, policy.model.frame_stack_num
+        return read_logs(episodes, Options.of(reading), *layout, room_for_logs(policy.replay_buffer_size), earlier)
+
+    def _train_until(self, last_step: int, logs: tuple[Logs, int | None] | None = None) -> TrainingReturn:
         self._refuse_edited_cfg()
         self._refuse_during_training("agent.train")
-        self._claim_folder()
         trainer = self._trainer
         given = self._code.given() + ["middleware"] * trainer.pipeline.count_users_middleware()
         require_same_hooks(trainer.given, given)
+        if self.policy.set_aside:
+            self.policy.learn_mode.load_state_dict(self.policy.set_aside)
+        if logs:
+            trainer.intake.take(*logs, trainer.loop)
+        self._claim_folder()
         trainer.given = given
         if not (self.env_steps or self.policy.learner.updates):
             sharing_one = ["Training and evaluation take turns with one environment."] * self._envs.is_single
             choices = [*choices_made(self._settings, self._description), *sharing_one]
             logger.info(" ".join([f"Training in {self.exp_name} {self.policy.describe()}.", *choices]))
-        if self.policy.set_aside:
-            self.policy.learn_mode.load_state_dict(self.policy.set_aside)
-        return trainer.train_until(last_step, logs)
+        return trainer.train_until(last_step)

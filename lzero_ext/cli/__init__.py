@@ -10,6 +10,7 @@ from typing import Any
 from lzero_ext import __version__
 from lzero_ext.cli import commands, logs, play
 from lzero_ext.errors import EnvError, LzeroError
+from lzero_ext.logs.options import ROLES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,15 +62,20 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--replay", metavar="DIR", help="start with the data of a run, or of a saved buffer")
 
     fit = command("fit", logs.fit, "Learn from logs, with no simulator.")
-    fit.add_argument("logs", nargs="+", metavar="LOGS", help="CSV or Parquet files, or a Minari dataset's folder")
+    fit.add_argument("logs", nargs="+", metavar="LOGS", help="CSV or Parquet files, or a Parquet or Minari folder")
     fit.add_argument("--env", metavar="ENV_ID", help="take the spaces from this environment")
     fit.add_argument("--choices", type=_count, metavar="N", help="without --env: the actions are 0 to N - 1")
     fit.add_argument("--bounds", type=float, nargs=2, metavar=("LOW", "HIGH"), help="or they are numbers in this range")
-    for role in logs.ROLES:
-        fit.add_argument(
-            f"--{role.replace('_', '-')}", nargs="+", metavar="COLUMN", help="(default: by the usual names)"
-        )
-    fit.add_argument("--decimal", choices=".,", help="the decimal sign, where a file leaves it in doubt")
+    fit.add_argument("--check", action="store_true", help="only say what would become of each row and column")
+    columns = fit.add_argument_group("columns", "By default, those with the usual names. '' stands for none.")
+    for role, meaning in ROLES.items():
+        columns.add_argument(f"--{role.replace('_', '-')}", nargs="+", metavar="COLUMN", help=meaning)
+    doubts = fit.add_argument_group("doubts", "Where a table can be read in two ways, you are asked for one of these.")
+    doubts.add_argument("--decimal", choices=[".", ","], metavar="SIGN", help="a point or a comma")
+    doubts.add_argument("--date-format", metavar="FORMAT", help="of the step, such as '%%d/%%m/%%Y %%H:%%M'")
+    doubts.add_argument("--gaps", choices=["cut", "join"], help="whether a jump in the step ends the episode")
+    doubts.add_argument("--one-run", action="store_true", help="each table is one unbroken run")
+    doubts.add_argument("--time-limit", type=_count, metavar="N", help="an episode that ends after N steps was cut off")
     fit.add_argument("--updates", type=_count, help="(default: by the size of the logs)")
     fit.add_argument("--seed", type=int, help="(default: 0)")
     fit.add_argument("--onnx", metavar="FILE", help="also write the agent as an ONNX file")

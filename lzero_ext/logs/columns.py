@@ -1,6 +1,8 @@
-"""Which of a table's columns play which part."""
+"""Which of a table's columns play which role. One is taken unasked only where its name leaves no doubt."""
 
+import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,79 +10,173 @@ from gymnasium import spaces
 
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError
-from lzero_ext.logs.cells import plain_name
+from lzero_ext.logs.options import ROLES, Choice, DoubtError
 
-# The names that are taken unless others are given. Those of the first four may have a suffix, as in obs_0.
-_USUAL = {
-    "observation": "observations?|obs|state",
-    "next_observation": "next[_ ](observations?|obs|state)",
-    "action_mask": "action[_ ]masks?|mask",
-    "action": "actions?",
-    "reward": "rewards?",
-    "terminated": "terminated|terminals?|terminations?|done",
-    "truncated": "truncated|truncations?|timeouts?",
-    "episode": "episode([_ ]id)?",
-    "step": "step|timestep",
+Roles = dict[str, list[str]]
+
+# Patterns for what `key_of` makes of a name. Those of the vectors may have a suffix, as in obs_0 or obs_speed.
+_OBSERVATION, _ID = "observations?|obs|states?", "(_?(id|idx|index|no|num|number))?"
+_VECTORS = {"action_mask": "action_?masks?|masks?", "observation": _OBSERVATION, "action": "actions?|acts?"}
+_SINGLES = {
+    "reward": "rewards?|rews?",
+    "terminated": "(is_)?(terminated|terminals?|terminations?)",
+    "truncated": "(is_|infos?_)?(time_?limit_)?(truncated|truncations?|trunc|time_?outs?)",
+    "done": "(is_|episode_)?dones?",
+    "first": "is_first|episode_starts?",
+    "episode": f"(episodes?|ep|trajectory|traj){_ID}",
+    "source": f"(env|worker){_ID}|run_id",
+    "step": "(time_?)?step",
 }
-_SEVERAL, _NEEDED = tuple(_USUAL)[:4], ("observation", "action", "reward")
-ROLES = tuple(_USUAL)
+_NEXT, _FINAL = "next|new|prime|tp1", "final|terminal"
+# Words that make a column a remark on an observation or an action, or another step's.
+_REMARKS = (
+    f"{_NEXT}|{_FINAL}|prev|previous|last|(log)?(p|probs?)|probability|log|logits?|dist|mean|std|noise|noisy|value|q"
+    "|entropy|masks?|name|label|id|index|count|time|timestamp|date|raw|source|type|space"
+)
 
 
-def check_columns(given: Any) -> None:
-    if not isinstance(given, Mapping):
-        raise ConfigError(f"columns must be a dict from {', '.join(ROLES)} to names, not {given!r}.")
-    if unknown := set(given) - set(ROLES):
-        raise ConfigError(f"columns has {sorted(map(str, unknown))}, but takes only {', '.join(ROLES)}.")
+def key_of(name: Any) -> str:
+    """The same for obs_0, Obs 0 and obs[0], and for isDone and is_done."""
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", str(name)))
+    return "_".join(re.findall(r"[^\W_]+", spaced.casefold()))
+
+
+def listed(names: Any) -> list[str]:
+    """The names in a value of `columns`."""
+    if isinstance(names, Mapping):
+        return [name for part in names.values() for name in listed(part)]
+    several = hasattr(names, "__iter__") and not isinstance(names, str)
+    return [str(name) for name in (names if several else [names]) if name is not None and name != ""]
 
 
 def is_header(names: Sequence[str], given: Mapping[str, Any]) -> bool:
-    wanted = [
-        plain_name(name) for role in ("action", "reward") for name in _names_for(role, names, given, None) or [""]
-    ]
-    return all(wanted) and set(wanted) <= set(map(plain_name, names))
+    keys, wanted = [key_of(name) for name in names], listed(given.get("reward"))
+    is_reward = re.compile(re.escape(key_of(wanted[0])) if wanted else _SINGLES["reward"]).fullmatch
+    return len(keys) > 2 and any(map(is_reward, keys))
 
 
-def assign(title: str, names: Sequence[str], given: Mapping[str, Any], space: Any) -> dict[str, list[str]]:
-    """For a Dict `space`, in the order of its keys."""
-    roles = {role: _names_for(role, names, given, space) for role in ROLES}
-    for role, found in roles.items():
-        if not found and role in _NEEDED:
-            raise ConfigError(f"{title} has no column for the {role}. Name it in columns, or --{role}. It has {names}.")
-        if len(found) > 1 and role not in (*_SEVERAL, "episode"):
-            raise ConfigError(f"{title} has {found} for the {role}. Name one in columns, or --{role}.")
-    return roles
+def assign(title: str, names: list[str], given: Mapping[str, Any], observations: Any, actions: Any) -> Roles:
+    """The last two are the spaces, or None. A Dict's columns come in the order of its keys."""
+    roles = {
+        role: [_find(title, name, names) for name in _in_order(role, chosen, observations)]
+        for role, chosen in given.items()
+    }
+    for role in (*_VECTORS, *_SINGLES, "next_observation"):
+        taken = {name for found in roles.values() for name in found}
+        free = [name for name in names if name not in taken or role in ("episode", "step")]
+        if role in given:
+            pass
+        elif role in _SINGLES:
+            roles[role] = [name for name in free if re.fullmatch(_SINGLES[role], key_of(name))]
+        elif role == "next_observation":
+            roles[role] = _partners(roles["observation"], free)
+        elif role == "observation" and isinstance(observations, spaces.Dict):
+            roles[role] = _named_after_keys(observations, free)
+        else:
+            roles[role] = _vector(title, role, free, {"observation": observations, "action": actions}.get(role))
+        if not roles[role] and role in ("observation", "action", "reward"):
+            raise DoubtError(f"{title} has no column for the {role}. It has {names}.", Choice(role, "NAME"))
+        if len(roles[role]) > 1 and role in _SINGLES and role not in ("episode", "source"):
+            raise DoubtError(f"{title} has {roles[role]} for the {role}.", *(Choice(role, x) for x in roles[role]))
+    return {role: roles[role] for role in ROLES}
 
 
-def _names_for(role: str, names: Sequence[str], given: Mapping[str, Any], space: Any) -> list[str]:
-    chosen = given.get(role)
-    if role.endswith("observation") and isinstance(space, spaces.Dict):
+def match_by_name(title: str, roles: Roles, earlier: Roles, given: Mapping[str, Any]) -> None:
+    """Put each vector's columns in the order that they had in earlier tables. `earlier` learns any that it lacks."""
+    for role in _VECTORS:
+        keys = [_without_stem(name) for name in roles[role]]
+        if role in given or not earlier.get(role):
+            earlier[role] = roles[role]
+        elif keys:
+            wanted = [_without_stem(name) for name in earlier[role]]
+            if sorted(wanted) != sorted(keys):
+                raise DoubtError(
+                    f"{title} has {roles[role]} for the {role}, but earlier logs had {earlier[role]}.",
+                    Choice(role, roles[role], "if these are the same, in that order"),
+                )
+            for moved in (role, "next_observation") if role == "observation" else (role,):
+                if roles[moved] and moved not in given:
+                    roles[moved] = [roles[moved][keys.index(key)] for key in wanted]
+
+
+def _in_order(role: str, chosen: Any, space: Any) -> list[str]:
+    if role.endswith("observation") and isinstance(space, spaces.Dict) and chosen is not None:
         keys = [key for key in space.spaces if key != MASK_KEY]
-        if isinstance(chosen, Mapping) and set(chosen) == set(keys):
-            return [name for key in keys for name in _listed(chosen[key])]
-        if role in given and chosen is not None:
+        if not isinstance(chosen, Mapping) or set(chosen) != set(keys):
             raise ConfigError(
                 f"The observation is a Dict, so columns[{role!r}] must give the columns of each of {keys}."
             )
-        prefix = "next[_ ]" * (role != "observation") + f"(({_USUAL['observation']})[_ .])?"
-        by_key = [_matching(prefix + re.escape(plain_name(key)), names, r"([_ .]?\d+)?") for key in keys]
-        return [name for found in by_key for name in found] if all(by_key) and role not in given else []
-    if role in given:
-        return _listed(chosen)
-    found = _matching(_USUAL[role], names, r"([_ .].+|\d+|\[\d+\])?" if role in _SEVERAL else "")
-    return [name for name in found if role != "action" or name not in _names_for("action_mask", names, given, None)]
+        return listed({key: chosen[key] for key in keys})
+    if isinstance(chosen, Mapping | set):
+        raise ConfigError(f"columns[{role!r}] must be a name or a list of names, not {chosen!r}.")
+    return listed(chosen)
 
 
-def _matching(pattern: str, names: Sequence[str], suffix: str) -> list[str]:
-    """By their numbers if all have one, and otherwise as they stand."""
-    found = [name for name in names if re.fullmatch(f"({pattern}){suffix}", plain_name(name))]
-    numbers = [re.search(r"(\d+)\]?$", name) for name in found]
-    stems = {plain_name(name[: number.start()]) for name, number in zip(found, numbers, strict=True) if number}
-    if len(stems) > 1 or not all(numbers):
-        return found
-    return sorted(found, key=lambda name: int(re.findall(r"\d+", name)[-1]))
+def _find(title: str, wanted: str, names: list[str]) -> str:
+    found = [name for name in names if name == wanted.strip()] or [x for x in names if key_of(x) == key_of(wanted)]
+    if len(found) != 1:
+        raise ConfigError(f"{title} has {len(found) or 'no'} columns named {wanted!r}. It has {names}.")
+    return found[0]
 
 
-def _listed(names: Any) -> list[str]:
-    if isinstance(names, Mapping):
-        raise ConfigError(f"The observation is no Dict, so give a list of columns, not {names!r}.")
-    return [] if names is None else [names] if isinstance(names, str) else list(map(str, names))
+def _vector(title: str, role: str, names: list[str], space: Any) -> list[str]:
+    """One family of columns: a bare name, numbered ones or worded ones. Among several, only the space can choose."""
+    families: dict[tuple[str, str], list[str]] = {}
+    remarks = []
+    for name in names:
+        if match := re.fullmatch(rf"({_VECTORS[role]})((?:_|(?=\d)).+)?", key_of(name)):
+            suffix = (match[2] or "").strip("_")
+            kind = "worded" if re.search(r"[^\d_]", suffix) else "numbered" if suffix else "bare"
+            if re.search(rf"(^|_)({_REMARKS})(_|\d|$)", suffix):
+                remarks.append(name)
+            elif kind != "worded" or match[1] not in ("mask", "masks", "act", "acts"):  # as in act_power
+                families.setdefault((match[1], kind), []).append(name)
+    readings = [(kind, _by_number(found)) for (_, kind), found in families.items()]
+    for (stem, kind), found in families.items():
+        # Beside worded columns, a remark may be one more of them.
+        more = families.get((stem, "numbered"), []) or [x for x in remarks if not re.search(_NEXT, key_of(x))]
+        if kind == "worded" and more and (stem, "bare") not in families:
+            readings.append((kind, _by_number([name for name in names if name in found + more])))
+    if space is not None and len(readings) > 1:
+        sized = [(kind, found) for kind, found in readings if kind == "bare" or len(found) == _size_of(space)]
+        readings = sized if len(sized) == 1 and not set(sized[0][1]) & set(remarks) else readings
+    is_lone_word = space is None and [(kind, len(found)) for kind, found in readings] == [("worded", 1)]
+    if len(readings) > 1 or is_lone_word:
+        raise DoubtError(
+            f"{title} does not make clear which columns hold the {role}. It has {names}.",
+            *(Choice(role, found) for _, found in readings),
+            Choice(role, ["NAME", "..."], "for others"),
+        )
+    return readings[0][1] if readings else []
+
+
+def _size_of(space: Any) -> int:
+    return sum(map(_size_of, space.spaces)) if isinstance(space, spaces.Tuple) else math.prod(space.shape or ())
+
+
+def _by_number(names: list[str]) -> list[str]:
+    """Those that differ only in their numbers are sorted by them. Otherwise they stay as they stand."""
+    stems = {name: re.sub(r"[\d_]+$", "", key_of(name)) for name in names}
+    places = {stem: place for place, stem in enumerate(dict.fromkeys(stems.values()))}
+    return sorted(names, key=lambda name: (places[stems[name]], [*map(int, re.findall(r"\d+", key_of(name)))]))
+
+
+def _named_after_keys(space: spaces.Dict, names: list[str]) -> list[str]:
+    patterns = [rf"(({_OBSERVATION})_)?{re.escape(key_of(key))}(_?\d+)*" for key in space.spaces if key != MASK_KEY]
+    by_key = [_by_number([name for name in names if re.fullmatch(pattern, key_of(name))]) for pattern in patterns]
+    return [name for found in by_key for name in found] if all(by_key) else []
+
+
+def _without_stem(name: str, marks: str = "") -> str:
+    """What obs_0 and state0 have in common, and with the mark `next`, obs_next_0 too."""
+    key = re.sub(rf"(^|_)({marks})(?=_|\d|$)", "", key_of(name), count=1).strip("_") if marks else key_of(name)
+    return re.sub(rf"^({'|'.join(_VECTORS.values())})(_|(?=\d)|$)", "", key)
+
+
+def _partners(observations: list[str], names: list[str]) -> list[str]:
+    """The next observation's columns, if each of the observation's has one."""
+    for marks in (_FINAL, _NEXT):
+        marked = {_without_stem(x, marks): x for x in names if _without_stem(x, marks) != _without_stem(x)}
+        if all(_without_stem(name) in marked for name in observations):
+            return [marked[_without_stem(name)] for name in observations]
+    return []

@@ -1,67 +1,132 @@
-"""Takes logs in any of their forms."""
+"""Takes logs in any of their forms, and gives the transitions to store with an account of them."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
 
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.errors import ConfigError
-from lzero_ext.logs.columns import check_columns
-from lzero_ext.logs.episodes import LoggedEpisode, episode_of
-from lzero_ext.logs.tables import LoggedSteps
+from lzero_ext.logs import encoding
+from lzero_ext.logs.account import LogAccount, TableAccount, outliers_in
+from lzero_ext.logs.columns import Roles, match_by_name
+from lzero_ext.logs.cutting import cut
+from lzero_ext.logs.episodes import minari_dataset, minari_episodes, steps_of_episodes
+from lzero_ext.logs.files import read_table
+from lzero_ext.logs.options import Options, Room
+from lzero_ext.logs.table import Table
+from lzero_ext.model.actions import Listed
+from lzero_ext.replay import Transitions
 
 
-def read_logs(logs: Any, env: EnvDescription, columns: Any, decimal: str | None) -> list[LoggedEpisode]:
-    check_columns({} if columns is None else columns)
-    if decimal not in (None, ".", ","):
-        raise ConfigError(f"decimal must be '.' or ',', not {decimal!r}.")
-    episodes, has_table = list[LoggedEpisode](), False
-    for number, item in enumerate(_items(logs)):
-        if isinstance(item, Path) or hasattr(item, "iloc"):
-            steps, has_table = LoggedSteps(item, columns or {}, decimal, env.observation_space), True
-            episodes += steps.episodes(env.observation_space, env.action_space)
-        else:
-            episodes.append(episode_of(_from_minari(item) if hasattr(item, "terminations") else item, number, env))
-    if episodes and not has_table and (columns or decimal):
-        raise ConfigError("columns and decimal are for tables, and these logs are none. Leave them out.")
-    return episodes
+class Logs(NamedTuple):
+    transitions: Transitions
+    account: LogAccount
+    columns: Roles  # the order of the vectors' columns, for later logs to follow
 
 
-def minari_dataset(path: Path) -> Any:
-    """That of a folder, or None."""
-    folder = next((found for found in (path, path / "data") if (found / "metadata.json").is_file()), None)
-    if folder is None:
-        return None
+def read_logs(
+    logs: Any, options: Options, env: EnvDescription, kind: Listed, stack: int, room: Room, earlier: Roles
+) -> Logs:
+    """All of them, or an error that names the first bad value. `earlier` are the `columns` of earlier logs."""
+    parts, tables, notes, episodes, columns = [], [], [], {}, dict(earlier)
+    with within_memory(room):
+        for number, item in enumerate(_items(logs, set())):
+            if not isinstance(item, Path | pd.DataFrame | Table):
+                episodes[number] = item
+                continue
+            spaces = env.observation_space, env.action_space
+            table = item if isinstance(item, Table) else read_table(item, options, spaces, room)
+            match_by_name(table.title, table.roles, columns, options.columns)
+            parts.append(steps := _steps_of_table(table, options, env, kind))
+            tables.append(_account_of(table, count := 0 if steps is None else len(steps.reward)))
+            notes += table.notes
+            room = room._replace(rows=room.rows and max(room.rows - count, 0))
+        if episodes and not tables and (given := [name for name, value in vars(options).items() if value]):
+            raise ConfigError(f"{given[0]} is for tables, and these logs are none. Leave it out.")
+        steps, more_notes = steps_of_episodes(episodes, env, kind)
+        if not (found := [part for part in (*parts, steps) if part is not None]):
+            raise ConfigError(
+                "The logs hold no step. An episode needs an action, and the observations before and after it."
+            )
+        transitions = encoding.as_transitions(found, kind, stack)
+    ends = int(transitions.terminated.sum()), int(transitions.truncated.sum())
+    return Logs(transitions, LogAccount(len(transitions.reward), sum(ends), *ends, tables, notes + more_notes), columns)
+
+
+@contextlib.contextmanager
+def within_memory(room: Room) -> Iterator[None]:
+    """For what `Room.require` does not foresee."""
     try:
-        import minari
-    except ImportError:
-        raise ConfigError(f"{path} is a Minari dataset. Install that with: pip install 'minari[hdf5]'") from None
-    if not {"observation_space", "action_space"} <= set(
-        minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
-    ):
+        yield
+    except MemoryError:
         raise ConfigError(
-            f"{path} does not state its spaces, and Minari would run its environment's code to find them."
-        )
-    return minari.MinariDataset(folder)
+            f"Reading the logs takes more than the {room.memory / 1e6:,.0f} MB of memory that this process can use. "
+            "Give fewer rows or columns at a time, or more memory."
+        ) from None
 
 
-def _items(logs: Any) -> Iterator[Any]:
+def _items(logs: Any, named: set[Path]) -> Iterator[Any]:
     """Tables and episodes."""
-    if isinstance(logs, str | os.PathLike):
-        path = Path(logs).expanduser()
+    if isinstance(logs, str | os.PathLike | Table):
+        path = Path(logs.title if isinstance(logs, Table) else logs).expanduser()
+        if path.resolve() in named:
+            raise ConfigError(f"{path} is given twice, and its steps would be stored twice. Name it once.")
+        named.add(path.resolve())
         dataset = minari_dataset(path)
-        yield from [path] if dataset is None else dataset
-    elif isinstance(logs, Mapping) or hasattr(logs, "iloc") or hasattr(logs, "terminations"):
+        yield from [logs if isinstance(logs, Table) else path] if dataset is None else minari_episodes(dataset)
+    elif hasattr(logs, "iterate_episodes"):
+        yield from minari_episodes(logs)
+    elif isinstance(logs, Mapping | pd.DataFrame) or hasattr(logs, "terminations"):
         yield logs
-    elif isinstance(logs, Iterable):
+    elif isinstance(logs, Iterable) and not isinstance(logs, bytes) and not hasattr(logs, "read"):
         for item in logs:
-            yield from _items(item) if isinstance(item, str | os.PathLike) else [item]
+            is_source = isinstance(item, str | os.PathLike | Table) or hasattr(item, "iterate_episodes")
+            yield from _items(item, named) if is_source else [item]
     else:
-        raise ConfigError(f"fit takes episodes, a table or a Minari dataset, not {type(logs).__name__}.")
+        raise ConfigError(f"fit takes episodes, a table or its path, or a Minari dataset, not {type(logs).__name__}.")
 
 
-def _from_minari(episode: Any) -> dict[str, Any]:
-    found = {name: getattr(episode, name) for name in ("observations", "actions", "rewards")}
-    masks = (episode.infos or {}).get("action_mask")
-    return found | {"terminated": episode.terminations} | ({} if masks is None else {"action_masks": masks})
+def _steps_of_table(table: Table, options: Options, env: EnvDescription, kind: Listed) -> encoding.Steps | None:
+    for role, space in (("observation", env.observation_space), ("action", env.action_space)):
+        if (size := encoding.split_by_space(values := table.numbers(role), space)[1]) != values.shape[1]:
+            raise ConfigError(
+                f"{table.title} has {values.shape[1]} numbers for the {role}, in {table.roles[role]}, but {space} has "
+                f"{size}. Name the right columns."
+            )
+    rows, following, has_next, terminated, truncated = cut(table, options, env.time_limit)
+    if not len(rows):
+        return None
+
+    def taken(role: str, rows: np.ndarray) -> np.ndarray:
+        return table.numbers(role).T.take(rows, axis=1).T
+
+    def place_in(role: str, rows: np.ndarray) -> encoding.Locate:
+        return lambda row: table.cell_of(role, rows[row])
+
+    frames = encoding.encode_observations(table.numbers("observation"), env, partial(table.cell_of, "observation"))
+    after = frames.take(following, axis=0)
+    if len(last := rows[has_next]):
+        role = "next_observation"
+        after[has_next] = encoding.encode_observations(taken(role, last), env, place_in(role, last))
+    actions = encoding.encode_actions(taken("action", rows), env, place_in("action", rows))
+    legal = np.ones((len(rows), env.actions.count), np.bool_)
+    if table.roles["action_mask"]:
+        legal = encoding.each_distinct(env.actions.legal, taken("action_mask", rows), place_in("action_mask", rows))
+    encoding.require_allowed(actions, legal, kind, place_in("action", rows))
+    table.refuse("reward", np.abs(table.numbers("reward")) >= np.finfo(np.float32).max, "is too large")
+    rewards = taken("reward", rows)
+    table.notes += outliers_in(table.numbers("observation"), partial(table.cell_of, "observation"))
+    table.notes += outliers_in(rewards, lambda row, entry: table.cell_of("reward", rows[row]))
+    is_unseen, rewards = (following < 0) & ~has_next, rewards[:, 0].astype(np.float32)
+    return encoding.Steps(frames.take(rows, axis=0), after, is_unseen, actions, legal, rewards, terminated, truncated)
+
+
+def _account_of(table: Table, steps: int) -> TableAccount:
+    columns = {role: names for role, names in table.roles.items() if names}
+    return TableAccount(table.title, columns, table.left_out, table.row_count, steps, dict(+table.skipped))

@@ -53,6 +53,10 @@ class ReplayBuffer(GuardedBuffer):
         """The transitions held."""
         return len(self)
 
+    def slot_bytes(self) -> int:
+        """The memory that one observation takes, with its step."""
+        return self._slot_bytes
+
     @property
     def stamp(self) -> int:
         """Marks this moment for `unchanged_since`."""
@@ -152,6 +156,11 @@ class ReplayBuffer(GuardedBuffer):
             what = f"{lost:,} of its {lost + len(buffer):,} steps" if lost else "some priorities and search results"
             logger.warning(f"{cause}. The replay data goes on without {what}.")
         return buffer
+
+    def resized(self, capacity: int) -> "ReplayBuffer":
+        """A copy with room for so many observations."""
+        read, (store, record) = self.__reduce__()
+        return read(store, record, with_values(self.settings, {"policy.replay_buffer_size": capacity}))
 
     def copy(self) -> "ReplayBuffer":
         read, arguments = self.__reduce__()

@@ -23,6 +23,16 @@ def choose_capacity(settings: Settings, slot_bytes: int) -> int:
     return capacity
 
 
+def grown_capacity(capacity: int, needed: int, slot_bytes: int) -> int:
+    """Room for `needed` slots and, as memory allows, for as many new steps as there was before."""
+    if needed * slot_bytes > (memory := usable_memory()):
+        raise ConfigError(
+            f"With these logs, the replay buffer needs {needed * slot_bytes / 1e6:,.0f} MB of memory, but this process "
+            f"can use {memory / 1e6:,.0f} MB more. Give fewer steps, or more memory."
+        )
+    return max(needed, min(needed + capacity, memory // 2 // slot_bytes))
+
+
 def usable_memory() -> int:
     """The least that the machine, a container or `ulimit` allows, less what this process already takes."""
     process = psutil.Process()

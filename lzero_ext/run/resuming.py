@@ -10,7 +10,6 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.envs.space_records import require_same_spaces
 from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
-from lzero_ext.replay import Transitions
 from lzero_ext.run.checkpoint import ARCHITECTURE
 from lzero_ext.run.replay_buffer import ReplayBuffer
 
@@ -102,16 +101,6 @@ def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
             warnings.warn(f"The replay data has env.{key} = {there}, but here it is {here}.", stacklevel=3)
     if len(data) + data.statistics(0).segments > replay.capacity:
         warnings.warn("Only the newest replay data fits. Raise policy.replay_buffer_size to keep all.", stacklevel=3)
-
-
-def require_room_for_logs(logs: Transitions, replay: ReplayBuffer, batch_size: int) -> None:
-    steps, slots = len(logs.reward), len(logs.reward) + int((logs.terminated | logs.truncated).sum())
-    if slots > replay.capacity:
-        raise ConfigError(
-            f"The logs hold {slots:,} observations. Raise policy.replay_buffer_size from {replay.capacity:,}."
-        )
-    if steps + len(replay) < batch_size:
-        raise ConfigError(f"The logs hold only {steps} steps. Give more, or lower policy.batch_size from {batch_size}.")
 
 
 def _comparable(value: Any) -> Any:

@@ -13,17 +13,16 @@ from lzero_ext.algorithm.context import Context, StoppedError
 from lzero_ext.algorithm.evaluator import Evaluator
 from lzero_ext.algorithm.loop import Loop
 from lzero_ext.algorithm.randomness import Isolation, Stream, generator
-from lzero_ext.algorithm.schedules import offline_updates_for
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import SaveError, StateLostError
 from lzero_ext.integrations.ding.pipeline import Pipeline, TrainingContext
 from lzero_ext.messages import logger
-from lzero_ext.replay import Transitions
 from lzero_ext.replay.device_frames import on_host
 from lzero_ext.resumable import Resumable
 from lzero_ext.run.evaluations import Evaluations
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.guards import require_finite_weights
+from lzero_ext.run.log_intake import LogIntake
 from lzero_ext.run.monitor import Monitor
 from lzero_ext.run.outcome import outcome_noted
 from lzero_ext.run.policy_state import load_into, restore_policy, state_of_policy
@@ -56,6 +55,7 @@ class Trainer(Resumable):
         threads, cuda = self._policy.torch_threads, self._policy.network.device.type == "cuda"
         self._isolation = Isolation(generator(settings.seed, Stream.TRAINING_GLOBALS), threads, cuda)
         self.given: list[str] = []  # the user's code that this run has had, since a save cannot hold it
+        self.intake = LogIntake()
 
     @property
     def replay(self) -> ReplayBuffer:
@@ -86,11 +86,9 @@ class Trainer(Resumable):
         self._monitor.start_own_curves()
         self.pipeline.middleware = {stage: list(used) for stage, used in other.pipeline.middleware.items()}
 
-    def train_until(self, last_step: int, logs: tuple[Transitions, int | None] | None = None) -> TrainingReturn:
-        """It first learns from any `logs`, for so many updates."""
+    def train_until(self, last_step: int) -> TrainingReturn:
+        """It first learns from any logs that have been taken in."""
         returns = collections.Counter[str]()
-        if logs:
-            self.loop.take_logs(logs[0], logs[1] or offline_updates_for(len(logs[0].reward), self._settings.policy))
         while True:
             try:
                 noted = outcome_noted(self._folder, lambda: self.loop.collector.steps, self._monitor.warnings)
@@ -109,12 +107,12 @@ class Trainer(Resumable):
 
     def state(self) -> dict[str, Any]:
         policy = {"policy": state_of_policy(self._policy)}
-        return super().state() | policy | self.loop.state() | self._evaluations.state()
+        return super().state() | policy | self.loop.state() | self._evaluations.state() | self.intake.state(self.loop)
 
     def restore(self, state: Mapping[str, Any]) -> None:
         restore_policy(self._policy, state["policy"])
         super().restore(state)
-        for part in (self.loop, self._evaluations):
+        for part in (self.loop, self._evaluations, self.intake):
             part.restore(state)
 
     def _train(self, last_step: int) -> TrainingReturn:
@@ -138,6 +136,7 @@ class Trainer(Resumable):
         )
         summary = monitor.summary(collector.steps, collector.episodes, updates, stopped_early)
         summary.save(self._folder.summary)
+        self.intake.note_return(self.loop)
         if self.stop.is_set():
             logger.info(f"Stopped at step {collector.steps:,} of {last_step:,}. {self._how_to_resume()}")
         return summary

@@ -1,49 +1,24 @@
-"""Learning from logs: arrays, tables as people save them, and Minari."""
+"""Learning from logs: episodes, Minari, the buffer and the command."""
 
+import json
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from helpers import learnt_by, quick_agent, same
 from hypothesis import given
 from hypothesis import strategies as st
+from logged import CLEAN, EPISODES, SPACES, kind_of, saved, steps_of
 from toys import Aim, Masked, Steady
 
 from lzero_ext import EfficientZeroAgent, write_report
 from lzero_ext.cli import main
 from lzero_ext.envs.actions import ActionCodec
-from lzero_ext.envs.description import describe_spaces
-from lzero_ext.errors import ConfigError
-from lzero_ext.logs.episodes import as_transitions
-from lzero_ext.logs.reading import read_logs
-from lzero_ext.model.actions import Continuous, Factored, Listed
-
-SPACES = {"observation_space": spaces.Box(-np.inf, np.inf, (2,)), "action_space": spaces.Discrete(3, start=-1)}
-EPISODES = [
-    {"observations": [[0.5, 1200], [1.25, 7], [2, 8]], "actions": [-1, 1], "rewards": [1.5, -2], "terminated": True},
-    {"observations": [[3, 9], [4, 10]], "actions": [0], "rewards": [0.25], "terminated": False},
-]
-CLEAN = """episode,step,obs_0,obs_1,action,reward,terminated
-a,0,0.5,1200,-1,1.5,false
-a,1,1.25,7,1,-2,true
-a,2,2,8,,,
-b,0,3,9,0,0.25,false
-b,1,4,10,,,
-"""
-HEAD, *ROWS = CLEAN.splitlines()
-
-
-def steps_of(logs, columns=None, decimal=None):
-    env = describe_spaces({}, *SPACES.values())
-    return as_transitions(read_logs(logs, env, columns, decimal), env, Listed(3), 1)
-
-
-def saved(text, encoding="utf-8"):
-    Path("logs.csv").write_bytes(text.encode(encoding))
-    return "logs.csv"
+from lzero_ext.errors import ConfigError, SaveError
+from lzero_ext.replay import Transitions
 
 
 def test_episodes_become_the_steps_that_they_describe():
@@ -54,76 +29,13 @@ def test_episodes_become_the_steps_that_they_describe():
     assert (steps.terminated.tolist(), steps.truncated.tolist()) == ([False, True, False], [False, False, True])
 
 
-SAVED_AS = {
-    "clean": (CLEAN, "utf-8"),
-    "Excel": (CLEAN.replace("\n", "\r\n").upper(), "utf-8-sig"),
-    "Unicode text": (CLEAN.replace(",", "\t"), "utf-16"),
-    "German": ("Anlage Süd\n\n" + CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200,0"), "cp1252"),
-    "thousands": (CLEAN.replace("1200", '"1,200"').replace("-", "−"), "utf-8"),
-    "padded": ("sep=,\n" + CLEAN.replace(",", ", ").replace("\nb", "\n,,,\n\nb"), "utf-8"),
-    "database": ("\n".join([HEAD, *ROWS[::-1][2:], *ROWS[::-1][:2]]).replace(",,,", ",NULL,NULL,f"), "utf-8"),
-    "joined": ("\n".join([HEAD, *ROWS[:3], HEAD, *ROWS[3:]]), "utf-8"),
-    "no episodes": ("\n".join(line.partition(",")[2] for line in CLEAN.splitlines()), "utf-8"),
-    "next": (
-        "obs1,obs0,next_obs0,next_obs1,action,reward,done\n1200,.5,1.25,7,-1,1.5,0\n7,1.25,2,8,1,-2,1\n9,3,4,10,0,.25,0",
-        "utf-8",
-    ),
-}
-
-
-@pytest.mark.parametrize("form", SAVED_AS)
-def test_a_table_gives_the_same_however_it_was_saved(form):
-    assert same(steps_of(saved(*SAVED_AS[form])), steps_of(EPISODES))
-
-
-def test_so_do_parquet_a_dataframe_and_columns_with_other_names():
-    table = pandas.read_csv(saved(CLEAN))
-    assert same(steps_of(table), steps_of(EPISODES))
-    table = table.assign(sensors=table[["obs_0", "obs_1"]].to_numpy().tolist()).rename(columns={"reward": "Net €"})
-    table.assign(step=pandas.to_datetime(table["step"], unit="h")).to_parquet("logs.parquet")
-    assert same(steps_of("logs.parquet", {"observation": "sensors", "reward": "net €"}), steps_of(EPISODES))
-
-
-def test_a_step_whose_outcome_was_not_logged_is_kept_only_if_it_terminates(caplog):
-    steps = steps_of(saved("\n".join([HEAD, *ROWS[:2], ROWS[3], "b,1,4,10,1,9,0", "b,2,5,9,1,8,0", "b,7,6,9,1,7,0"])))
-    assert (steps.reward.tolist(), steps.truncated.tolist()) == ([1.5, -2, 0.25, 9], [False, False, False, True])
-    assert not (steps.next_observation[1] == steps.observation).any()
-    assert "1 gaps, one before row 7" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("1.25", "oops", "logs.csv, row 3, column obs_0: 'oops' is not a number"),
-        (",7,", ",,", "logs.csv, row 3, column obs_1: the observation is blank"),
-        ("0.25", "inf", "row 5, column reward: the reward is blank or not finite"),
-        ("9,0,", "9,2,", r"row 5, column action: 2\.0 is no action of Discrete"),
-        ("9,0,", "9,,", "row 5, column action: the action is blank"),
-        ("true", "2", "row 3, column terminated: the terminated must be true or false"),
-        ("a,1", "a,0", "row 3, column step: its episode has this step twice"),
-        ("b,1,4", "b,1,4,4,4", "row 6: it has 9 cells under 7 names"),
-        ("reward", "profit", "no column for the reward"),
-        ("obs_1", "other", r"1 numbers for the observation, in \['obs_0'\]"),
-    ],
-)
-def test_a_bad_row_is_refused_by_file_row_and_column(old, new, message):
-    with pytest.raises(ConfigError, match=message):
-        steps_of(saved(CLEAN.replace(old, new)))
-
-
-def test_a_comma_that_could_be_either_is_not_guessed():
-    file = saved("obs0;obs1;action;reward;done\n1;2;0;1,234;1")
-    with pytest.raises(ConfigError, match="row 2, column reward: the comma in 1,234 could mark decimals or thousands"):
-        steps_of(file)
-    assert [steps_of(file, decimal=sign).reward[0] for sign in ",."] == pytest.approx([1.234, 1234])
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"observations": [[3, 9]]}, "Episode 1 has 1 actions and 1 observations. It needs 2"),
         ({"observations": [[3, 9], [np.nan, 0]]}, r"Episode 1, observations\[1\]: .*NaN"),
         ({"action_masks": [[1, 0, 1]] * 2}, r"Episode 1, actions\[0\]: that step's mask forbids"),
+        ({"truncated": [0, 1]}, "Episode 1's truncated must be one boolean"),
         ({"action_mask": None}, r"Episode 1 has \['action_mask'\]"),
     ],
 )
@@ -148,9 +60,7 @@ def test_a_bad_episode_is_refused_and_nothing_is_stored(change, message):
 )
 def test_encoding_an_action_undoes_decoding_it(arguments, seed):
     codec = ActionCodec(*arguments)
-    kind = Continuous(codec.count) if codec.is_continuous else Listed(codec.count)
-    kind = Factored(codec.sampled_counts) if codec.sampled_counts else kind
-    (inside,) = kind.random(np.ones((1, codec.count), bool), np.random.default_rng(seed))
+    (inside,) = kind_of(codec).random(np.ones((1, codec.count), bool), np.random.default_rng(seed))
     assert codec.encode(codec.decode(inside)) == pytest.approx(inside, abs=1e-5)
 
 
@@ -245,6 +155,84 @@ def test_an_interrupted_fit_is_finished_exactly():
     assert same(learnt_by(resumed), learnt_by(whole))
 
 
+def fitting(values=None, **arguments):
+    return EfficientZeroAgent(
+        cfg={"log.progress": False, "policy.batch_size": 2} | (values or {}), **SPACES, **arguments
+    )
+
+
+def run_of(rewards, names=("obs_pos", "obs_vel")):
+    """One episode, which takes one slot more than it has steps."""
+    ends = np.arange(len(rewards))[::-1] == 0
+    return pd.DataFrame({"obs_pos": 1, "obs_vel": 2, "action": 0, "reward": rewards, "done": ends})[
+        [*names, "action", "reward", "done"]
+    ]
+
+
+def held_by(agent):
+    return Transitions.join(list(agent.replay.transitions()))
+
+
+def test_fit_again_after_a_failed_save_stores_the_logs_once_and_learns_the_same():
+    agent, whole = fitting(exp_name="run"), fitting()
+    Path("run/saves").write_text("in the way")
+    with pytest.raises(SaveError):
+        agent.fit(EPISODES, 5)
+    Path("run/saves").unlink()
+    assert (agent.fit(EPISODES, 5).updates, whole.fit(EPISODES, 5).updates, len(agent.replay)) == (5, 5, 3)
+    assert same(learnt_by(agent), learnt_by(whole))
+
+
+def test_so_does_fit_again_after_an_interruption_and_a_resume():
+    logs = logs_of(Masked(), lambda time: 1, 20)
+    first = quick_agent(Masked, exp_name="run", eval_env=Masked, before_evaluation=lambda agent: agent.interrupt())
+    assert first.fit(logs, 20).stopped_early
+    resumed = EfficientZeroAgent.resume("run", env=Masked, eval_env=Masked, without="before_evaluation")
+    assert (resumed.fit(logs, 20).updates, len(resumed.replay)) == (20, len(first.replay))
+
+
+def test_a_buffer_of_the_default_size_grows_and_later_logs_follow_the_first_by_name(monkeypatch):
+    monkeypatch.setattr("lzero_ext.run.replay_capacity._DEFAULT_CAPACITY", 100)
+    agent = fitting(exp_name="run")
+    agent.fit(run_of(range(150)), 1)
+    agent = EfficientZeroAgent.resume("run")
+    agent.fit(run_of(range(150, 400), ("obs_vel", "obs_pos")), 1)
+    for steps in (held_by(agent), held_by(EfficientZeroAgent.resume("run"))):
+        assert steps.reward.tolist() == list(range(400))
+        assert (steps.observation == [1, 2]).all()
+
+
+def test_a_buffer_whose_size_was_set_refuses_what_would_push_steps_out():
+    agent = fitting({"policy.replay_buffer_size": 100})
+    agent.fit(run_of(range(59)), 1)
+    with pytest.raises(ConfigError, match=r"Raise policy\.replay_buffer_size from 100 to 101"):
+        agent.fit(run_of(range(40)), 1)
+    agent.fit(run_of(range(59, 98)), 1)
+    assert held_by(agent).reward.tolist() == list(range(98))
+
+
+def test_checking_gives_the_account_that_fit_prints_and_stores_nothing(caplog):
+    agent = fitting()
+    account = agent.check_logs(saved(CLEAN))
+    assert (account.steps, account.episodes, account.terminations, len(agent.replay)) == (3, 2, 1, 0)
+    agent.fit("logs.csv", 1)
+    assert str(account) in caplog.text
+    with pytest.raises(ConfigError, match="no argument colums"):
+        agent.fit("logs.csv", colums={})
+
+
+def test_the_command_checks_and_asks_in_its_own_words_and_leaves_nothing_behind(capsys):
+    command = ["fit", saved("obs;action;reward;stop sign\n1,250;0;1;0\n2;1;1;1\n"), "--choices", "2", "--check"]
+    for more, asked in (([], "--decimal , for"), (["--decimal", ","], "--terminated 'stop sign' for")):
+        assert main([*command, *more]) == 2
+        assert asked in capsys.readouterr().err
+    assert main([*command, "--decimal", ",", "--one-run", "--step", ""]) == 0
+    assert "left out:         stop sign\nThe logs hold 1 steps" in capsys.readouterr().out
+    assert main([*command[:-1], "--onnx", "logs.csv"]) == 2
+    assert "is not replaced" in capsys.readouterr().err
+    assert [path.name for path in Path().iterdir()] == ["logs.csv"]
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_minari_dataset_and_the_command(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
@@ -270,3 +258,15 @@ def test_a_minari_dataset_and_the_command(monkeypatch, tmp_path, capsys):
     assert "2 updates on 3 steps" in capsys.readouterr().out
     assert Path("plant.onnx").exists()
     assert EfficientZeroAgent.from_pretrained("run").act([0, 1]).shape == (1,)
+
+    metadata = Path("plant-v0/data/metadata.json")
+    whole = metadata.read_text()
+    Path("plant-v0/data/main_data.hdf5").write_bytes(b"cut off")
+    for text, message in (
+        (whole, "may be damaged"),
+        (whole[:-9], "may be damaged"),
+        (json.dumps(json.loads(whole) | {"minari_version": "9.0.0"}), r"written by Minari 9\.0\.0.*overrides\.txt"),
+    ):
+        metadata.write_text(text)
+        with pytest.raises(ConfigError, match=message):
+            steps_of("plant-v0")

@@ -1,0 +1,59 @@
+"""What became of every row and column of the logs."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+_FAR, _TELLING_ROWS, _MOST_SHOWN = 100, 1000, 12
+
+
+@dataclasses.dataclass(frozen=True)
+class TableAccount:
+    title: str
+    columns: dict[str, list[str]]  # for each role that has any, in the order in which they are used
+    left_out: list[str]  # the other columns
+    rows: int
+    steps: int
+    other_rows: dict[str, int]  # those that are no step, by what they are
+
+
+@dataclasses.dataclass(frozen=True)
+class LogAccount:
+    steps: int
+    episodes: int
+    terminations: int
+    truncations: int
+    tables: list[TableAccount]
+    notes: list[str]  # on gaps and outliers
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        before = None
+        for table in self.tables:
+            rows = "".join(f", {count:,} {what}" for what, count in table.other_rows.items())
+            yield f"{table.title} has {table.rows:,} rows: {table.steps:,} steps{rows}."
+            if (columns := table.columns | {"left out": table.left_out or ["none"]}) != before:
+                yield from (f"  {role + ':':18}{', '.join(names)}" for role, names in columns.items())
+            before = columns
+        yield from self.notes
+        ends = f"{self.terminations:,} terminations and {self.truncations:,} truncations"
+        yield f"The logs hold {self.steps:,} steps in {self.episodes:,} episodes, with {ends}."
+
+
+def outliers_in(values: np.ndarray, locate: Callable[[int, int], str]) -> list[str]:
+    """A note on the farthest cell in each column of [N, n], if it is a hundred times as far out as most are."""
+    sample = values[np.random.default_rng(0).integers(len(values), size=_TELLING_ROWS)]
+    low, middle, high = np.quantile(sample, [0.05, 0.5, 0.95], axis=0, method="nearest")
+    notes = []
+    for entry in np.flatnonzero(high > low):
+        distances = np.abs(values[:, entry] - middle[entry])
+        if count := np.count_nonzero(distances > _FAR * (high[entry] - low[entry])):
+            row, others = int(distances.argmax()), f", as are {count - 1:,} more" * (count > 1)
+            notes.append(
+                f"{locate(row, entry)}: {values[row, entry]:g} is an outlier{others}. Most are from {low[entry]:.3g} "
+                f"to {high[entry]:.3g}. It is kept, so mend it if it is a fault."
+            )
+    return notes[:_MOST_SHOWN]

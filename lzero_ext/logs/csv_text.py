@@ -1,0 +1,171 @@
+"""Reads CSV as people save it. pandas parses the rows, once the header, separator and decimal sign are known."""
+
+import collections
+import contextlib
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import charset_normalizer
+import pandas as pd
+
+from lzero_ext.errors import ConfigError
+from lzero_ext.logs import columns
+from lzero_ext.logs.numbers import BLANKS, decimal_shown, is_array
+from lzero_ext.logs.options import Choice, DoubtError, Options, Room
+from lzero_ext.logs.table import NUMERIC_ROLES, Table
+
+# Unicode, and what Windows saves in each region.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp932", "gb18030", "cp949", "cp950"]
+_ENCODINGS += [f"cp{page}" for page in range(1250, 1258)]
+_SEPARATORS, _MOST_TITLE_LINES, _MOST_HEAD_CHARACTERS = ",;\t| ", 50, 2**18
+_TELLING_CELLS, _CELLS_AT_ONCE = 2000, 2**21
+
+
+class _Layout(NamedTuple):
+    names: list[str]
+    separator: str
+    row: int  # the header's, from 1
+    body: bytes  # the rows below it, as UTF-8
+    width: int = 0  # their cells, which are more than the names if all end in a separator
+
+
+def read_csv(title: str, content: bytes, options: Options, spaces: tuple[Any, Any], room: Room) -> Table:
+    layout = _find_layout(title, content, options)
+    names, lines = layout.names, layout.body.count(b"\n") or layout.body.count(b"\r")
+    roles = columns.assign(title, names, options.columns, *spaces)
+    room._replace(rows=None).require(title, lines, len(names), len(content))
+    numeric, labels, of_steps = (
+        [names.index(name) for role in group for name in roles[role]]
+        for group in (NUMERIC_ROLES, ("episode", "source"), ("action", "reward"))
+    )
+    try:
+        sample = next(_chunks(layout, _TELLING_CELLS, dtype=object))
+        decimal = options.decimal or decimal_shown(sample[index] for index in numeric)[0]
+        # Without quotes, commas that separate the cells cannot be within them.
+        may_differ = b'"' in layout.body if layout.separator == "," else b"," in layout.body or b"." in layout.body
+        is_open = decimal is None and may_differ
+        types = dict.fromkeys(labels + numeric * is_open, object)
+        blanks = {index: [""] if index in labels else BLANKS for index in sample.columns}
+        parts, rows = [], 0
+        for part in _chunks(layout, _CELLS_AT_ONCE, dtype=types, na_values=blanks, decimal=decimal or "."):
+            parts.append(part)
+            room.require(title, rows := rows + part[numeric[0]].count())
+    except (pd.errors.ParserError, csv.Error) as error:
+        if "out of memory" in str(error):
+            raise MemoryError from None
+        _check_rows(title, layout, of_steps)
+        raise ConfigError(f"Cannot read the logs {title} as CSV: {str(error).strip()}. Is a quote left open?") from None
+    frame = pd.concat(parts).set_axis(pd.RangeIndex(layout.row + 1, layout.row + 1 + sum(map(len, parts))))
+    # pandas pads a short row, so the rows are looked at one by one if any may be of another length.
+    is_even = layout.body.count(layout.separator.encode()) == len(frame) * (layout.width - 1)
+    has_more = frame.iloc[:, len(names) :].count().any()
+    if has_more or lines > len(frame) or (not is_even and frame[len(names) - 1].hasnans):
+        _check_rows(title, layout, of_steps)
+    if is_open:
+        decimal = decimal_of(title, names, frame[numeric], layout.separator)
+    skipped = collections.Counter({"above the header": layout.row - 1})
+    return Table(title, names, frame.iloc[:, : len(names)], roles, decimal or ".", +skipped)
+
+
+def decimal_of(title: str, names: list[str], cells: pd.DataFrame, separator: str | None) -> str:
+    """One sign for the whole table."""
+    sign, doubtful = decimal_shown(column for _, column in cells.items())
+    doubtful = [cell for cell in doubtful if "," in cell] or doubtful * (separator != ",")
+    if sign or not doubtful:
+        return sign or "."
+    row, index = next(
+        (column.isin(doubtful).idxmax(), index) for index, column in cells.items() if column.isin(doubtful).any()
+    )
+    cell = dict(cells.items())[index][row]
+    raise DoubtError(
+        f"{title}, row {row}, column {names[index]}: the {'comma' if ',' in cell else 'point'} in {cell} could mark "
+        "decimals or thousands.",
+        Choice("decimal", ",", "for decimal commas"),
+        Choice("decimal", ".", "for decimal points"),
+    )
+
+
+def _find_layout(title: str, content: bytes, options: Options) -> _Layout:
+    # A few letters among numbers fit several encodings. The likeliest in which the user's names appear is the one.
+    readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1)
+    wanted = [columns.key_of(name) for name in columns.listed(options.columns) if not name.isascii()]
+    text = max(map(str, readings), key=lambda text: _count_names(text, wanted), default="\0")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ConfigError(f"{title} is damaged, or is neither CSV nor Parquet: line {line} is not text.")
+    if not text or text.isspace():
+        raise ConfigError(f"{title} is empty.")
+    lines = list(itertools.islice(io.StringIO(text[:_MOST_HEAD_CHARACTERS], newline=""), _MOST_TITLE_LINES))
+    splits = (
+        (
+            row,
+            sign,
+            next(csv.reader([line[: csv.field_size_limit()].lstrip("#")], delimiter=sign, skipinitialspace=True)),
+        )
+        for sign, (row, line) in itertools.product(_SEPARATORS, enumerate(lines, 1))
+    )
+    # The widest row of words. One that names the reward comes before all others.
+    row, sign, names = max(splits, key=lambda split: _rank_as_header(*split, options))
+    while len(names) > 1 and not names[-1].strip():
+        names.pop()
+    names = [name.strip() or f"Unnamed: {index}" for index, name in enumerate(names)]
+    layout = _Layout(names, sign, row, text[sum(map(len, lines[:row])) :].encode())
+    with contextlib.suppress(csv.Error):  # `_check_rows` will name it
+        widths = [len(cells) for cells in itertools.islice(_records(layout), 5) if any(cells)]
+        return layout._replace(width=max(min(widths, default=0), len(names)))
+    return layout._replace(width=len(names))
+
+
+def _count_names(text: str, keys: list[str]) -> int:
+    head = columns.key_of(text[:_MOST_HEAD_CHARACTERS]) if keys else ""
+    return sum(key in head for key in keys)
+
+
+def _rank_as_header(row: int, sign: str, names: list[str], options: Options) -> tuple[Any, ...]:
+    words = sum(bool(re.match(r"\W*[^\W\d]", name)) for name in names)
+    has_reward = (row == 1 or 2 * words > sum(map(bool, names))) and columns.is_header(names, options.columns)
+    return has_reward and sign != " ", has_reward, sign != " " and words > 1, words, -row
+
+
+def _chunks(layout: _Layout, cells: int, **options: Any) -> Iterator[pd.DataFrame]:
+    """With a spare column, since pandas does not check the length of a chunk's first row."""
+    width = layout.width + 1
+    yield from pd.read_csv(
+        io.BytesIO(layout.body or b"\n"),
+        sep=layout.separator,
+        names=range(width),
+        index_col=False,
+        skipinitialspace=True,
+        skip_blank_lines=False,
+        keep_default_na=False,
+        low_memory=False,
+        chunksize=cells // width + 1,
+        **options,
+    )
+
+
+def _records(layout: _Layout) -> Any:
+    text = io.TextIOWrapper(io.BytesIO(layout.body), "utf-8", newline="")
+    return csv.reader(text, delimiter=layout.separator, skipinitialspace=True)
+
+
+def _check_rows(title: str, layout: _Layout, step_columns: list[int]) -> None:
+    """A step whose cells may have slipped under other names is refused, and so are rows that a quote has swallowed."""
+    width, row, line, records = len(layout.names), layout.row, 0, _records(layout)
+    try:
+        for row, cells in enumerate(records, layout.row + 1):
+            if len(cells) < width:
+                is_odd = any(cells[index] for index in step_columns if index < len(cells))
+            else:
+                is_odd = any(cells[width:] if len(cells) <= layout.width else cells)
+            if is_odd:
+                raise ConfigError(f"{title}, row {row}: it has {len(cells)} cells under {width} names.")
+            is_one_line, line = records.line_num == line + 1, records.line_num
+            if not is_one_line and any(x.count(layout.separator) >= width - 1 and not is_array(x) for x in cells):
+                raise ConfigError(f"{title}, row {row}: a quote is left open, and takes in the rows below it.")
+    except csv.Error as error:
+        raise ConfigError(f"Cannot read the logs {title} after row {row}: {error}. Is a quote left open?") from None

@@ -1,0 +1,240 @@
+"""Cuts a table's rows into episodes, and says what became of each row."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lzero_ext.errors import ConfigError
+from lzero_ext.logs.columns import key_of
+from lzero_ext.logs.options import Choice, DoubtError, Options
+from lzero_ext.logs.order import Order, order_of
+from lzero_ext.logs.table import Table
+
+_END_ROLES = ("terminated", "truncated", "done")
+_END_WORDS = (
+    "(^|_)(done|ends?|ended|over|last|final|finished|resets?|terminal|terminated|truncated|time_?(up|out|limit))$"
+)
+_SHORTEST_TIME_LIMIT, _TELLING_ENDS = 20, 5
+
+
+class Cut(NamedTuple):
+    """One entry for each step that can be learnt from, episode after episode."""
+
+    rows: np.ndarray
+    following: np.ndarray  # the row whose observation it led to, or −1
+    has_next: np.ndarray  # whether its own row holds that observation instead
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+def cut(table: Table, options: Options, time_limit: int | None) -> Cut:
+    """`time_limit` is the environment's, if that is known."""
+    is_step, has_next = _check_cells(table)
+    terminated, truncated = _ends(table, options)
+    order = order_of(table, options, is_step, terminated | truncated)
+    rows = order.rows
+    is_step, has_next, terminated, truncated = (x[rows] for x in (is_step, has_next, terminated, truncated))
+    _require_marked_episodes(table, options, order, is_step)
+
+    # A row with neither an action nor a reward holds an episode's last observation, so it follows an end.
+    stops = (terminated | truncated)[:-1] & is_step[1:]
+    _require_ends_at_the_end(table, options, order, stops)
+    goes_on = order.is_linked & is_step[:-1] & ~stops & ~table.flags("first")[rows[1:]]
+    goes_on = np.append(goes_on & ~_gaps(table, options, order, goes_on, has_next), False)
+    has_step_after = goes_on & np.roll(is_step, -1)
+    _require_no_other_end(table, options, rows, has_step_after)
+    terminated = is_step & ~has_step_after & (terminated | (goes_on & np.roll(terminated, -1)))
+    terminated &= ~_at_time_limit(table, options, time_limit, is_step & ~has_step_after, goes_on, terminated)
+
+    is_kept = is_step & (goes_on | has_next | terminated)
+    is_last = ~(goes_on & np.roll(is_kept, -1))
+    is_closing = ~is_step & np.roll(goes_on, 1)
+    table.skipped["with an episode's last observation"] = int(is_closing.sum())
+    table.skipped["with an observation that no step leads to"] = int((~is_step & ~is_closing).sum())
+    table.skipped["with a last step whose outcome was not logged"] = int((is_step & ~is_kept).sum())
+    following = np.where(goes_on, np.roll(rows, -1), -1)
+    return Cut(*(x[is_kept] for x in (rows, following, has_next & ~goes_on, terminated, is_last & ~terminated)))
+
+
+def _check_cells(table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which rows hold a step, and which of those a next observation."""
+    is_blank = {role: np.isnan(table.numbers(role)).all(1) for role in ("action", "reward", "next_observation")}
+    is_step = ~(is_blank["action"] & is_blank["reward"])
+    has_next = is_step & ~is_blank["next_observation"]
+    needed = {"observation": np.ones_like(is_step), "next_observation": has_next}
+    for role in ("observation", "action", "reward", "action_mask", "next_observation"):
+        is_wrong = ~np.isfinite(table.numbers(role)) & needed.get(role, is_step)[:, None]
+        table.refuse(role, is_wrong, "is blank or not finite")
+    for role, like in (("reward", 1), ("next_observation", table.numbers("observation").shape[1])):
+        if (width := table.numbers(role).shape[1]) != like and (role == "reward" or has_next.any()):
+            raise ConfigError(f"{table.title} has {width} numbers for the {role}, in {table.roles[role]}, not {like}.")
+    summed = table.numbers("observation"), table.numbers("reward")
+    last, totals = np.concatenate([x[-1] for x in summed]), np.concatenate([x.sum(0) for x in summed])
+    if len(table) > _TELLING_ENDS and np.count_nonzero(last) > 1 and np.allclose(totals, 2 * last, 1e-4, 0):
+        raise ConfigError(f"{table.place(len(table) - 1)} holds the sums of the rows above it. Remove it.")
+    return is_step, has_next
+
+
+def _ends(table: Table, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """`done` is either kind of end: whichever the table does not mark by itself."""
+    terminated, truncated, done = (table.flags(role) for role in _END_ROLES)
+    if table.roles["terminated"] or "terminated" in options.columns:
+        return terminated, truncated | (done & ~terminated)
+    for name in table.left_out:
+        if key_of(name) in ("info", "infos"):  # where old gym and Stable-Baselines3 mark a time limit
+            infos = table.cells(name)[done].astype(str).str.contains(r"TimeLimit\.truncated\W+(?:np\.)?[Tt]rue")
+            truncated[done] |= infos.to_numpy(bool, na_value=False)
+    return done & ~truncated, truncated
+
+
+def _require_marked_episodes(table: Table, options: Options, order: Order, is_step: np.ndarray) -> None:
+    marks = [name for role in (*_END_ROLES, "first", "episode") for name in table.roles[role]]
+    if not marks and (~order.is_linked).sum() > table.labels().max():
+        marks = table.roles["step"]  # it starts again with each episode
+    if options.one_run and marks:
+        raise ConfigError(f"{table.title} is said to be one run, but marks its episodes in {marks}. Leave one out.")
+    if not marks and not options.one_run:
+        flag = next((name for name, _ in _flags_left_out(table)), "NAME")
+        raise DoubtError(
+            f"{table.title} has no column that says where an episode ends. It has {table.names}.",
+            Choice("terminated", flag, "for one that marks the task's end"),
+            Choice("episode", "NAME", "for one that labels the episodes"),
+            Choice("one_run", True, "if the rows are one unbroken run"),
+        )
+    starts = np.flatnonzero(np.append(True, ~order.is_linked) & np.append(order.is_linked, False))
+    if len(starts) and not is_step[starts].any() and is_step[starts + 1].all():
+        raise ConfigError(
+            f"{table.place(order.rows[starts[0]])} starts an episode with no action and no reward. If each row has the "
+            "action that led to its observation, move the actions and rewards up by one row. Otherwise remove this one."
+        )
+
+
+def _require_ends_at_the_end(table: Table, options: Options, order: Order, stops: np.ndarray) -> None:
+    """A flag within a labelled episode may have been left on, or the rows may be newest first."""
+    is_within = stops & order.is_linked & (np.diff(order.rows) == 1 if not table.roles["step"] else True)
+    if not table.roles["episode"] or not is_within.any():
+        return
+    doubt = f"{table.place(order.rows[is_within.argmax()])} ends an episode, but more rows have its label."
+    is_first = np.append(True, ~order.is_linked[:-1])
+    if not table.roles["step"] and "step" not in options.columns and not (stops & ~is_first).any():
+        raise DoubtError(
+            doubt,
+            Choice("step", "NAME", "if the rows are not in order"),
+            Choice("step", None, "to take them as they stand"),
+        )
+    if "episode" not in options.columns:
+        raise DoubtError(doubt, Choice("episode", table.roles["episode"], "if a label covers several episodes"))
+
+
+def _gaps(table: Table, options: Options, order: Order, goes_on: np.ndarray, has_next: np.ndarray) -> np.ndarray:
+    """Where to cut. A next observation shows whether the next row follows, whatever the step says."""
+    is_gap, doubt, is_shown = order.is_gap & goes_on, order.doubt, has_next[:-1]
+    is_broken = np.zeros_like(is_gap)
+    if is_shown.any():
+        after, seen = table.numbers("next_observation"), table.numbers("observation")
+        agrees = np.ones_like(is_gap)
+        for ours, theirs in zip(after.T, seen.T, strict=True):
+            ours = ours[order.rows[:-1]]
+            agrees &= np.abs(ours - theirs[order.rows[1:]]) <= 1e-5 * np.abs(ours).clip(1e-3)
+        _require_true_last_observations(table, options, order, agrees[is_shown & ~goes_on & order.is_linked])
+        is_gap, is_broken = is_gap & ~is_shown, goes_on & is_shown & ~agrees
+        before, behind = order.rows[:-1][is_broken], order.rows[1:][is_broken]
+        is_repeat = (seen[before] == seen[behind]).all(1) & (after[before] == after[behind]).all(1)
+        if options.gaps != "cut" and is_repeat.any():
+            raise DoubtError(
+                f"{table.place(behind[is_repeat.argmax()])} repeats the row before it. Remove it.",
+                Choice("gaps", "cut", "if it is a step of its own"),
+            )
+        if options.gaps != "cut" and is_broken.sum() > max(1, (goes_on & is_shown).sum() / 2):
+            raise DoubtError(
+                f"{table.cell_of('next_observation', order.rows[is_broken.argmax()])}: like most, this is not the "
+                "observation in the episode's next row.",
+                Choice("gaps", "cut", "if the rows are single steps in no order"),
+                Choice("next_observation", None, "if these columns hold something else"),
+            )
+    if is_gap.any() and doubt and not options.gaps:
+        raise DoubtError(
+            f"{table.place(order.rows[is_gap.argmax() + 1])}: {doubt}, at the first of {is_gap.sum():,} such places.",
+            Choice("gaps", "cut", "if steps are missing there"),
+            Choice("gaps", "join", "if none is, as over a weekend"),
+        )
+    is_cut = is_broken | (is_gap & (options.gaps != "join"))
+    for found, fate in ((is_cut, "Episodes are cut there"), (is_gap & ~is_cut, "Episodes go on across them")):
+        if found.any():
+            first = table.frame.index[order.rows[found.argmax() + 1]]
+            table.notes.append(f"{table.title} has {found.sum():,} gaps, one before row {first}. {fate}.")
+    return is_cut
+
+
+def _require_true_last_observations(table: Table, options: Options, order: Order, agrees: np.ndarray) -> None:
+    """`agrees`: at each end, whether the next observation is that of the row after it."""
+    seen = table.numbers("observation")
+    if "next_observation" in options.columns or not len(agrees) or not agrees.all() or (seen == seen[0]).all():
+        return
+    if len(agrees) >= _TELLING_ENDS or (seen % 1).any():
+        raise DoubtError(
+            f"{table.title}: at each episode's end, the next observation is the one in the row after it. A vector "
+            "environment that resets by itself returns that in place of the last one.",
+            Choice("next_observation", None, "if so"),
+            Choice("next_observation", table.roles["next_observation"], "if each episode starts where the last ended"),
+        )
+
+
+def _flags_left_out(table: Table) -> Iterator[tuple[str, np.ndarray]]:
+    """The columns without a role that hold true and false."""
+    for name in table.left_out:
+        try:
+            if table.cells(name).iloc[:100].astype(str).nunique() > 5:
+                continue
+            values = np.nan_to_num(table.column(name))
+        except ConfigError:
+            continue
+        if values.shape[1] == 1 and np.isin(values, (0, 1)).all() and 0 < values.sum() < len(values):
+            yield name, values[:, 0] == 1
+
+
+def _require_no_other_end(table: Table, options: Options, rows: np.ndarray, has_step_after: np.ndarray) -> None:
+    """A column under an unknown name may mark terminations, or more ends."""
+    lacks_terminated = not (table.roles["terminated"] or table.roles["done"] or "terminated" in options.columns)
+    may_lack_ends = not (table.roles["episode"] or table.roles["truncated"] or "truncated" in options.columns)
+    for name, flags in _flags_left_out(table) if (lacks_terminated or may_lack_ends) and not options.one_run else ():
+        is_within = flags[rows][has_step_after].any()
+        if (may_lack_ends and re.search(_END_WORDS, key_of(name))) if is_within else lacks_terminated:
+            raise DoubtError(
+                f"{table.title}: the column {name} may mark the ends of episodes.",
+                Choice("terminated", name, "if the task ends there"),
+                Choice("truncated", name, "if episodes are only cut off there"),
+                Choice("truncated" if is_within else "terminated", None, "if it means something else"),
+            )
+
+
+def _at_time_limit(
+    table: Table, options: Options, limit: int | None, is_last: np.ndarray, goes_on: np.ndarray, is_done: np.ndarray
+) -> np.ndarray:
+    """Which ends are a time limit's. A lone `done`, as old gym returns it, does not tell them from terminations."""
+    is_lone = table.roles["done"] and not (table.roles["terminated"] or table.roles["truncated"])
+    is_lone = is_lone and not {"info", "infos"} & set(map(key_of, table.left_out))
+    if not (options.time_limit or is_lone) or not is_done.any():
+        return np.zeros_like(is_done)
+    ends, starts = np.flatnonzero(is_last), np.flatnonzero(~np.roll(goes_on, 1))
+    lengths = np.zeros(len(is_last), np.int64)
+    lengths[ends] = ends + 1 - starts[np.searchsorted(starts, ends, "right") - 1]
+    longest, counts = int(lengths.max()), np.bincount(lengths[is_done], minlength=lengths.max() + 1)
+    if options.time_limit and longest > options.time_limit:
+        raise ConfigError(
+            f"{table.title} has an episode of {longest:,} steps, past its time limit of {options.time_limit:,}."
+        )
+    if options.time_limit or longest == limit:
+        return lengths == (options.time_limit or limit)
+    if longest >= _SHORTEST_TIME_LIMIT and counts[-1] >= max(_TELLING_ENDS, 3 * counts[:-1].max()):
+        name, finding = table.roles["done"][0], f"{counts[-1]:,} episodes are done after just {longest:,} steps"
+        if counts[:-1].any():
+            raise DoubtError(
+                f"{table.title}: {finding}, and none later. That may be a time limit.",
+                Choice("time_limit", longest, "if so"),
+                Choice("terminated", name, "if the task ends there"),
+            )
+        table.notes.append(f"{table.title}: all {finding}. That is taken as the task's end, not as a time limit.")
+    return np.zeros_like(is_done)

@@ -1,0 +1,165 @@
+"""Turns logged values into what the buffer stores, all steps at once. The codecs word the refusals."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+
+from lzero_ext.envs.batches import rows_of
+from lzero_ext.envs.description import EnvDescription
+from lzero_ext.envs.masks import MASK_KEY
+from lzero_ext.errors import ConfigError
+from lzero_ext.model.actions import LEAST_VARIANCE, SAMPLE_LIMIT, Continuous, Listed
+from lzero_ext.replay import Transitions
+
+Locate = Callable[[int], str]  # names the place of a row
+_FIRST_SERIAL = 2**40  # past any of an environment's own
+_MOST_CLIPPED = 0.05  # of the largest logged action
+
+
+class Steps(NamedTuple):
+    """Whole episodes, one after another, with one frame in each observation."""
+
+    observation: np.ndarray  # [N, size]
+    next_observation: np.ndarray  # [N, size]
+    is_unseen: np.ndarray  # [N] where that was terminal, and not logged
+    action: np.ndarray  # [N] or [N, F]
+    legal: np.ndarray  # [N, F]
+    reward: np.ndarray  # [N]
+    terminated: np.ndarray  # [N]
+    truncated: np.ndarray  # [N]
+
+
+def each(convert: Callable[[Any], Any], values: Sequence[Any] | np.ndarray, locate: Locate) -> np.ndarray:
+    converted = []
+    for row, value in enumerate(values):
+        try:
+            converted.append(convert(value))
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"{locate(row)}: {error}.") from None
+    return np.array(converted)
+
+
+def each_distinct(convert: Callable[[Any], Any], values: np.ndarray, locate: Locate) -> np.ndarray:
+    """`each`, for [N, n] in which few rows differ."""
+    codes = pd.factorize(values[:, 0])[0]
+    for column in values.T[1:]:
+        codes = pd.factorize(codes * len(values) + pd.factorize(column)[0])[0]
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    return each(convert, values[firsts], lambda row: locate(firsts[row]))[codes]
+
+
+def split_by_space(values: np.ndarray, space: Any) -> tuple[Any, int]:
+    """[N, n] as a batch of the space, and how many numbers that has. The batch is of no use unless they are n."""
+    used = 0
+
+    def take(part: Any) -> Any:
+        nonlocal used
+        if isinstance(part, spaces.Dict):
+            return {key: take(child) for key, child in part.spaces.items() if key != MASK_KEY}
+        if isinstance(part, spaces.Tuple):
+            return tuple(map(take, part.spaces))
+        start, used = used, used + math.prod(part.shape)
+        return values[:, start:used].reshape(len(values), *part.shape) if used <= values.shape[1] else None
+
+    return take(space), used
+
+
+def encode_observations(values: np.ndarray, env: EnvDescription, locate: Locate) -> np.ndarray:
+    """From finite numbers [N, n]."""
+    codec, space = env.observations, env.observation_space
+    batch, _ = split_by_space(values, space)
+    frames, is_sound = np.zeros((len(values), codec.size), codec.dtype), not codec.images
+    for part in codec.parts if is_sound else ():
+        numbers, target = batch, frames[:, part.start : part.stop]
+        for key in part.path:
+            numbers = numbers[key]
+        numbers = numbers.reshape(len(values), -1)
+        if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
+            counts = np.ravel(getattr(part.space, "nvec", None) if part.space.shape else part.space.n)
+            choices = np.concatenate([np.arange(count) for count in counts])
+            target[:] = np.repeat(numbers - np.ravel(part.space.start), counts, axis=1) == choices
+            is_sound &= target.sum(dtype=np.int64) == numbers.size
+        else:
+            with np.errstate(all="ignore"):
+                target[:] = numbers
+            is_sound &= (np.isfinite(target) if codec.dtype == np.float32 else target == numbers).all()
+    return frames if is_sound else each(codec.encode, rows_of(batch, space), locate)
+
+
+def encode_actions(values: np.ndarray, env: EnvDescription, locate: Locate) -> np.ndarray:
+    """From finite numbers [N, n]."""
+    codec, space = env.actions, env.action_space
+    if not codec.is_continuous:
+        return each_distinct(lambda row: codec.encode(row.reshape(space.shape)), values, locate)
+    try:
+        units = codec._out_of_box(values).clip(-math.tanh(SAMPLE_LIMIT), math.tanh(SAMPLE_LIMIT)).astype(np.float32)
+    except ValueError:
+        units = each(codec.encode, values, locate)
+    # The policy stays a little inside a bound, and goes only so far where there is none.
+    assert isinstance(space, spaces.Box)
+    low, high = space.low.ravel(), space.high.ravel()
+    least, most = codec.decode_batch(np.outer([-1, 1], np.full(len(low), math.tanh(SAMPLE_LIMIT)))).reshape(2, -1)
+    slack = _MOST_CLIPPED * np.abs(values).max()
+    is_lost = (values > low) & (values < least - np.where(low > -1e30, slack, 1e-3))
+    is_lost |= (values < high) & (values > most + np.where(high < 1e30, slack, 1e-3))
+    if is_lost.any():
+        row, entry = np.argwhere(is_lost)[0]
+        raise ConfigError(
+            f"{locate(row)}: the agent cannot play {values[row, entry]:g}, since in {space} it reaches only from "
+            f"{least[entry]:.3g} to {most[entry]:.3g}. Give the actions finite bounds that are close to those logged."
+        )
+    return units
+
+
+def require_allowed(actions: np.ndarray, legal: np.ndarray, kind: Listed, locate: Locate) -> None:
+    if not legal.all() and not (is_allowed := kind.allowed(actions, legal)).all():
+        raise ConfigError(f"{locate(int(is_allowed.argmin()))}: that step's mask forbids the action.")
+
+
+def as_transitions(parts: Sequence[Steps], kind: Listed, stack: int) -> Transitions:
+    steps = parts[0] if len(parts) == 1 else Steps(*map(np.concatenate, zip(*parts, strict=True)))
+    seen, after, count = steps.observation, steps.next_observation, len(steps.reward)
+    if steps.is_unseen.any():
+        after[steps.is_unseen] = _unlike_any(seen, after[(steps.terminated | steps.truncated) & ~steps.is_unseen])
+    if stack > 1:  # an episode starts with copies of its first frame
+        starts = np.maximum.accumulate(np.arange(count) * np.roll(steps.terminated | steps.truncated, 1))
+        frames = seen[np.maximum(np.arange(count)[:, None] + np.arange(1 - stack, 1), starts[:, None])]
+        seen, after = frames.reshape(count, -1), np.concatenate([frames[:, 1:], after[:, None]], 1).reshape(count, -1)
+    unsearched = np.full(count, np.nan, np.float32)
+    return Transitions(
+        env_id=np.zeros(count, np.int64),
+        serial=np.arange(_FIRST_SERIAL, _FIRST_SERIAL + count),
+        observation=seen,
+        legal=steps.legal,
+        action=steps.action,
+        reward=steps.reward,
+        terminated=steps.terminated,
+        truncated=steps.truncated,
+        next_observation=after,
+        policy=_certain_of(steps.action, kind),
+        search_value=unsearched,
+        network_value=unsearched,
+    )
+
+
+def _unlike_any(seen: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Stands for a terminal observation that was not logged. A real one in its place would get two values."""
+    if seen.dtype == np.uint8:
+        return np.zeros_like(seen[0])
+    columns = np.concatenate([seen.T, last.T], axis=1, out=np.empty((seen.shape[1], len(seen) + len(last)), seen.dtype))
+    return columns.max(1) + np.ptp(columns, axis=1)
+
+
+def _certain_of(actions: np.ndarray, kind: Listed) -> np.ndarray:
+    """Policy targets that clone the logs."""
+    if isinstance(kind, Continuous):
+        return np.concatenate([np.arctanh(actions), np.full_like(actions, LEAST_VARIANCE)], 1)
+    if kind.vector_size:
+        return actions
+    policies = np.zeros((len(actions), kind.size), np.float32)
+    policies[np.arange(len(actions)), actions] = 1
+    return policies

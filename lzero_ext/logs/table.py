@@ -1,0 +1,119 @@
+"""A table whose columns have their roles. It reads cells as numbers, flags or labels, and names a bad one's place."""
+
+import collections
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from lzero_ext.errors import ConfigError
+from lzero_ext.logs.columns import Roles
+from lzero_ext.logs.numbers import CellError, numbers_in
+from lzero_ext.logs.options import Choice, DoubtError
+
+NUMERIC_ROLES = ("observation", "next_observation", "action", "reward", "action_mask", "step")
+_TOTAL = r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean|итого|合计|合計)\b.{0,20}"
+
+
+@dataclasses.dataclass
+class Table:
+    title: str
+    names: list[str]
+    frame: pd.DataFrame  # its columns are numbered, and its index has the numbers that a spreadsheet would show
+    roles: Roles
+    decimal: str = "."
+    skipped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # rows, by the reason
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        """Rows that hold no data are set aside, and counted."""
+        self.row_count, self._numbers = len(self.frame) + self.skipped.total(), dict[str, np.ndarray]()
+        rewards = self.cells(name := self.roles["reward"][0])
+        unpaid = self.frame[rewards.isna()]
+        self._skip("empty", unpaid.index[unpaid.isna().all(axis=1)])
+        if rewards.dtype.kind == "O":
+            self._skip("repeating the header", self.frame.index[self.cells(name).isin([name, f"{name} "])])
+        last = self.frame.iloc[-1].dropna() if len(self.frame) > 1 else ()
+        is_total = len(last) and re.fullmatch(_TOTAL, str(last.iloc[0]).strip().casefold())
+        if is_total and self.frame[last.index[0]].tolist().count(last.iloc[0]) == 1:
+            self._skip("with totals", self.frame.index[-1:])
+        if not len(self.frame):
+            raise ConfigError(f"{self.title} has no rows of data.")
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def left_out(self) -> list[str]:
+        """The columns that have no role."""
+        taken = {name for names in self.roles.values() for name in names}
+        return [name for name in self.names if name not in taken]
+
+    def place(self, row: int, names: Sequence[str] = ()) -> str:
+        columns = f", column{'s' * (len(names) > 1)} {', '.join(names)}" if names else ""
+        return f"{self.title}, row {self.frame.index[row]}{columns}"
+
+    def cell_of(self, role: str, row: int, entry: int | None = None) -> str:
+        """The place of one of `numbers(role)`, or of a whole row of them."""
+        names = self.roles[role]
+        return self.place(row, names if entry is None or len(names) != self.numbers(role).shape[1] else [names[entry]])
+
+    def cells(self, name: str) -> pd.Series:
+        if (count := self.names.count(name)) > 1:
+            raise ConfigError(f"{self.title} has {count} columns named {name!r}. Rename all but one.")
+        return self.frame[self.names.index(name)]
+
+    def column(self, name: str) -> np.ndarray:
+        """[rows, n]"""
+        try:
+            return numbers_in(self.cells(name), self.decimal)
+        except CellError as error:
+            raise ConfigError(f"{self.place(error.args[0], [name])}: {error.args[1]}.") from None
+
+    def numbers(self, role: str) -> np.ndarray:
+        """[rows, n], with NaN for a blank."""
+        if role not in self._numbers:
+            # Column by column in memory, as the frame is.
+            columns = [np.zeros((0, len(self))), *(self.column(name).T for name in self.roles[role])]
+            self._numbers[role] = np.concatenate(columns).T
+        return self._numbers[role]
+
+    def flags(self, role: str) -> np.ndarray:
+        """[rows]. A blank is false."""
+        values = self.numbers(role)
+        is_true = values == 1
+        self.refuse(
+            role, ~(is_true | (values == 0) | np.isnan(values)) | (values.shape[1] > 1), "must be true or false"
+        )
+        return is_true.any(1)
+
+    def labels(self) -> np.ndarray:
+        """[rows] a number for each source and episode, in the order in which they first appear."""
+        labels = np.zeros(len(self), np.int64)
+        for name in self.roles["source"] + self.roles["episode"]:
+            cells, role = self.cells(name), "episode" if name in self.roles["episode"] else "source"
+            codes, distinct = pd.factorize(cells if pd.api.types.is_scalar(cells.iloc[0]) else cells.astype(str))
+            text = [unicodedata.normalize("NFC", str(label)).strip() for label in distinct.tolist()]
+            text = [label.removesuffix(".0") if label not in ("", "None", "nan", "NULL") else None for label in text]
+            codes = np.append(pd.factorize(np.array(text, object))[0], -1)[codes]
+            if codes.min() < 0:
+                raise DoubtError(
+                    f"{self.place(int(codes.argmin()), [name])}: the {role} is blank.",
+                    Choice(role, None, "to do without the column, or fill the cell in"),
+                )
+            labels = pd.factorize(labels * len(text) + codes)[0] if labels.any() else codes
+        return labels
+
+    def refuse(self, role: str, is_wrong: np.ndarray, fault: str) -> None:
+        """`is_wrong` has the shape of `numbers(role)`."""
+        if is_wrong.any():
+            place = self.cell_of(role, *np.argwhere(is_wrong)[0])
+            raise ConfigError(f"{place}: the {role} {fault}. Mend the cell, or leave that episode out.")
+
+    def _skip(self, reason: str, rows: pd.Index) -> None:
+        if len(rows):
+            self.frame = self.frame.drop(rows)
+            self.skipped[reason] += len(rows)

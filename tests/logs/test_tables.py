@@ -1,0 +1,395 @@
+"""Tables as people save them: the clean file's steps, or a refusal that names the doubt and what settles it."""
+
+import bz2
+import gzip
+import lzma
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium import spaces
+from helpers import same
+from logged import CLEAN, EPISODES, read, saved, steps_of
+
+from lzero_ext.errors import ConfigError
+from lzero_ext.logs.options import DoubtError, Room
+
+HEAD, *ROWS = CLEAN.splitlines()
+NEXT = "1200,.5,1.25,7,-1,1.5,0\n7,1.25,2,8,1,-2,1\n9,3,4,10,0,.25,0"
+
+
+def with_arrays(form):
+    rows = [row.split(",") for row in ROWS]
+    lines = [",".join([*row[:2], '"' + form.format(*row[2:4]) + '"', *row[4:]]) for row in rows]
+    return "\n".join([HEAD.replace("obs_0,obs_1", "obs"), *lines])
+
+
+def counting(rows, **columns):
+    """A run whose first observation and reward are the row's number."""
+    return pd.DataFrame({"obs_0": range(rows), "obs_1": 0.5, "action": 0, "reward": range(rows), **columns})
+
+
+def settled(logs, doubt, choice, **options):
+    """What is read once the user passes what the refusal shows."""
+    with pytest.raises(DoubtError, match=doubt) as refusal:
+        read(logs, **options)
+    assert choice in str(refusal.value)
+    return read(logs, **options | eval(f"dict({choice})"))
+
+
+def lengths_in(logs):
+    return np.diff(np.flatnonzero(logs.transitions.terminated | logs.transitions.truncated), prepend=-1).tolist()
+
+
+SAVED_AS = {
+    "clean": (CLEAN, "utf-8"),
+    "Excel": (CLEAN.replace("\n", "\r\n").upper(), "utf-8-sig"),
+    "old Mac": (CLEAN.replace("\n", "\r"), "utf-8"),
+    "Unicode text": (CLEAN.replace(",", "\t"), "utf-16"),
+    "German": ("Anlage Süd\n\n" + CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"), "cp1252"),
+    "Russian labels": (CLEAN.replace("\na,", "\nдень,").replace("\nb,", "\nночь,"), "cp1251"),
+    "labels like numbers": (CLEAN.replace("\na,", "\n1.1,").replace("\nb,", "\n1.10,"), "utf-8"),
+    "thousands": (CLEAN.replace("1200", '"1,200"').replace("-", "−"), "utf-8"),
+    "padded": ("sep=,\n" + CLEAN.replace(",", ", ").replace("\nb", "\n,,,\n\nb"), "utf-8"),
+    "database": ("\n".join([HEAD, *ROWS[::-1][2:], *ROWS[::-1][:2]]).replace(",,,", ",NULL,NULL,f"), "utf-8"),
+    "joined": ("\n".join([HEAD, *ROWS[:3], HEAD, *ROWS[3:]]), "utf-8"),
+    "totals": (CLEAN + "Total,,10.75,1234,0,-0.25,\n", "utf-8"),
+    "short last rows": (CLEAN.replace(",,,", ""), "utf-8"),
+    "no episodes": ("\n".join(line.partition(",")[2] for line in CLEAN.splitlines()), "utf-8"),
+    "savetxt": ("# " + CLEAN.replace(",,,", ",nan,nan,nan").replace(",", " "), "utf-8"),
+    "words": (CLEAN.replace(HEAD, "Episode ID,timeStep,Obs 0,Obs[1],Action,Rewards,isTerminal"), "utf-8"),
+    "next": ("obs1,obs0,next_obs0,next_obs1,action,reward,done\n" + NEXT, "utf-8"),
+    "obs_next": ("obs_1,obs_0,obs_next_0,obs_next_1,act,rew,is_done\n" + NEXT, "utf-8"),
+    "NumPy arrays": (with_arrays("[{} {}]"), "utf-8"),
+    "wrapped arrays": (with_arrays("[[ {}]\n [{} ]]"), "utf-8"),
+    "tuples": (with_arrays("({}, {})"), "utf-8"),
+    "JSON": (with_arrays("[{},{}]"), "utf-8"),
+    "reprs": (with_arrays("array([{}, {}], dtype=float32)"), "utf-8"),
+    "NumPy 2 scalars": (with_arrays("[np.float32({}), np.int64({})]"), "utf-8"),
+    "PK": (CLEAN.replace("episode", "PK,episode").replace("\na", "\n7,a").replace("\nb", "\n7,b"), "utf-8"),
+    "PAR1": (CLEAN.replace("episode", "PAR1,episode").replace("\na", "\n7,a").replace("\nb", "\n7,b"), "utf-8"),
+    **{library.__name__: (library.compress(CLEAN.encode()), None) for library in (gzip, bz2, lzma)},
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_table_gives_the_same_however_it_was_saved(form):
+    logs = read(saved(*SAVED_AS[form]))
+    assert same(logs.transitions, steps_of(EPISODES))
+    (table,) = logs.account.tables
+    assert table.rows == table.steps + sum(table.other_rows.values())
+
+
+def test_so_do_parquet_its_folders_and_dataframes():
+    table, expected = pd.read_csv(saved(CLEAN)), steps_of(EPISODES)
+    table.to_parquet("folder", partition_cols=["episode"])
+    indexed = table.iloc[[0, 3, 2, 1, 4]].set_index(["episode", "step"])
+    indexed.to_parquet("indexed.parquet")
+    for logs in (table, table.convert_dtypes(), table.astype(str), indexed, "folder", "indexed.parquet"):
+        assert same(steps_of(logs), expected)
+    table = table.assign(sensors=table[["obs_0", "obs_1"]].to_numpy().tolist()).rename(columns={"reward": "Net €"})
+    table.assign(step=pd.to_datetime(table["step"], unit="h")).to_parquet("logs.parquet")
+    assert same(steps_of("logs.parquet", columns={"observation": "sensors", "reward": "net €"}), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("T °C", "cp1252"), ("µm m³", "cp1252"), ("Температура", "cp1251"), ("温度", "gbk"), ("温度", "cp932")],
+)
+def test_a_name_is_found_in_any_windows_encoding(name, encoding):
+    file = saved(CLEAN.replace("obs_1", name), encoding)
+    assert same(steps_of(file, columns={"observation": ["obs_0", name]}), steps_of(EPISODES))
+
+
+def test_the_account_has_every_row_and_column():
+    rows = ["Plant 4", f"{HEAD},action_prob", *(f"{row},0.5" for row in ROWS[:4]), ",,", "b,1,4,10,1,9,0,0.5"]
+    assert str(read(saved("\n".join(rows))).account).splitlines() == [
+        "logs.csv has 7 rows: 3 steps, 1 above the header, 1 empty, 1 with an episode's last observation, "
+        "1 with a last step whose outcome was not logged.",
+        "  observation:      obs_0, obs_1",
+        "  action:           action",
+        "  reward:           reward",
+        "  terminated:       terminated",
+        "  episode:          episode",
+        "  step:             step",
+        "  left out:         action_prob",
+        "The logs hold 3 steps in 2 episodes, with 1 terminations and 1 truncations.",
+    ]
+
+
+def test_a_step_whose_outcome_was_not_logged_is_kept_only_if_it_terminates():
+    logs = read(saved("\n".join([HEAD, *ROWS[:2], ROWS[3], "b,1,4,10,1,9,0", "b,2,5,9,1,8,0", "b,7,6,9,1,7,0"])))
+    steps = logs.transitions
+    assert (steps.reward.tolist(), steps.truncated.tolist()) == ([1.5, -2, 0.25, 9], [False, False, False, True])
+    assert not (steps.next_observation[1] == steps.observation).any()
+    assert "1 gaps, one before row 7" in str(logs.account)
+    assert logs.account.tables[0].other_rows == {"with a last step whose outcome was not logged": 2}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("1.25", "oops", "logs.csv, row 3, column obs_0: 'oops' is not a number"),
+        ("1.25", '"1,25"', "row 3, column obs_0: '1,25' is not a number with '.' as the decimal sign"),
+        ("1.25", "1 25", "row 3, column obs_0: '1 25' is not a number"),
+        ("1.25", "1e60", "row 3, columns obs_0, obs_1: .* infinite"),
+        ("1.25", "1.\0\0", "line 3 is not text"),
+        (",7,", ",,", "logs.csv, row 3, column obs_1: the observation is blank"),
+        (",7,", ",", "row 3: it has 6 cells under 7 names"),
+        (",7,", ',"7,', "row 3: a quote is left open"),
+        ("0.25", "inf", "row 5, column reward: the reward is blank or not finite"),
+        ("0.25", "yes", "row 5, column reward: 'yes' is not a number"),
+        ("0.25,false\nb,1,4,10,,,\n", "0.2", "row 5: it has 6 cells under 7 names"),
+        ("9,0,", "9,2,", r"row 5, column action: 2\.0 is no action of Discrete"),
+        ("9,0,", "9,,", "row 5, column action: the action is blank"),
+        ("true", "2", "row 3, column terminated: it must be true or false"),
+        ("a,1", "a,0", "row 3, column step: its episode has this step twice, here and in row 2"),
+        ("a,1", "a,NaT", "row 3, column step: 'NaT' is not a number"),
+        ("a,1", ",1", "row 3, column episode: the episode is blank"),
+        ("1.5,false", "1.5,true", "row 2 ends an episode, but more rows have its label"),
+        ("b,1,4", "b,1,4,4,4", "row 6: it has 9 cells under 7 names"),
+        ("b,1,4,10,,,", "b,1,4,10,,,,,,1", "row 6: it has 10 cells under 7 names"),
+        ("reward", "profit", "no column for the reward"),
+        ("obs_1", "obs_0", "2 columns named 'obs_0'"),
+        ("obs_1", "other", r"1 numbers for the observation, in \['obs_0'\]"),
+        (CLEAN, HEAD, "no rows of data"),
+        (CLEAN, "", "is empty"),
+    ],
+)
+def test_a_bad_row_is_refused_by_file_row_and_column(old, new, message):
+    with pytest.raises(ConfigError, match=message):
+        read(saved(CLEAN.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("[3 ... 9]", "shortened"),
+        ("[3 9 1]", "3 numbers, and others 2"),
+        ("[3,5 9]", "commas"),
+        ("[3 x]", "'x' is not"),
+    ],
+)
+def test_a_bad_array_is_refused(cell, message):
+    with pytest.raises(ConfigError, match=f"row 5, column obs: .*{message}"):
+        read(saved(with_arrays("[{} {}]").replace("[3 9]", cell)))
+
+
+def test_rows_that_a_quote_swallows_are_missed():
+    table = counting(6, done=0, remark=["", '"', "", "", '"', ""])
+    with pytest.raises(ConfigError, match="row 3: a quote is left open"):
+        read(saved(table.to_csv(index=False).replace('""""', '"')))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"PK\3\4\xff", "a workbook"),
+        (b"\x89HDF\r\n\x1a\n\xff", "an HDF5 file"),
+        (b"\x80\x04\x95", "a pickle"),
+        (b'{"obs": [1, 2]}', "JSON"),
+        (b"PAR1\x15\xff", "Cannot read the logs"),
+        (gzip.compress(CLEAN.encode())[:-9], "Cannot read the logs"),
+        (bytes(range(256)), "neither CSV nor Parquet"),
+    ],
+)
+def test_another_format_is_refused_by_its_name(content, message):
+    with pytest.raises(ConfigError, match=message) as refusal:
+        read(saved(content))
+    assert str(refusal.value).isprintable()
+
+
+@pytest.mark.parametrize(
+    ("logs", "options", "message"),
+    [
+        (["logs.csv", "./logs.csv"], {}, "given twice"),
+        (".", {}, "neither a Parquet nor a Minari dataset"),
+        ("missing.csv", {}, "No such file"),
+        ("logs.csv", {"columns": {"reward": 3}}, "no columns named '3'"),
+        ("logs.csv", {"columns": {"observation": {"a": "obs_0"}}}, "must be a name or a list"),
+        ("logs.csv", {"gaps": "skip"}, "gaps must be 'cut' or 'join'"),
+        ("logs.csv", {"one_run": True}, "marks its episodes"),
+        (EPISODES, {"decimal": ","}, "decimal is for tables"),
+        (counting(3, step=pd.to_datetime(["2026", None, "2027"])), {}, "row 1, column step: the step is blank"),
+        (counting(3, done=0, obs_1=[1, {}, 2]), {}, "row 1, column obs_1: {} is not a number"),
+        (counting(3, done=0, obs_1=pd.date_range("2026", periods=3)), {}, "row 0, column obs_1: .* is not a number"),
+    ],
+)
+def test_a_bad_argument_is_named(logs, options, message):
+    saved(CLEAN)
+    with pytest.raises(ConfigError, match=message):
+        read(logs, **options)
+
+
+@pytest.mark.parametrize("cells", ["1,131;1.467", "2;1,467", "2;1.467"])
+def test_a_sign_that_could_be_either_is_asked_for_and_holds_for_the_whole_file(cells):
+    file = saved(f"obs0;obs1;action;reward;done\n{cells};0;1;1")
+    for sign, other in (",.", ".,"):
+        numbers = [float(cell.replace(other, "").replace(",", ".")) for cell in cells.split(";")]
+        logs = settled(file, "row 2, column obs.: .* could mark decimals or thousands", f"decimal={sign!r}")
+        assert logs.transitions.observation[0] == pytest.approx(numbers)
+
+
+def test_a_decimal_comma_far_down_settles_the_rows_above():
+    file = saved("obs0;obs1;action;reward;done\n" + "1.467;2;0;1;1\n" * 3000 + "0,5;2;0;1;1")
+    assert steps_of(file).observation[[0, -1], 0].tolist() == [1467, 0.5]
+
+
+def test_files_are_matched_by_their_columns_names():
+    first = counting(2, done=[0, 1]).rename(columns={"obs_0": "obs_pos", "obs_1": "obs_vel"})
+    assert steps_of([first, first[first.columns[::-1]]]).observation.tolist() == [[0, 0.5], [1, 0.5]] * 2
+    with pytest.raises(DoubtError, match=r"earlier logs had \['obs_pos', 'obs_vel'\]"):
+        read([first, first.rename(columns={"obs_vel": "obs_angle"})])
+
+
+@pytest.mark.parametrize("name", ["obs_next_0", "obs_0_next", "obs_prev_0", "action_prob", "action_log_prob", "state"])
+def test_a_column_that_only_looks_like_one_more_is_not_taken(name):
+    table = counting(2, done=[0, 1], **{name: 0.25})
+    if name == "state":
+        logs = settled(table, "which columns hold the observation", "columns={'observation': ['obs_0', 'obs_1']}")
+    else:
+        logs = read(table)
+    assert logs.account.tables[0].left_out == [name]
+
+
+def test_two_candidates_for_a_role_are_asked_about():
+    logs = settled(counting(2, done=1, action_applied=1), "the action", "columns={'action': ['action_applied']}")
+    assert logs.transitions.action.tolist() == [2, 2]
+    with pytest.raises(DoubtError, match="no column for the action"):
+        read(counting(2, done=1).rename(columns={"action": "action_prob"}))
+
+
+@pytest.mark.parametrize("name", ["done", "dones", "is_done", "is_terminal", "Terminals"])
+def test_an_end_column_is_taken(name):
+    assert steps_of(counting(4, **{name: [0, 1, 0, 1]})).terminated.tolist() == [False, True] * 2
+
+
+def test_ends_under_another_name_are_asked_about():
+    table = counting(4, finished=[0, 1, 0, 1])
+    assert lengths_in(settled(table, "where an episode ends", "one_run=True")) == [3]
+    for logs in (table, table.assign(episode=[0, 0, 1, 1])):
+        assert settled(logs, "ends", "columns={'terminated': 'finished'}").account.terminations == 2
+    table = counting(6, terminated=[0] * 5 + [1], time_up=[0, 0, 1, 0, 0, 0])
+    assert lengths_in(settled(table, "time_up may mark", "columns={'truncated': 'time_up'}")) == [2, 3]
+
+
+def test_a_lone_done_is_a_time_limit_only_where_that_is_known():
+    table = counting(130, done=np.isin(np.arange(130), [9, *range(29, 130, 20)]))
+    assert settled(table, "6 episodes are done after just 20 steps", "time_limit=20").account.terminations == 1
+    assert settled(table, "time limit", "columns={'terminated': 'done'}").account.terminations == 7
+    assert read(table, env_limit=20).account.truncations == 6
+
+
+def test_the_observation_after_an_automatic_reset_is_not_taken_for_the_last():
+    table = counting(6, next_obs_0=range(1, 7), next_obs_1=0.5, truncated=[0, 0, 1] * 2)
+    assert lengths_in(settled(table, "resets by itself", "columns={'next_observation': None}")) == [2, 2]
+    assert lengths_in(settled(table, "resets", "columns={'next_observation': ['next_obs_0', 'next_obs_1']}")) == [3, 3]
+
+
+def test_rows_that_hold_the_action_before_their_observation_are_refused():
+    table = counting(4, episode=[0, 0, 1, 1], action=[None, 0] * 2, reward=[None, 1] * 2)
+    with pytest.raises(ConfigError, match="row 0 starts an episode with no action"):
+        read(table)
+
+
+def test_an_unlabelled_total_is_no_step():
+    table = counting(8, truncated=0)
+    with pytest.raises(ConfigError, match="row 8 holds the sums"):
+        read(pd.concat([table, table.sum().to_frame().T], ignore_index=True))
+
+
+HOURS = pd.date_range("2026-01-31 12:00", periods=24, freq="h")
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M", "%d/%m/%y %H:%M", "%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M", "%Y%m%d%H"],
+)
+def test_times_sort_the_rows_however_they_are_written(form):
+    table = counting(24, step=HOURS.strftime(form))[::-1]
+    assert steps_of(saved(table.to_csv(index=False)), one_run=True).reward.tolist() == list(range(23))
+
+
+def test_dates_are_dates():
+    days = pd.date_range("2026-01-28", periods=8)
+    assert lengths_in(read(counting(8, step=days.strftime("%Y%m%d").astype(int)), one_run=True)) == [7]
+    table = counting(3, step=["01/02/2026", "02/02/2026", "01/03/2026"])
+    logs = settled(table, "the day or the month", "date_format='%m/%d/%Y'", one_run=True, gaps="join")
+    assert logs.transitions.reward.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("steps", [pd.bdate_range("2026-01-05", periods=15), [x for x in range(21) if x % 7 < 5]])
+def test_a_gap_that_may_be_the_calendar_is_asked_about(steps):
+    table = counting(15, step=steps)
+    assert lengths_in(settled(table, "row 5: step jumps", "gaps='join'", one_run=True)) == [14]
+    assert lengths_in(settled(table, "first of 2 such places", "gaps='cut'", one_run=True)) == [4, 4, 4]
+
+
+def test_a_repeated_time_is_named_among_rows_that_are_newest_first():
+    table = counting(24, step=HOURS).iloc[[*range(23, 9, -1), *range(10, -1, -1)]]
+    with pytest.raises(ConfigError, match="row 14, column step: its episode has this step twice, here and in row 13"):
+        read(table, one_run=True)
+
+
+def test_rows_out_of_order_are_noticed_without_a_step_column():
+    table = counting(24, timestamp=HOURS)[::-1].reset_index(drop=True)
+    logs = settled(table, "does not follow", "columns={'step': 'timestamp'}", one_run=True)
+    assert logs.transitions.reward.tolist() == list(range(23))
+    filtered = counting(9).drop(4)
+    assert lengths_in(settled(filtered, "column index", "columns={'step': 'index'}", one_run=True)) == [3, 3]
+    assert lengths_in(settled(counting(9, episode=[*"aaabbbaaa"]), "comes back", "gaps='cut'")) == [2, 2, 2]
+
+
+def test_an_outlier_is_named_and_kept():
+    table = counting(600, done=1, obs_1=np.random.default_rng(0).normal(size=600))
+    assert not read(table).account.notes
+    table.loc[77, "obs_1"] = 1e6
+    logs = read(table)
+    assert "row 77, column obs_1: 1e+06 is an outlier" in str(logs.account)
+    assert logs.transitions.observation[77, 1] == 1e6
+
+
+@pytest.mark.parametrize("space", [spaces.Box(0, np.inf), spaces.Box(-np.inf, np.inf), spaces.Box(0, 1e6)])
+def test_an_action_that_the_agent_could_not_play_is_refused(space):
+    episode = {"observations": np.zeros((3, 2)), "actions": [[50], [500]], "rewards": [0, 0], "terminated": True}
+    for logs in (counting(2, done=1, action=[50, 500]), [episode]):
+        with pytest.raises(ConfigError, match="cannot play 50, since"):
+            read(logs, actions=space)
+
+
+def test_every_kind_of_space_is_read_as_from_episodes():
+    rest = spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiDiscrete([2, 3]), spaces.Box(0, 9, (2,), np.uint8)])
+    given = {"seen": spaces.Dict(rest=rest, arm=spaces.Box(-1, 1)), "actions": spaces.MultiDiscrete([2, 3]), "stack": 3}
+    given["seen"].seed(0)
+    seen, masks = [given["seen"].sample() for _ in range(5)], [[1, 0, 1, 1, 1, 1]] * 5
+    episode = {"observations": seen, "actions": [[0, 2], [1, 0]] * 2, "rewards": [1] * 4, "terminated": False}
+    table = pd.DataFrame({"rest": [np.hstack(x["rest"]) for x in seen], "arm": [x["arm"] for x in seen], "mask": masks})
+    table = table.join(pd.DataFrame({"action": episode["actions"], "reward": 1}))
+    steps = steps_of([table, table], one_run=True, **given)
+    assert same(steps, steps_of([episode | {"action_masks": masks}] * 2, **given))
+    frames = steps_of([episode], **given | {"stack": 1}).observation
+    assert same(steps.observation[[1, 4]], frames[[[0, 0, 1], [0, 0, 0]]].reshape(2, -1))
+    assert same(steps.next_observation[2], frames[1:].ravel())
+    table.at[2, "rest"] = np.array([4, 0, 0, 0, 0])
+    with pytest.raises(ConfigError, match=r"row 2, columns .*observation\['rest'\]\[0\] does not fit"):
+        read(table, one_run=True, **given)
+
+
+def test_logs_past_the_room_are_refused_before_all_is_parsed(monkeypatch):
+    monkeypatch.setattr("lzero_ext.logs.csv_text._CELLS_AT_ONCE", 600)
+    file = saved(counting(5000, done=1).to_csv(index=False))
+    with pytest.raises(ConfigError, match=r"at least 101 rows, but policy\.replay_buffer_size leaves room for 50"):
+        read(file, room=Room(2**40, 50))
+    for logs in (file, saved(gzip.compress(Path(file).read_bytes()), name="logs.gz"), counting(5000, done=1)):
+        with pytest.raises(ConfigError, match=re.escape("MB of memory, but this process can use 0 MB")):
+            read(logs, room=Room(10**5, None))
+
+
+def test_a_long_episode_with_a_repeat_at_its_end_is_refused_at_once():
+    table, start = counting(300_000, episode=0, step=[*range(299_999), 299_998]), time.process_time()
+    with pytest.raises(ConfigError, match="row 299999, column step: its episode has this step twice"):
+        read(table)
+    assert time.process_time() - start < 2
