@@ -87,8 +87,7 @@ def match_by_name(title: str, roles: Roles, earlier: Roles, given: Mapping[str, 
         keys = [_without_stem(name) for name in roles[role]]
         if role in given or not earlier.get(role):
             earlier[role] = roles[role]
-        elif keys:
-            wanted = [_without_stem(name) for name in earlier[role]]
+        elif keys and keys != (wanted := [_without_stem(name) for name in earlier[role]]):
             if sorted(wanted) != sorted(keys):
                 raise DoubtError(
                     f"{title} has {roles[role]} for the {role}, but earlier logs had {earlier[role]}.",

@@ -5,6 +5,7 @@ import contextlib
 import csv
 import io
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -43,13 +44,15 @@ def read_csv(title: str, content: bytes, options: Options, spaces: tuple[Any, An
         for group in (NUMERIC_ROLES, ("episode", "source"), ("action", "reward"))
     )
     try:
-        sample = next(_chunks(layout, _TELLING_CELLS, dtype=object))
-        decimal = options.decimal or decimal_shown(sample[index] for index in numeric)[0]
         # Without quotes, commas that separate the cells cannot be within them.
         may_differ = b'"' in layout.body if layout.separator == "," else b"," in layout.body or b"." in layout.body
-        is_open = decimal is None and may_differ
+        decimal = options.decimal if options.decimal or may_differ else "."
+        if decimal is None:
+            sample = next(_chunks(layout, _TELLING_CELLS, dtype=object))
+            decimal = decimal_shown(sample[index] for index in numeric)[0]
+        is_open = decimal is None  # then only the whole file can tell
         types = dict.fromkeys(labels + numeric * is_open, object)
-        blanks = {index: [""] if index in labels else BLANKS for index in sample.columns}
+        blanks = {index: [""] if index in labels else BLANKS for index in range(layout.width + 1)}
         parts, rows = [], 0
         for part in _chunks(layout, _CELLS_AT_ONCE, dtype=types, na_values=blanks, decimal=decimal or "."):
             parts.append(part)
@@ -90,10 +93,8 @@ def decimal_of(title: str, names: list[str], cells: pd.DataFrame, separator: str
 
 
 def _find_layout(title: str, content: bytes, options: Options) -> _Layout:
-    # A few letters among numbers fit several encodings. The likeliest in which the user's names appear is the one.
-    readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1)
-    wanted = [columns.key_of(name) for name in columns.listed(options.columns) if not name.isascii()]
-    text = max(map(str, readings), key=lambda text: _count_names(text, wanted), default="\0")
+    readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
+    text = str(max(readings, key=lambda reading: _rank_as_table(reading, options), default="\0"))
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ConfigError(f"{title} is damaged, or is neither CSV nor Parquet: line {line} is not text.")
@@ -107,6 +108,7 @@ def _find_layout(title: str, content: bytes, options: Options) -> _Layout:
             next(csv.reader([line[: csv.field_size_limit()].lstrip("#")], delimiter=sign, skipinitialspace=True)),
         )
         for sign, (row, line) in itertools.product(_SEPARATORS, enumerate(lines, 1))
+        if sign in line or row == 1
     )
     # The widest row of words. One that names the reward comes before all others.
     row, sign, names = max(splits, key=lambda split: _rank_as_header(*split, options))
@@ -120,9 +122,12 @@ def _find_layout(title: str, content: bytes, options: Options) -> _Layout:
     return layout._replace(width=len(names))
 
 
-def _count_names(text: str, keys: list[str]) -> int:
-    head = columns.key_of(text[:_MOST_HEAD_CHARACTERS]) if keys else ""
-    return sum(key in head for key in keys)
+def _rank_as_table(reading: charset_normalizer.CharsetMatch, options: Options) -> tuple[Any, ...]:
+    """A few letters among numbers fit several encodings. The right one has lines, and the names that the user gave."""
+    head = reading.raw[:_MOST_HEAD_CHARACTERS].decode(reading.encoding, "ignore")
+    wanted = [columns.key_of(name) for name in columns.listed(options.columns) if not name.isascii()]
+    found = sum(key in columns.key_of(head[: _MOST_HEAD_CHARACTERS // 8]) for key in wanted)
+    return "\n" in head or "\r" in head, "\0" not in head, found
 
 
 def _rank_as_header(row: int, sign: str, names: list[str], options: Options) -> tuple[Any, ...]:

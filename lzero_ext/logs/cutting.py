@@ -16,7 +16,7 @@ _END_ROLES = ("terminated", "truncated", "done")
 _END_WORDS = (
     "(^|_)(done|ends?|ended|over|last|final|finished|resets?|terminal|terminated|truncated|time_?(up|out|limit))$"
 )
-_SHORTEST_TIME_LIMIT, _TELLING_ENDS = 20, 5
+_SHORTEST_TIME_LIMIT, _TELLING_ENDS, _FEW = 20, 5, 0.05
 
 
 class Cut(NamedTuple):
@@ -45,6 +45,7 @@ def cut(table: Table, options: Options, time_limit: int | None) -> Cut:
     goes_on = np.append(goes_on & ~_gaps(table, options, order, goes_on, has_next), False)
     has_step_after = goes_on & np.roll(is_step, -1)
     _require_no_other_end(table, options, rows, has_step_after)
+    _require_no_resets_as_steps(table, order, is_step, np.append(False, stops & order.is_linked))
     terminated = is_step & ~has_step_after & (terminated | (goes_on & np.roll(terminated, -1)))
     terminated &= ~_at_time_limit(table, options, time_limit, is_step & ~has_step_after, goes_on, terminated)
 
@@ -91,6 +92,7 @@ def _ends(table: Table, options: Options) -> tuple[np.ndarray, np.ndarray]:
 
 def _require_marked_episodes(table: Table, options: Options, order: Order, is_step: np.ndarray) -> None:
     marks = [name for role in (*_END_ROLES, "first", "episode") for name in table.roles[role]]
+    marks = [name for name in marks if table.cells(name).count()]
     if not marks and (~order.is_linked).sum() > table.labels().max():
         marks = table.roles["step"]  # it starts again with each episode
     if options.one_run and marks:
@@ -179,6 +181,18 @@ def _require_true_last_observations(table: Table, options: Options, order: Order
             "environment that resets by itself returns that in place of the last one.",
             Choice("next_observation", None, "if so"),
             Choice("next_observation", table.roles["next_observation"], "if each episode starts where the last ended"),
+        )
+
+
+def _require_no_resets_as_steps(table: Table, order: Order, is_step: np.ndarray, follows_end: np.ndarray) -> None:
+    """Gymnasium's vector environments spend the step after an end on the reset, and pay nothing for it."""
+    is_unpaid = table.numbers("reward")[order.rows, 0] == 0
+    if follows_end.sum() < _TELLING_ENDS or is_unpaid[0] or not is_unpaid[follows_end].all():
+        return
+    if is_unpaid[is_step & ~follows_end].mean() < _FEW:
+        raise ConfigError(
+            f"{table.place(order.rows[follows_end.argmax()])}: every row after an episode's end has a reward of 0, as "
+            "a vector environment's reset has. Those are no steps. Blank their actions and rewards, or remove them."
         )
 
 

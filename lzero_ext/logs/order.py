@@ -56,6 +56,14 @@ def order_of(table: Table, options: Options, is_step: np.ndarray, is_end: np.nda
     if (is_linked & (strides <= 0)).any():
         by_step = np.lexsort((steps, labels))
         if not (is_twice := is_linked & (np.diff(steps[by_step]) == 0)).any():
+            falls = is_linked & (strides < 0)
+            wraps = not is_date and (strides[falls] == -np.ptp(steps)).all() and 1 < falls.sum() < is_linked.sum() / 3
+            if wraps:
+                raise DoubtError(
+                    f"{table.place(rows[falls.argmax() + 1], [name])}: within episodes, the step goes from its highest "
+                    "back to its lowest, as an hour does at midnight.",
+                    Choice("step", None, "if the rows are right as they stand"),
+                )
             rows, strides = by_step, np.diff(steps[by_step])
         else:
             # Without episode labels, the count may start again with each episode.

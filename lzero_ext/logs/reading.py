@@ -18,7 +18,7 @@ from lzero_ext.logs.columns import Roles, match_by_name
 from lzero_ext.logs.cutting import cut
 from lzero_ext.logs.episodes import minari_dataset, minari_episodes, steps_of_episodes
 from lzero_ext.logs.files import read_table
-from lzero_ext.logs.options import Options, Room
+from lzero_ext.logs.options import Choice, DoubtError, Options, Room
 from lzero_ext.logs.table import Table
 from lzero_ext.model.actions import Listed
 from lzero_ext.replay import Transitions
@@ -117,7 +117,10 @@ def _steps_of_table(table: Table, options: Options, env: EnvDescription, kind: L
     actions = encoding.encode_actions(taken("action", rows), env, place_in("action", rows))
     legal = np.ones((len(rows), env.actions.count), np.bool_)
     if table.roles["action_mask"]:
-        legal = encoding.each_distinct(env.actions.legal, taken("action_mask", rows), place_in("action_mask", rows))
+        try:
+            legal = encoding.each_distinct(env.actions.legal, taken("action_mask", rows), place_in("action_mask", rows))
+        except ConfigError as error:
+            raise DoubtError(str(error), Choice("action_mask", None, "if it is no mask of actions")) from None
     encoding.require_allowed(actions, legal, kind, place_in("action", rows))
     table.refuse("reward", np.abs(table.numbers("reward")) >= np.finfo(np.float32).max, "is too large")
     rewards = taken("reward", rows)

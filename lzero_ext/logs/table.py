@@ -96,13 +96,21 @@ class Table:
         for name in self.roles["source"] + self.roles["episode"]:
             cells, role = self.cells(name), "episode" if name in self.roles["episode"] else "source"
             codes, distinct = pd.factorize(cells if pd.api.types.is_scalar(cells.iloc[0]) else cells.astype(str))
-            text = [unicodedata.normalize("NFC", str(label)).strip() for label in distinct.tolist()]
+            text = [unicodedata.normalize("NFC", str(label)).strip() for label in np.asarray(distinct, object)]
             text = [label.removesuffix(".0") if label not in ("", "None", "nan", "NULL") else None for label in text]
-            codes = np.append(pd.factorize(np.array(text, object))[0], -1)[codes]
+            merged, distinct = pd.factorize(np.array(text, object))
+            codes = np.append(merged, -1)[codes]
             if codes.min() < 0:
                 raise DoubtError(
                     f"{self.place(int(codes.argmin()), [name])}: the {role} is blank.",
                     Choice(role, None, "to do without the column, or fill the cell in"),
+                )
+            alike = pd.factorize(np.array([x if x.isdigit() else _loosely(x) for x in distinct], object))[0][codes]
+            if (is_respelt := (np.diff(codes) != 0) & (np.diff(alike) == 0)).any():
+                spellings = " and ".join(map(repr, distinct[codes[is_respelt.argmax() :][:2]]))
+                raise ConfigError(
+                    f"{self.place(int(is_respelt.argmax()) + 1, [name])}: {spellings} may be the same {role}. Spell "
+                    "them alike if so, and otherwise tell them apart by more."
                 )
             labels = pd.factorize(labels * len(text) + codes)[0] if labels.any() else codes
         return labels
@@ -117,3 +125,7 @@ class Table:
         if len(rows):
             self.frame = self.frame.drop(rows)
             self.skipped[reason] += len(rows)
+
+
+def _loosely(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())

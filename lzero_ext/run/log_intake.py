@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, cast
 
+import numpy as np
+
 from lzero_ext.algorithm.loop import Loop
 from lzero_ext.algorithm.schedules import offline_updates_for
 from lzero_ext.errors import ConfigError
@@ -79,5 +81,5 @@ class LogIntake:
 def _digest(logs: Logs) -> str:
     digest, steps = hashlib.sha256(), logs.transitions
     for column in (steps.observation, steps.action, steps.reward, steps.terminated, steps.truncated):
-        digest.update(column.tobytes())
+        digest.update(np.ascontiguousarray(column).data)
     return digest.hexdigest()

@@ -150,7 +150,7 @@ def test_an_interrupted_fit_is_finished_exactly():
     )
     assert whole.fit(logs, 100).best_reward == 0
     assert first.fit(logs, 100).stopped_early
-    resumed = EfficientZeroAgent.resume("run", env=Masked, eval_env=Masked)
+    resumed = EfficientZeroAgent.resume("run", env=Masked, eval_env=Masked, without="before_evaluation")
     assert resumed.finish().updates == 100
     assert same(learnt_by(resumed), learnt_by(whole))
 

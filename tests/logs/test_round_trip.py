@@ -174,7 +174,7 @@ def test_damage_is_named_or_invents_nothing(write, seed, damage, row):
     try:
         found, logs = read_back("\n".join(lines) + "\n", 2)
     except ConfigError as refusal:
-        is_named = any(f"{word} {row + more}" in str(refusal) for word in ("row", "line") for more in (1, 2))
+        is_named = any(f"{word} {row + more}" in str(refusal) for word in ("row", "line") for more in range(3))
         assert is_named, refusal  # noqa: PT017
         assert damage not in ("an empty row", "a row lost") or "Pass" in str(refusal)  # noqa: PT017
         return

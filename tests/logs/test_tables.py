@@ -48,6 +48,7 @@ SAVED_AS = {
     "clean": (CLEAN, "utf-8"),
     "Excel": (CLEAN.replace("\n", "\r\n").upper(), "utf-8-sig"),
     "old Mac": (CLEAN.replace("\n", "\r"), "utf-8"),
+    "no byte-order mark": (CLEAN, "utf-16-le"),
     "Unicode text": (CLEAN.replace(",", "\t"), "utf-16"),
     "German": ("Anlage Süd\n\n" + CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"), "cp1252"),
     "Russian labels": (CLEAN.replace("\na,", "\nдень,").replace("\nb,", "\nночь,"), "cp1251"),
@@ -148,6 +149,7 @@ def test_a_step_whose_outcome_was_not_logged_is_kept_only_if_it_terminates():
         ("true", "2", "row 3, column terminated: it must be true or false"),
         ("a,1", "a,0", "row 3, column step: its episode has this step twice, here and in row 2"),
         ("a,1", "a,NaT", "row 3, column step: 'NaT' is not a number"),
+        ("a,1", "A,1", "row 3, column episode: 'a' and 'A' may be the same episode"),
         ("a,1", ",1", "row 3, column episode: the episode is blank"),
         ("1.5,false", "1.5,true", "row 2 ends an episode, but more rows have its label"),
         ("b,1,4", "b,1,4,4,4", "row 6: it has 9 cells under 7 names"),
@@ -270,6 +272,7 @@ def test_an_end_column_is_taken(name):
 def test_ends_under_another_name_are_asked_about():
     table = counting(4, finished=[0, 1, 0, 1])
     assert lengths_in(settled(table, "where an episode ends", "one_run=True")) == [3]
+    assert lengths_in(settled(counting(4, done=None), "where an episode ends", "one_run=True")) == [3]
     for logs in (table, table.assign(episode=[0, 0, 1, 1])):
         assert settled(logs, "ends", "columns={'terminated': 'finished'}").account.terminations == 2
     table = counting(6, terminated=[0] * 5 + [1], time_up=[0, 0, 1, 0, 0, 0])
@@ -293,6 +296,19 @@ def test_rows_that_hold_the_action_before_their_observation_are_refused():
     table = counting(4, episode=[0, 0, 1, 1], action=[None, 0] * 2, reward=[None, 1] * 2)
     with pytest.raises(ConfigError, match="row 0 starts an episode with no action"):
         read(table)
+
+
+def test_the_steps_that_a_vector_environment_spends_on_resets_are_refused():
+    table = counting(24, terminated=[0, 0, 1, 0] * 6, reward=[1, 1, 1, 0] * 6)
+    with pytest.raises(ConfigError, match="row 3: every row after an episode's end has a reward of 0"):
+        read(table)
+    table.loc[3::4, ["action", "reward"]] = np.nan
+    assert lengths_in(read(table)) == [3] * 6
+
+
+def test_an_hour_that_passes_midnight_is_not_sorted():
+    table = counting(48, episode=np.arange(48) // 24, step=(np.arange(48) + 6) % 24)
+    assert settled(table, "midnight", "columns={'step': None}").transitions.reward[:23].tolist() == list(range(23))
 
 
 def test_an_unlabelled_total_is_no_step():
