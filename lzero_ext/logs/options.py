@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from lzero_ext.config.arguments import whole_number
 from lzero_ext.errors import ConfigError
 
-_TEXT_COPIES, _ROW_BYTES, _CELL_BYTES = 3, 100, 24
+_TEXT_COPIES, _ROW_BYTES, _CELL_BYTES = 3, 80, 12
 
 ROLES = {
     "observation": "what was seen",
@@ -74,7 +74,7 @@ class Room(NamedTuple):
             )
         if (needed := _TEXT_COPIES * text + rows * (_ROW_BYTES + columns * _CELL_BYTES)) > self.memory:
             raise ConfigError(
-                f"Reading {title} takes at least {needed / 1e6:,.0f} MB of memory, but this process can use "
+                f"Reading {title} takes about {needed / 1e6:,.0f} MB of memory, but this process can use "
                 f"{self.memory / 1e6:,.0f} MB more. Give fewer rows or columns at a time, or more memory."
             )
 
