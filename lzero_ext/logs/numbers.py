@@ -95,7 +95,7 @@ def _arrays(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
     arrays = [np.ravel(cell) for cell in cells.tolist()]
     entries = np.concatenate(arrays)
     while entries.dtype == object and any(isinstance(entry, np.ndarray) for entry in entries):  # Parquet's nested lists
-        arrays = [np.hstack(array) if array.size else array for array in arrays]
+        arrays = [np.hstack(list(array)) if array.size else array for array in arrays]
         entries = np.concatenate(arrays)
     return np.array([len(array) for array in arrays]), pd.Series(entries)
 
