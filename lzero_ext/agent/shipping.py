@@ -16,6 +16,7 @@ from lzero_ext.integrations.hub import sharing
 from lzero_ext.integrations.hub.sharing import CARD_SEEDS
 from lzero_ext.integrations.lightzero.files import export_agent
 from lzero_ext.messages import logger
+from lzero_ext.run.outputs import require_onnx_target
 
 
 class Shipping(Playing):
@@ -55,6 +56,7 @@ class Shipping(Playing):
 
         self._refuse_edited_cfg()
         file, seeds = Path(path).expanduser(), None if seeds is None else self._seeds_to_compare(seeds)
+        require_onnx_target(file)
         write_onnx(file, self.policy, self._description)
         if not (seeds and self._envs.can_evaluate):
             return None

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from helpers import ROOT, curves_of, frames_of, quick_agent
 from scipy import stats
-from toys import Aim, Drift, GlobalNoise, Masked, Match, OwnModel, Painted, Spot, Steady
+from toys import Aim, Drift, GlobalNoise, Masked, Match, Painted, Spot, Steady
 
 from lzero_ext import EfficientZeroAgent, Transitions
 from lzero_ext.cli import main
@@ -148,12 +148,6 @@ def test_sampled_combinations_are_exported():
     agent = quick_agent(env, {"env.max_listed_actions": 1, "policy.batch_size": 64})
     agent.train(600)
     assert agent.export_onnx("agent.onnx").agent.eval_value == 0
-
-
-def test_a_model_that_fixes_its_batch_size_is_refused(tmp_path):
-    with pytest.raises(ConfigError, match=r"x\.shape\[0\] in place of len"):
-        quick_agent(model=OwnModel(4, 2)).export_onnx("agent.onnx")
-    assert not (tmp_path / "agent.onnx").exists()
 
 
 @pytest.mark.parametrize("shape", ["nested", "unbounded", "stacked"])

@@ -1,8 +1,6 @@
 """Writes the file, checks it against torch, and plays it."""
 
 import copy
-import io
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,33 +16,25 @@ from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError
 from lzero_ext.fast.precision import plain_torch
+from lzero_ext.integrations.onnx import ports, tracing
 from lzero_ext.integrations.onnx.graph import Controller
 from lzero_ext.model.network import Network
 from lzero_ext.run.atomic import atomic_file
 
-_OPSET = 17
-
-
-def input_names(env: EnvDescription) -> list[str]:
-    """`observation`, a Dict's keys, or `observation.0` for a Tuple. Nested ones are joined by dots."""
-    outer = () if isinstance(env.observation_space, spaces.Dict) else ("observation",)
-    return [".".join(map(str, (*outer, *part.path))) for part in env.observations.parts]
+_TRACED_ROWS, _CHECKED_ROWS = 2, 5  # they differ, which shows a graph that has fixed the batch's size
+_TOLERANCE = 0.01  # as a share of a prediction: well above rounding, and far below a mistranslated layer
 
 
 def write_onnx(path: Path, policy: EfficientZero, env: EnvDescription) -> None:
-    names = input_names(env) + [MASK_KEY] * (not env.actions.is_continuous)
-    if "action" in names or len(set(names)) < len(names):
-        raise ConfigError(f"The file's inputs would be {names}, and its output action. Rename the key that clashes.")
-    with policy.lock, plain_torch(), torch.no_grad():
+    masks = ports.mask_ports(env)
+    inputs = ports.observation_ports(env, policy.settings.model.frame_stack_num) + masks
+    with policy.lock, plain_torch(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         source = (policy.average or policy).network
         network = Network(copy.deepcopy(source.model), policy.settings, torch.device("cpu"))
         network.closeness.set(source.closeness.value)
-        controller = Controller(network, policy.acting_searcher, env).eval()
-        content = _traced(controller, names, [_examples(env, policy, rows) for rows in (2, 5)])
-    model = onnx.load_from_string(content)
-    if MASK_KEY in names and not (policy.was_masked or env.has_mask_method):  # it may then be left out
-        model.graph.input[-1].type.tensor_type.shape.dim[0].dim_param = "mask_batch"
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((1, env.actions.count), bool), MASK_KEY))
+        model = _translated(Controller(network, policy.acting_searcher, env).eval(), inputs, env)
+    if masks and not _has_masks(policy, env):
+        ports.allow_all_by_default(model, *masks)
     with atomic_file(path) as file:
         file.write(model.SerializeToString())
 
@@ -52,54 +42,74 @@ def write_onnx(path: Path, policy: EfficientZero, env: EnvDescription) -> None:
 def as_function(path: Path, env: EnvDescription, policy: EfficientZero) -> Callable[[Any, Any, bool], Any]:
     """The file, played as a user's program would: from an observation, its mask, and whether an episode starts."""
     session, stack, history = _session(path.read_bytes()), policy.settings.model.frame_stack_num, list[Any]()
+    inputs = ports.observation_ports(env, stack)
 
     def act(observation: Any, mask: Any, is_new: bool) -> Any:
-        values: list[Any] = [
-            np.array(_at(observation, part.path), _dtype(part.space)).reshape(part.space.shape)
-            for part in env.observations.parts
-        ]
+        values = [np.ravel(_at(observation, part.path)).copy() for part in env.observations.parts]
         history[:] = [values] * stack if is_new else [*history[1:], values]
-        parts = [np.stack(frames)[None] if stack > 1 else frames[0][None] for frames in zip(*history, strict=True)]
-        feed = dict(zip(input_names(env), parts, strict=True))
+        feed = {
+            port.name: np.array(frames, port.dtype).reshape(1, *port.shape)
+            for port, frames in zip(inputs, zip(*history, strict=True), strict=True)
+        }
         if not env.actions.is_continuous:
             feed[MASK_KEY] = env.actions.legal(mask)[None]
-        action = session.run(None, feed)[0][0]
-        return int(action) if isinstance(env.action_space, spaces.Discrete) else action.astype(env.action_space.dtype)
+        action = session.run([ports.ACTION], feed)[0][0]
+        return (
+            int(action) if isinstance(env.action_space, spaces.Discrete) else np.array(action, env.action_space.dtype)
+        )
 
     return act
 
 
-def _traced(controller: Controller, names: list[str], examples: list[list[np.ndarray]]) -> bytes:
-    """The second examples have another batch size, which shows a model that has fixed it."""
-    content, axes = io.BytesIO(), {name: {0: "batch"} for name in (*names, "action")}
-    first, second = ([torch.from_numpy(x) for x in inputs] for inputs in examples)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of constants in the trace, and of this exporter's age
-            options: dict[str, Any] = {"input_names": names, "output_names": ["action"], "dynamic_axes": axes}
-            torch.onnx.export(controller, tuple(first), content, opset_version=_OPSET, dynamo=False, **options)  # type: ignore[arg-type]
-        (found,) = _session(content.getvalue()).run(None, dict(zip(names, examples[1], strict=True)))
-        if found.shape != controller(*second).shape:
-            raise ValueError(f"five observations gave actions of shape {found.shape}")
-    except Exception as error:  # torch and onnxruntime raise many kinds
-        raise ConfigError(
-            f"The model cannot be written as ONNX: {error} If it is your own, use x.shape[0] in place of len(x), and "
-            "no Python condition on a tensor."
-        ) from error
-    return content.getvalue()
+def _has_masks(policy: EfficientZero, env: EnvDescription) -> bool:
+    is_declared = isinstance(env.observation_space, spaces.Dict) and MASK_KEY in env.observation_space.spaces
+    return policy.was_masked or env.has_mask_method or is_declared
 
 
-def _examples(env: EnvDescription, policy: EfficientZero, rows: int) -> list[np.ndarray]:
-    stack = policy.settings.model.frame_stack_num
-    lead = (rows, stack) if stack > 1 else (rows,)
-    inputs: list[np.ndarray] = [
-        np.zeros((*lead, *part.space.shape), _dtype(part.space)) for part in env.observations.parts
-    ]
-    return inputs + [np.ones((rows, env.actions.count), np.bool_)] * (not env.actions.is_continuous)
+def _translated(controller: Controller, inputs: list[ports.Port], env: EnvDescription) -> onnx.ModelProto:
+    """By the first exporter whose graph predicts what torch does."""
+    examples = _examples(env, inputs)
+    tensors = [torch.from_numpy(examples[port.name].astype(port.traced_dtype)) for port in inputs]
+    expected, again = (controller(*tensors)[-1].numpy() for _ in range(2))
+    scale = np.median(abs(expected)).clip(1) if np.array_equal(expected, again) else np.inf  # if it is random
+    for trace in (tracing.trace_batch, tracing.trace_row):
+        try:
+            traced = trace(controller, [x[:_TRACED_ROWS] for x in tensors])
+            model = ports.connect(traced, inputs, ports.action_port(env.action_space), trace is tracing.trace_row)
+            found = _session(model.SerializeToString()).run(None, examples)[-1]
+            if found.shape != expected.shape or not np.allclose(found, expected, _TOLERANCE, _TOLERANCE * scale):
+                raise ValueError("onnxruntime computes other numbers than torch does")
+        except Exception as error:  # torch and onnxruntime raise many kinds
+            failure = error
+        else:
+            del model.graph.output[-1], model.graph.node[-1]  # the predictions were only for this check
+            return model
+    raise ConfigError(
+        f"The model cannot be written as ONNX: {_first_cause(failure)} Use only torch's operations on a tensor, and "
+        "torch.where in place of a Python condition on its values."
+    ) from failure
 
 
-def _dtype(space: Any) -> type:
-    return np.float32 if space.dtype.kind == "f" else space.dtype.type
+def _first_cause(error: BaseException) -> str:
+    """Its first line, since the others may hold the whole graph."""
+    if error.__cause__:
+        return _first_cause(error.__cause__)
+    return (str(error).strip() or repr(error)).splitlines()[0][:300].rstrip(". ") + "."
+
+
+def _examples(env: EnvDescription, inputs: list[ports.Port]) -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    examples = {port.name: np.ones((_CHECKED_ROWS, *port.shape), port.dtype) for port in inputs}
+    for port, part in zip(inputs, env.observations.parts, strict=False):
+        space, rows = part.space, examples[port.name]
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            rows[:] = space.start + rng.integers(counts, size=rows.shape, dtype=space.dtype)
+        else:  # near zero, since bounds are often far from any real value
+            low, high = (np.array(getattr(space, *bound), float) for bound in (("low", 0), ("high", 1)))
+            drawn = rng.normal(0.5, 1, rows.shape) if space.dtype.kind == "f" else rng.integers(256, size=rows.shape)
+            rows[:] = drawn.clip(low, high)
+    return examples
 
 
 def _at(observation: Any, path: tuple) -> Any:

@@ -4,13 +4,11 @@ import itertools
 import math
 from typing import Any
 
-import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from lzero_ext.envs.description import EnvDescription
-from lzero_ext.envs.images import byte_gain
+from lzero_ext.integrations.onnx.codecs import ActionWriter, ObservationReader
 from lzero_ext.model.actions import SAMPLE_LIMIT, Continuous
 from lzero_ext.model.network import Network
 from lzero_ext.search import Searcher
@@ -18,6 +16,7 @@ from lzero_ext.search.blending import BlendingSearcher
 
 _MOST_LOOKED_AT = 64  # with more actions, only the Q heads judge them
 _MOST_LINES = 400  # of play that a model which knows the rules follows to their end
+_LARGEST = 1e30  # so that sums and differences of scores stay finite
 
 
 class Controller(nn.Module):
@@ -28,45 +27,50 @@ class Controller(nn.Module):
 
     def __init__(self, network: Network, searcher: Searcher, env: EnvDescription) -> None:
         super().__init__()
-        self.model, self._network, self._settings, self._env = network.model, network, searcher.settings, env
+        self.model, self._network, self._settings = network.model, network, searcher.settings
         self._noise, self._discount = torch.from_numpy(searcher.candidate_noise()), float(network.discount())
-        self._blends = isinstance(searcher, BlendingSearcher)
+        self._blends, self._explores = isinstance(searcher, BlendingSearcher), bool(self._noise.any())
+        self._observations, self._actions = (
+            ObservationReader(env, self._settings.model.frame_stack_num),
+            ActionWriter(env),
+        )
+        # A listed action is one part, with every combination as a choice.
+        counts = () if env.actions.is_continuous else env.actions.sampled_counts or (env.actions.count,)
+        self._parts = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(counts)])]
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        kind, settings = self._network.actions, self._settings
-        output = self.model.initial_inference(self._encode(inputs))
-        if isinstance(kind, Continuous):
-            return self._into_box(self._from_samples(output))
-        logits, legal = self._network.near_logs(output), inputs[-1]
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The actions, [B] whether the input was bad, and [B, n] the model's predictions that they follow from."""
+        observations, is_bad = self._observations(inputs)
+        output = self.model.initial_inference(self._network.shaped(observations))
+        policy = self._network.near_logs(output).float()
+        q = self._q_of_choices(output) if self._parts else self._q_of_samples(output)
+        is_bad = is_bad | torch.cat([policy, q], 1).isnan().any(1)  # a huge input can overflow inside the model
+        policy, q = _finite(policy), _finite(q)
+        if self._parts:
+            legal = inputs[-1]
+            chosen = [self._choose(policy[:, part], q[:, part], legal[:, part]) for part in self._parts]
+            is_bad = is_bad | torch.stack([~legal[:, part].any(1) for part in self._parts], 1).any(1)
+            action = self._actions.from_choices(torch.stack(chosen, 1))
+        else:
+            action = self._actions.from_unit(self._blend(policy, q))
+        return action, is_bad, torch.cat([policy, q], 1)
+
+    def _q_of_choices(self, output: Any) -> Tensor:
+        network, settings, kind = self._network, self._settings, self._network.actions
+        q = torch.zeros_like(output.policy_logits)
         if kind.vector_size:  # each part takes its best choice
-            ends = list(itertools.pairwise(kind.parts.tolist()))
-            q = self.model.q_heads.table(output.latent_state)[1].mean(0) if self._network.has_q else logits * 0
-            chosen = [self._choose(logits[:, a:b], q[:, a:b], legal[:, a:b]) for a, b in ends]
-            return self._from_choices(torch.stack(chosen, 1))
-        q = self._network.listed_q(output.latent_state) if self._network.has_q else logits * 0
-        if kind.size <= _MOST_LOOKED_AT:
-            depth = int(math.log(_MOST_LINES, max(kind.size, 2))) if settings.model.learns_rules else 1
-            ahead = self._look_ahead(output, self._every_action(output), depth)
-            q = q + (settings.search_weight if self._network.has_q else 1) * (ahead - q)
-        number, parts = self._choose(logits, q, legal), list[Tensor]()
-        for count in reversed(self._env.actions.choices):
-            parts.insert(0, number % count)
-            number = number // count
-        return self._from_choices(torch.stack(parts, 1))
+            return self.model.q_heads.table(output.latent_state)[1].mean(0) if network.has_q else q
+        q = network.listed_q(output.latent_state) if network.has_q else q
+        if kind.size > _MOST_LOOKED_AT:
+            return q
+        depth = int(math.log(_MOST_LINES, max(kind.size, 2))) if settings.model.learns_rules else 1
+        ahead = self._look_ahead(output, self._every_action(output), depth)
+        return q + (settings.search_weight if network.has_q else 1) * (ahead - q)
 
-    def _encode(self, inputs: tuple[Tensor, ...]) -> Tensor:
-        stack, rows = self._settings.model.frame_stack_num, []
-        for part, given in zip(self._env.observations.parts, inputs, strict=False):
-            space, values = part.space, given.reshape(given.shape[0], stack, -1)
-            if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-                counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-                starts = np.ravel(space.start).tolist()
-                hot = [values[..., i : i + 1] == torch.arange(n) + starts[i] for i, n in enumerate(counts)]
-                values = torch.cat([x.float() for x in hot], -1)
-            elif part.image and part.image.as_bytes and space.dtype.kind == "f":
-                values = (values * byte_gain(space, True)).round()
-            rows.append(values.float())
-        return self._network.shaped(torch.cat(rows, -1).flatten(1))
+    def _q_of_samples(self, output: Any) -> Tensor:
+        if not self._explores:
+            return torch.zeros_like(output.policy_logits[:, :1])
+        return self._look_ahead(output, self._samples(output.policy_logits).tanh())
 
     def _every_action(self, output: Any) -> Tensor:
         return torch.arange(self._network.actions.size).expand(output.policy_logits.shape[0], -1)
@@ -94,48 +98,35 @@ class Controller(nn.Module):
         return ahead.reshape(-1, count)
 
     def _choose(self, logits: Tensor, q: Tensor, legal: Tensor) -> Tensor:
-        return self._improved(logits, q, (legal.float() - 1) * 1e9).argmax(1)
+        """[B] A legal choice's score is finite, so no barred one ties with it."""
+        lowest_legal = torch.where(legal, q, _LARGEST).amin(1, keepdim=True)
+        scores = _finite(self._improved(logits, torch.where(legal, q, lowest_legal)))
+        return torch.where(legal, scores, -2 * _LARGEST).argmax(1)
 
-    def _improved(self, logits: Tensor, q: Tensor, barred: Tensor | float = 0.0) -> Tensor:
+    def _improved(self, logits: Tensor, q: Tensor) -> Tensor:
         """The improved policy's logits."""
-        visits = self._settings.num_simulations / 2
-        return logits / self._settings.prior_temperature + self._as_logits(q, visits, barred) + barred
+        return logits / self._settings.prior_temperature + self._as_logits(q, self._settings.num_simulations / 2)
 
-    def _as_logits(self, q: Tensor, most_visits: float, barred: Tensor | float = 0.0) -> Tensor:
+    def _as_logits(self, q: Tensor, most_visits: float) -> Tensor:
         """σ(Q)"""
-        settings, low, high = self._settings, (q - barred).amin(1, keepdim=True), (q + barred).amax(1, keepdim=True)
+        settings, low, high = self._settings, q.amin(1, keepdim=True), q.amax(1, keepdim=True)
         gain = (settings.gumbel_visit_offset + most_visits) * settings.gumbel_value_scale
-        return gain * (q - low) / (high - low).clamp(min=settings.value_delta_max)
+        return gain * ((q - low) / (high - low).clamp(min=settings.value_delta_max))
 
-    def _from_samples(self, output: Any) -> Tensor:
-        mean, std = Continuous.gaussian(output.policy_logits[:, None])
-        unsquashed = (mean + std * self._noise).clamp(-SAMPLE_LIMIT, SAMPLE_LIMIT)
-        if not self._noise.any():
-            return unsquashed[:, 0].tanh()
-        q = self._look_ahead(output, unsquashed.tanh())
+    def _samples(self, policy: Tensor) -> Tensor:
+        """[B, candidates, F] before tanh."""
+        mean, std = Continuous.gaussian(policy[:, None])
+        return (mean + std * self._noise).clamp(-SAMPLE_LIMIT, SAMPLE_LIMIT)
+
+    def _blend(self, policy: Tensor, q: Tensor) -> Tensor:
+        """[B, F] between −1 and 1."""
+        samples = self._samples(policy)
+        if not self._explores:
+            return samples[:, 0].tanh()
         is_best = q.argmax(1, keepdim=True) == torch.arange(len(self._noise))
         weights = self._as_logits(q, 1).softmax(1) if self._blends else is_best.float()
-        return (unsquashed * weights[..., None]).sum(1).tanh()
+        return (samples * weights[..., None]).sum(1).tanh()
 
-    def _from_choices(self, chosen: Tensor) -> Tensor:
-        space: Any = self._env.action_space
-        if isinstance(space, spaces.Box):
-            return self._into_box(2 * chosen.float() / (self._env.actions.choices[0] - 1) - 1)
-        return (chosen + torch.as_tensor(np.ravel(getattr(space, "start", 0))).long()).reshape(-1, *space.shape)
 
-    def _into_box(self, unit: Tensor) -> Tensor:
-        """As `ActionCodec` does."""
-        space: Any = self._env.action_space
-        low, high = (
-            torch.as_tensor(bound.ravel().clip(-1e30, 1e30).astype(np.float32)) for bound in (space.low, space.high)
-        )
-        has_low, has_high = low > -1e30, high < 1e30
-        values = low + (unit + 1) / 2 * (high - low)
-        if not (has_low & has_high).all():
-            grown = ((1 + unit) / (1 - unit)).sqrt()  # exp(arctanh)
-            one_sided = torch.where(
-                has_low, low + grown, torch.where(has_high, high - 1 / grown, (grown - 1 / grown) / 2)
-            )
-            values = torch.where(has_low & has_high, values, one_sided)
-        values = torch.minimum(torch.maximum(values, low), high).reshape(-1, *space.shape)
-        return values if space.dtype.kind == "f" else values.round().long()
+def _finite(x: Tensor) -> Tensor:
+    return torch.where(x.isnan(), 0.0, x).clamp(-_LARGEST, _LARGEST)
