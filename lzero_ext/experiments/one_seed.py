@@ -15,7 +15,7 @@ from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import flat_config
 from lzero_ext.envs.making import EnvFunction, register_again
 from lzero_ext.errors import ConfigError, LzeroError
-from lzero_ext.experiments.scores import CurvePoint, SeedResult
+from lzero_ext.experiments.scores import CurvePoint, SeedResult, mean_return
 from lzero_ext.run.curves import read_curves
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.store import Store
@@ -102,4 +102,5 @@ def _train_and_score(task: Task, seed: int) -> SeedResult:
         CurvePoint(score.step, round(seconds.value, 1), score.value)
         for seconds, score in zip(curves.get("test/seconds", ()), curves.get("test/reward", ()), strict=True)
     ]
-    return SeedResult(seed, final.eval_value, final.human_normalized_score, agent.env_steps, training.duration, curve)
+    scores, cut = (final.eval_value, final.human_normalized_score), len(final.cut_returns)
+    return SeedResult(seed, *scores, agent.env_steps, training.duration, curve, cut, mean_return(final))

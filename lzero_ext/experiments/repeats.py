@@ -7,7 +7,8 @@ import os
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import joblib
 import psutil
@@ -23,7 +24,7 @@ from lzero_ext.envs.spaces import read_spaces
 from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.experiments import statistics
 from lzero_ext.experiments.one_seed import SeedsPlan, Task, train_one
-from lzero_ext.experiments.scores import SCORES_FORMAT, SeedResult, SeedsReturn, save_scores
+from lzero_ext.experiments.scores import SCORES_FORMAT, SeedResult, SeedsReturn, require_scores_target, save_scores
 from lzero_ext.integrations.ray import require_ray
 from lzero_ext.messages import logger
 from lzero_ext.run.atomic import atomic_file
@@ -32,6 +33,8 @@ from lzero_ext.run.signals import StopRequest
 from lzero_ext.run.store import Store, require_format
 
 _RAY_KEYS = {"ray.address", "ray.cpus_per_actor", "ray.gpus_per_actor"}
+
+Plan = TypeVar("Plan")
 
 
 def train_seeds(
@@ -78,20 +81,28 @@ def resume_seeds(
 ) -> SeedsReturn:
     """Finish what `train_seeds` began in a folder. As for one run, pass `env`, or an `env_id` that imports a module."""
     run = RunFolder(os.fspath(folder))
-    try:
-        stored = json.loads(run.seeds_plan.read_bytes())
-        require_format(run.seeds_plan, stored.pop("format_version"), SCORES_FORMAT)
-        plan = SeedsPlan(**stored)
-    except CheckpointError:
-        raise
-    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-        raise CheckpointError(f"Cannot read {run.seeds_plan} ({error}). Resume each seed's folder instead.") from None
+    plan = read_seeds_plan(run)
     if plan.own_env and env is None:
         raise ConfigError("These runs were given env=, and code is never stored. Pass it to resume_seeds again.")
     resolve_settings({"env": {"env_id": plan.env_id}}, {"env.env_id": env_id}, own_env=plan.own_env)  # may import
     seeds = [whole_number("a seed", seed, least=0) for seed in plan.seeds]
     plan = plan._replace(seeds=seeds, cfg=without_ray(flat_config(plan.cfg)))
     return _run(plan, run, env, jobs, checked_ray({"ray.address": ray_address}))
+
+
+def read_seeds_plan(run: RunFolder) -> SeedsPlan:
+    return read_plan(run.seeds_plan, SeedsPlan, SCORES_FORMAT, "Resume each seed's folder instead.")
+
+
+def read_plan(path: Path, kind: Callable[..., Plan], newest: int, remedy: str) -> Plan:
+    try:
+        stored = json.loads(path.read_bytes())
+        require_format(path, stored.pop("format_version"), newest)
+        return kind(**stored)
+    except CheckpointError:
+        raise
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise CheckpointError(f"Cannot read {path} ({error}). {remedy}") from None
 
 
 def checked_settings(cfg: ConfigSource, env_id: str | None, exp_name: Any, env: EnvFunction | None) -> Settings:
@@ -141,11 +152,13 @@ def _on_gpu(work: Callable[[Task, int], Any], task: Task, gpus: dict[int, int], 
 def _run(
     plan: SeedsPlan, folder: RunFolder, env: EnvFunction | None, jobs: int | None, ray: RaySettings
 ) -> SeedsReturn:
+    require_scores_target(folder.path)
     runs, failures = [], []
     for seed, run in run_tasks(train_one, lambda: plan.seeds, plan, folder, env, jobs, ray):
         if isinstance(run, SeedResult):
             runs.append(run)
-            logger.info(f"Seed {seed}: {run.score:.5g} after {run.steps:,} steps and {run.duration:.0f} s.")
+            cut = f" {run.cut_episodes} episodes were cut, and are not scored." * (run.cut_episodes > 0)
+            logger.info(f"Seed {seed}: {run.score:.5g} after {run.steps:,} steps and {run.duration:.0f} s.{cut}")
         else:
             failures.append(type(run)(f"Seed {seed} failed, so no mean is given. {run}"))
     if failures:

@@ -7,11 +7,16 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.display import html_table
 from lzero_ext.experiments import statistics
 from lzero_ext.run.atomic import atomic_file
+from lzero_ext.run.outputs import require_file, signed
 
 SCORES_FORMAT = 1
+_CURVES, _SCORES = "curves.csv", "scores.json"
 
 
 class CurvePoint(NamedTuple):
@@ -23,11 +28,13 @@ class CurvePoint(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class SeedResult:
     seed: int
-    score: float  # of the final agent, on episodes that played no part in training
+    score: float  # of the final agent, on episodes that played no part in training; NaN if all were cut
     human_normalized_score: float | None
     steps: int
     duration: float
     curve: list[CurvePoint]  # the evaluations during training
+    cut_episodes: int  # at env.eval_max_episode_steps; `score` leaves them out
+    mean_return: float  # within that limit, over all the episodes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,9 +45,26 @@ class SeedsReturn:
     mean: statistics.Estimate
     interquartile_mean: statistics.Estimate
 
+    @property
+    def cut_note(self) -> str:
+        """A sentence to show beside the scores. Empty if every episode ended."""
+        cut, total = sum(run.cut_episodes for run in self.runs), self.episodes * len(self.runs)
+        return f"{cut} of {total} episodes were cut at env.eval_max_episode_steps, and are not scored." * (cut > 0)
+
     def _repr_html_(self) -> str:
         rows = [*((run.seed, run.score) for run in self.runs), ("Mean", self.mean)]
-        return html_table(rows, ("Seed", "Score"))
+        return html_table(rows + [("Cut", self.cut_note)] * bool(self.cut_note), ("Seed", "Score"))
+
+
+def mean_return(result: EvalReturn) -> float:
+    """What ranks settings. Unlike the score, it counts the episodes that were cut, and a cut game as a loss."""
+    cut = [-1.0] * len(result.cut_returns) if result.record else result.cut_returns
+    return float(np.nansum([*result.scores, *cut]) / len(result.scores))
+
+
+def require_scores_target(folder: Path) -> None:
+    require_file(folder / _CURVES, "table", signed(rb"seed,step,seconds,score\n"))
+    require_file(folder / _SCORES, "list of scores", signed(rb'{\s*"format_version": \d+,\s*"episodes"'))
 
 
 def save_scores(result: SeedsReturn, folder: Path) -> None:
@@ -51,6 +75,7 @@ def save_scores(result: SeedsReturn, folder: Path) -> None:
     del scores["exp_name"]
     for run in scores["runs"]:
         del run["curve"]
-    for name, text in (("curves.csv", table.getvalue()), ("scores.json", json.dumps(scores, indent=2) + "\n")):
+    scores = json.loads(json.dumps(scores), parse_constant=lambda _: None)  # JSON has no NaN
+    for name, text in ((_CURVES, table.getvalue()), (_SCORES, json.dumps(scores, indent=2) + "\n")):
         with atomic_file(folder / name) as file:
             file.write(text.encode())

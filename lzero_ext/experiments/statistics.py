@@ -30,8 +30,8 @@ def interquartile_mean(scores: Sequence[float]) -> Estimate:
 
 def _estimate(scores: Sequence[float], statistic: Callable[..., np.ndarray]) -> Estimate:
     values = np.sort(np.asarray(scores, np.float64))
-    if len(values) == 1:
-        return Estimate(float(values[0]), None)
+    if len(values) == 1 or np.isnan(values).any():
+        return Estimate(float(values.mean()), None)
     result = stats.bootstrap([values], statistic, n_resamples=_RESAMPLES, method="percentile", rng=0)
     low, high = map(float, result.confidence_interval)
     return Estimate(float(statistic(values)), (low, high))

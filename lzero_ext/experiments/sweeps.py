@@ -4,12 +4,16 @@ import contextlib
 import dataclasses
 import io
 import json
+import math
 import os
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from optuna.trial import TrialState
+from optuna import Study
+from optuna.trial import FrozenTrial, TrialState
 from ruamel.yaml import YAML
 
 from lzero_ext.config.arguments import seed_list, whole_number
@@ -18,25 +22,27 @@ from lzero_ext.config.resolve import ConfigSource, flat_config, resolve_settings
 from lzero_ext.config.settings import RaySettings
 from lzero_ext.display import html_table
 from lzero_ext.envs.making import EnvFunction
-from lzero_ext.errors import CheckpointError, ConfigError, LzeroError
+from lzero_ext.errors import ConfigError, LzeroError
 from lzero_ext.experiments.repeats import (
     checked_ray,
     checked_settings,
+    read_plan,
+    read_seeds_plan,
     resume_seeds,
     run_tasks,
     train_seeds,
     without_ray,
 )
 from lzero_ext.experiments.scores import SeedsReturn
+from lzero_ext.experiments.sweep_journal import BASELINE, open_study, recover_study
 from lzero_ext.experiments.sweep_space import checked_space, default_space
-from lzero_ext.experiments.sweep_trial import SweepPlan, open_study, run_trial
+from lzero_ext.experiments.sweep_trial import FAULTS_OF_VALUES, SweepPlan, run_trial
 from lzero_ext.messages import logger
 from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.store import require_format
+from lzero_ext.run.outputs import require_file
 
-SWEEP_FORMAT = 1
-_FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
+SWEEP_FORMAT = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,14 +50,17 @@ class SweepReturn:
     exp_name: str
     config: Path  # the winner's settings, for `cfg=` or --config
     values: dict[str, Any]  # those that the sweep chose; none if the starting settings won
-    score: float  # in its trial, which flatters it
+    score: float  # the winner's in its trial, which flatters it
     trials: int
     pruned: int
     winner: SeedsReturn  # on fresh seeds
-    baseline: SeedsReturn  # the starting settings, on the same ones
+    baseline: SeedsReturn | None  # the starting settings, on the same ones; None if they cannot be trained
+    failed: int  # trials that diverged, or whose values do not go together
+    rejected: dict[str, Any]  # the best trial's values, if they lost on fresh seeds
 
     def _repr_html_(self) -> str:
-        scores = [("Winner on fresh seeds", self.winner.mean), ("Starting settings", self.baseline.mean)]
+        start = self.baseline.mean if self.baseline else "failed"
+        scores = [("Winner on fresh seeds", self.winner.mean), ("Starting settings", start)]
         return html_table([*self.values.items(), *scores, ("Config", self.config)])
 
 
@@ -86,6 +95,7 @@ def sweep(
         default_space(settings, values) if space is None else space, cfg, settings.env.env_id, bool(env)
     )
     steps = counts.get("step", settings.max_env_step)
+    cfg = {"max_env_step": steps} | cfg  # schedules follow it, so the trials need the one that best.yaml will have
     plan = SweepPlan(counts["trials"], steps, counts["episodes"], space, seeds, cfg, settings.env.env_id, bool(env))
     folder = RunFolder.create(settings)
     _write_plan(folder, plan)
@@ -102,18 +112,11 @@ def resume_sweep(
 ) -> SweepReturn:
     """Finish what `sweep` began in a folder. As for one run, pass `env`, or an `env_id` that imports a module."""
     run = RunFolder(os.fspath(folder))
-    try:
-        stored = json.loads(run.sweep_plan.read_bytes())
-        require_format(run.sweep_plan, stored.pop("format_version"), SWEEP_FORMAT)
-        plan = SweepPlan(**stored)
-    except CheckpointError:
-        raise
-    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-        raise CheckpointError(f"Cannot read {run.sweep_plan} ({error}). Give the folder of a sweep.") from None
+    plan = read_plan(run.sweep_plan, SweepPlan, SWEEP_FORMAT, "Give the folder of a sweep.")
     if plan.own_env and env is None:
         raise ConfigError("This sweep was given env=, and code is never stored. Pass it to resume_sweep again.")
     resolve_settings({"env": {"env_id": plan.env_id}}, {"env.env_id": env_id}, own_env=plan.own_env)  # may import
-    if any(key.startswith(("ray.", "env.env_id")) for key in plan.space):
+    if any(key.startswith(("ray.", "env.env_id")) for key in flat_config(dict.fromkeys(plan.space, 0))):
         raise ConfigError(
             f"{run.sweep_plan} would change the environment's id or the cluster, which a file may not do."
         )
@@ -129,62 +132,99 @@ def _write_plan(folder: RunFolder, plan: SweepPlan) -> None:
 def _run(
     plan: SweepPlan, folder: RunFolder, env: EnvFunction | None, jobs: int | None, ray: RaySettings
 ) -> SweepReturn:
-    study = open_study(folder.path)
+    config = folder.path / "best.yaml"
 
     def numbers_left() -> list[int]:
         """Once the folder is ours."""
-        for trial in study.get_trials(states=[TrialState.RUNNING]):  # cut off
-            study.tell(trial.number, state=TrialState.FAIL)
-            study.enqueue_trial(trial.params, {"is_baseline": trial.user_attrs.get("is_baseline", False)})
-        if not study.trials:
-            study.enqueue_trial({}, {"is_baseline": True})
-        left = plan.trials - len(study.get_trials(states=_FINISHED))
-        return list(range(len(study.trials), len(study.trials) + left))
+        study = recover_study(folder.path)
+        require_file(config, "config", lambda path: path.read_bytes() in _possible_configs(plan, study))
+        first, left = len(study.trials) + 1, plan.trials - 1 - len(_finished(study))
+        return [0] * (BASELINE not in study.user_attrs) + list(range(first, first + left))
 
     with contextlib.closing(run_tasks(run_trial, numbers_left, plan, folder, env, jobs, ray)) as results:
         for _, error in results:
             if error:
                 raise error
-            best = (
-                f" The best score is {study.best_value:.5g}." if study.get_trials(states=[TrialState.COMPLETE]) else ""
-            )
-            logger.info(f"{len(study.get_trials(states=_FINISHED))} of {plan.trials} trials are done.{best}")
-    finished = study.get_trials(states=_FINISHED)
-    if len(finished) < plan.trials:
+            outcomes = _outcomes(open_study(folder.path))
+            note = f" The best score is {_best(outcomes)['score']:.5g}." if "score" in _best(outcomes) else ""
+            logger.info(f"{len(outcomes)} of {plan.trials} trials are done.{note}")
+    outcomes = _outcomes(study := open_study(folder.path))
+    if len(outcomes) < plan.trials:
         raise LzeroError(f"The sweep was stopped. Resume {folder.name} to finish it.")
-    if not study.get_trials(states=[TrialState.COMPLETE]):
-        raise ConfigError(f"No trial came to its end. The first: {finished[0].user_attrs.get('error')}")
-    values = study.best_trial.user_attrs["values"]
-    config = _write_config(folder, flat_config(plan.cfg, values, {"max_env_step": plan.step}))
-    winner = _check(plan, folder, "winner", values, env, jobs, ray)
-    baseline = _check(plan, folder, "baseline", {}, env, jobs, ray) if values else winner
-    if winner.mean.value < baseline.mean.value:
-        logger.warning(f"On fresh seeds the winner scores {winner.mean}, and the starting settings {baseline.mean}.")
-    pruned = sum(trial.state == TrialState.PRUNED for trial in finished)
-    return SweepReturn(folder.name, config, values, study.best_value, len(finished), pruned, winner, baseline)
+    if "score" not in (best := _best(outcomes)):
+        raise ConfigError(f"No trial came to its end. The first: {outcomes[0].get('error')}")
+
+    tried = best.get("values", {})
+    winner, baseline = _on_fresh_seeds(partial(_check, plan, folder, env, jobs, ray), tried)
+    values, rejected = ({} if winner is baseline else tried), (tried if winner is baseline else {})
+    with atomic_file(config) as file:
+        file.write(_config_text({"max_env_step": plan.step}, plan.cfg, values))
+    score = (best if values else outcomes[0]).get("score", math.nan)
+    pruned, failed = len(study.get_trials(states=[TrialState.PRUNED])), sum("error" in each for each in outcomes)
+    return SweepReturn(folder.name, config, values, score, len(outcomes), pruned, winner, baseline, failed, rejected)
 
 
-def _write_config(folder: RunFolder, values: dict[str, Any]) -> Path:
-    text, path = io.BytesIO(), folder.path / "best.yaml"
-    yaml = YAML(typ="safe", pure=True)
+def _finished(study: Study) -> list[FrozenTrial]:
+    """One that was cut off has failed too, but with no error of its own."""
+    has_ended = (TrialState.COMPLETE, TrialState.PRUNED)
+    return [trial for trial in study.trials if trial.state in has_ended or "error" in trial.user_attrs]
+
+
+def _outcomes(study: Study) -> list[dict[str, Any]]:
+    """Of the finished trials, the starting settings' first: any `values`, and any `score` or `error`."""
+    sampled = [t.user_attrs | ({"score": t.value} if t.state == TrialState.COMPLETE else {}) for t in _finished(study)]
+    return [study.user_attrs[BASELINE], *sampled] if BASELINE in study.user_attrs else sampled
+
+
+def _best(outcomes: list[dict[str, Any]]) -> dict[str, Any]:
+    return max(outcomes, key=lambda outcome: outcome.get("score", -math.inf), default={})
+
+
+def _on_fresh_seeds(
+    check: Callable[[str, dict[str, Any]], SeedsReturn], values: dict[str, Any]
+) -> tuple[SeedsReturn, SeedsReturn | None]:
+    """Whichever wins of these values and the starting settings; and the starting settings."""
+    found: dict[str, SeedsReturn] = {}
+    sides = {"winner": values, "baseline": {}} if values else {"winner": {}}
+    for name, changes in sides.items():
+        try:
+            found[name] = check(name, changes)
+        except FAULTS_OF_VALUES as error:
+            if not found and not changes:
+                raise
+            logger.warning(f"{changes or 'The starting settings'} failed on fresh seeds. {error}")
+    winner = max(found.values(), key=lambda result: sum(run.mean_return for run in result.runs))
+    return winner, found.get("baseline") if values else winner
+
+
+def _possible_configs(plan: SweepPlan, study: Study) -> Iterator[bytes]:
+    """What this sweep may have written before. In format 1, its steps went over the config's."""
+    steps = {"max_env_step": plan.step}
+    for values in [None, *(trial.user_attrs.get("values") for trial in study.trials)]:
+        yield from (_config_text(steps, plan.cfg, values), _config_text(plan.cfg, values, steps))
+
+
+def _config_text(*layers: ConfigSource) -> bytes:
+    text, yaml = io.BytesIO(), YAML(typ="safe", pure=True)
     yaml.default_flow_style = False
-    yaml.dump(unflatten({key: value for key, value in values.items() if key != "exp_name"}), text)
-    with atomic_file(path) as file:
-        file.write(text.getvalue())
-    return path
+    yaml.dump(unflatten({key: value for key, value in flat_config(*layers).items() if key != "exp_name"}), text)
+    return text.getvalue()
 
 
 def _check(
     plan: SweepPlan,
     folder: RunFolder,
-    name: str,
-    values: Any,
     env: EnvFunction | None,
     jobs: int | None,
     ray: RaySettings,
+    name: str,
+    values: dict[str, Any],
 ) -> SeedsReturn:
-    if RunFolder(path := str(folder.path / name)).seeds_plan.exists():
-        return resume_seeds(path, env_id=plan.env_id, env=env, jobs=jobs, ray_address=ray.address)
+    run, cfg = RunFolder(str(folder.path / name)), flat_config(plan.cfg, values)
+    if run.seeds_plan.exists() and flat_config(read_seeds_plan(run).cfg) == cfg:
+        return resume_seeds(run.path, env_id=plan.env_id, env=env, jobs=jobs, ray_address=ray.address)
+    if run.path.exists():  # it was cut off at its start, or is of other values, which a trial has since beaten
+        run.path.rename(Path(tempfile.mkdtemp(prefix="earlier_", dir=folder.path), name))
     on_ray = {f"ray.{key}": value for key, value in ray.model_dump(exclude_defaults=True).items()}
-    cfg = unflatten(flat_config(plan.cfg, values, on_ray))
-    return train_seeds(plan.env_id, plan.check_seeds, plan.step, path, cfg, env=env, episodes=plan.episodes, jobs=jobs)
+    options: dict[str, Any] = {"env": env, "episodes": plan.episodes, "jobs": jobs}
+    return train_seeds(plan.env_id, plan.check_seeds, plan.step, run.path, unflatten(cfg | on_ray), **options)
