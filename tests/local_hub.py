@@ -21,7 +21,7 @@ class LocalHub(ThreadingHTTPServer):
     def reset(self):
         self.commits = {}  # {commit: {file: bytes}}
         self.branches = {}  # {repository: {branch: commit}}
-        self.private, self.is_down, self.cuts_off = set(), False, False
+        self.private, self.is_down, self.cuts_off, self.refusal = set(), False, False, None
 
     def commit(self, repository, files, branch="main"):
         commit = hashlib.sha1(str(len(self.commits)).encode()).hexdigest()
@@ -37,6 +37,8 @@ class _Handler(BaseHTTPRequestHandler):
         hub, path = self.server, unquote(urlparse(self.path).path)
         if hub.is_down:
             return self.connection.close()
+        if hub.refusal:
+            return self._send(hub.refusal)
         match = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(resolve|tree|revision)/([^/]+)/?(.*))?", path)
         repository, kind, revision, name = match.groups()
         if repository not in hub.branches or (repository in hub.private and not self._is_logged_in()):

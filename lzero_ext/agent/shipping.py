@@ -16,6 +16,7 @@ from lzero_ext.integrations.hub import sharing
 from lzero_ext.integrations.hub.sharing import CARD_SEEDS
 from lzero_ext.integrations.lightzero.files import export_agent
 from lzero_ext.messages import logger
+from lzero_ext.run.guards import require_finite_weights
 from lzero_ext.run.outputs import require_onnx_target
 
 
@@ -57,6 +58,7 @@ class Shipping(Playing):
         self._refuse_edited_cfg()
         file, seeds = Path(path).expanduser(), None if seeds is None else self._seeds_to_compare(seeds)
         require_onnx_target(file)
+        require_finite_weights(self._trainer.loop.collector.steps, self.policy)
         write_onnx(file, self.policy, self._description)
         if not (seeds and self._envs.can_evaluate):
             return None
@@ -65,11 +67,13 @@ class Shipping(Playing):
         except EnvError as error:
             logger.warning(f"{file} is written, but could not be scored. {error}")
             return None
-        logger.info(f"{file} scores {found.agent.eval_value:.5g}, and the full search {found.baseline.eval_value:.5g}.")
+        for name, result in ((file, found.agent), ("The full search", found.baseline)):
+            logger.info(f"{name}: {result}")
         return found
 
     def _checkpoint(self) -> dict[str, Any]:
         self._refuse_edited_cfg()
+        require_finite_weights(self._trainer.loop.collector.steps, self.policy)  # or they would replace sound ones
         needs = ["env_id"] * (":" in (self._settings.env.env_id or ""))
         needs += [name for name in self._code.given() if name in ("env", "model")]
         steps = self._earlier_steps + (self._best_step if self.policy.set_aside else self._trainer.loop.collector.steps)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from lzero_ext.errors import ConfigError
 
 if TYPE_CHECKING:
-    from lzero_ext.agent import EfficientZeroAgent, EvalReturn, TrainingReturn
+    from lzero_ext.agent import EfficientZeroAgent, TrainingReturn
     from lzero_ext.experiments.scores import SeedsReturn
     from lzero_ext.experiments.sweeps import SweepReturn
 
@@ -53,8 +53,16 @@ def sweep(arguments: argparse.Namespace) -> None:
 
 
 def _print_sweep(result: "SweepReturn") -> None:
-    print(f"Of {result.trials} trials, {result.pruned} were pruned. The winner: {result.values or 'the first'}")
-    print(f"On fresh seeds it scores {result.winner.mean}, and the starting settings {result.baseline.mean}")
+    print(f"Of {result.trials} trials, {result.pruned} were pruned and {result.failed} failed.")
+    if result.rejected:
+        print(f"The best trial, {result.rejected}, did worse on fresh seeds than the starting settings.")
+    print(f"The winner: {result.values or 'the starting settings'}. On fresh seeds it scores {result.winner.mean}")
+    if result.values:
+        print(
+            f"The starting settings score {result.baseline.mean}" if result.baseline else "The starting settings fail"
+        )
+    if note := result.winner.cut_note:
+        print(note)
     print(f"Its config is {result.config}")
 
 
@@ -99,7 +107,7 @@ def _print_training(agent: "EfficientZeroAgent", result: "TrainingReturn", video
         best = f"Best score {result.best_reward:.6g} ± {result.best_reward_std:.3g} at step {result.best_step:,}. "
     print(f"{best}{result.train_steps:,} steps took {result.duration:.1f} s. The run is in {agent.exp_name}")
     if video:
-        _print_evaluation(agent.best.deploy(enable_save_replay=True))
+        print(agent.best.deploy(enable_save_replay=True))
 
 
 def _train_seeds(arguments: argparse.Namespace, cfg: dict[str, Any]) -> None:
@@ -114,12 +122,14 @@ def _train_seeds(arguments: argparse.Namespace, cfg: dict[str, Any]) -> None:
 
 def _print_seeds(result: "SeedsReturn") -> None:
     print(f"Final agents, {result.episodes} episodes each: {', '.join(f'{run.score:.5g}' for run in result.runs)}")
+    if result.cut_note:
+        print(result.cut_note)
     print(f"Mean {result.mean}\nInterquartile mean {result.interquartile_mean}\nThe runs are in {result.exp_name}")
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
     with loaded_agent(arguments) as agent:
-        _print_evaluation(agent.batch_evaluate(arguments.episodes))
+        print(agent.batch_evaluate(arguments.episodes))
 
 
 def deploy(arguments: argparse.Namespace) -> None:
@@ -127,12 +137,12 @@ def deploy(arguments: argparse.Namespace) -> None:
     run = source if (source / "ckpt").is_dir() else source.parent.parent if source.parent.name == "ckpt" else Path()
     with loaded_agent(arguments) as agent:
         folder = arguments.out or run / "videos"
-        _print_evaluation(agent.deploy(True, arguments.join, folder, arguments.seed, overlay=arguments.overlay))
+        print(agent.deploy(True, arguments.join, folder, arguments.seed, overlay=arguments.overlay))
 
 
 def save(arguments: argparse.Namespace) -> None:
     with loaded_agent(arguments) as agent:
-        _print_evaluation(agent.save_pretrained(arguments.out, seeds=range(arguments.episodes)))
+        print(agent.save_pretrained(arguments.out, seeds=range(arguments.episodes)))
     print(f"The agent is in {arguments.out}")
 
 
@@ -157,7 +167,7 @@ def report(arguments: argparse.Namespace) -> None:
 
 
 def presets(arguments: argparse.Namespace) -> None:
-    from lzero_ext.config.presets import FAMILIES, preset_text, recipe_names, tuned_env_ids
+    from lzero_ext.config.presets import FAMILIES, preset_description, preset_text, recipe_names, tuned_env_ids
 
     if arguments.name:
         print(preset_text(arguments.name), end="")
@@ -169,7 +179,7 @@ def presets(arguments: argparse.Namespace) -> None:
     ):
         print(f"{title}:")
         for name in names:
-            print(f"  {name:26}{preset_text(name).splitlines()[0].removeprefix('# ')}")
+            print(f"  {name:26}{preset_description(name)}")
 
 
 @contextlib.contextmanager
@@ -180,16 +190,3 @@ def loaded_agent(arguments: argparse.Namespace) -> Iterator["EfficientZeroAgent"
     options = {"revision": arguments.revision, "env_id": arguments.env, "cfg": parse_overrides(arguments.set)}
     with contextlib.closing(EfficientZeroAgent.from_pretrained(arguments.source, **options)) as agent:
         yield agent
-
-
-def _print_evaluation(result: "EvalReturn") -> None:
-    count = len(result.scores)
-    success = "" if result.success_rate is None else f", success rate {result.success_rate:.0%}"
-    episodes = f"{count} episode{'s' * (count > 1)}"
-    print(f"Score {result.eval_value:.6g} ± {result.eval_value_std:.3g} over {episodes}{success}")
-    if record := result.record:
-        print(f"{record.wins} wins, {record.draws} draws and {record.losses} losses: Elo {record.elo:+.0f}")
-    if result.human_normalized_score is not None:
-        print(f"Human-normalised: {result.human_normalized_score:.3f}")
-    for video in result.videos:
-        print(f"Video: {video}")

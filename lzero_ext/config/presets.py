@@ -4,6 +4,7 @@ A family's preset is chosen by the environment's spaces or its suite, an environ
 Those of a suite or an environment hold a protocol and a budget: how the agent learns follows the spaces alone.
 """
 
+import itertools
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -119,6 +120,12 @@ def recipe(name: object) -> dict[str, Any]:
     if str(name).lower() not in recipe_names():
         raise ConfigError(f"There is no preset {name!r}. Choose one of: {', '.join(recipe_names())}.")
     return plain(_presets()[str(name).lower()])
+
+
+def preset_description(name: str) -> str:
+    """The comment that its file begins with."""
+    lines = itertools.takewhile(lambda line: line.startswith("#"), preset_text(name).splitlines())
+    return " ".join(line.removeprefix("#").strip() for line in lines)
 
 
 def preset_text(name: str) -> str:

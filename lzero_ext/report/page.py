@@ -16,8 +16,9 @@ import numpy as np
 from lzero_ext.display import video_data
 from lzero_ext.errors import ConfigError
 from lzero_ext.report.charts import COLOURS, chart
-from lzero_ext.report.reading import Group, Line, Run, read_groups
+from lzero_ext.report.reading import Group, Line, Run, find_runs, read_groups
 from lzero_ext.run.atomic import atomic_file
+from lzero_ext.run.outputs import require_file, signed
 
 _LOSSES = {
     "train/policy_loss": "Policy",
@@ -66,6 +67,8 @@ def write_report(
     path = Path(out or Path(folders[0] if len(folders) == 1 else "", "report.html")).expanduser()
     if not folders or path.suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"A report needs at least one run, and a name that ends in .html, not {path.name}.")
+    find_runs(folders)  # the default target lies in one of them, so a wrong one is named first
+    require_file(path, "report", signed(rb"<!doctype html>[^>]*<html.*: lzero-ext report</title>"))
     text = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(text)
     page = template.render(_contents(read_groups(folders)))

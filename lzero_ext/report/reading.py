@@ -62,10 +62,14 @@ class Group:
         return f"{name} {reprlib.repr(kwargs)}" if (kwargs := self.settings.get("env.kwargs")) else name
 
 
+def find_runs(folders: Iterable[str | os.PathLike[str]]) -> list[RunFolder]:
+    unique = {run.path.resolve(): run for name in folders for run in _runs_in(RunFolder(os.fspath(name)))}
+    return list(unique.values())
+
+
 def read_groups(folders: Iterable[str | os.PathLike[str]]) -> list[Group]:
     groups: list[Group] = []
-    unique = {run.path.resolve(): run for name in folders for run in _runs_in(RunFolder(os.fspath(name)))}
-    for run in map(_read_run, unique.values()):
+    for run in map(_read_run, find_runs(folders)):
         shared = {key: value for key, value in run.settings.items() if not key.startswith(_PER_RUN)}
         if group := next((group for group in groups if group.settings == shared), None):
             group.runs.append(run)
@@ -137,6 +141,11 @@ def _warnings(folder: RunFolder, curves: dict[str, list[Point]], diagnosis: Diag
         warnings.append(
             f"Values lay past the support and were clipped, last around step {clipped[-1]:,}. Raise "
             "policy.model.support_scale, or leave policy.reward_scale unset."
+        )
+    if cut := [point for point in curves.get("test/cut_episodes", []) if point.value]:
+        warnings.append(
+            f"Evaluation episodes were cut at env.eval_max_episode_steps, last {cut[-1].value:.0f} of them at step "
+            f"{cut[-1].step:,}. The scores leave those out. Raise that limit."
         )
     if diagnosis and diagnosis.has_collapsed:
         warnings.append(

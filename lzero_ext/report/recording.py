@@ -13,6 +13,7 @@ from lzero_ext.envs.pool import EnvPool
 from lzero_ext.envs.source import EnvSource
 from lzero_ext.report.overlay import Overlay
 from lzero_ext.report.video import VideoFile
+from lzero_ext.run.outputs import is_our_video, require_file
 from lzero_ext.search import Plan
 
 Decide = Callable[[Observations], tuple[np.ndarray, Plan | None]]  # an action, and the plan to draw beside the game
@@ -28,6 +29,8 @@ def film_episodes(
     envs: EnvSource, decide: Decide, seeds: Sequence[int], folder: Path, join: bool
 ) -> tuple[list[Episode], list[Path]]:
     """One file for each seed, and `deploy.mp4` with all of them in order if `join`."""
+    for name in [f"seed_{seed}.mp4" for seed in seeds] + ["deploy.mp4"] * join:
+        require_file(folder / name, "video", is_our_video)
     episodes, paths = [], []
     with contextlib.closing(envs.open(1, is_train=False, films=True)) as pool:
         rate = pool.description.frame_rate

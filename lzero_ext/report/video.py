@@ -10,6 +10,9 @@ import numpy as np
 
 from lzero_ext.errors import VideoError
 from lzero_ext.run.atomic import replace
+from lzero_ext.run.outputs import LIBRARY
+
+_SIGNATURE = f"comment=made by {LIBRARY}"
 
 
 class VideoFile:
@@ -31,6 +34,7 @@ class VideoFile:
         with self._explained():
             if self._writer is None:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._partial.unlink(missing_ok=True)  # ffmpeg would follow a link
                 self._shape = frame.shape
                 self._writer = imageio_ffmpeg.write_frames(
                     str(self._partial),
@@ -38,7 +42,7 @@ class VideoFile:
                     fps=self._frames_per_second,
                     macro_block_size=2,
                     ffmpeg_log_level="error",
-                    output_params=["-preset", "veryfast", "-movflags", "+faststart"],
+                    output_params=["-preset", "veryfast", "-movflags", "+faststart", "-metadata", _SIGNATURE],
                 )
                 self._writer.send(None)
             self._writer.send(frame)

@@ -4,12 +4,14 @@ A file is judged by its content, through any link, and never by its name.
 """
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from lzero_ext.errors import ConfigError
 
 LIBRARY = "lzero-ext"  # how our outputs name their maker
+_SIGNED_BYTES = 2**22  # a video's index comes before its signature
 
 
 def require_folder(path: Path) -> None:
@@ -22,21 +24,42 @@ def require_folder(path: Path) -> None:
 
 
 def require_file(path: Path, kind: str, is_ours: Callable[[Path], object]) -> None:
-    """`is_ours` says whether a file that is already there is a `kind` that this package wrote."""
+    """`is_ours` says whether a file that is already there is a `kind` as this package wrote it."""
     if path.name in ("", "..") or os.path.isdir(path):
         raise ConfigError(f"{path} is a folder. Give a name for the {kind} itself.")
     require_folder(path.parent)
-    try:
-        may_go = (
-            path.is_file() and (not path.stat().st_size or is_ours(path)) if path.exists() else not path.is_symlink()
-        )
-    except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another name.") from None
-    if not may_go:
+    if not is_replaceable(path, is_ours):
         raise ConfigError(
-            f"{path} exists and is no {kind} that {LIBRARY} wrote, so it is not replaced. "
-            "Choose another name, or move it away."
+            f"{path} exists and is no {kind} as {LIBRARY} wrote it, so it is not replaced. "
+            "Write somewhere else, or move it away."
         )
+    if path.exists() and not os.access(path, os.W_OK):
+        raise ConfigError(f"{path} is read-only, so it is not replaced. Write somewhere else, or move it away.")
+
+
+def is_replaceable(path: Path, is_ours: Callable[[Path], object]) -> bool:
+    """Nothing is lost with an empty file, such as `tempfile` makes."""
+    try:
+        if not path.exists():
+            return not path.is_symlink()
+        return path.is_file() and (not path.stat().st_size or bool(is_ours(path)))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot write {path}: {error}. Choose another name.") from None
+
+
+def signed(pattern: bytes) -> Callable[[Path], object]:
+    """An `is_ours` for files whose start matches a regular expression."""
+
+    def has_signature(path: Path) -> object:
+        with path.open("rb") as file:
+            return re.match(pattern, file.read(_SIGNED_BYTES), re.DOTALL)
+
+    return has_signature
+
+
+def is_our_video(path: Path) -> object:
+    """By its comment. Those of the first release have none, but have our encoder's settings."""
+    return signed(rb"....ftyp.*(made by lzero-ext|x264 - core.{,600} rc_lookahead=10 rc=crf mbtree=1 crf=25\.0)")(path)
 
 
 def require_onnx_target(path: Path) -> None:
@@ -47,9 +70,8 @@ def _is_our_onnx(path: Path) -> bool:
     import onnx  # takes a while to import
     from google.protobuf.message import DecodeError
 
-    with path.open("rb") as file:
-        if file.read(1) != b"\x08":  # the IR version comes first, so a large file of another kind need not be read
-            return False
+    if not signed(b"\x08")(path):  # the IR version comes first, so a large file of another kind need not be read
+        return False
     try:
         model = onnx.load_from_string(path.read_bytes())
     except DecodeError:

@@ -1,8 +1,8 @@
 """A saved agent's folder: `model.safetensors`, `config.json`, and for people, `README.md` and `replay.mp4`."""
 
+import contextlib
 import hashlib
 import json
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,11 @@ from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, portable
 from lzero_ext.run.migrations import before_q_heads
+from lzero_ext.run.outputs import LIBRARY, is_replaceable, require_folder
 from lzero_ext.run.store import require_format
 from lzero_ext.version import __version__
 
 AGENT_FORMAT = 2
-LIBRARY = "lzero-ext"
 CONFIG, WEIGHTS, CARD, VIDEO = "config.json", "model.safetensors", "README.md", "replay.mp4"
 
 
@@ -29,7 +29,7 @@ def write_agent(folder: Path, checkpoint: Mapping[str, Any], evaluation: Mapping
         "library_name": LIBRARY,
         "format_version": AGENT_FORMAT,
         "library_version": __version__,
-        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+        "weights_sha256": _digest(weights),
         "reward_scale": checkpoint["reward_scale"],
         "updates": checkpoint["optimizer"]["steps"],
         "env_steps": checkpoint["last_step"],
@@ -50,7 +50,7 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
     try:
         require_format("This agent", config["format_version"], AGENT_FORMAT)
         content = weights_path.read_bytes()
-        if hashlib.sha256(content).hexdigest() != config["weights_sha256"]:
+        if _digest(content) != config["weights_sha256"]:
             raise CheckpointError(_broken(weights_path, f"is cut off, or does not belong to this {CONFIG}"))
         scale = {"value": float(config["reward_scale"]["value"]), "settled": bool(config["reward_scale"]["settled"])}
         if not 0 < scale["value"] < float("inf") or config["updates"] < 0:
@@ -85,22 +85,37 @@ def read_config(path: Path) -> dict[str, Any]:
     return config if isinstance(config, dict) and config.get("library_name") == LIBRARY else {}
 
 
-def require_replaceable(folder: Path) -> None:
-    """An earlier saved agent may be replaced, but not someone's own README."""
-    if folder.is_file():
-        raise ConfigError(f"{folder} is a file. Give a folder to save the agent in.")
-    taken = [name for name in (CONFIG, WEIGHTS, CARD, VIDEO) if (folder / name).exists()]
-    if taken and not (CONFIG in taken and read_config(folder / CONFIG)):
-        raise ConfigError(f"{folder} holds a {taken[0]} that is no saved agent's. Choose another folder.")
+def is_our_config(path: Path) -> bool:
+    try:
+        return bool(read_config(path))
+    except CheckpointError:
+        return False
 
 
-def move_agent(source: Path, folder: Path) -> None:
+def require_target(folder: Path) -> None:
+    """An earlier saved agent may be replaced, but no other model, and no project's own README."""
+    require_folder(folder)
+    config = read_config(folder / CONFIG) if is_our_config(folder / CONFIG) else {}
+
+    def belongs(path: Path) -> bool:
+        return bool(config) and (path.name != WEIGHTS or _digest(path.read_bytes()) == config.get("weights_sha256"))
+
     for name in (CONFIG, WEIGHTS, CARD, VIDEO):
-        if (source / name).exists():
-            with (source / name).open("rb") as new, atomic_file(folder / name) as file:
-                shutil.copyfileobj(new, file)
-        else:
-            (folder / name).unlink(missing_ok=True)  # an earlier agent's video
+        if not is_replaceable(folder / name, belongs):
+            raise ConfigError(f"{folder} holds a {name} that is no saved agent's. Choose another folder.")
+
+
+def copy_files(source: Path, folder: Path) -> None:
+    """All are written before any is replaced, so that a full disk leaves an earlier agent whole."""
+    with contextlib.ExitStack() as written:
+        for path in source.iterdir():
+            file = written.enter_context(atomic_file(folder / path.name))
+            file.write(path.read_bytes())
+            file.flush()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _broken(path: Path, fault: str) -> str:

@@ -21,9 +21,11 @@ from lzero_ext.errors import CheckpointError, DamagedError, FolderInUseError, Lz
 from lzero_ext.messages import logger
 from lzero_ext.run import trees
 from lzero_ext.run.atomic import atomic_file, writing
+from lzero_ext.run.outputs import require_file, require_folder, signed
 
 STORE_FORMAT = 1
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+_SAVE_NAME = re.compile(r"step_\d+\.json")
 _MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError, safetensors.SafetensorError)
 
 Result = TypeVar("Result")
@@ -37,6 +39,8 @@ class Store:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The system releases the lock when its process ends, in whatever way."""
+        if not self.folder.is_dir():
+            require_folder(self.folder)
         lock = filelock.FileLock(self.folder / ".lock", timeout=0)
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -72,10 +76,15 @@ class Store:
 
     def write_index(self, name: str, tree: Mapping[str, Any], files: Iterable[str]) -> None:
         """`files` are those from `put` that the tree refers to. Its own arrays go to one more."""
+        if not _SAVE_NAME.fullmatch(name):  # a run's folder is ours, and a damaged save there must be replaced
+            self.require_index_target(name)
         tensors: dict[str, torch.Tensor] = {}
         body = {"content": trees.split(tree, tensors), "arrays": self.put(tensors), "files": sorted(set(files))}
         with atomic_file(self.folder / name) as file:
             file.write(json.dumps({"format_version": STORE_FORMAT, "sha256": _checksum(body), **body}).encode())
+
+    def require_index_target(self, name: str) -> None:
+        require_file(self.folder / name, "index", signed(rb'{"format_version": \d+, "sha256": "'))
 
     def saves(self) -> list[str]:
         """The indexes named by `save_name`, newest first."""
@@ -101,7 +110,8 @@ class Store:
 
     def sweep(self) -> None:
         """Delete the data files that no index lists, and what a crash left half written."""
-        listed = {digest for index in self.folder.glob("*.json") for digest in self.files_of(index.name)}
+        indexes = [path.name for path in self.folder.glob("*.json") if path.is_file()]
+        listed = {digest for name in indexes for digest in self.files_of(name)}
         for path in self._data.glob("*.safetensors"):
             if _DIGEST.fullmatch(path.stem) and path.stem not in listed:
                 path.unlink()

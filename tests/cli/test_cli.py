@@ -30,7 +30,7 @@ def test_train_evaluate_and_deploy(capsys):
     assert len(frames_of("run/videos/seed_0.mp4")) == 1 + int(re.search(r"Score (\d+)", printed)[1])
     assert len(frames_of("run/videos/deploy.mp4")) > len(frames_of("run/videos/seed_1.mp4"))
     assert main(["evaluate", "run", "--episodes", "3", "--set", "env.eval_max_episode_steps=4"]) == 0
-    assert "Score 4 ± 0 over 3 episodes" in capsys.readouterr().out
+    assert "No score\n3 of 3 episodes were cut after 4 steps" in capsys.readouterr().out
     assert {path.name for path in Path().iterdir()} == {"my.yaml", "run"}
 
 
@@ -109,3 +109,9 @@ def test_a_module_that_the_user_names_is_found_in_the_current_folder(monkeypatch
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
     Path("beside_me.py").write_text("")
     assert main(["train", "beside_me:CartPole-v1", "--steps", "4"]) == 0
+
+
+def test_the_list_of_presets_has_whole_descriptions(capsys):
+    assert main(["presets"]) == 0
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
+    assert {line[-1] for line in lines} == {"."}

@@ -210,6 +210,26 @@ def test_each_fault_of_the_hub_has_its_message(hub, saved, monkeypatch):
         load("me/agent")
 
 
+@pytest.mark.parametrize(("status", "forces"), [(403, False), (429, False), (503, False), (500, True)])
+def test_a_refusal_by_the_hub_is_not_blamed_on_the_network(hub, monkeypatch, status, forces):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    hub.refusal = status
+    with pytest.raises(HubError, match=f"The Hub answered {status}"):
+        load("me/agent", force_download=forces)
+
+
+def test_a_push_replaces_no_other_model_and_no_edited_card(hub):
+    agent, theirs = quick_agent(Steady), {"config.json": b"{}", "model.safetensors": b"theirs"}
+    hub.commit("me/other", theirs)
+    with pytest.raises(ConfigError, match=r"me/other holds a config\.json that is no saved agent's"):
+        agent.push_to_hub("me/other", token=TOKEN, seeds=0)
+    assert hub.files("me/other") == theirs
+    hub.commit("me/agent", mine := {"README.md": b"Our results", "replay.mp4": b"filmed in the lab"})
+    agent.push_to_hub("me/agent", token=TOKEN, seeds=0)
+    assert hub.files("me/agent").items() > mine.items()
+    assert b"Mean reward: 5.00" in hub.files("me/agent")["model_card.md"]
+
+
 def test_lightzeros_layout_loads_from_the_hub_and_from_its_cache(hub):
     hub.commit("Zoo/CartPole-v0-EfficientZero", files_in(ROOT / "tests/data/lightzero/cartpole"))
     weights = torch.load(ROOT / "tests/data/lightzero/cartpole/pytorch_model.bin")["model"]

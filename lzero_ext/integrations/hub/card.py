@@ -1,12 +1,23 @@
 """The model card, with the metadata that the Hub shows for reinforcement learning."""
 
+import hashlib
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from huggingface_hub import EvalResult, ModelCardData
 
 from lzero_ext.algorithm.results import EvalReturn
-from lzero_ext.run.saved_agent import LIBRARY, VIDEO
+from lzero_ext.run.outputs import LIBRARY
+from lzero_ext.run.saved_agent import VIDEO
+
+# The first release left no checksum, so its cards are known by their form.
+_UNSIGNED_CARD = re.compile(
+    r"---\n((library_name: lzero-ext|pipeline_tag: .*|tags:|model-index:|[- ] .*)\n)+---\n\n# EfficientZero for .*\n\n"
+    r"(Mean reward: \S+ \+/- \S+, over one episode for each of the seeds [\d, to]+|It has not been scored)\.\n\n"
+    r"(Against .* lost\.\n\n)?(It was trained for [\d,]+ steps with lzero-ext\.\n\n)?"
+    r"(\[replay\.mp4]\S+ shows seed \d+\.\n\n)?```python\nfrom .*\n\nagent = .*\n.*\n```\n"
+)
 
 
 def model_card(
@@ -33,26 +44,39 @@ def model_card(
                 task, kind, name, "mean_reward", score, task_name=task, metric_name="mean_reward", verified=False
             )
         ]
-        if seeds
+        if result.scored_episodes
         else None,
     )
     is_range = len(seeds) > 2 and list(seeds) == list(range(seeds[0], seeds[-1] + 1))
     stated = f"{seeds[0]} to {seeds[-1]}" if is_range else ", ".join(map(str, seeds))
     arguments = [repr(source), *(f"env_id={env_id!r}" if need == "env_id" else f"{need}=..." for need in needs)]
+    record = result.record if result.scored_episodes else None
     paragraphs = [
         f"---\n{metadata.to_yaml()}\n---",
         f"# EfficientZero for {_as_text(name)}",
         f"Mean reward: {score}, over one episode for each of the seeds {stated}."
-        if seeds
+        if result.scored_episodes
         else "It has not been scored.",
-        *(["Against {}: {} won, {} drawn and {} lost.".format(opponent, *result.record)] if result.record else []),
+        *([result.cut_note] if result.cut_note else []),
+        *(["Against {}: {} won, {} drawn and {} lost.".format(opponent, *record)] if record else []),
         *([f"It was trained for {steps:,} steps with {LIBRARY}."] if steps else []),
         *([f"[{VIDEO}]({VIDEO}) shows seed {seeds[0]}."] if result.videos else []),
         "```python\nfrom lzero_ext import EfficientZeroAgent\n\n"
         f"agent = EfficientZeroAgent.from_pretrained({', '.join(arguments)})\n"
-        + ("agent.deploy(enable_save_replay=True)\n```" if seeds else "action = agent.act(observation)\n```"),
+        + ("agent.deploy(enable_save_replay=True)\n```" if result.scores else "action = agent.act(observation)\n```"),
     ]
-    return "\n\n".join(paragraphs) + "\n"
+    return _with_checksum("\n\n".join(paragraphs) + "\n")
+
+
+def is_unedited_card(path: Path) -> bool:
+    text = path.read_text("utf-8", "replace")
+    return text == _with_checksum(text.rpartition("\n<!--")[0]) or bool(_UNSIGNED_CARD.fullmatch(text))
+
+
+def _with_checksum(text: str) -> str:
+    return (
+        f"{text}\n<!-- Once edited, this card is never replaced: {hashlib.sha256(text.encode()).hexdigest()[:16]} -->\n"
+    )
 
 
 def _figure(value: float) -> str:

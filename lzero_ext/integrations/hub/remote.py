@@ -28,7 +28,13 @@ class Repository:
         with _explained(self._repo_id, self._options.get("revision")):
             try:
                 path = Path(huggingface_hub.hf_hub_download(self._repo_id, name, **self._options))
-            except errors.LocalEntryNotFoundError:
+            except (errors.LocalEntryNotFoundError, ValueError) as error:
+                if isinstance(
+                    error.__cause__, errors.HfHubHTTPError
+                ):  # the Hub has answered, and the client hides that
+                    raise error.__cause__ from None
+                if not isinstance(error, errors.LocalEntryNotFoundError):
+                    raise
                 self.was_unreachable = self._options["local_files_only"] = True  # the next file need not wait too
                 self._options["force_download"] = False
                 return None
@@ -52,7 +58,17 @@ def create(repo_id: str, private: bool | None, token: str | None, revision: str 
     return repo_id
 
 
-def upload(repo_id: str, folder: Path, token: str | None, revision: str | None, message: str, stale: str) -> str:
+def fetch(repo_id: str, names: list[str], folder: Path, token: str | None, revision: str | None) -> set[str]:
+    """Downloads those of `names` that the repository has. Returns the names of all its files."""
+    options: dict[str, Any] = {"token": token, "revision": revision}
+    with _explained(repo_id, revision):
+        held = set(huggingface_hub.list_repo_files(repo_id, **options))
+        for name in held.intersection(names):
+            huggingface_hub.hf_hub_download(repo_id, name, local_dir=folder, **options)
+    return held
+
+
+def upload(repo_id: str, folder: Path, token: str | None, revision: str | None, message: str, stale: str | None) -> str:
     """In one commit, whose URL is returned. `stale` is deleted there unless the folder has it."""
     with _explained(repo_id, revision, writing=True):
         options: dict[str, Any] = {"revision": revision, "commit_message": message, "delete_patterns": stale}
@@ -87,6 +103,8 @@ def _explained(repo_id: str, revision: str | None, writing: bool = False) -> Ite
                 f"There is no folder {repo_id}, and the Hub has no such repository. Check the spelling; for a "
                 "private one, run `hf auth login`."
             ) from None
+        if status == 403:
+            raise HubError(f"The Hub answered 403: you may not read {repo_id}. Check your token's rights.") from error
         raise HubError(f"The Hub answered {status} for {repo_id}. Try again later. {error}") from error
     except Exception as error:  # its HTTP library, and so its errors, differ between versions
         raise HubError(

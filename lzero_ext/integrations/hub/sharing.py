@@ -1,18 +1,22 @@
 """Scores an agent, films it, and puts it in a folder or on the Hub."""
 
+import contextlib
 import math
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lzero_ext.algorithm.results import EvalReturn
-from lzero_ext.errors import VideoError
+from lzero_ext.errors import ConfigError, LzeroError
 from lzero_ext.messages import logger
 from lzero_ext.run import saved_agent
+from lzero_ext.run.atomic import writing
+from lzero_ext.run.outputs import is_our_video, is_replaceable
 
 CARD_SEEDS = range(20)  # training never plays these
+_SPARE_CARD = "model_card.md"
 
 
 class Shared(NamedTuple):
@@ -23,11 +27,21 @@ class Shared(NamedTuple):
     opponent: str  # whom `evaluate` plays in a game
 
 
+class _Layout(NamedTuple):
+    card: str | None  # the name that is free for it
+    owns_video: bool
+
+
 def save(agent: Shared, folder: Path, source: str) -> EvalReturn:
-    saved_agent.require_replaceable(folder)
-    with tempfile.TemporaryDirectory() as scratch:  # so that a failed evaluation leaves the folder as it was
-        result = _assemble(agent, Path(scratch), source if not folder.is_absolute() else folder.name)
-        saved_agent.move_agent(Path(scratch), folder)
+    saved_agent.require_target(folder)
+    layout, source = _layout_for(folder, folder), folder.name if folder.is_absolute() else source
+    # First without playing, since a simulator or its renderer may hang, or take the process down.
+    for seeds in ([], agent.seeds) if agent.seeds else ([],):
+        with tempfile.TemporaryDirectory() as scratch:
+            result = _assemble(agent._replace(seeds=seeds), Path(scratch), source, layout)
+            saved_agent.copy_files(Path(scratch), folder)
+        if layout.owns_video and not result.videos:
+            (folder / saved_agent.VIDEO).unlink(missing_ok=True)  # an earlier agent's
     return replace(result, videos=[folder / saved_agent.VIDEO] * len(result.videos))
 
 
@@ -37,25 +51,55 @@ def push(
     from lzero_ext.integrations.hub import remote  # the Hub's client takes a while to import
 
     repo_id = remote.create(repo_id, private, token, revision)  # first, so that a missing login shows at once
-    with tempfile.TemporaryDirectory() as scratch:
-        _assemble(agent, Path(scratch), repo_id)
-        return remote.upload(repo_id, Path(scratch), token, revision, message, stale=saved_agent.VIDEO)
+    with tempfile.TemporaryDirectory() as held, tempfile.TemporaryDirectory() as scratch:
+        names = [saved_agent.CONFIG, saved_agent.CARD, _SPARE_CARD, saved_agent.VIDEO]
+        taken = remote.fetch(repo_id, names, Path(held), token, revision) & {saved_agent.CONFIG, saved_agent.WEIGHTS}
+        if taken and not saved_agent.is_our_config(Path(held, saved_agent.CONFIG)):
+            raise ConfigError(f"{repo_id} holds a {min(taken)} that is no saved agent's. Choose another repository.")
+        layout = _layout_for(Path(held), repo_id)
+        _assemble(agent, Path(scratch), repo_id, layout)
+        stale = saved_agent.VIDEO if layout.owns_video else None
+        return remote.upload(repo_id, Path(scratch), token, revision, message, stale)
 
 
-def _assemble(agent: Shared, folder: Path, source: str) -> EvalReturn:
+def _layout_for(folder: Path, where: object) -> _Layout:
+    """Leaves alone a card that someone has edited, and a video of their own."""
+    from lzero_ext.integrations.hub.card import is_unedited_card
+
+    free = (name for name in (saved_agent.CARD, _SPARE_CARD) if is_replaceable(folder / name, is_unedited_card))
+    layout = _Layout(next(free, None), is_replaceable(folder / saved_agent.VIDEO, is_our_video))
+    if layout.card != saved_agent.CARD:
+        instead = f"The new card is {layout.card}." if layout.card else f"The new score is in {saved_agent.CONFIG}."
+        logger.info(f"The {saved_agent.CARD} in {where} is your own, and stays as it is. {instead}")
+    if not layout.owns_video:
+        logger.info(f"The {saved_agent.VIDEO} in {where} is your own, and stays as it is.")
+    return layout
+
+
+def _assemble(agent: Shared, folder: Path, source: str, layout: _Layout) -> EvalReturn:
     from lzero_ext.integrations.hub.card import model_card
 
-    checkpoint, unscored = agent.checkpoint, EvalReturn(math.nan, math.nan, [], [], None)
-    result = agent.evaluate(agent.seeds, None) if agent.seeds else unscored
-    if agent.video and agent.seeds:
-        try:
-            (filmed,) = agent.evaluate(agent.seeds[:1], folder).videos
+    checkpoint, seeds, result = agent.checkpoint, agent.seeds, EvalReturn(math.nan, math.nan, [], [], None)
+    with _optional("a score"):
+        result = agent.evaluate(seeds, None) if seeds else result
+    if agent.video and layout.owns_video and result.scores:
+        with _optional("a video"), tempfile.TemporaryDirectory() as studio:
+            (filmed,) = agent.evaluate(seeds[:1], Path(studio)).videos
             result = replace(result, videos=[filmed.rename(folder / saved_agent.VIDEO)])
-        except VideoError as error:
-            logger.warning(f"The agent is saved without a video. {error}")
-    scores = {"mean_reward": result.eval_value, "std_reward": result.eval_value_std} if agent.seeds else {}
-    saved_agent.write_agent(folder, checkpoint, scores | {"seeds": agent.seeds})
-    env_id = checkpoint["settings"]["env"]["env_id"]
-    card = model_card(env_id, source, agent.seeds, result, checkpoint["last_step"], checkpoint["needs"], agent.opponent)
-    (folder / saved_agent.CARD).write_text(card, encoding="utf-8")
+    scores = {"mean_reward": result.eval_value, "std_reward": result.eval_value_std} if result.scored_episodes else {}
+    played = {"seeds": seeds if result.scores else [], "cut_episodes": len(result.cut_returns)}
+    with writing(folder):
+        saved_agent.write_agent(folder, checkpoint, scores | played)
+        if layout.card:
+            env_id, steps = checkpoint["settings"]["env"]["env_id"], checkpoint["last_step"]
+            card = model_card(env_id, source, seeds, result, steps, checkpoint["needs"], agent.opponent)
+            (folder / layout.card).write_text(card, encoding="utf-8")
     return result
+
+
+@contextlib.contextmanager
+def _optional(part: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:  # a user's environment may raise anything, and some exit without a screen
+        logger.warning(f"The agent is saved without {part}. {error if isinstance(error, LzeroError) else repr(error)}")

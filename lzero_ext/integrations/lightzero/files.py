@@ -1,5 +1,6 @@
 """The two files of an agent in LightZero's model zoo: reads their settings, and writes them for its 0.2.0."""
 
+import os
 import pprint
 import warnings
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from lzero_ext.integrations.lightzero.presets import LIGHTZERO_IDS, create_confi
 from lzero_ext.model.image_inputs import frame_size, stacked_shape
 from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.checkpoint import portable, save_checkpoint
+from lzero_ext.run.outputs import require_folder
 
 LIGHTZERO_WEIGHTS, LIGHTZERO_CONFIG = "pytorch_model.bin", "policy_config.py"
 WHOLE_CONFIG = "total_config.py"  # in its run folders
@@ -46,7 +48,8 @@ def settings_of_files(weights: Mapping[str, Any], config: Path | None) -> tuple[
 
 def export_agent(folder: Path, settings: Settings, checkpoint: Mapping[str, Any], model: torch.nn.Module) -> None:
     _require_exportable(settings, checkpoint["reward_scale"]["value"])
-    if taken := [name for name in (LIGHTZERO_WEIGHTS, LIGHTZERO_CONFIG) if (folder / name).exists()]:
+    require_folder(folder)
+    if taken := [name for name in (LIGHTZERO_WEIGHTS, LIGHTZERO_CONFIG) if os.path.lexists(folder / name)]:
         raise ConfigError(f"{folder} already holds a {taken[0]}. Choose another folder.")
     config = _config(settings)
     policy = config["main_config"]["policy"]

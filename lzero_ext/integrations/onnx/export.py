@@ -63,7 +63,7 @@ def as_function(path: Path, env: EnvDescription, policy: EfficientZero) -> Calla
 
 def _has_masks(policy: EfficientZero, env: EnvDescription) -> bool:
     is_declared = isinstance(env.observation_space, spaces.Dict) and MASK_KEY in env.observation_space.spaces
-    return policy.was_masked or env.has_mask_method or is_declared
+    return policy.was_masked or env.has_masks or is_declared
 
 
 def _translated(controller: Controller, inputs: list[ports.Port], env: EnvDescription) -> onnx.ModelProto:
