@@ -150,6 +150,13 @@ MODELS = {
     ),
     "lstm": lambda: with_layers(TOKENS, Applied(lambda x, layer: layer(x)[0], nn.LSTM(8, 8, batch_first=True))),
     "pooling": lambda: with_layers(TOKENS, nn.AdaptiveAvgPool1d(3), nn.Upsample(8), nn.InstanceNorm1d(8)),
+    "causal": lambda: with_layers(
+        TOKENS, nn.RMSNorm(8), Applied(lambda x: nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True))
+    ),
+    "maxima": lambda: with_layers(
+        nn.Unflatten(1, (1, 8, 8)), nn.AdaptiveMaxPool2d((3, 5)), nn.Flatten(), nn.Linear(15, 64)
+    ),
+    "distances": lambda: with_layers(TOKENS, Applied(lambda x: torch.cdist(x, x.flip(2)))),
     "spectrum": lambda: with_layers(Applied(lambda x: torch.fft.fft(x).abs())),
     "reparametrised": lambda: with_layers(
         nn.utils.parametrizations.spectral_norm(nn.Linear(64, 64)), nn.BatchNorm1d(64)

@@ -72,21 +72,23 @@ def _translated(controller: Controller, inputs: list[ports.Port], env: EnvDescri
     tensors = [torch.from_numpy(examples[port.name].astype(port.traced_dtype)) for port in inputs]
     expected, again = (controller(*tensors)[-1].numpy() for _ in range(2))
     scale = np.median(abs(expected)).clip(1) if np.array_equal(expected, again) else np.inf  # if it is random
-    for trace in (tracing.trace_batch, tracing.trace_row):
+    action, failures = ports.action_port(env.action_space), []
+    for translate, is_for_one_row in tracing.translations(controller, [x[:_TRACED_ROWS] for x in tensors]):
         try:
-            traced = trace(controller, [x[:_TRACED_ROWS] for x in tensors])
-            model = ports.connect(traced, inputs, ports.action_port(env.action_space), trace is tracing.trace_row)
+            with tracing.quiet():
+                model = ports.connect(translate(), inputs, action, is_for_one_row)
             found = _session(model.SerializeToString()).run(None, examples)[-1]
             if found.shape != expected.shape or not np.allclose(found, expected, _TOLERANCE, _TOLERANCE * scale):
                 raise ValueError("onnxruntime computes other numbers than torch does")
         except Exception as error:  # torch and onnxruntime raise many kinds
-            failure = error
+            failures.append(error)
         else:
             del model.graph.output[-1], model.graph.node[-1]  # the predictions were only for this check
             return model
+    failure = failures[1]  # torch.export's, which is the one that names a cause
     raise ConfigError(
-        f"The model cannot be written as ONNX: {_first_cause(failure)} Use only torch's operations on a tensor, and "
-        "torch.where in place of a Python condition on its values."
+        f"The model cannot be written as ONNX: {_first_cause(failure)} Replace that operation, or if Python reads a "
+        "tensor's values, use torch.where and torch's other operations."
     ) from failure
 
 
@@ -94,7 +96,7 @@ def _first_cause(error: BaseException) -> str:
     """Its first line, since the others may hold the whole graph."""
     if error.__cause__:
         return _first_cause(error.__cause__)
-    return (str(error).strip() or repr(error)).splitlines()[0][:300].rstrip(". ") + "."
+    return (str(error).strip() or repr(error)).splitlines()[0][:300].rstrip(".! ") + "."
 
 
 def _examples(env: EnvDescription, inputs: list[ports.Port]) -> dict[str, np.ndarray]:
