@@ -13,9 +13,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-import lzero_ext
-
-_TRUSTED = [Path(package.__file__ or "").parent for package in (torch, lzero_ext)]
+_TRUSTED = Path(torch.__file__).parent, Path(__file__).parents[2]  # torch and this package
 
 
 def _attention(query: Tensor, *arguments: Any, **options: Any) -> Any:
@@ -49,6 +47,7 @@ def translations(module: nn.Module, inputs: Sequence[Tensor]) -> list[tuple[Call
 
     @functools.cache
     def program() -> Any:
+        _start_autograd()
         return torch.export.export(module, row, strict=False).run_decompositions(_REWRITES)
 
     def by_script_if_fixed() -> onnx.ModelProto:
@@ -75,6 +74,13 @@ def _by_script(module: nn.Module, inputs: Sequence[Tensor], axes: dict[int, str]
         if warning.category is torch.jit.TracerWarning and not is_trusted:
             raise ValueError(f"{warning.filename}, line {warning.lineno}, reads a tensor in Python")
     return onnx.load_from_string(content.getvalue())
+
+
+def _start_autograd() -> None:
+    """torch.export leaves a make-believe GPU. If autograd first ran after that, no forked process could use it."""
+    if not torch.cuda.is_available():
+        with torch.enable_grad():
+            torch.zeros((), requires_grad=True).clone().backward()
 
 
 def _by_export(program: Any) -> onnx.ModelProto:
