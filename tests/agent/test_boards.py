@@ -61,7 +61,7 @@ def test_its_onnx_file_blocks_the_threats_that_random_games_bring_about():
             safe = [move for move in state.legal_actions() if not wins_at_once(state.child(move))]
             if len(safe) == 1:
                 planes, mask = position(state.history()).values()
-                (chosen,) = session.run(None, {"observation": planes[None], "action_mask": mask[None] > 0})
+                (chosen,) = session.run(["action"], {"observation": planes[None], "action_mask": mask[None] > 0})
                 outcomes.append(chosen.tolist() == safe)
             state.apply_action(rng.choice(state.legal_actions()))
     assert np.mean(outcomes) >= 0.9
