@@ -20,6 +20,7 @@ class _Captured(NamedTuple):
     graph: Any
     inputs: list[Tensor]
     outputs: list[Any]
+    shares: bool
 
 
 class CudaGraphs:
@@ -40,8 +41,13 @@ class CudaGraphs:
     def can_capture(self) -> bool:
         return self._is_known and not any(getattr(layer, kind) for layer in self._layers for kind in HOOKS)
 
-    def run(self, key: Hashable, function: Callable[..., list[Any]], inputs: Sequence[Tensor]) -> list[Any]:
-        """`function(*inputs)`, which `key` stands for. The next such call overwrites what it returns."""
+    def run(
+        self, key: Hashable, function: Callable[..., list[Any]], inputs: Sequence[Tensor], shares: bool = False
+    ) -> list[Any]:
+        """`function(*inputs)`, which `key` stands for. The next such call overwrites what it returns.
+
+        If it `shares` memory with the other graphs that do, so does a call of any of them: read the results at once.
+        """
         if not (inputs[0].is_cuda and self.can_capture):
             return function(*inputs)
         self._forget_if_stale()
@@ -51,8 +57,8 @@ class CudaGraphs:
             return self._call_aside(function, inputs)
         if key not in self._captured:
             with plain_torch():  # the caller's inference mode must not outlast this call
-                self._captured[key] = self._capture(function, [x.clone() for x in inputs])
-        graph, own_inputs, outputs = self._captured[key]
+                self._captured[key] = self._capture(function, [x.clone() for x in inputs], shares)
+        graph, own_inputs, outputs, _ = self._captured[key]
         for own, given in zip(own_inputs, inputs, strict=True):
             own.copy_(given)
         graph.replay()
@@ -74,12 +80,13 @@ class CudaGraphs:
         usual.wait_stream(self._stream)
         return outputs
 
-    def _capture(self, function: Callable[..., list[Any]], inputs: list[Tensor]) -> _Captured:
+    def _capture(self, function: Callable[..., list[Any]], inputs: list[Tensor], shares: bool) -> _Captured:
+        pool = next((x.graph.pool() for x in self._captured.values() if shares and x.shares), None)
         graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
         gc.disable()  # freeing another graph would spoil the capture
         try:
-            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-                return _Captured(graph, inputs, function(*inputs))
+            with torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"):
+                return _Captured(graph, inputs, function(*inputs), shares)
         finally:
             if collects:
                 gc.enable()

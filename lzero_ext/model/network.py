@@ -154,7 +154,8 @@ class Network:
             return torch.from_numpy(program.over_rows(self._as_input_rows(observations))[:, 0][rows])
         stored = self.to_device(observations)
         if stored.is_cuda and self._fuses_search:
-            return self.graphs.run("value", self._value, [with_usual_rows(stored)])[0][self.to_device(rows), 0]
+            (values,) = self.graphs.run("value", self._value, [with_usual_rows(stored)], shares=True)
+            return values[self.to_device(rows), 0]
         return self.root(stored)[0][self.to_device(rows)]
 
     def roots(self, observations: np.ndarray) -> np.ndarray:

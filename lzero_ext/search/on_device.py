@@ -36,7 +36,7 @@ class DeviceSearch:
         rows = [with_usual_rows(network.to_device(x)) for x in inputs]
         given = [*rows, network.to_device(self._rule.view(np.uint8)), network.to_device(first.parts)]
         try:
-            (found,) = network.graphs.run((self, bool(network.closeness)), self._search, given)
+            (found,) = network.graphs.run((self, bool(network.closeness)), self._search, given, shares=True)
         except NoKernelError as error:
             logger.warning(f"The search keeps its trees on the CPU, which is slower, because it {error}.")
             self.is_usable = False
