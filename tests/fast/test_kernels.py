@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -126,6 +127,12 @@ def test_the_cache_is_used_until_a_callee_in_another_file_changes(tmp_path):
 
     assert [run(1), run(1), run(2)] == [(1, True), (1, False), (2, True)]
     assert not any((tmp_path / "lzero_ext").rglob("*.nb?"))  # they would outlive `pip uninstall`
+
+
+def test_numbas_switch_for_debugging_is_named(monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    with pytest.raises(ImportError, match="Unset NUMBA_DISABLE_JIT"):
+        runpy.run_path(str(ROOT / "lzero_ext/fast/jit.py"))
 
 
 @pytest.mark.parametrize("was_collecting", [True, False])

@@ -143,3 +143,8 @@ def test_a_seed_gives_the_same_weights_on_any_number_of_threads(env_id, tmp_path
 
     torch.testing.assert_close(weights(3), weights(1), rtol=0, atol=0)
     assert len(runs) >= 8
+
+
+def test_threads_are_counted_as_joblib_counts_cores_which_knows_containers_quotas(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert team.usable_threads() == 1
