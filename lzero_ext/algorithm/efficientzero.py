@@ -1,5 +1,6 @@
 """The agent itself: a network, the learner that trains it, and the searches that act with it."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -97,7 +98,7 @@ class EfficientZero(Resumable):
     @in_turn
     def describe(self) -> str:
         """Where the work runs, and why not on the compiled path if it does not."""
-        if self.network.compiler:  # each call of `train` starts with this
+        if self.network.compiler:
             self.network.compiler.doubt()
         search = "fused search" if self._searcher.is_fused else "search through torch"
         update = "fused updates" if self.learner.is_fused else "autograd updates"
@@ -108,6 +109,15 @@ class EfficientZero(Resumable):
             update = "updates as a CUDA graph"
         reason = f" (the model is not compiled because {obstacle})" if obstacle else ""
         return f"on {self.network.device.type}, with {search} and {update}{reason}"
+
+    @in_turn
+    def running(self, has_middleware: bool) -> contextlib.AbstractContextManager:
+        """For one call of `train`. It starts with a check of a user's compiled model."""
+        if not self.network.compiler:
+            return contextlib.nullcontext()
+        self.network.compiler.doubt()
+        may_change = has_middleware or self.extra_loss
+        return contextlib.nullcontext() if may_change else self.network.compiler.looking_seldom()
 
     def _in_users_units(self, result: SearchResult) -> SearchResult:
         for values in (result.value, result.network_value, result.q_values):

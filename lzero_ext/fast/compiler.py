@@ -1,10 +1,11 @@
 """Compiles functions of one module when they are first needed, again after a change, and says why where it cannot."""
 
+import contextlib
 import copy
 import pickle
 import random
 import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from lzero_ext.messages import logger
 
 _CALM_CALLS = 300  # in torch, this many take a few times as long as compiling again does
 _MOST_QUICK_CHANGES = 3  # each within those calls of the last. After more, torch takes over until that many are calm
+_SELDOM = 32  # requests between looks for changes, where none is expected
 _MARK = "_is_users_model"
 _COPIED = Tensor, dict, list, tuple, set  # other attributes, which may hold a lock or a file, are shared
 
@@ -45,12 +47,13 @@ class Compiler:
         self.obstacle: str | None = None  # why something is left to torch
         self._built_with = set(module.modules())
         self._calm_calls, self._quick_changes, self._open_blocks = 0, 0, 0
-        self._changes_itself = False
+        self._changes_itself, self._calls_per_look = False, 1
         self._lay_out(torch.empty(0, dtype=torch.float32))
         self._start_watching()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_programs": {}, "_watch": None}  # they hold addresses, so a copy must make its own
+        """Programs and the watch hold addresses, so a copy must make its own."""
+        return vars(self) | {"_programs": {}, "_watch": None, "_open_blocks": 0, "_calls_per_look": 1}
 
     def __enter__(self) -> None:
         self.refresh()
@@ -58,6 +61,18 @@ class Compiler:
 
     def __exit__(self, *_: object) -> None:
         self._open_blocks -= 1
+
+    @contextlib.contextmanager
+    def looking_seldom(self) -> Iterator[None]:
+        """For a run in which no code of the user's is meant to touch the module. The copies do so too."""
+        everyone = self, *self.copies
+        for compiler in everyone:
+            compiler._calls_per_look = _SELDOM
+        try:
+            yield
+        finally:
+            for compiler in everyone:
+                compiler._calls_per_look = 1
 
     def program(self, key: Hashable, function: Callable, examples: Callable, alone: bool = False) -> Program | None:
         """The one that is kept under `key`, or else a new one. None means that torch has to run the function."""
@@ -76,14 +91,12 @@ class Compiler:
         self._calm_calls += 1
         if self._watch is None:
             self._start_over()
-        elif self._is_off:
-            self._look_while_off()
-        elif self._watch.has_changed():
-            layer = self._watch.changed_layer()
-            self._note_change(f"{describe(layer, self._watch.names)} or something that it reads" if layer else "a hook")
+        elif self._calm_calls % self._calls_per_look == 0:
+            self._look_while_off() if self._is_off else self._look()
 
     def doubt(self) -> None:
         """Have each program checked at its next run, and give a module that kept changing another chance."""
+        self.refresh()
         if self._is_restless:
             self._quick_changes = 0
             self._start_over()
@@ -163,6 +176,15 @@ class Compiler:
     def _count_change(self) -> None:
         self._quick_changes = self._quick_changes + 1 if self._calm_calls <= _CALM_CALLS else 1
         self._start_over()
+
+    def _look(self) -> None:
+        if not self._watch.has_changed():
+            return
+        if self.weights.fits(self._module):  # new data for a weight is copied to where the programs read it
+            self.weights.gather()
+        if self._watch.has_changed():
+            layer = self._watch.changed_layer()
+            self._note_change(f"{describe(layer, self._watch.names)} or something that it reads" if layer else "a hook")
 
     def _look_while_off(self) -> None:
         """Seldom at more than the weights, since starting over takes milliseconds."""

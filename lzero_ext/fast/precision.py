@@ -12,7 +12,7 @@ def plain_torch() -> Iterator[None]:
     default, has_gradients = torch.get_default_dtype(), torch.is_grad_enabled()
     torch.set_default_dtype(torch.float32)
     try:
-        with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+        with torch.inference_mode(False), torch.set_grad_enabled(has_gradients), torch.autocast("cpu", enabled=False):
             yield
     finally:
         if default != torch.float32:

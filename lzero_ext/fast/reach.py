@@ -4,12 +4,13 @@ It follows the names in the user's code to attributes, globals, closures and cla
 """
 
 import collections
+import dis
 import functools
 import gc
 import random
 import sys
 import types
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +64,8 @@ class Reach:
 
     def _visit_layer(self, layer: nn.Module, source: Source) -> None:
         attributes = vars(layer)
-        for part in (layer._modules, layer._parameters, layer._buffers):
+        may_grow = is_foreign(layer) or isinstance(layer, Sized)
+        for part in (x for x in (layer._modules, layer._parameters, layer._buffers) if x or may_grow):
             self.sources[id(part)] = source
             self.containers.append(part)
             self._visit_all(part.values(), source)
@@ -119,6 +121,7 @@ class Reach:
             self._visit(vars(x), source)
         else:
             self._add_namespace(vars(x), source)
+        self.is_complete &= source.is_own or _package(type(x)) != "lzero_ext"  # such as an agent's count of steps
         self._visit(type(x), source)
 
     def _visit_code(self, x: Any, source: Source) -> None:
@@ -132,8 +135,8 @@ class Reach:
         elif isinstance(x, types.FunctionType):
             self._visit_all(x.__closure__ or (), source)  # a library's decorator holds the user's function there
             if x.__globals__.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-                self._names |= (names := _names_in(x.__code__))
-                self._add_entries(x.__globals__, names, source)
+                self._names |= _names_in(x.__code__)
+                self._add_entries(x.__globals__, _globals_in(x.__code__), source)
                 self.containers.append(x)  # its code, which a notebook replaces when it reloads
                 self._visit_all([x.__defaults__, x.__kwdefaults__, vars(x)], source)
 
@@ -162,3 +165,8 @@ def _names_in(code: types.CodeType) -> set[str]:
     """Its strings too, which may be given to `getattr`."""
     inner = (_names_in(x) if isinstance(x, types.CodeType) else {x} for x in code.co_consts)
     return {name for name in set(code.co_names).union(*inner) if isinstance(name, str)} - _TORCHS_OWN
+
+
+def _globals_in(code: types.CodeType) -> set[str]:
+    inner = (_globals_in(x) for x in code.co_consts if isinstance(x, types.CodeType))
+    return {x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL"}.union(*inner)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from lzero_ext.fast.reach import Reach
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_GRADIENT_HOOKS = operator.attrgetter("_backward_hooks"), operator.attrgetter("_post_accumulate_grad_hooks")
 
 
 def describe(layer: nn.Module, names: dict[nn.Module, str]) -> str:
@@ -24,11 +24,14 @@ class Watch:
     def __init__(self, module: nn.Module, follows_code: bool) -> None:
         self.names = {layer: name for name, layer in module.named_modules()}
         self.reach = Reach(module, follows_code)
-        self._hooks = [getattr(layer, kind) for layer in self.names for kind in HOOKS]
         self._laid_out = self.reach.tensors if follows_code else []
         self._note_state()
 
     def has_changed(self) -> bool:
+        may_have_hooks = self._hooks_ever != RemovableHandle.next_id or any(self._was_hooked)
+        if may_have_hooks and self._find_hooks() != self._was_hooked:
+            self._hooks_ever = -1  # so that the answer stays
+            return True
         held = self._held()
         if len(held) != len(self._was_held) or any(map(operator.is_not, held, self._was_held)):
             return True
@@ -41,12 +44,10 @@ class Watch:
 
     def hooked(self, with_gradients: bool) -> str | None:
         """What has a hook, if anything does."""
-        if self._hook_count:
-            return next((describe(x, self.names) for x in self.names if any(getattr(x, k) for k in HOOKS)), "a layer")
-        for hooks_of in _GRADIENT_HOOKS if with_gradients else ():
-            for tensor in filter(hooks_of, self.reach.tensors):
-                return f"a weight of {describe(self.reach.sources[id(tensor)].layer, self.names)}"
-        return None
+        layers, weights = self._was_hooked
+        if layers:
+            return describe(layers[0], self.names)
+        return f"a weight of {describe(weights[0], self.names)}" if weights and with_gradients else None
 
     def overlook_changes(self) -> None:
         """Stop watching whatever has changed so far."""
@@ -64,6 +65,13 @@ class Watch:
             holder.clear()
             holder.update(contents)
 
+    def _find_hooks(self) -> tuple[list[nn.Module], list[nn.Module]]:
+        """For each hook, its layer; and the layers with hooks on their weights. Torch counts all that it registers."""
+        self._hooks_ever = RemovableHandle.next_id
+        weights = [x for x in self.reach.tensors if x._backward_hooks or x._post_accumulate_grad_hooks]
+        layers = [layer for layer in self.names for kind in HOOKS for _ in getattr(layer, kind)]
+        return layers, [self.reach.sources[id(x)].layer for x in weights]
+
     def _held(self) -> list[Any]:
         held = gc.get_referents(*self.reach.containers)
         held += map(dict.get, self._holders, self._keys)
@@ -71,7 +79,6 @@ class Watch:
 
     def _measures(self) -> list[Any]:
         return [
-            any(self._hooks) and sum(map(len, self._hooks)),
             *map(Tensor.data_ptr, self.reach.tensors),
             *map(Tensor.stride, self._laid_out),
             *map(len, self.reach.dicts),
@@ -83,7 +90,7 @@ class Watch:
         self._holders, self._keys = ([entry[i] for entry in reach.entries.values()] for i in range(2))
         self._values = list(map(dict.get, self._holders, self._keys))
         self._was_held, self._was_measured = self._held(), self._measures()
-        self._hook_count = self._was_measured[0]
+        self._was_hooked = self._find_hooks()
         self._data = [x.data for x in reach.tensors]  # they also keep the addresses from being used again
         self._sized = set(map(id, reach.dicts))
         wholes = *reach.containers, *reach.dicts, *reach.arrays, *reach.tensors

@@ -116,7 +116,8 @@ def test_a_change_is_honoured_by_the_next_call_and_said(name, monkeypatch, caplo
     assert np.abs(before - expected).max() > 1e-2
     assert network.roots(OBSERVATIONS) == pytest.approx(expected, rel=1e-3, abs=1e-3)
     assert network.compiler.obstacle == ("encoder.3 (Linear) has a hook" if name == "a hook" else None)
-    assert caplog.text.count("There is a change in") == 1
+    is_just_copied = name.startswith("a weight's")
+    assert caplog.text.count("There is a change in") == (not is_just_copied)
 
 
 class Counts(nn.Module):
@@ -135,6 +136,16 @@ def test_state_that_no_result_depends_on_is_no_change(monkeypatch, caplog):
     assert (network.compiler.obstacle, caplog.text.count("change in")) == (None, 0)
     monkeypatch.setitem(TABLE, "gain", 3)
     assert network.roots(OBSERVATIONS) == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
+
+
+def test_where_no_change_is_expected_one_is_still_noticed_soon():
+    network = random_network(settings_with(), encoder=encoder())
+    network.roots(OBSERVATIONS)
+    with network.compiler.looking_seldom():
+        network.model.encoder[4].gain = 3
+        first, *_, last = (network.roots(OBSERVATIONS) for _ in range(32))
+    assert first != pytest.approx(last, abs=0.1)
+    assert last == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
 
 
 def test_a_model_that_keeps_changing_runs_in_torch_until_it_stops(monkeypatch):
