@@ -23,7 +23,7 @@ from lzero_ext.messages import logger
 
 _CALM_CALLS = 300  # in torch, this many take a few times as long as compiling again does
 _MOST_QUICK_CHANGES = 3  # each within those calls of the last. After more, torch takes over until that many are calm
-_SELDOM = 32  # requests between looks for changes, where none is expected
+_SELDOM = 64  # requests between looks for changes, where none is expected
 _MARK = "_is_users_model"
 _COPIED = Tensor, dict, list, tuple, set  # other attributes, which may hold a lock or a file, are shared
 

@@ -3,8 +3,9 @@
 import itertools
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -116,7 +117,8 @@ def _record(op: Op) -> tuple[int, ...]:
     return interpreter_address(), op.kind, function, op.rows, op.width, op.depth, op.relu, spills, *operands, *absent
 
 
-class PlacedCall(NamedTuple):
+@dataclass
+class PlacedCall:
     """A call, with its tensors in the program's memory."""
 
     call: Call
@@ -124,7 +126,7 @@ class PlacedCall(NamedTuple):
     outputs: list[Tensor]
 
     def __call__(self) -> None:
-        call, inputs, outputs = self
+        call, inputs, outputs = self.call, self.inputs, self.outputs
         # Copies, since autograd keeps them for longer than the program keeps their places.
         values = [x.to(like.dtype, copy=x is not like).detach() for x, like in zip(inputs, call.inputs, strict=True)]
         if call.fills:

@@ -25,6 +25,7 @@ class Watch:
         self.names = {layer: name for name, layer in module.named_modules()}
         self.reach = Reach(module, follows_code)
         self._laid_out = self.reach.tensors if follows_code else []
+        self._hooks_ever = -1
         self._note_state()
 
     def has_changed(self) -> bool:
@@ -53,7 +54,8 @@ class Watch:
         """Stop watching whatever has changed so far."""
         reach, changes = self.reach, {(id(holder), key) for holder, key in self._changes()}
         reach.entries = {place: entry for place, entry in reach.entries.items() if place not in changes}
-        for watched in (reach.containers, reach.dicts, reach.arrays):
+        wholes: list[list[Any]] = [reach.containers, reach.dicts, reach.arrays]
+        for watched in wholes:
             watched[:] = [x for x in watched if (id(x), ...) not in changes]
         self._note_state()
 
@@ -87,7 +89,8 @@ class Watch:
 
     def _note_state(self) -> None:
         reach = self.reach
-        self._holders, self._keys = ([entry[i] for entry in reach.entries.values()] for i in range(2))
+        self._holders = [holder for holder, _ in reach.entries.values()]
+        self._keys = [key for _, key in reach.entries]
         self._values = list(map(dict.get, self._holders, self._keys))
         self._was_held, self._was_measured = self._held(), self._measures()
         self._was_hooked = self._find_hooks()

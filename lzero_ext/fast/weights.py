@@ -32,7 +32,7 @@ class FlatWeights:
             elif for_products and weight.dim() in (2, 3):
                 strides, extent = (row_stride(strides[0]), *strides[1:]), len(weight) * row_stride(strides[0])
             self._strides[name], self.spans[name], size = strides, (size, size + extent), size + extent
-        self.flat = flat.set_(torch.zeros(size + LANES, dtype=torch.float32))
+        self.flat = flat.set_(torch.zeros(size + LANES, dtype=torch.float32))  # type: ignore[call-overload]
         self.gather()
 
     def fits(self, module: nn.Module) -> bool:

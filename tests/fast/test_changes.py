@@ -143,7 +143,7 @@ def test_where_no_change_is_expected_one_is_still_noticed_soon():
     network.roots(OBSERVATIONS)
     with network.compiler.looking_seldom():
         network.model.encoder[4].gain = 3
-        first, *_, last = (network.roots(OBSERVATIONS) for _ in range(32))
+        first, *_, last = (network.roots(OBSERVATIONS) for _ in range(64))
     assert first != pytest.approx(last, abs=0.1)
     assert last == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
 
