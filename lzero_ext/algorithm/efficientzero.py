@@ -84,16 +84,14 @@ class EfficientZero(Resumable):
     @in_turn
     def search(self, seen: Observations) -> SearchResult:
         """Without noise."""
-        if self.network.compiler:
-            self.network.compiler.doubt_the_unwatched()
-        return self._in_users_units(self.acting_searcher.search(*seen))
+        with self.playing():
+            return self._in_users_units(self.acting_searcher.search(*seen))
 
     @in_turn
     def plan(self, observation: Observations) -> Plan:
         """What `search` finds for one observation, in detail."""
-        if self.network.compiler:
-            self.network.compiler.doubt_the_unwatched()
-        return self.acting_searcher.look_ahead(*observation, self.reward_scale.value)
+        with self.playing():
+            return self.acting_searcher.look_ahead(*observation, self.reward_scale.value)
 
     @in_turn
     def describe(self) -> str:
@@ -109,6 +107,13 @@ class EfficientZero(Resumable):
             update = "updates as a CUDA graph"
         reason = f" (the model is not compiled because {obstacle})" if obstacle else ""
         return f"on {self.network.device.type}, with {search} and {update}{reason}"
+
+    def playing(self) -> contextlib.AbstractContextManager:
+        """For one search or a whole evaluation, at whose start any change to the model is noticed."""
+        network = (self.average or self).network
+        if network.compiler:
+            network.compiler.doubt_the_unwatched()
+        return network.unchanged()
 
     @in_turn
     def running(self, has_middleware: bool) -> contextlib.AbstractContextManager:

@@ -106,7 +106,8 @@ class Compiler:
 
     def doubt_the_unwatched(self) -> None:
         """As `doubt`, if the module's code may read what cannot be watched, such as a file."""
-        if self._programs and not self._watch.reach.is_complete:
+        is_looking = self._calls_per_look == 1 and not self._open_blocks
+        if is_looking and self._programs and not self._watch.reach.is_complete:
             self.doubt()
 
     @property
