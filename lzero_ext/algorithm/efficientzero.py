@@ -112,17 +112,22 @@ class EfficientZero(Resumable):
         """For one search or a whole evaluation, at whose start any change to the model is noticed."""
         network = (self.average or self).network
         if network.compiler:
+            network.compiler.expect_change()
             network.compiler.doubt_the_unwatched()
         return network.unchanged()
 
     @in_turn
-    def running(self, has_middleware: bool) -> contextlib.AbstractContextManager:
-        """For one call of `train`. It starts with a check of a user's compiled model."""
+    def running(self) -> contextlib.AbstractContextManager:
+        """For one call of `train`. It starts with a check of a user's compiled model, and then looks at it seldom."""
         if not self.network.compiler:
             return contextlib.nullcontext()
         self.network.compiler.doubt()
-        may_change = has_middleware or self.extra_loss
-        return contextlib.nullcontext() if may_change else self.network.compiler.looking_seldom()
+        return self.network.compiler.looking_seldom()
+
+    def expect_change(self) -> None:
+        """In a run, after code of the user's that may have changed the model."""
+        if self.network.compiler:
+            self.network.compiler.expect_change()
 
     def _in_users_units(self, result: SearchResult) -> SearchResult:
         for values in (result.value, result.network_value, result.q_values):

@@ -47,13 +47,19 @@ class Compiler:
         self.obstacle: str | None = None  # why something is left to torch
         self._built_with = set(module.modules())
         self._calm_calls, self._quick_changes, self._open_blocks = 0, 0, 0
-        self._changes_itself, self._calls_per_look = False, 1
+        self._changes_itself, self._calls_per_look, self._calls_to_look = False, 1, 0
         self._lay_out(torch.empty(0, dtype=torch.float32))
         self._start_watching()
 
     def __getstate__(self) -> dict[str, Any]:
         """Programs and the watch hold addresses, so a copy must make its own."""
-        return vars(self) | {"_programs": {}, "_watch": None, "_open_blocks": 0, "_calls_per_look": 1}
+        return vars(self) | {
+            "_programs": {},
+            "_watch": None,
+            "_open_blocks": 0,
+            "_calls_per_look": 1,
+            "_calls_to_look": 0,
+        }
 
     def __enter__(self) -> None:
         self.refresh()
@@ -64,7 +70,7 @@ class Compiler:
 
     @contextlib.contextmanager
     def looking_seldom(self) -> Iterator[None]:
-        """For a run in which no code of the user's is meant to touch the module. The copies do so too."""
+        """For a run, which says when to `expect_change`. The copies do so too."""
         everyone = self, *self.copies
         for compiler in everyone:
             compiler._calls_per_look = _SELDOM
@@ -72,7 +78,11 @@ class Compiler:
             yield
         finally:
             for compiler in everyone:
-                compiler._calls_per_look = 1
+                compiler._calls_per_look, compiler._calls_to_look = 1, 0
+
+    def expect_change(self) -> None:
+        """Look at the next request, even while `looking_seldom`."""
+        self._calls_to_look = 0
 
     def program(self, key: Hashable, function: Callable, examples: Callable, alone: bool = False) -> Program | None:
         """The one that is kept under `key`, or else a new one. None means that torch has to run the function."""
@@ -88,10 +98,11 @@ class Compiler:
         """Call before using `weights`, which is a new object once the module has other parameters."""
         if self._open_blocks:
             return
-        self._calm_calls += 1
+        self._calm_calls, self._calls_to_look = self._calm_calls + 1, self._calls_to_look - 1
         if self._watch is None:
             self._start_over()
-        elif self._calm_calls % self._calls_per_look == 0:
+        elif self._calls_to_look <= 0:
+            self._calls_to_look = self._calls_per_look
             self._look_while_off() if self._is_off else self._look()
 
     def doubt(self) -> None:

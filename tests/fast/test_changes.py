@@ -140,12 +140,15 @@ def test_state_that_no_result_depends_on_is_no_change(monkeypatch, caplog):
 
 def test_where_no_change_is_expected_one_is_still_noticed_soon():
     network = random_network(settings_with(), encoder=encoder())
-    network.roots(OBSERVATIONS)
     with network.compiler.looking_seldom():
+        network.roots(OBSERVATIONS)
         network.model.encoder[4].gain = 3
         first, *_, last = (network.roots(OBSERVATIONS) for _ in range(64))
-    assert first != pytest.approx(last, abs=0.1)
-    assert last == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
+        assert first != pytest.approx(last, abs=0.1)
+        assert last == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
+        network.model.encoder[4].gain = 1.0
+        network.compiler.expect_change()
+        assert network.roots(OBSERVATIONS) == pytest.approx(first)
 
 
 def test_a_model_that_keeps_changing_runs_in_torch_until_it_stops(monkeypatch):
@@ -252,3 +255,18 @@ def test_a_run_notices_by_itself_what_cannot_be_watched(tmp_path, monkeypatch, c
     assert first == second != in_torch == pytest.approx(traced_again, rel=1e-5)
     assert "There is a change in what the model's code does, so the model is traced again." in caplog.messages
     assert learner.is_fused
+
+
+def test_the_update_after_a_middleware_sees_its_change_and_clipped_weights_go_on_learning():
+    layers, gradients = nn.Sequential(nn.Linear(4, 64), Everything()), []
+    agent, before = quick_agent(model=StateModel(4, 2, encoder=layers)), layers[0].weight.clone()
+
+    def meddle(ctx):
+        gradients.append(float(layers[0].weight.grad.abs().sum()))
+        layers[0].weight.data = layers[0].weight.data.clamp(-9, 9)
+        if ctx.train_iter >= 12:
+            ctx.stop, layers[1].gain = not layers[1].gain, 0.0
+
+    agent.use(meddle, after="learn").train(200)
+    assert gradients[-2] > gradients[-1] == 0
+    assert not layers[0].weight.equal(before)

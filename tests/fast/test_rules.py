@@ -102,7 +102,7 @@ def within(limit, x):
 
 def to_normalise(x):
     """Its squares must fit in float32. Of equal numbers, a norm would only magnify the rounding of their mean."""
-    return within(1e18, x) + torch.arange(x.numel()).view(x.shape) % 7
+    return within(1e18, x) + torch.arange(x.numel(), dtype=torch.float32).view(x.shape) / 3
 
 
 def embedding(r, x, table):
