@@ -240,6 +240,7 @@ def assert_agreement(name, function, inputs, found):
         exact, shaken = expected, []
     for i, (ours, theirs, precise) in enumerate(zip(found, expected, exact, strict=True)):
         allowance = sum((each[i] - precise).abs().nan_to_num(0, 0) for each in shaken) + 1e-5 * (i > 0)
+        allowance += (theirs - precise).abs().nan_to_num(0, 0) * (name in ROUNDED)  # as near as torch gets
         allowance += 2e-6 * (name in ROUNDED and "softmax" not in name)
         agrees = is_near(ours, theirs, allowance) | is_near(ours, precise.float().double(), allowance)
         agrees |= ~ours.isfinite() & ~theirs.isfinite() & (name in ROUNDED)  # inf − inf depends on the order
