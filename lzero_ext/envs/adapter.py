@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -105,15 +106,21 @@ class GymnasiumAdapter(BaseEnv):
 
     def _follow_spaces(self) -> None:
         """Some environments apply their configuration at the first reset. Each observation is checked anyway."""
-        if self._cfg.get("keeps_declared_spaces"):
-            return
-        if not self._was_reset and (self.env.observation_space, self.env.action_space) != self._declared:
-            now = describe_env(self._cfg, self.env)
-            if self.env.action_space != self._declared[1] or now.encoding != self.description.encoding:
-                self._adopt(now)
-        elif self.env.action_space != self._declared[1]:
+        now, is_first, self._was_reset = (self.env.observation_space, self.env.action_space), not self._was_reset, True
+        has_new_actions = now[1] != self._declared[1]
+        if has_new_actions and not is_first:
             raise ValueError(
-                f"the action space was {self._declared[1]}, and is now {self.env.action_space}. Declare the largest "
-                "one, and mask the actions that an episode lacks"
+                f"the action space was {self._declared[1]}, and is now {now[1]}. Declare the largest one, and mask "
+                "the actions that an episode lacks"
             )
-        self._was_reset = True
+        if has_new_actions and self._cfg.get("keeps_declared_spaces"):  # earlier releases read them before a reset
+            warnings.warn(
+                f"This agent knows only the actions {self._declared[1]}, but after a reset the environment has "
+                f"{now[1]}. Train a new agent for those.",
+                stacklevel=1,
+            )
+            self._declared = copy.deepcopy(now)
+        elif is_first and now != self._declared:
+            described = describe_env(self._cfg, self.env)
+            if has_new_actions or described.encoding != self.description.encoding:
+                self._adopt(described)

@@ -24,7 +24,6 @@ from lzero_ext.envs.space_records import changes_between, record_spaces, require
 from lzero_ext.envs.spaces import require_learnable, running_statistics_fault
 from lzero_ext.envs.vector import VectorPool
 from lzero_ext.errors import ConfigError, EnvError
-from lzero_ext.messages import logger
 
 
 class EnvSource:
@@ -127,26 +126,19 @@ class EnvSource:
         self._only = self._vector = None
 
     def _probe(self, checkpoint: Mapping[str, Any] | None) -> EnvDescription:
-        """After a reset, which may change the spaces. A rig is not moved for that."""
+        """After a reset, which may change the spaces. A rig is not moved for that, nor what a loaded agent fits."""
         pool: EnvPool | VectorPool
         if isinstance(made := self._first_of(self._function, is_train=True), VectorEnv):
             self._vector, pool = made, VectorPool(made, adapter_config(self.settings), self._check(True))
         else:
             pool = self._new_pool(made, 1, is_train=False, is_probe=True)
             self._only = pool if self.is_single else None
-        declared = pool.description
-        if not self.may_be_a_rig:
+        self._keeps_declared_spaces = was_trained_on(checkpoint, pool.description)
+        if not (self.may_be_a_rig or self._keeps_declared_spaces):
             with contextlib.suppress(EnvError):  # the first episode will report it
                 pool.reset({0: 0})
         if not (self._only or self._vector):
             pool.close()
-        if pool.description.action_space != declared.action_space and was_trained_on(checkpoint, declared):
-            self._keeps_declared_spaces = True  # earlier releases read them before any reset
-            logger.warning(
-                f"This agent knows only the actions {declared.action_space}, but after a reset the environment has "
-                f"{pool.description.action_space}. Train a new agent to use them all."
-            )
-            return declared
         return pool.description._replace(starts_masked=not pool.current.legal.all())
 
     def _first_of(self, function: EnvFunction | None, is_train: bool, films: bool = False) -> Any:

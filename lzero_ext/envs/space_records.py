@@ -51,9 +51,9 @@ def spaces_to_play_without(checkpoint: Mapping[str, Any]) -> tuple[spaces.Space,
 
 
 def was_trained_on(checkpoint: Mapping[str, Any] | None, env: EnvDescription) -> bool:
-    """Whether it has that environment's actions."""
-    stored = (checkpoint or {}).get("spaces")
-    return isinstance(stored, Mapping) and stored.get("action") == _record(env.action_space)
+    """Whether it has exactly that environment's spaces."""
+    stored, ours = (checkpoint or {}).get("spaces"), record_spaces(env)
+    return isinstance(stored, Mapping) and all(stored.get(kind) == ours[kind] for kind in ("observation", "action"))
 
 
 def require_same_spaces(stored: Any, ours: Any, what: str, may_differ: bool) -> None:

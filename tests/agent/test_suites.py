@@ -102,9 +102,8 @@ def test_lives_and_clipping_apply_in_training_alone():
 
 def test_atari_replay_is_within_a_tenth_of_the_raw_frames_and_scores_are_normalised():
     values = {"policy.random_collect_steps": 600, "env.eval_kwargs.max_episode_steps": 40}  # frames
-    agent = quick_agent(
-        "ALE/BattleZone-v5", BRIEF | values | {"env.eval_max_episode_steps": 11}
-    )  # 18 actions, the most
+    values["env.eval_max_episode_steps"] = 11
+    agent = quick_agent("ALE/BattleZone-v5", BRIEF | values)  # 18 actions, the most
     agent.train(600)
     assert 1 < agent.replay.statistics(0).bytes_used / (600 * agent.cfg.env.atari.screen_size**2) <= 1.1
     assert curves_of(agent)["test/human_normalized_score"][600] == pytest.approx(-2360 / (37187.5 - 2360))

@@ -72,11 +72,23 @@ def test_spaces_that_cannot_be_followed_are_refused(make, values, message):
         quick_agent(make, values).train(40)
 
 
-def test_an_agent_that_was_trained_on_the_declared_actions_keeps_them(caplog):
+def test_an_agent_that_was_trained_on_the_declared_actions_keeps_them():
     quick_agent(partial(Configured, (5,), size=1), exp_name="run").train(8)
     agent = EfficientZeroAgent.resume("run", env=partial(Configured, size=1))
-    assert agent.train(8).best_reward == 5
-    assert "knows only the actions Discrete(5)" in caplog.text
+    with pytest.warns(UserWarning, match=r"knows only the actions Discrete\(5\)"):
+        assert agent.train(8).best_reward == 5
+
+
+def test_loading_resets_an_environment_only_if_its_declared_spaces_do_not_fit():
+    class Untouched(Steady):
+        def reset(self, **options):
+            pytest.fail("it was reset")
+
+    for trained_in, loaded_with in ((Steady, Untouched), (Configured, Configured)):
+        agent = quick_agent(trained_in)
+        agent.train(8)
+        loaded = EfficientZeroAgent.from_pretrained(agent.exp_name, env=loaded_with)
+        assert loaded.cfg.policy.model == agent.cfg.policy.model
 
 
 class Blind(Steady):

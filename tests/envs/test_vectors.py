@@ -86,21 +86,18 @@ def of_singles(mode, where="info", wrap=lambda env: env, kind=SyncVectorEnv, **o
     return where, lambda: wrap(kind([partial(Ticket, where)] * 3, autoreset_mode=mode, **options))
 
 
-def recorded_as_list(env):
-    return wrappers.DictInfoToList(wrappers.RecordEpisodeStatistics(env))
-
-
 WAYS = {
     **{
         f"{mode.value}-{where}": of_singles(mode, where)
         for mode in AutoresetMode
         for where in ("info", "observation", "method", "sometimes")
     },
-    **{f"{mode.value}-list": of_singles(mode, wrap=recorded_as_list) for mode in AutoresetMode},
+    **{f"{mode.value}-list": of_singles(mode, wrap=wrappers.DictInfoToList) for mode in AutoresetMode},
     **{f"{mode.value}-no-copy": of_singles(mode, "observation", copy=False) for mode in AutoresetMode},
     **{f"{mode.value}-async": of_singles(mode, "method", kind=AsyncVectorEnv) for mode in AutoresetMode},
     **{f"{mode.value}-native": ("info", partial(Native, mode)) for mode in AutoresetMode},
     "async-pipes": of_singles(NEXT, kind=AsyncVectorEnv, shared_memory=False),
+    "recorded": of_singles(SAME, wrap=wrappers.RecordEpisodeStatistics),
     "flattened": of_singles(DISABLED, wrap=wrappers.FlattenObservation),
     "gymnasium-1.0": ("info", partial(Native, NEXT, is_declared=False)),
     "gymnasium-0.29": ("info", partial(Native, SAME, "final_observation", is_declared=False)),
