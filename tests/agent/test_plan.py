@@ -87,7 +87,7 @@ def test_an_illegal_action_has_no_prior_and_no_visit():
 def test_the_overlay_draws_beside_the_game_and_changes_no_score(env):
     agent = quick_agent(env, {"env.eval_max_episode_steps": 8})
     plain, drawn = agent.deploy(True, replay_save_path="plain"), agent.deploy(overlay=True)
-    assert drawn.scores == plain.scores
+    assert (drawn.scores, drawn.cut_returns) == (plain.scores, plain.cut_returns)
     game, both = (frames_of(result.videos[0]).astype(int) for result in (plain, drawn))
     assert len(game) == len(both)
     assert abs(both[3, :, :-360].mean() - game[3].mean()) < 10

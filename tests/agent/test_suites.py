@@ -177,4 +177,4 @@ def test_a_run_is_rebuilt_from_its_config_and_evaluated_by_the_command(env_id, c
     with pytest.warns(UserWarning, match="DI-engine have no effect"):
         assert EfficientZeroAgent(cfg=agent.cfg).cfg.policy == agent.cfg.policy
     assert main(["evaluate", agent.exp_name, "--episodes", "1"]) == 0
-    assert f"Score {agent.batch_evaluate(1).eval_value:.6g} " in capsys.readouterr().out
+    assert str(agent.batch_evaluate(1)) in capsys.readouterr().out

@@ -21,7 +21,7 @@ def test_an_extra_loss_must_be_a_function():
 def test_a_run_is_resumed_with_the_extra_loss_that_it_had(caplog):
     agent = quick_agent(exp_name="run", extra_loss=small_latents)
     agent.use(lambda ctx: agent.interrupt()).train(40)
-    assert "run', extra_loss=...).finish()" in caplog.text
+    assert "run', extra_loss=...).use(...).finish()" in caplog.text
     with pytest.raises(ConfigError, match="given extra_loss=, and code is never stored"):
         EfficientZeroAgent.resume("run")
     assert EfficientZeroAgent.resume("run", extra_loss=small_latents).policy.extra_loss is small_latents

@@ -28,7 +28,7 @@ from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.store import Store
 
 resume = EfficientZeroAgent.resume
-SHORT = {"env.eval_max_episode_steps": 5}
+SHORT = {"env.eval_kwargs.max_episode_steps": 5}
 
 
 def flip_a_bit(path):
