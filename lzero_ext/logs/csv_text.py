@@ -30,7 +30,8 @@ class _Layout(NamedTuple):
     names: list[str]
     separator: str
     row: int  # the header's, from 1
-    body: bytes  # the rows below it, as UTF-8
+    last_line: int  # of the header
+    body: bytes = b""  # the rows below it, as UTF-8
     width: int = 0  # their cells, which are more than the names if all end in a separator
 
 
@@ -44,6 +45,8 @@ def read_csv(title: str, content: bytes, options: Options, spaces: tuple[Any, An
         for group in (NUMERIC_ROLES, ("episode", "source"), ("action", "reward"))
     )
     try:
+        if len(next(_records(layout), ())) > layout.width:  # pandas would cut the first row short
+            _check_rows(title, layout, of_steps)
         # Without quotes, commas that separate the cells cannot be within them.
         may_differ = b'"' in layout.body if layout.separator == "," else b"," in layout.body or b"." in layout.body
         decimal = options.decimal if options.decimal or may_differ else "."
@@ -101,25 +104,29 @@ def _find_layout(title: str, content: bytes, options: Options) -> _Layout:
     if not text or text.isspace():
         raise ConfigError(f"{title} is empty.")
     lines = list(itertools.islice(io.StringIO(text[:_MOST_HEAD_CHARACTERS], newline=""), _MOST_TITLE_LINES))
-    splits = (
-        (
-            row,
-            sign,
-            next(csv.reader([line[: csv.field_size_limit()].lstrip("#")], delimiter=sign, skipinitialspace=True)),
-        )
+    headers = [
+        _header_at(lines, row, sign)
         for sign, (row, line) in itertools.product(_SEPARATORS, enumerate(lines, 1))
-        if sign in line or row == 1
-    )
-    # The widest row of words. One that names the reward comes before all others.
-    row, sign, names = max(splits, key=lambda split: _rank_as_header(*split, options))
+        if sign in line or '"' in line or row == 1
+    ]
+    header = max(headers, key=lambda header: _rank_as_header(header, options))
+    names = header.names
     while len(names) > 1 and not names[-1].strip():
         names.pop()
-    names = [name.strip() or f"Unnamed: {index}" for index, name in enumerate(names)]
-    layout = _Layout(names, sign, row, text[sum(map(len, lines[:row])) :].encode())
+    names = [" ".join(name.split()) or f"Unnamed: {index}" for index, name in enumerate(names)]
+    layout = header._replace(names=names, body=text[sum(map(len, lines[: header.last_line])) :].encode())
+    widths = []
     with contextlib.suppress(csv.Error):  # `_check_rows` will name it
         widths = [len(cells) for cells in itertools.islice(_records(layout), 5) if any(cells)]
-        return layout._replace(width=max(min(widths, default=0), len(names)))
-    return layout._replace(width=len(names))
+    return layout._replace(width=max(min(widths, default=0), len(names)))
+
+
+def _header_at(lines: list[str], row: int, separator: str) -> _Layout:
+    """A quoted name may run over several lines."""
+    records = csv.reader([lines[row - 1].lstrip("#"), *lines[row:]], delimiter=separator, skipinitialspace=True)
+    with contextlib.suppress(csv.Error):
+        return _Layout(next(records), separator, row, row - 1 + records.line_num)
+    return _Layout([], separator, row, row)
 
 
 def _rank_as_table(reading: charset_normalizer.CharsetMatch, options: Options) -> tuple[Any, ...]:
@@ -130,10 +137,12 @@ def _rank_as_table(reading: charset_normalizer.CharsetMatch, options: Options) -
     return "\n" in head or "\r" in head, "\0" not in head, found
 
 
-def _rank_as_header(row: int, sign: str, names: list[str], options: Options) -> tuple[Any, ...]:
+def _rank_as_header(header: _Layout, options: Options) -> tuple[Any, ...]:
+    """The widest row of words. One that names the reward comes before all others."""
+    names, sign, row = header[:3]
     words = sum(bool(re.match(r"\W*[^\W\d]", name)) for name in names)
     has_reward = (row == 1 or 2 * words > sum(map(bool, names))) and columns.is_header(names, options.columns)
-    return has_reward and sign != " ", has_reward, sign != " " and words > 1, words, -row
+    return has_reward and sign != " ", has_reward, sign != " " and words > 1, words, -header.last_line, -row
 
 
 def _chunks(layout: _Layout, cells: int, **options: Any) -> Iterator[pd.DataFrame]:

@@ -87,7 +87,8 @@ def encode_observations(values: np.ndarray, env: EnvDescription, locate: Locate)
             with np.errstate(all="ignore"):
                 target[:] = numbers
             is_sound &= (np.isfinite(target) if codec.dtype == np.float32 else target == numbers).all()
-    return frames if is_sound else each(codec.encode, rows_of(batch, space), locate)
+    with np.errstate(over="ignore"):
+        return frames if is_sound else each(codec.encode, rows_of(batch, space), locate)
 
 
 def encode_actions(values: np.ndarray, env: EnvDescription, locate: Locate) -> np.ndarray:

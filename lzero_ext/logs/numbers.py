@@ -51,7 +51,7 @@ def is_array(text: str) -> bool:
 
 def decimal_shown(columns: Iterable[pd.Series]) -> tuple[str | None, list[str]]:
     """The sign that the cells of text show, if any, and the cells that could have either, such as 1,234."""
-    cells = {cell for column in columns if column.dtype.kind == "O" for cell in column if isinstance(cell, str)}
+    cells = {cell for column in columns if column.dtype.kind in "OU" for cell in column if isinstance(cell, str)}
     marked = pd.Series(sorted(cell for cell in cells if "." in cell or "," in cell), dtype=object)
     fits = {sign: _tidy(marked).str.fullmatch(pattern).to_numpy(bool) for sign, pattern in _NUMBER.items()}
     points, commas = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
@@ -67,7 +67,9 @@ def _scalars(cells: pd.Series, decimal: str) -> np.ndarray:
     codes, distinct = pd.factorize(cells.astype(object) if cells.dtype.kind in "mM" else cells)
     distinct = pd.Series(np.asarray(distinct, object), dtype=object)
     is_text = np.array([isinstance(cell, str) for cell in distinct], bool)
-    values = pd.to_numeric(distinct.mask(is_text), errors="coerce").to_numpy(np.float64, copy=True)
+    values = pd.to_numeric(distinct.mask(is_text | np.iscomplexobj(cells)), errors="coerce").to_numpy(
+        np.float64, copy=True
+    )
     text = _tidy(distinct[is_text])
     plain = text.str.replace(_BETWEEN[decimal], "", regex=True).str.replace(",", ".")
     fits = text.str.fullmatch(_NUMBER[decimal] + "|[+-]?inf(inity)?")

@@ -100,6 +100,10 @@ def _require_no_other_order(
 ) -> None:
     """A column that looks like the step is left out only if it agrees with the order of the rows."""
     names = [x for pattern in _MAYBE_STEPS for x in table.left_out if re.fullmatch(pattern, key_of(x))]
+    if options.date_format and not names:
+        raise DoubtError(
+            f"{table.title} has no column for the step, which a date format is for.", Choice("step", "NAME")
+        )
     for name in names:
         try:
             steps = _read_steps(table, name, options).values[rows]
@@ -125,8 +129,10 @@ def _require_no_other_order(
 
 def _read_steps(table: Table, name: str, options: Options) -> _Steps:
     cells, steps = table.cells(name), None
-    if cells.hasnans:
-        raise ConfigError(f"{table.place(cells.isna().to_numpy().argmax(), [name])}: the step is blank.")
+    if (is_blank := cells.isna() | (cells.dtype.kind in "OU" and cells == "NaT")).any():
+        raise ConfigError(f"{table.place(is_blank.to_numpy().argmax(), [name])}: the step is blank.")
+    if re.match(r"\d+ days? ", str(cells.iloc[0])) and not (spans := pd.to_timedelta(cells, errors="coerce")).hasnans:
+        cells = spans
     if isinstance(cells.dtype, pd.PeriodDtype):
         cells = cells.dt.to_timestamp()
     if cells.dtype.kind in "mM":

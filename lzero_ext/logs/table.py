@@ -15,6 +15,7 @@ from lzero_ext.logs.numbers import CellError, numbers_in
 from lzero_ext.logs.options import Choice, DoubtError
 
 NUMERIC_ROLES = ("observation", "next_observation", "action", "reward", "action_mask", "step")
+_NO_LABELS = ("", "None", "nan", "NULL")
 _TOTAL = r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean|итого|合计|合計)\b.{0,20}"
 
 
@@ -34,7 +35,7 @@ class Table:
         rewards = self.cells(name := self.roles["reward"][0])
         unpaid = self.frame[rewards.isna()]
         self._skip("empty", unpaid.index[unpaid.isna().all(axis=1)])
-        if rewards.dtype.kind == "O":
+        if rewards.dtype.kind in "OU":
             self._skip("repeating the header", self.frame.index[self.cells(name).isin([name, f"{name} "])])
         last = self.frame.iloc[-1].dropna() if len(self.frame) > 1 else ()
         is_total = len(last) and re.fullmatch(_TOTAL, str(last.iloc[0]).strip().casefold())
@@ -93,26 +94,10 @@ class Table:
     def labels(self) -> np.ndarray:
         """[rows] a number for each source and episode, in the order in which they first appear."""
         labels = np.zeros(len(self), np.int64)
-        for name in self.roles["source"] + self.roles["episode"]:
-            cells, role = self.cells(name), "episode" if name in self.roles["episode"] else "source"
-            codes, distinct = pd.factorize(cells if pd.api.types.is_scalar(cells.iloc[0]) else cells.astype(str))
-            text = [unicodedata.normalize("NFC", str(label)).strip() for label in np.asarray(distinct, object)]
-            text = [label.removesuffix(".0") if label not in ("", "None", "nan", "NULL") else None for label in text]
-            merged, distinct = pd.factorize(np.array(text, object))
-            codes = np.append(merged, -1)[codes]
-            if codes.min() < 0:
-                raise DoubtError(
-                    f"{self.place(int(codes.argmin()), [name])}: the {role} is blank.",
-                    Choice(role, None, "to do without the column, or fill the cell in"),
-                )
-            alike = pd.factorize(np.array([x if x.isdigit() else _loosely(x) for x in distinct], object))[0][codes]
-            if (is_respelt := (np.diff(codes) != 0) & (np.diff(alike) == 0)).any():
-                spellings = " and ".join(map(repr, distinct[codes[is_respelt.argmax() :][:2]]))
-                raise ConfigError(
-                    f"{self.place(int(is_respelt.argmax()) + 1, [name])}: {spellings} may be the same {role}. Spell "
-                    "them alike if so, and otherwise tell them apart by more."
-                )
-            labels = pd.factorize(labels * len(text) + codes)[0] if labels.any() else codes
+        for role in ("source", "episode"):
+            for name in self.roles[role]:
+                codes = self._codes(role, name)
+                labels = pd.factorize(labels * len(self) + codes)[0] if labels.any() else codes
         return labels
 
     def refuse(self, role: str, is_wrong: np.ndarray, fault: str) -> None:
@@ -120,6 +105,28 @@ class Table:
         if is_wrong.any():
             place = self.cell_of(role, *np.argwhere(is_wrong)[0])
             raise ConfigError(f"{place}: the {role} {fault}. Mend the cell, or leave that episode out.")
+
+    def _codes(self, role: str, name: str) -> np.ndarray:
+        cells = self.cells(name)
+        codes, found = pd.factorize(cells if pd.api.types.is_scalar(cells.iloc[0]) else cells.astype(str))
+        text = list(map(str, np.asarray(found, object)))
+        if not all(map(str.isdigit, text)):
+            text = [unicodedata.normalize("NFC", label).strip().removesuffix(".0") for label in text]
+            merged, distinct = pd.factorize(np.array([None if x in _NO_LABELS else x for x in text], object))
+            codes = np.append(merged, -1)[codes]
+            alike = np.append(pd.factorize(np.array([_loosely(x) for x in distinct], object))[0], -1)[codes]
+            if (is_respelt := (np.diff(codes) != 0) & (np.diff(alike) == 0)).any():
+                spellings = " and ".join(map(repr, distinct[codes[is_respelt.argmax() :][:2]]))
+                raise ConfigError(
+                    f"{self.place(int(is_respelt.argmax()) + 1, [name])}: {spellings} may be the same {role}. Spell "
+                    "them alike if so, and otherwise tell them apart by more."
+                )
+        if codes.min() < 0:
+            raise DoubtError(
+                f"{self.place(int(codes.argmin()), [name])}: the {role} is blank. Fill it in.",
+                Choice(role, None, "to do without the column"),
+            )
+        return codes
 
     def _skip(self, reason: str, rows: pd.Index) -> None:
         if len(rows):
