@@ -1,6 +1,6 @@
 """How long logs take from a CSV file to the replay buffer, beside `pandas.read_csv` alone.
 
-python benchmarks/reading_logs.py                  # about two minutes
+python benchmarks/reading_logs.py                  # about a minute
 python benchmarks/reading_logs.py --rows 200000
 """
 
@@ -14,29 +14,31 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 from gymnasium import spaces
 
 from lzero_ext import EfficientZeroAgent
 
 EPISODE = 100
-# The number of observations, how numbers are printed, the actions, and whether the steps are times.
+# The number of observations, their decimals, the actions, and whether the steps are times.
 TABLES = {
-    "4 observations at full precision": (4, None, spaces.Discrete(2), False),
-    "3 observations with two decimals": (3, "%.2f", spaces.Discrete(3), False),
-    "12 observations, 3 continuous actions, timestamps": (12, "%.4f", spaces.Box(-1, 1, (3,)), True),
+    "4 observations at full precision": (4, 17, spaces.Discrete(2), False),
+    "3 observations with two decimals": (3, 2, spaces.Discrete(3), False),
+    "12 observations, 3 continuous actions, timestamps": (12, 4, spaces.Box(-1, 1, (3,)), True),
 }
 
 
-def write_table(path: Path, rows: int, size: int, form: str | None, actions: Any, has_times: bool) -> None:
+def write_table(path: Path, rows: int, size: int, decimals: int, actions: Any, has_times: bool) -> None:
     rng, count = np.random.default_rng(0), np.arange(rows)
-    steps = pd.date_range("2020", periods=rows, freq="min") if has_times else count % EPISODE
+    steps = pd.date_range("2020", periods=rows, freq="min", unit="s") if has_times else count % EPISODE
     table = {"episode": count // EPISODE, "step": steps} | {f"obs_{i}": rng.normal(size=rows) for i in range(size)}
     if isinstance(actions, spaces.Box):
         table |= {f"action_{i}": rng.uniform(-1, 1, rows) for i in range(actions.shape[0])}
     else:
         table["action"] = rng.integers(actions.n, size=rows)
     table |= {"reward": rng.normal(size=rows), "terminated": count % EPISODE == EPISODE - 1}
-    pd.DataFrame(table).to_csv(path, index=False, float_format=form)
+    rounded = {name: x.round(decimals) if x.dtype.kind == "f" else x for name, x in table.items()}
+    pyarrow.csv.write_csv(pyarrow.table(rounded), path)  # pandas would take minutes
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
