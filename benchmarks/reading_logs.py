@@ -1,6 +1,6 @@
 """How long logs take from a CSV file to the replay buffer, beside `pandas.read_csv` alone.
 
-python benchmarks/reading_logs.py                  # about a minute
+python benchmarks/reading_logs.py                  # a few minutes
 python benchmarks/reading_logs.py --rows 200000
 """
 

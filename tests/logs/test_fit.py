@@ -1,6 +1,7 @@
 """Learning from logs: episodes, Minari, the buffer and the command."""
 
 import json
+import resource
 from functools import partial
 from pathlib import Path
 
@@ -175,11 +176,15 @@ def held_by(agent):
 
 def test_fit_again_after_a_failed_save_stores_the_logs_once_and_learns_the_same():
     agent, whole = fitting(exp_name="run"), fitting()
-    Path("run/saves").write_text("in the way")
-    with pytest.raises(SaveError):
-        agent.fit(EPISODES, 5)
-    Path("run/saves").unlink()
-    assert (agent.fit(EPISODES, 5).updates, whole.fit(EPISODES, 5).updates, len(agent.replay)) == (5, 5, 3)
+    assert whole.fit(EPISODES, 5).updates == 5
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # as on a full disk
+    try:
+        with pytest.raises(SaveError):
+            agent.fit(EPISODES, 5)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (agent.fit(EPISODES, 5).updates, len(agent.replay)) == (5, 3)
     assert same(learnt_by(agent), learnt_by(whole))
 
 
