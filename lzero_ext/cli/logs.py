@@ -35,7 +35,7 @@ def _fit(arguments: argparse.Namespace) -> None:
 
     logs, spaces = list(arguments.logs), None
     if not has_env:
-        logs[0], spaces = _first_with_spaces(arguments, Options(**reading), values.get("policy.replay_buffer_size"))
+        logs[0], spaces = _first_with_spaces(arguments, Options.of(reading), values.get("policy.replay_buffer_size"))
     named = {"env.env_id": arguments.env, "seed": arguments.seed, "exp_name": arguments.out}
     agent = EfficientZeroAgent._without_folder(named, unflatten(values), spaces)
     if arguments.check:

@@ -79,7 +79,7 @@ def encode_observations(values: np.ndarray, env: EnvDescription, locate: Locate)
             numbers = numbers[key]
         numbers = numbers.reshape(len(values), -1)
         if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
-            counts = np.ravel(getattr(part.space, "nvec", None) if part.space.shape else part.space.n)
+            counts = np.ravel(part.space.n if isinstance(part.space, spaces.Discrete) else part.space.nvec)
             choices = np.concatenate([np.arange(count) for count in counts])
             target[:] = np.repeat(numbers - np.ravel(part.space.start), counts, axis=1) == choices
             is_sound &= target.sum(dtype=np.int64) == numbers.size

@@ -37,7 +37,7 @@ class Table:
         self._skip("empty", unpaid.index[unpaid.isna().all(axis=1)])
         if rewards.dtype.kind in "OU":
             self._skip("repeating the header", self.frame.index[self.cells(name).isin([name, f"{name} "])])
-        last = self.frame.iloc[-1].dropna() if len(self.frame) > 1 else ()
+        last = self.frame.iloc[-1].dropna() if len(self.frame) > 1 else pd.Series()
         is_total = len(last) and re.fullmatch(_TOTAL, str(last.iloc[0]).strip().casefold())
         if is_total and self.frame[last.index[0]].tolist().count(last.iloc[0]) == 1:
             self._skip("with totals", self.frame.index[-1:])
