@@ -130,8 +130,9 @@ class EfficientZero(Resumable):
             self.network.compiler.expect_change()
 
     def _in_users_units(self, result: SearchResult) -> SearchResult:
+        scale = np.array(self.reward_scale.value, np.float32)  # a Python number would be converted three times
         for values in (result.value, result.network_value, result.q_values):
-            values *= self.reward_scale.value
+            values *= scale
         return result
 
 

@@ -77,7 +77,7 @@ class Program:
         (chunk,), (found,) = self.inputs, self.outputs
         results = np.empty((len(rows), found.shape[1]), np.float32)
         if self._is_alone:
-            run_over_rows(self.ops, chunk, found, np.require(rows, np.float32, ["C", "W"]), results)
+            run_over_rows(self.ops, chunk, found, np.array(rows, np.float32, order="C"), results)
         for start in () if self._is_alone else range(0, len(rows), len(chunk)):
             count = min(len(chunk), len(rows) - start)
             chunk[:count] = rows[start : start + count]

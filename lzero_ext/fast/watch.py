@@ -24,7 +24,7 @@ class Watch:
     def __init__(self, module: nn.Module, follows_code: bool) -> None:
         self.names = {layer: name for name, layer in module.named_modules()}
         self.reach = Reach(module, follows_code)
-        self._laid_out = self.reach.tensors if follows_code else []
+        self._follows_code = follows_code
         self._hooks_ever = -1
         self._note_state()
 
@@ -80,12 +80,11 @@ class Watch:
         return held
 
     def _measures(self) -> list[Any]:
-        return [
-            *map(Tensor.data_ptr, self.reach.tensors),
-            *map(Tensor.stride, self._laid_out),
-            *map(len, self.reach.dicts),
-            *map(np.ndarray.tobytes, self.reach.arrays),
-        ]
+        measures: list[Any] = [*map(Tensor.data_ptr, self.reach.tensors)]
+        if self._follows_code:
+            measures += *map(Tensor.stride, self.reach.tensors), *map(len, self.reach.dicts)
+            measures += map(np.ndarray.tobytes, self.reach.arrays)
+        return measures
 
     def _note_state(self) -> None:
         reach = self.reach

@@ -56,10 +56,11 @@ class FusedSearch:
         passes = -(-len(legal) // rows)
         work = first.multiply_adds * passes * self._settings.num_simulations
         threads = max(1, min(self._threads, passes, int(work / _WORK_PER_THREAD)))
-        programs = [first, *(self._network.step_program(rows, thread) for thread in range(1, threads))]
-        workspaces = [self._workspace(program) for program in programs if program]
-        if len(workspaces) < threads:
-            return None
+        workspaces = [self._workspace(first)]
+        for thread in range(1, threads):
+            if not (program := self._network.step_program(rows, thread)):
+                return None
+            workspaces.append(self._workspace(program))
         adapt_rule(self._rule, self._network, self._settings)
         shared = self._rule, (self._network.roots(observations), legal, noise), result
         start = time.perf_counter()

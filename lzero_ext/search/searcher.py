@@ -77,7 +77,9 @@ class Searcher:
     def _search_slots(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray | None) -> SearchResult:
         rows, sizes = len(observations), (self._observation_size, self._actions.size, self._no_noise.shape[1])
         if noise is None:  # an agent that knows only its logs has no ground to stray from its policy's mode
-            noise = (self._no_noise * (1 - self._network.closeness.value * self._is_continuous)).repeat(rows, 0)
+            noise = self._no_noise.repeat(rows, 0)
+            if self._is_continuous and self._network.closeness:
+                noise *= 1 - self._network.closeness.value
         noise = np.ascontiguousarray(noise, np.float32)
         shapes = [observations.shape, legal.shape, noise.shape]
         if shapes != [(rows, size) for size in sizes]:  # the kernels check no bounds

@@ -27,8 +27,8 @@ class SearchResult(NamedTuple):
 
 
 def new_result(batch: int, actions: int, vector_size: int = 0) -> SearchResult:
-    value, network_value = np.empty((2, batch), np.float32)
-    policy, q_values = np.empty((2, batch, actions), np.float32)
+    value, network_value = np.empty(batch, np.float32), np.empty(batch, np.float32)
+    policy, q_values = np.empty((batch, actions), np.float32), np.empty((batch, actions), np.float32)
     visits, candidates = np.empty((batch, actions), np.int32), np.empty((batch, actions, vector_size), np.float32)
     return SearchResult(np.empty(batch, np.int64), policy, value, network_value, visits, q_values, candidates)
 
