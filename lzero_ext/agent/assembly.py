@@ -77,6 +77,8 @@ class Assembly:
     ) -> None:
         """Begin a new run, with no file written yet. The first three are `Config`'s."""
         own_model, own_env = code.model is not None, code.env is not None
+        if own_model and checkpoint and not any(str(name).startswith("q_heads.") for name in checkpoint["model"]):
+            stored = stored | {"policy.model.num_q_heads": 0}  # bare weights do not say so
         fit_model(code.model, stored.get("policy.model.num_q_heads"))
         stored = stored | settings_of_model(code.model)
         config = Config(cfg, arguments, stored, own_model, own_env, acting_settings(checkpoint or {}))

@@ -16,7 +16,7 @@ from lzero_ext.envs.making import EnvFunction, make_env, refuse_foreign_vector
 from lzero_ext.errors import ConfigError
 from lzero_ext.model import StateModel
 
-_OF_ANY_NETWORK = {"policy.model.model_type": "mlp", "policy.model.num_q_heads": 0}  # it gets observations as they are
+_OF_ANY_NETWORK = {"policy.model.model_type": "mlp"}  # it gets observations as they are
 
 
 class UserCode(NamedTuple):

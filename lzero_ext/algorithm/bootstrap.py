@@ -72,14 +72,16 @@ class ByBestChoice(_ByQHeads):
         worth, advantages = target.model.q_heads.table(latents)
         barred, taken = (batch.legal - 1) * 1e9, target.actions.as_vector(batch.actions)
         if target.closeness:
-            barred = barred - 1e4 * target.closeness.unlogged(target.model.policy_head(latents), target.actions)
+            cloned = target.model.policy_at(batch.observations, latents)
+            barred = barred - 1e4 * target.closeness.unlogged(cloned, target.actions)
         judged = torch.stack([*advantages[1:], advantages[0]])
         best = (worth + (self._best_of(advantages + barred) * judged).sum(-1)).mean(0)
         if not target.has_two_players:
             at_random = (worth + (self._best_of(barred) * advantages).sum(-1)).mean(0)
             best = best.lerp(at_random, _slips(batch))
         # No mask is stored for the last observation of an episode, so there the value head stands in.
-        best = torch.where(batch.is_step > 0, best, target.supports.value.decode(target.model.value_head(latents[-1])))
+        last = target.supports.value.decode(target.model.value_at(batch.observations[-1], latents[-1]))
+        best = torch.where(batch.is_step > 0, best, last)
         stored = (worth[:, :-1] + (advantages[:, :-1] * taken).sum(-1)).mean(0)
         policies = self._best_of(advantages.mean(0) + barred) * batch.is_step[..., None]
         if target.closeness:  # the policy then says what the logs did, and Q chooses among that
@@ -111,7 +113,7 @@ class BySampledAction(_ByQHeads):
         heads.caution.copy_(heads.caution.maximum(batch.is_terminal.amax()))
         if target.closeness:
             heads.caution.copy_(heads.caution.maximum(target.closeness.tensor))
-        actions, _ = self._latest.actions.sample(self._latest.policy_head(latents))
+        actions, _ = self._latest.actions.sample(self._latest.policy_at(batch.observations, latents))
         values = heads.agreed(heads(latents, actions, target.model.next_latent(latents, actions)))
         return Bootstrap(values, (((actions[:-1] - batch.actions) ** 2).mean(-1) / -_NEAR).exp(), latents=latents)
 

@@ -17,8 +17,10 @@ from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.fast.precision import plain_torch
 from lzero_ext.model.network import Network, choose_device
+from lzero_ext.model.own_network import WithQHeads
 from lzero_ext.model.protocol import check_model
 from lzero_ext.model.reward_scale import RewardScale
+from lzero_ext.model.state_model import StateModel
 from lzero_ext.replay import Batch
 from lzero_ext.replay.guarded import in_turn
 from lzero_ext.resumable import Resumable
@@ -51,6 +53,8 @@ class EfficientZero(Resumable):
             model = build_model(settings)
         else:
             check_model(model, settings)
+            if settings.model.num_q_heads and not isinstance(model, StateModel):
+                model = WithQHeads(model, settings)
         self.settings, self.extra_loss, self.lock = settings, extra_loss, threading.RLock()
         self.network = Network(model, settings, choose_device(settings, model))
         self.search_threads, self.torch_threads = self.network.threads, _torch_threads(settings, self.network)

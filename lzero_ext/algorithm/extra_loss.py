@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from lzero_ext.algorithm.loss import Term
 from lzero_ext.errors import ConfigError
 from lzero_ext.fast.tracing import in_torch
+from lzero_ext.model.own_network import WithQHeads
 from lzero_ext.model.unroll import Targets, Unroll
 
 ExtraLoss = Callable[[Unroll], Tensor]
@@ -26,6 +27,8 @@ def extra_term(function: ExtraLoss) -> Term:
     """It is not compiled, but called at every update, so it may use any operation and any Python state."""
 
     def compute(model: nn.Module, unroll: Unroll) -> Tensor:
+        if isinstance(model, WithQHeads):
+            unroll = unroll._replace(latents=unroll.latents.unflatten(-1, model.latent_shape))
         *outputs, batch, supports = unroll
 
         def call(*tensors: Tensor) -> Tensor:

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lzero_ext.algorithm.q_loss import held_still
 from lzero_ext.model.actions import LEAST_VARIANCE, SAMPLE_LIMIT
 from lzero_ext.model.closeness import Closeness
+from lzero_ext.model.layers import held_still
 from lzero_ext.model.unroll import Unroll
 
 _REACH = 0.6  # how far a continuous policy moves up Q, in standard deviations of the logged actions around it
@@ -28,17 +28,19 @@ def climb_near_logs(model: Any, unroll: Unroll) -> Tensor:
     """As TD3+BC (arXiv 2106.06860), with a step that follows the logs' own noise. Logs without any are only cloned."""
     latent, logged, heads = unroll.latents[0].detach(), unroll.batch.actions[0], model.q_heads
     misses = ((model.actions.mode(unroll.policy_logits[0]) - logged) ** 2).mean()
-    spread, mode = (misses.detach() + 1e-8).sqrt(), model.actions.mode(model.policy_head(latent))
-    with held_still(model):
+    outputs = model.policy_at(unroll.batch.observations[0], latent)
+    spread, mode = (misses.detach() + 1e-8).sqrt(), model.actions.mode(outputs)
+    with held_still(model.parameters()):
         q, logged_q = (heads.agreed(heads(latent, x, model.next_latent(latent, x))) for x in (mode, logged))
     # Where actions change Q by much less than its own errors, its slope is mostly noise, and the step is shorter.
     slope = (((q - logged_q).detach() ** 2).mean() + _DOUBT**2 * heads.usual_error[0] + 1e-12).sqrt() / spread
-    return misses / (2 * spread) - _REACH / model.actions.size**0.5 * q.mean() / slope + _fit_noise(model, unroll)
+    gain = _REACH / model.actions.size**0.5 * q.mean() / slope
+    return misses / (2 * spread) - gain + _fit_noise(model, outputs, logged)
 
 
-def _fit_noise(model: Any, unroll: Unroll) -> Tensor:
+def _fit_noise(model: Any, outputs: Tensor, logged: Tensor) -> Tensor:
     """Trains the policy's standard deviation alone, which the targets and later exploration use."""
-    logged, (mean, std) = unroll.batch.actions[0], model.policy_head(unroll.latents[0].detach()).chunk(2, -1)
+    mean, std = outputs.chunk(2, -1)
     unsquashed = (((1 + logged + 1e-6) / (1 - logged + 1e-6)).log() / 2).clamp(-SAMPLE_LIMIT, SAMPLE_LIMIT)
     target = torch.cat([unsquashed, torch.full_like(unsquashed, LEAST_VARIANCE)], -1)
     return 0.1 * model.actions.policy_loss(torch.cat([mean.detach(), std], -1), target, 0.0).mean()

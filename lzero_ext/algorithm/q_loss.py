@@ -1,11 +1,10 @@
 """The terms of the loss that come with Q heads."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from lzero_ext.model.layers import held_still
 from lzero_ext.model.unroll import Unroll
 
 _ENTROPY = -0.3  # what a continuous policy keeps, per dimension. Uniform actions have 0.69
@@ -22,20 +21,9 @@ def q_error(model: Any, unroll: Unroll) -> Tensor:
 def climb(model: Any, unroll: Unroll) -> Tensor:
     """Moves a continuous policy up Q, and prices its entropy so that it keeps enough (SAC, arXiv 1812.05905)."""
     latent, heads = unroll.latents[0].detach(), model.q_heads
-    action, entropy = model.actions.sample(model.policy_head(latent))
+    action, entropy = model.actions.sample(model.policy_at(unroll.batch.observations[0], latent))
     log_price = _FIRST_LOG_PRICE + _PRICE_SPEED * heads.entropy_price
-    with held_still(model):
+    with held_still(model.parameters()):
         q = heads.agreed(heads(latent, action, model.next_latent(latent, action)))
     gain = q + log_price.detach().exp() * entropy * model.actions.size
     return 0.1 * log_price * (entropy.detach().mean() - _ENTROPY) - gain.mean()
-
-
-@contextlib.contextmanager
-def held_still(model: nn.Module) -> Iterator[None]:
-    """Gradients pass through what is computed inside, and leave its weights alone."""
-    held = [weight.requires_grad_(False) for weight in model.parameters() if weight.requires_grad]
-    try:
-        yield
-    finally:
-        for weight in held:
-            weight.requires_grad_(True)

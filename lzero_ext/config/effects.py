@@ -36,7 +36,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     p, env, model = settings.policy, settings.env, settings.policy.model
     projections = "model.projector_* model.predictor_* model.projection_dim"
     consistency = f"{projections} consistency_target"
-    sizes = "model.*_channels model.*_dim model.num_res_blocks model.lstm_* model.normalize_* model.reward_from_action"
+    sizes = "model.[!q]*_channels model.*_dim model.num_res_blocks model.lstm_* model.normalize_* model.reward_from_*"
     convolutions = (
         "model.num_channels model.num_encoder_blocks model.spatial_latent *augmentation motion_* env.image_layout"
     )

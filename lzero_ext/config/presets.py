@@ -62,7 +62,7 @@ def recipe_names() -> list[str]:
     return [name for name in _presets() if name not in (*tuned_env_ids(), *FAMILIES)]
 
 
-def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool, own_model: bool = False) -> dict[str, Any]:
+def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> dict[str, Any]:
     """All the presets under the `known` settings, which are by dotted key, from the general to the particular."""
     layers = [
         *(
@@ -74,7 +74,7 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool, own
         recipe(known["preset"]) if known.get("preset") else {},
     ]
     is_atari = suite_of(env_id) == "atari"
-    families = _families(flatten(merge(*layers)) | dict(known), own_model, is_atari)
+    families = _families(flatten(merge(*layers)) | dict(known), is_atari)
     layers = [*(plain(_presets()[name]) for name in families), *layers]
     kwargs = known.get("env.kwargs")
     takes_over = isinstance(kwargs, dict) and any(name in kwargs for name in ATARI_PROTOCOL_ARGUMENTS)
@@ -86,20 +86,19 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool, own
     return merge(*layers)
 
 
-def can_have_q_heads(known: Mapping[str, Any], own_model: bool) -> bool:
-    """`own_model` is for a network that is no `StateModel`."""
+def can_have_q_heads(known: Mapping[str, Any]) -> bool:
     is_spatial = known.get("policy.model.spatial_latent") and known.get("policy.model.images")
     is_lightzero = str(known.get("policy.model.architecture")).lower() == "lightzero"
-    return not (own_model or is_spatial or is_lightzero or known.get("policy.model.learns_rules"))
+    return not (is_spatial or is_lightzero or known.get("policy.model.learns_rules"))
 
 
-def _families(known: Mapping[str, Any], own_model: bool, is_atari: bool) -> list[str]:
+def _families(known: Mapping[str, Any], is_atari: bool) -> list[str]:
     continuous, factored, images = (
         known.get(f"policy.model.{key}") for key in ("continuous_action_space", "action_counts", "images")
     )
     if known.get("policy.model.learns_rules"):
         return ["games", "boards"]
-    if known.get("policy.model.num_q_heads") == 0 or not can_have_q_heads(known, own_model):
+    if known.get("policy.model.num_q_heads") == 0 or not can_have_q_heads(known):
         applies = {"classic": True, "classic-sampled": continuous or factored, "classic-pixels": images}
         applies["classic-arcade"] = is_atari
     else:

@@ -73,11 +73,10 @@ class Config:
         if "max_env_step" in chosen:
             chosen = {"fit_schedules": False} | chosen
         known = {**self._stored, "preset": None, **chosen}
-        is_foreign = self._own_model and self._stored.get(_Q_HEADS) == 0
-        presets = presets_for(self._env_id, known, self._own_env, is_foreign)
+        presets = presets_for(self._env_id, known, self._own_env)
         below = merge(presets, unflatten(self._stored))
         settings = _validate(merge(below, unflatten(chosen)))
-        if settings.policy.model.num_q_heads and not can_have_q_heads(flatten(settings.model_dump()), is_foreign):
+        if settings.policy.model.num_q_heads and not can_have_q_heads(flatten(settings.model_dump())):
             settings = with_values(settings, {_Q_HEADS: 0})
             self._notes += [f"{_Q_HEADS} has no effect, because this model has no Q heads."] * report_idle
         if self._ratio is not None:

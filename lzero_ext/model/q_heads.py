@@ -26,6 +26,7 @@ class QHeads(nn.Module):
     def __init__(self, width: int, inputs: int, hidden: Sequence[int], outputs: int, count: int) -> None:
         super().__init__()
         self.heads = nn.ModuleList(_head(inputs, hidden, outputs) for _ in range(count))
+        self.read: nn.Module = nn.Identity()  # or what brings latents to a size of about 1
         self.foresight = MLP(width, [_FORESIGHT_WIDTH], 1, start_at_zero=True)
         self.register_buffer("usual_error", torch.ones(1))
         self.register_buffer("predictability", torch.ones(1))
@@ -52,11 +53,11 @@ class QHeads(nn.Module):
     def foresight_loss(self, predicted: Tensor, true: Tensor) -> Tensor:
         """[K, B] from an unroll's latents [K + 1, B, width]."""
         predicted = predicted[1:].detach()
-        return (self.foresight(predicted)[..., 0] - _foreseen(predicted, true[1:], true[0], true[1])) ** 2
+        return (self.foresight(self.read(predicted))[..., 0] - _foreseen(predicted, true[1:], true[0], true[1])) ** 2
 
     def trust(self, predicted: Tensor) -> Tensor:
         """How much the search makes of what it finds past an imagined latent. Chance, too, lowers it."""
-        return self.foresight(predicted)[..., 0].float().clamp(0, 1) ** 2
+        return self.foresight(self.read(predicted))[..., 0].float().clamp(0, 1) ** 2
 
 
 class ChoiceQ(QHeads):
@@ -68,7 +69,7 @@ class ChoiceQ(QHeads):
 
     def table(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """[..., width] to the worth [H, ...] and the advantages [H, ..., F]."""
-        outputs = torch.stack([head(latent) for head in self.heads]).float() * _CHOICE_GAIN
+        outputs = torch.stack([head(self.read(latent)) for head in self.heads]).float() * _CHOICE_GAIN
         return outputs[..., 0], outputs[..., 1:] - outputs[..., 1:].mean(-1, keepdim=True)
 
     def forward(self, latent: Tensor, action: Tensor, next_latent: Tensor) -> Tensor:
@@ -90,7 +91,7 @@ class ContinuousQ(QHeads):
         self.register_buffer("can_fall", torch.zeros(1))
 
     def forward(self, latent: Tensor, action: Tensor, next_latent: Tensor) -> Tensor:
-        inputs = torch.cat([latent, next_latent, action * self._action_gain], -1)
+        inputs = torch.cat([self.read(latent), self.read(next_latent), action * self._action_gain], -1)
         return torch.stack([head(inputs)[..., 0] for head in self.heads]).float() * _CONTINUOUS_GAIN
 
     def agreed(self, values: Tensor) -> Tensor:

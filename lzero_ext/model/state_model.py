@@ -101,6 +101,13 @@ class StateModel(nn.Module):
         """The dynamics alone."""
         return self._advance(latent, self.action_embedding(action))
 
+    def policy_at(self, observations: torch.Tensor, latents: torch.Tensor) -> torch.Tensor:
+        """The policy's outputs for real observations and their latents, with no gradient for the encoder."""
+        return self.policy_head(latents.detach())
+
+    def value_at(self, observations: torch.Tensor, latents: torch.Tensor) -> torch.Tensor:
+        return self.value_head(latents)
+
     def turn_sign(self, latent: torch.Tensor) -> torch.Tensor:
         """[...] from a predicted latent: near −1 if the turn has passed to the other player, and near 1 if not."""
         assert self.turn_head
