@@ -3,6 +3,7 @@
 import numpy as np
 
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.fast.jit import kernel
 from lzero_ext.messages import logger
 from lzero_ext.model.support import supports_of
 from lzero_ext.resumable import Resumable
@@ -37,12 +38,11 @@ class RewardScale(Resumable):
 
     def update(self, env_ids: np.ndarray, rewards: np.ndarray, ended: np.ndarray, least_discount: float = 0) -> None:
         discount = max(self._discount, least_discount)
-        for env_id, reward, last in zip(env_ids.tolist(), rewards.tolist(), ended.tolist(), strict=True):
-            running = discount * self._running.get(env_id, 0.0) + reward
-            self._running[env_id] = 0.0 if last else running
-            self._largest_return = max(self._largest_return, abs(running))
-            self._total_size += abs(reward)
-            self._count += reward != 0
+        running = np.array([self._running.get(env_id, 0.0) for env_id in range(env_ids.max(initial=-1) + 1)])
+        sums = self._largest_return, self._total_size
+        self._largest_return, self._total_size = _add_rewards(env_ids, rewards, ended, discount, running, sums)
+        self._running.update(enumerate(running.tolist()))
+        self._count += int(np.count_nonzero(rewards))
         if self._automatic and self._glides and self.settled:
             self.value = max(self.value, self._largest_return / (0.25 * self._limit))
         outgrown = self._largest_return > 0.75 * self._limit * self.value
@@ -51,3 +51,16 @@ class RewardScale(Resumable):
             self.value = min(max(self._total_size / self._count, roomy), 10 * roomy)
             if self.settled:
                 logger.info(f"Returns have grown, so rewards are now divided by {self.value:.3g} inside the model.")
+
+
+@kernel
+def _add_rewards(
+    env_ids: np.ndarray, rewards: np.ndarray, ended: np.ndarray, discount: float, running: np.ndarray, sums: tuple
+) -> tuple[float, float]:
+    """A kernel, since logs bring millions of steps at once. `sums` are the largest return and the rewards' size."""
+    largest, total = sums
+    for i in range(len(rewards)):
+        discounted = discount * running[env_ids[i]] + rewards[i]
+        running[env_ids[i]] = 0.0 if ended[i] else discounted
+        largest, total = max(largest, abs(discounted)), total + abs(rewards[i])
+    return largest, total
