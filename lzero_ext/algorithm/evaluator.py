@@ -58,7 +58,8 @@ class Evaluator:
             if self._pool is None or (self._pool.count < width and not self._pool.starts_together):
                 self.close()
                 self._pool = self.source.open(width, False)
-            return self._play(self._pool, seeds, each_step)
+            with self.policy.playing():
+                return self._play(self._pool, seeds, each_step)
 
     def score(self, episodes: Sequence[Episode], videos: Sequence[Path] = ()) -> EvalReturn:
         earned = [self._score(episode) for episode in episodes]

@@ -169,7 +169,9 @@ class Trainer(Resumable):
         ending = loop.evaluate, loop.save, self._log
         try:
             if loop.collector.steps < loop.last_step or loop.owed_updates is not None:
-                self.pipeline.run([loop.collect, push, learn, *ending], self._new_context(), self._between_passes)
+                stages = loop.collect, push, learn, *ending
+                with loop.policy.running():
+                    self.pipeline.run(stages, self._new_context(), self._between_passes, loop.policy.expect_change)
         except (SaveError, StateLostError, StoppedError):  # the environments are well, and the run may go on
             raise
         except BaseException:

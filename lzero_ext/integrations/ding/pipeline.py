@@ -42,7 +42,13 @@ class Pipeline:
         modules = [getattr(each, "__module__", None) or "" for used in self.middleware.values() for each in used]
         return sum(not module.startswith("lzero_ext.") for module in modules)
 
-    def run(self, stages: Sequence[Middleware], ctx: TrainingContext, between_passes: Callable[[], None]) -> None:
+    def run(
+        self,
+        stages: Sequence[Middleware],
+        ctx: TrainingContext,
+        between_passes: Callable[[], None],
+        after_middleware: Callable[[], None],
+    ) -> None:
         """Until a pass is the last, or is stopped."""
         # A task of our own: the stock one is shared by the whole process. DI-engine's middleware ends a run by
         # finishing the stock task, so that is watched too.
@@ -50,6 +56,8 @@ class Pipeline:
 
         def finish_when_done(ctx: TrainingContext) -> Iterator[None]:
             yield  # resumes last, after the second half of every other generator
+            if any(self.middleware.values()):
+                after_middleware()
             task.finish = ctx.ends_call or stock_task.finish
             if not task.finish:
                 between_passes()
@@ -61,6 +69,8 @@ class Pipeline:
                 for stage, following in zip(stages, self.middleware.values(), strict=True):
                     for middleware in (stage, *following):
                         task.use(middleware)
+                    if following:
+                        task.use(lambda _: after_middleware())
                 task.run()
         finally:
             stock_task.finish, self.is_running = was_finished, False
