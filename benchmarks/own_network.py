@@ -1,9 +1,14 @@
-"""A whole network as a user might write it, in plain torch, to compare with the built-in model."""
+"""A whole network as a user might write it, in plain torch, and its scores. It takes half an hour on one core."""
+
+import tempfile
 
 import torch
+from ablation import QUIET, SEEDS, TASKS
+from scores import number
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lzero_ext import EfficientZeroAgent
 from lzero_ext.model import NetworkOutput
 
 _WIDTH, _BINS = 128, 51
@@ -30,3 +35,14 @@ class PlainNetwork(nn.Module):
         both = torch.cat([latent, action], 1)
         latent = self.norm(latent + self.dynamics(both))
         return NetworkOutput(latent, self.policy(latent), self.value(latent), self.reward(both))
+
+
+if __name__ == "__main__":
+    for name, sizes in (("frozenlake", (16, 4, False)), ("walker", (24, 6, True))):
+        task = TASKS[name]
+        for seed in SEEDS[:3]:
+            torch.manual_seed(seed)
+            with tempfile.TemporaryDirectory() as folder:
+                agent = EfficientZeroAgent(str(task.env), seed, folder, PlainNetwork(*sizes), QUIET)
+                agent.train(task.steps)
+                print(task.title, seed, number(agent.batch_evaluate(seeds=range(task.episodes)).eval_value), flush=True)

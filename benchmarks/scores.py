@@ -55,7 +55,7 @@ TASKS = {
     "frozenlake": Task("FrozenLake-v1", "FrozenLake-v1", 20_000, 200),
     "taxi": Task("Taxi-v4", "Taxi-v4", 30_000, 200),
     # It has no time limit, and an agent that has not found the goal would walk for 10,000 steps.
-    "cliffwalking": Task("CliffWalking-v1", "CliffWalking-v1", 10_000, 200, {"env.eval_max_episode_steps": 200}),
+    "cliffwalking": Task("CliffWalking-v1", "CliffWalking-v1", 10_000, 200, {"env.eval_kwargs.max_episode_steps": 200}),
     "minigrid": Task("MiniGrid-Empty-5x5-v0, as an image", empty_room, 5_000),
     "minatar-breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 100_000),
     "pendulum": Task("Pendulum-v1", "Pendulum-v1", 6_000),

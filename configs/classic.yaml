@@ -1,5 +1,5 @@
 # Learning from the search alone, with reanalysis and a value prefix. It applies to every model without Q heads:
-# your own network, the spatial model, LightZero's, and the presets `paper` and `muzero`.
+# the spatial model, LightZero's, and the presets `paper` and `muzero`.
 policy:
   gumbel_value_scale: 0.1
   value_delta_max: 0.3

@@ -11,7 +11,8 @@ from lzero_ext.agent.playing import Playing
 from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.config.arguments import seed_list
 from lzero_ext.config.nested import plain
-from lzero_ext.errors import EnvError
+from lzero_ext.envs.spaces import running_statistics_fault
+from lzero_ext.errors import ConfigError, EnvError
 from lzero_ext.integrations.hub import sharing
 from lzero_ext.integrations.hub.sharing import CARD_SEEDS
 from lzero_ext.integrations.lightzero.files import export_agent
@@ -58,6 +59,8 @@ class Shipping(Playing):
         self._refuse_edited_cfg()
         file, seeds = Path(path).expanduser(), None if seeds is None else self._seeds_to_compare(seeds)
         require_onnx_target(file)
+        if self._description.running_statistics:  # an earlier release trained with them
+            raise ConfigError(running_statistics_fault(self._description))
         require_finite_weights(self._trainer.loop.collector.steps, self.policy)
         write_onnx(file, self.policy, self._description)
         if not (seeds and self._envs.can_evaluate):

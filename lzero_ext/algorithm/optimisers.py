@@ -93,7 +93,7 @@ class FlatOptimiser:
 
 class TorchOptimiser:
     def __init__(self, network: Network, settings: PolicySettings) -> None:
-        self._parameters = {name: weight for name, weight in network.model.named_parameters() if weight.requires_grad}
+        self._parameters = dict(network.model.named_parameters())  # frozen ones too, which may be thawed later
         self._max_norm, self.steps = settings.grad_clip_value, 0
         options: dict[str, Any] = {"betas": (settings.momentum, ADAM_BETA2), "eps": ADAM_EPSILON}
         self._moments = ["exp_avg", "exp_avg_sq"]

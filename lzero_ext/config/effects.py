@@ -108,7 +108,11 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (not is_atari, "the environment is not made from an Atari id", "env.atari.*"),
         (not env.atari.preprocess, "env.atari.preprocess is off", "env.atari.[!p]*"),
         (env.manager.type == "base", "env.manager.type is base", "env.manager.context"),
-        (model.players == 1, "the environment is no game of two players", "env.battle_mode model.reads_player"),
+        (
+            model.players == 1,
+            "the environment is no game of two players",
+            "env.battle_mode env.allow_hidden_* model.reads_player",
+        ),
         (
             model.learns_rules,
             "the model predicts the board itself",
@@ -116,7 +120,8 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         ),
         (not settings.save.keep, "save.keep is 0", "save.interval_* save.max_replayed_steps"),
         (not settings.ray.address, "ray.address is unset (--ray sets it)", "ray.*"),
-        (settings.ray.address, "episodes are not rebuilt on Ray", "save.max_replayed_steps"),
+        (settings.ray.address, "episodes are not rebuilt on Ray", "save.*replay*"),
+        (env.collector_env_num > 1, "training has several environments", "save.replay_on_single_instance"),
         (not p.use_reanalyze, "policy.use_reanalyze is off", "ray.reanalysers"),
         (not settings.log.wandb, "log.wandb is off", "log.wandb_project"),
     ]

@@ -66,7 +66,9 @@ class EnvSettings(Section):
     allow_hidden_information: bool = setting(
         False, "Games: train although a player cannot see all. The agent never bluffs, and can be exploited."
     )
-    allow_changed_spaces: bool = setting(False, "Load weights or data although the spaces differ from the stored ones.")
+    allow_changed_spaces: bool = setting(
+        False, "Load weights or data although the spaces differ from the stored ones, or data of another environment."
+    )
     manager: ManagerSettings = ManagerSettings()
     atari: AtariSettings = AtariSettings()
 

@@ -119,7 +119,9 @@ class PolicySettings(Section):
     reanalyze_noise: bool = setting(True, "Add exploration noise at the root in reanalysis too.")
 
     replay_buffer_size: Count | None = setting(
-        None, "The replay buffer's capacity in observations. Unset: 1,000,000, but at most 2 GB or half the memory."
+        None,
+        "The replay buffer's capacity in observations. Unset: 1,000,000, but at most 2 GB or half the memory, "
+        "and more if the data that you give needs it.",
     )
     use_priority: bool = setting(False, "Use prioritised replay.")
     priority_prob_alpha: Fraction = setting(0.6, "α: sampling is proportional to the priority to this power.")

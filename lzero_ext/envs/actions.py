@@ -96,7 +96,7 @@ class ActionCodec:
         if values.dtype.kind not in "biuf" or values.size != math.prod(space.shape) or not np.isfinite(values).all():
             raise ValueError(f"{action!r} is no action of {space}")
         if isinstance(space, spaces.Box):
-            unit = self._out_of_box(values.ravel().astype(np.float64))
+            unit = self.out_of_box(values.ravel().astype(np.float64))
             if self.is_continuous:
                 return unit.clip(-_UNIT_LIMIT, _UNIT_LIMIT).astype(np.float32)
             chosen = np.rint((unit + 1) / 2 * (self.choices[0] - 1))
@@ -129,14 +129,14 @@ class ActionCodec:
         if is_fraction:
             raise ValueError(f"{space} holds only whole numbers")
         if isinstance(space, spaces.Box):
-            self._out_of_box(values.ravel().astype(np.float64))
+            self.out_of_box(values.ravel().astype(np.float64))
         if not self.is_continuous:
             chosen = self.encode(values)
             if not legal[chosen if self._is_listed else chosen > 0].all():
                 raise ValueError("the action mask forbids it")
         return int(values) if isinstance(space, spaces.Discrete) else values.astype(space.dtype)
 
-    def _out_of_box(self, values: np.ndarray) -> np.ndarray:
+    def out_of_box(self, values: np.ndarray) -> np.ndarray:
         low, high = self._low, self._high
         slack = 1e-5 * np.abs(values).clip(1)  # for rounding in a file
         if (values < low - slack).any() or (values > high + slack).any():

@@ -97,7 +97,7 @@ def encode_actions(values: np.ndarray, env: EnvDescription, locate: Locate) -> n
     if not codec.is_continuous:
         return each_distinct(lambda row: codec.encode(row.reshape(space.shape)), values, locate)
     try:
-        units = codec._out_of_box(values).clip(-math.tanh(SAMPLE_LIMIT), math.tanh(SAMPLE_LIMIT)).astype(np.float32)
+        units = codec.out_of_box(values).clip(-math.tanh(SAMPLE_LIMIT), math.tanh(SAMPLE_LIMIT)).astype(np.float32)
     except ValueError:
         units = each(codec.encode, values, locate)
     # The policy stays a little inside a bound, and goes only so far where there is none.

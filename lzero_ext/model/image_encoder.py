@@ -13,7 +13,7 @@ from lzero_ext.config.model_settings import LARGEST_GRID
 from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.fast.convolution import MOST_CELLS
 from lzero_ext.fast.tracing import in_torch, is_traced
-from lzero_ext.model.image_inputs import ImageInputs, stacked_shape, vector_size
+from lzero_ext.model.image_inputs import ImageInputs, is_exported, stacked_shape, vector_size
 from lzero_ext.model.patches import Pair, as_matrix
 
 _PATCH = 4
@@ -56,7 +56,7 @@ class ImageEncoder(nn.Module):
         return self.norm(self.outer(self.hidden_norm(hidden).relu()))
 
     def _convolve_in_passes(self, frames: torch.Tensor, augments: bool) -> torch.Tensor:
-        is_split = frames.is_cpu and not (torch.is_grad_enabled() or torch.jit.is_tracing())
+        is_split = frames.is_cpu and not (torch.is_grad_enabled() or is_exported())
         passes = frames.split(_ROWS_PER_PASS) if is_split else [frames]
         return _joined([self._convolve(*self.inputs(rows, augments)) for rows in passes], 0)
 

@@ -45,6 +45,11 @@ def float_spans(settings: ModelSettings) -> list[slice]:
     return [slice(a + i * size, b + i * size) for i in range(settings.frame_stack_num) for a, b in spans]
 
 
+def is_exported() -> bool:
+    """By either of torch's ONNX exporters, which cannot follow our kernels."""
+    return torch.jit.is_tracing() or torch.compiler.is_compiling()
+
+
 def stacked_shape(image: Image, settings: ModelSettings) -> tuple[int, int, int]:
     before, height, width, after = image.shape
     return settings.frame_stack_num * before * after, height, width
@@ -124,7 +129,7 @@ class ImageInputs(nn.Module):
         normaliser: Any = self.normalisers[index] if self.normalisers else None
         if part.shape[1] != image.size:
             raise ConfigError(f"Expected an image of {image.size} numbers, but got {part.shape[1]}.")
-        is_recorded = torch.jit.is_tracing() or is_traced()
+        is_recorded = is_exported() or is_traced()
         if normaliser and part.is_cpu and not is_recorded:  # torch moves the channels slowly
             return standardised_patches(part.unflatten(0, (rows, self._stack)), image.shape, normaliser)
         scaled = normaliser(part.float()) if normaliser else part.float() / image.peak

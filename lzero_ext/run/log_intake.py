@@ -21,25 +21,29 @@ def room_for_logs(buffer_size: int | None) -> Room:
     return Room(usable_memory(), buffer_size)
 
 
+def capacity_with(replay: ReplayBuffer, new: int, chosen_size: int | None) -> int:
+    """That the buffer needs to take in so many observations. It grows, unless the user has set its size."""
+    held = len(replay) + replay.statistics(0).segments
+    if held + new <= replay.capacity:
+        return replay.capacity
+    if chosen_size:
+        raise ConfigError(
+            f"The data holds {new:,} observations, and the buffer {held:,} already. Raise policy.replay_buffer_size "
+            f"from {replay.capacity:,} to {held + new:,}, or leave it unset so that the buffer grows."
+        )
+    return grown_capacity(replay.capacity, held + new, replay.slot_bytes())
+
+
 class LogIntake:
     def __init__(self) -> None:
         self.columns: Roles = {}  # of the tables so far
         self._unfinished: dict[str, int] = {}  # by their digests, stored logs whose `fit` failed, and its updates
 
     def capacity_for(self, logs: Logs, loop: Loop) -> int:
-        """That the buffer needs to take them in. It grows, unless the user has set its size."""
         replay, policy, steps = cast(ReplayBuffer, loop.replay), loop.settings.policy, logs.account.steps
         if self._unfinished and _digest(logs) in self._unfinished:
             return replay.capacity
-        held, new = len(replay) + replay.statistics(0).segments, steps + logs.account.episodes
-        if held + new <= replay.capacity:
-            return replay.capacity
-        if policy.replay_buffer_size:
-            raise ConfigError(
-                f"The logs hold {new:,} observations, and the buffer {held:,} already. Raise policy.replay_buffer_size "
-                f"from {replay.capacity:,} to {held + new:,}, or leave it unset so that the buffer grows."
-            )
-        return grown_capacity(replay.capacity, held + new, replay.slot_bytes())
+        return capacity_with(replay, steps + logs.account.episodes, policy.replay_buffer_size)
 
     def take(self, logs: Logs, updates: int | None, loop: Loop) -> None:
         """After a `fit` that failed, the same call goes on where that one stopped."""

@@ -103,6 +103,7 @@ class ReplayBuffer(GuardedBuffer):
         """Atomically. Saving to the same folder again writes only what has changed."""
         path = Path(folder).expanduser().absolute()
         store = self._archives[path].store if path in self._archives else Store(path)
+        store.require_index_target(_INDEX)
         with store.locked():
             try:
                 record = self.write_to(store)

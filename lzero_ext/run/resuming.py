@@ -1,6 +1,5 @@
 """Decides whether stored state and stored data fit the agent that is to go on with them."""
 
-import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -97,10 +96,11 @@ def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
     require_same_spaces(getattr(data, "spaces", None), replay.spaces, "replay data", ours.env.allow_changed_spaces)
     for key in ("env_id", "kwargs", "action_repeat"):
         there, here = getattr(theirs.env, key), getattr(ours.env, key)
-        if there != here and there is not None:
-            warnings.warn(f"The replay data has env.{key} = {there}, but here it is {here}.", stacklevel=3)
-    if len(data) + data.statistics(0).segments > replay.capacity:
-        warnings.warn("Only the newest replay data fits. Raise policy.replay_buffer_size to keep all.", stacklevel=3)
+        if there != here and None not in (there, here) and not ours.env.allow_changed_spaces:
+            raise ConfigError(
+                f"The replay data has env.{key} = {there}, but here it is {here}, so its steps may teach the wrong "
+                "dynamics. To learn from it all the same, set env.allow_changed_spaces to true."
+            )
 
 
 def _comparable(value: Any) -> Any:

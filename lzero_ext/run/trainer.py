@@ -22,7 +22,7 @@ from lzero_ext.resumable import Resumable
 from lzero_ext.run.evaluations import Evaluations
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.guards import require_finite_weights
-from lzero_ext.run.log_intake import LogIntake
+from lzero_ext.run.log_intake import LogIntake, capacity_with
 from lzero_ext.run.monitor import Monitor
 from lzero_ext.run.outcome import outcome_noted
 from lzero_ext.run.policy_state import load_into, restore_policy, state_of_policy
@@ -65,6 +65,9 @@ class Trainer(Resumable):
         self._evaluations.plays_best = True
 
     def start_with(self, data: ReplayBuffer) -> None:
+        slots = len(data) + data.statistics(0).segments
+        if (size := capacity_with(self.replay, slots, self._settings.policy.replay_buffer_size)) > self.replay.capacity:
+            self.loop.replay = self.replay.resized(size)
         for transitions in data.transitions():
             self.loop.push(Context(transitions=self.replay.checked(transitions)))
         self._monitor.timed.clear()  # this was no part of a `train` call

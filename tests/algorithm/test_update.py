@@ -178,3 +178,16 @@ def test_the_autograd_update_never_reads_from_its_device(case):
     result = learner.update(random_buffer(settings).sample(64, np.random.default_rng(0)), 1e-3)
     with pytest.raises((TypeError, NotImplementedError), match="meta"):
         result.metrics[len(METRICS) - 1]
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_a_part_that_is_unfrozen_later_is_trained(is_fused):
+    settings = settings_with(fused_update=is_fused)
+    network, batch = random_network(settings), random_buffer(settings).sample(64, np.random.default_rng(0))
+    bias = network.model.encoder.norm.bias.requires_grad_(False)
+    learner, before = Learner(network, settings.policy), bias.clone()
+    learner.update(batch, 0.01)
+    assert bias.equal(before)
+    bias.requires_grad_(True)
+    learner.update(batch, 0.01)
+    assert not bias.equal(before)

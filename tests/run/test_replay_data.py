@@ -123,3 +123,18 @@ def test_a_plain_config_makes_a_buffer():
     buffer = ReplayBuffer({"policy": {"model": {"observation_shape": 1, "action_space_size": 2}}})
     buffer.push(episode([1, 2, 3], "terminated"))
     assert Transitions.join(list(buffer.transitions())).reward.tolist() == [1, 2, 3]
+
+
+def test_data_with_other_dynamics_is_taken_only_when_asked():
+    quick_agent(values={"env.action_repeat": 2}, exp_name="run").train(8)
+    with pytest.raises(ConfigError, match=r"env.action_repeat = 2, but here it is 1.*allow_changed_spaces"):
+        quick_agent(replay="run")
+    assert len(quick_agent(values={"env.allow_changed_spaces": True}, replay="run").replay) == 8
+
+
+def test_a_warm_start_loses_no_step(monkeypatch):
+    quick_agent(values={"policy.random_collect_steps": 400}, exp_name="run").train(200)
+    with pytest.raises(ConfigError, match=r"Raise policy.replay_buffer_size from 100 to 2\d\d"):
+        quick_agent(values={"policy.replay_buffer_size": 100}, replay="run")
+    monkeypatch.setattr("lzero_ext.run.replay_capacity._DEFAULT_CAPACITY", 100)
+    assert len(quick_agent(replay="run").replay) == 200
