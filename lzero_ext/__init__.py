@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from lzero_ext.experiments.repeats import resume_seeds, train_seeds
     from lzero_ext.experiments.sweeps import resume_sweep, sweep
     from lzero_ext.replay import Transitions
+    from lzero_ext.replay.replay_buffer import ReplayBuffer
     from lzero_ext.report.page import write_report
-    from lzero_ext.run.replay_buffer import ReplayBuffer
 
 __all__ = [
     "EfficientZeroAgent",

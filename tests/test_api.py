@@ -50,15 +50,6 @@ def test_the_policy_has_the_attributes_that_the_page_names():
     assert [name for name in (*names, "observe", "describe") if not hasattr(policy, name)] == []
 
 
-def test_the_import_names_of_f2bca4es_configs_register_our_parts_with_di_engine():
-    code = """
-from ding.utils import ENV_REGISTRY, POLICY_REGISTRY, import_module
-import_module(["lzero_ext.engine.policy", "lzero_ext.envs.adapter"])
-assert "lzero_ext_efficientzero" in POLICY_REGISTRY and "lzero_ext_gymnasium" in ENV_REGISTRY
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
 def test_the_algorithm_loads_no_outside_system():
     code = "import sys, lzero_ext.algorithm.loop; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

@@ -35,8 +35,8 @@ def shares() -> dict[str, float]:
 
     from lzero_ext import EfficientZeroAgent
     from lzero_ext.algorithm.loop import Loop
+    from lzero_ext.engine.pipeline import Pipeline
     from lzero_ext.envs.managed import ManagedEnv
-    from lzero_ext.integrations.ding.pipeline import Pipeline
     from lzero_ext.run.curves import Curves
     from lzero_ext.run.monitor import Monitor
     from lzero_ext.run.summary import TrainingReturn

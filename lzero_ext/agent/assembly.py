@@ -19,19 +19,19 @@ from lzero_ext.algorithm.warm_up import WarmUp
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.resolve import Config, ConfigSource
 from lzero_ext.config.settings import Settings
+from lzero_ext.engine.config import ding_config
+from lzero_ext.engine.policy import EfficientZeroPolicy
 from lzero_ext.envs.atari import human_normalised
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.source import EnvSource
 from lzero_ext.envs.space_records import record_spaces, spaces_to_play_without
 from lzero_ext.envs.spaces import read_spaces
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.ding.config import ding_config
-from lzero_ext.integrations.ding.policy import EfficientZeroPolicy
 from lzero_ext.integrations.lightzero.attributes import agent_attributes
 from lzero_ext.integrations.ray import ray_loop, require_ray
+from lzero_ext.replay.replay_buffer import ReplayBuffer
 from lzero_ext.run.checkpoint import acting_settings
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.replay_buffer import ReplayBuffer
 from lzero_ext.run.resuming import check_warm_start, resumed_settings
 from lzero_ext.run.saves import Saves
 from lzero_ext.run.trainer import Trainer

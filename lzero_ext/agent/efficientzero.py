@@ -15,21 +15,21 @@ from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.presets import tuned_env_ids
 from lzero_ext.config.resolve import ConfigSource
+from lzero_ext.engine.pipeline import Middleware
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.envs.space_records import spaces_to_play_without
 from lzero_ext.envs.spaces import choices_made
 from lzero_ext.errors import CheckpointError, ConfigError
-from lzero_ext.integrations.ding.pipeline import Middleware
 from lzero_ext.integrations.hub.loading import load_agent, load_weights
 from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoint, settings_of_weights
 from lzero_ext.logs.account import LogAccount
 from lzero_ext.logs.options import Options
 from lzero_ext.logs.reading import Logs, read_logs
 from lzero_ext.messages import logger
+from lzero_ext.replay.replay_buffer import ReplayBuffer
 from lzero_ext.run.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.log_intake import room_for_logs
-from lzero_ext.run.replay_buffer import ReplayBuffer
 from lzero_ext.run.resuming import require_same_hooks, without_hooks
 from lzero_ext.run.summary import TrainingReturn
 

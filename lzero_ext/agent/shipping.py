@@ -11,6 +11,7 @@ from lzero_ext.agent.playing import Playing
 from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.config.arguments import seed_list
 from lzero_ext.config.nested import plain
+from lzero_ext.disk.outputs import require_onnx_target
 from lzero_ext.envs.spaces import running_statistics_fault
 from lzero_ext.errors import ConfigError, EnvError
 from lzero_ext.integrations.hub import sharing
@@ -18,7 +19,6 @@ from lzero_ext.integrations.hub.sharing import CARD_SEEDS
 from lzero_ext.integrations.lightzero.files import export_agent
 from lzero_ext.messages import logger
 from lzero_ext.run.guards import require_finite_weights
-from lzero_ext.run.outputs import require_onnx_target
 
 
 class Shipping(Playing):

@@ -20,7 +20,7 @@ def _fit(arguments: argparse.Namespace) -> None:
     from lzero_ext.config.files import parse_overrides
     from lzero_ext.config.nested import unflatten
     from lzero_ext.config.resolve import flat_config
-    from lzero_ext.run.outputs import require_onnx_target
+    from lzero_ext.disk.outputs import require_onnx_target
 
     if arguments.onnx is not None:
         require_onnx_target(Path(arguments.onnx).expanduser())

@@ -41,7 +41,6 @@ FAMILIES = (
     "classic-arcade",
     *_SUITES_WITH_PRESETS,
 )
-_FORMER_NAMES = {"sampled": "classic-sampled"}
 
 
 @cache
@@ -130,6 +129,6 @@ def preset_description(name: str) -> str:
 def preset_text(name: str) -> str:
     """The file as written, with its comments."""
     for known in _presets():
-        if known.lower() == _FORMER_NAMES.get(name.lower(), name.lower()):
+        if known.lower() == name.lower():
             return (_FOLDER / f"{known}.yaml").read_text(encoding="utf-8")
     raise ConfigError(f"There is no preset {name!r}. Choose one of: {', '.join(_presets())}.")

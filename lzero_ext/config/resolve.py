@@ -12,11 +12,11 @@ from pydantic import ValidationError
 
 from lzero_ext.config.effects import idle_settings, is_framework_key
 from lzero_ext.config.files import read_config_file
+from lzero_ext.config.lightzero_keys import REANALYZE_RATIO, reanalysis_settings, successor_of, translate
 from lzero_ext.config.nested import ENV_ARGUMENT_KEYS, flatten, leaves, merge, plain, unflatten
 from lzero_ext.config.presets import can_have_q_heads, presets_for
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.lightzero.keys import REANALYZE_RATIO, reanalysis_settings, successor_of, translate
 
 ConfigSource = Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str] | None
 Dotted = Mapping[str, Any]  # settings by dotted key

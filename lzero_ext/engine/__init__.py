@@ -1,1 +1,1 @@
-"""A released import path. Its code is in `integrations/ding`."""
+"""What is built on DI-engine: the pipeline and its context, the policy, and `agent.cfg`."""

@@ -10,13 +10,13 @@ from easydict import EasyDict
 from gymnasium import spaces
 
 from lzero_ext.config.settings import Settings
+from lzero_ext.engine.imports import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
 from lzero_ext.envs.codecs import FrameStack
 from lzero_ext.envs.description import EnvDescription, describe_env
 from lzero_ext.envs.game import SWITCH_KEY
 from lzero_ext.envs.interface import read_reset, read_step, snapshot
 from lzero_ext.envs.making import EnvFunction, make_configured_env
 from lzero_ext.envs.masks import MASK_KEY, find_mask, mask_method_of
-from lzero_ext.integrations.ding.imports import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
 
 ENV_TYPE = "lzero_ext_gymnasium"
 _ENCODING = {"model_type", "frame_stack_num", "reads_player", "counts", "learns_rules"}

@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from lzero_ext.engine.imports import BaseEnv, old_gym
 from lzero_ext.envs.interface import read_reset, read_step
 from lzero_ext.envs.masks import MASK_KEY
-from lzero_ext.integrations.ding.imports import BaseEnv, old_gym
 
 
 def layers_of(env: Any) -> Iterator[Any]:

@@ -10,6 +10,7 @@ import gymnasium
 from lzero_ext.config.env_arguments import as_given
 from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import AtariSettings
+from lzero_ext.engine.imports import old_gym
 from lzero_ext.envs.atari import protocol_arguments, with_protocol
 from lzero_ext.envs.game import AgainstOpponent, SelfPlay, is_game
 from lzero_ext.envs.legacy import LegacyEnv, is_current, takes
@@ -17,7 +18,6 @@ from lzero_ext.envs.rendering import switch_to_pictures
 from lzero_ext.envs.suites import make_game, missing_extra, register_suite
 from lzero_ext.envs.wrappers import ActionRepeat, MendedMinAtar
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.ding.imports import old_gym
 
 EnvFunction = Callable[..., Any]
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lzero_ext.engine.imports import BaseEnvTimestep
 from lzero_ext.envs.adapter import GymnasiumAdapter
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.game import SelfPlay
@@ -21,7 +22,6 @@ from lzero_ext.envs.legacy import layers_of
 from lzero_ext.envs.making import EnvFunction, register_again
 from lzero_ext.envs.rendering import draws_elsewhere, headless, render_frame, switch_to_pictures
 from lzero_ext.errors import ConfigError, LzeroError, VideoError
-from lzero_ext.integrations.ding.imports import BaseEnvTimestep
 
 ONE_INSTANCE = "set env.collector_env_num and env.evaluator_env_num to 1, which trains with a single instance"
 

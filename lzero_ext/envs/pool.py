@@ -14,11 +14,11 @@ from easydict import EasyDict
 
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.config.settings import ManagerSettings
+from lzero_ext.engine.imports import create_env_manager, get_env_manager_cls, root_logger_untouched
 from lzero_ext.envs.description import Check, EnvDescription
 from lzero_ext.envs.managed import ONE_INSTANCE, Blueprint, Failure, ManagedEnv
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError, EnvError, VideoError
-from lzero_ext.integrations.ding.imports import create_env_manager, get_env_manager_cls, root_logger_untouched
 
 
 def manager_config(settings: ManagerSettings) -> Any:

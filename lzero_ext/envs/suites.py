@@ -13,8 +13,8 @@ from typing import Any
 
 import gymnasium
 
+from lzero_ext.engine.imports import root_logger_untouched
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.ding.imports import root_logger_untouched
 
 # What each extra of pyproject.toml installs.
 EXTRA_PACKAGES = {

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from lzero_ext.algorithm.context import Observations
+from lzero_ext.engine.imports import BaseEnvTimestep
 from lzero_ext.envs.batches import rows_of
 from lzero_ext.envs.codecs import FrameStack
 from lzero_ext.envs.description import Check, EnvDescription, describe_spaces
@@ -25,7 +26,6 @@ from lzero_ext.envs.vector_dialects import (
     seed_list_type,
 )
 from lzero_ext.errors import ConfigError, EnvError, LzeroError
-from lzero_ext.integrations.ding.imports import BaseEnvTimestep
 
 _MOST_IDLE_STEPS = 1000
 

@@ -13,12 +13,12 @@ import psutil
 from lzero_ext.agent import EfficientZeroAgent
 from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import flat_config
+from lzero_ext.disk.store import Store
 from lzero_ext.envs.making import EnvFunction, register_again
 from lzero_ext.errors import ConfigError, LzeroError
 from lzero_ext.experiments.scores import CurvePoint, SeedResult, mean_return
 from lzero_ext.run.curves import read_curves
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.store import Store
 
 _STOPPED = "It was stopped. Resume the folder of all the seeds to finish it."
 

@@ -18,6 +18,8 @@ from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import Config, ConfigSource, flat_config, resolve_settings
 from lzero_ext.config.settings import RaySettings, Settings
+from lzero_ext.disk.atomic import atomic_file
+from lzero_ext.disk.store import Store, require_format
 from lzero_ext.envs.making import EnvFunction, registration_of
 from lzero_ext.envs.source import EnvSource
 from lzero_ext.envs.spaces import read_spaces
@@ -27,10 +29,8 @@ from lzero_ext.experiments.one_seed import SeedsPlan, Task, train_one
 from lzero_ext.experiments.scores import SCORES_FORMAT, SeedResult, SeedsReturn, require_scores_target, save_scores
 from lzero_ext.integrations.ray import require_ray
 from lzero_ext.messages import logger
-from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.signals import StopRequest
-from lzero_ext.run.store import Store, require_format
 
 _RAY_KEYS = {"ray.address", "ray.cpus_per_actor", "ray.gpus_per_actor"}
 

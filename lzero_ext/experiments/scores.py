@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lzero_ext.algorithm.results import EvalReturn
+from lzero_ext.disk.atomic import atomic_file
+from lzero_ext.disk.outputs import require_file, signed
 from lzero_ext.display import html_table
 from lzero_ext.experiments import statistics
-from lzero_ext.run.atomic import atomic_file
-from lzero_ext.run.outputs import require_file, signed
 
 SCORES_FORMAT = 1
 _CURVES, _SCORES = "curves.csv", "scores.json"

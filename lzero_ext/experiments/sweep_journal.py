@@ -13,8 +13,8 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
+from lzero_ext.disk.atomic import atomic_file, writing
 from lzero_ext.errors import CheckpointError
-from lzero_ext.run.atomic import atomic_file, writing
 
 BASELINE = "baseline"
 _JOURNAL, _RECORD_START = "trials.jsonl", b'{"op_code"'

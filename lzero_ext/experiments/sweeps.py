@@ -20,6 +20,8 @@ from lzero_ext.config.arguments import seed_list, whole_number
 from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import ConfigSource, flat_config, resolve_settings
 from lzero_ext.config.settings import RaySettings
+from lzero_ext.disk.atomic import atomic_file
+from lzero_ext.disk.outputs import require_file
 from lzero_ext.display import html_table
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import ConfigError, LzeroError
@@ -38,9 +40,7 @@ from lzero_ext.experiments.sweep_journal import BASELINE, open_study, recover_st
 from lzero_ext.experiments.sweep_space import checked_space, default_space
 from lzero_ext.experiments.sweep_trial import FAULTS_OF_VALUES, SweepPlan, run_trial
 from lzero_ext.messages import logger
-from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.outputs import require_file
 
 SWEEP_FORMAT = 2
 

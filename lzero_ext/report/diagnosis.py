@@ -10,6 +10,7 @@ from lzero_ext.algorithm.randomness import Isolation
 from lzero_ext.algorithm.targets import make_targets
 from lzero_ext.config.resolve import with_values
 from lzero_ext.config.settings import PolicySettings, Settings
+from lzero_ext.disk.store import Store
 from lzero_ext.errors import CheckpointError
 from lzero_ext.fast.precision import plain_torch
 from lzero_ext.integrations.architectures import build_model
@@ -19,7 +20,6 @@ from lzero_ext.replay import Batch
 from lzero_ext.run.checkpoint import load_checkpoint
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.saves import read_newest
-from lzero_ext.run.store import Store
 
 _ROWS, _ROWS_WITH_IMAGES = 1024, 128
 _COLLAPSED = 0.01  # the latent's spread over observations, as a share of its size

@@ -13,12 +13,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from lzero_ext.disk.atomic import atomic_file
+from lzero_ext.disk.outputs import require_file, signed
 from lzero_ext.display import video_data
 from lzero_ext.errors import ConfigError
 from lzero_ext.report.charts import COLOURS, chart
 from lzero_ext.report.reading import Group, Line, Run, find_runs, read_groups
-from lzero_ext.run.atomic import atomic_file
-from lzero_ext.run.outputs import require_file, signed
 
 _LOSSES = {
     "train/policy_loss": "Policy",

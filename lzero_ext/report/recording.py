@@ -9,11 +9,11 @@ import numpy as np
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.results import Episode
 from lzero_ext.config.settings import Settings
+from lzero_ext.disk.outputs import is_our_video, require_file
 from lzero_ext.envs.pool import EnvPool
 from lzero_ext.envs.source import EnvSource
 from lzero_ext.report.overlay import Overlay
 from lzero_ext.report.video import VideoFile
-from lzero_ext.run.outputs import is_our_video, require_file
 from lzero_ext.search import Plan
 
 Decide = Callable[[Observations], tuple[np.ndarray, Plan | None]]  # an action, and the plan to draw beside the game

@@ -8,9 +8,9 @@ from typing import Any
 import imageio_ffmpeg
 import numpy as np
 
+from lzero_ext.disk.atomic import replace
+from lzero_ext.disk.outputs import LIBRARY
 from lzero_ext.errors import VideoError
-from lzero_ext.run.atomic import replace
-from lzero_ext.run.outputs import LIBRARY
 
 _SIGNATURE = f"comment=made by {LIBRARY}"
 

@@ -11,12 +11,12 @@ import torch
 
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.settings import Settings
+from lzero_ext.disk.atomic import atomic_file
+from lzero_ext.disk.store import require_format
 from lzero_ext.errors import CheckpointError, DamagedError
 from lzero_ext.messages import logger
-from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.migrations import before_q_heads, checkpoint_settings, with_falls
-from lzero_ext.run.store import require_format
 
 CHECKPOINT_FORMAT = 3
 ARCHITECTURE = (

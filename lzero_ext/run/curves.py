@@ -11,9 +11,9 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
 from lzero_ext.config.settings import Settings
+from lzero_ext.disk.atomic import sync, writing
 from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
-from lzero_ext.run.atomic import sync, writing
 from lzero_ext.run.folder import RunFolder
 
 _OUR_FILES = "events.out.tfevents.*.lzero-ext"

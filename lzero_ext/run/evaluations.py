@@ -10,8 +10,8 @@ from lzero_ext.algorithm.context import RemoteEvaluator
 from lzero_ext.algorithm.evaluator import Evaluator
 from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.config.settings import Settings
+from lzero_ext.engine.context import TrainingContext
 from lzero_ext.errors import CheckpointError
-from lzero_ext.integrations.ding.pipeline import TrainingContext
 from lzero_ext.messages import logger
 from lzero_ext.resumable import Resumable
 from lzero_ext.run.checkpoint import load_checkpoint, save_checkpoint, settings_to_store

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lzero_ext.config.settings import Settings
+from lzero_ext.disk.atomic import atomic_file
 from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
-from lzero_ext.run.atomic import atomic_file
 
 FOLDER_FORMAT = 1
 

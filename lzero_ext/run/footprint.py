@@ -14,7 +14,7 @@ from torch import nn
 from lzero_ext.config.settings import ModelSettings, PolicySettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.model.network import Network
-from lzero_ext.run.replay_capacity import usable_memory
+from lzero_ext.replay.capacity import usable_memory
 from lzero_ext.search.tree import EDGE, slot_counts
 
 _COPIES_OF_WEIGHTS = 10  # gradient, moments, target, average, and a save's copies of them

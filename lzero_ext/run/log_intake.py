@@ -13,8 +13,8 @@ from lzero_ext.logs.columns import Roles
 from lzero_ext.logs.options import Room
 from lzero_ext.logs.reading import Logs
 from lzero_ext.messages import logger
-from lzero_ext.run.replay_buffer import ReplayBuffer
-from lzero_ext.run.replay_capacity import grown_capacity, usable_memory
+from lzero_ext.replay.capacity import grown_capacity, usable_memory
+from lzero_ext.replay.replay_buffer import ReplayBuffer
 
 
 def room_for_logs(buffer_size: int | None) -> Room:

@@ -14,12 +14,12 @@ import psutil
 from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.config.settings import Settings
 from lzero_ext.messages import logger
+from lzero_ext.replay.replay_buffer import BufferStatistics
 from lzero_ext.resumable import Resumable
 from lzero_ext.run.curves import Curves, cut_back
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.guards import require_sound_losses
 from lzero_ext.run.progress import Progress
-from lzero_ext.run.replay_buffer import BufferStatistics
 from lzero_ext.run.summary import TIME_FIELDS, TrainingReturn
 
 _MEGABYTE = 2**20

@@ -7,8 +7,8 @@ from typing import Any
 
 import filelock
 
+from lzero_ext.disk.atomic import atomic_file
 from lzero_ext.errors import DivergenceError, SaveError
-from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.folder import RunFolder
 
 OUTCOME_FORMAT = 1

@@ -12,7 +12,6 @@ from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.envs.space_records import require_same_spaces
 from lzero_ext.errors import CheckpointError
-from lzero_ext.integrations.lightzero.model.weights import adapt_checkpoint
 from lzero_ext.model import StateModel
 from lzero_ext.replay.guarded import in_turn
 from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, CheckpointSource, architecture_settings, load_checkpoint
@@ -51,7 +50,7 @@ def checkpoint_of(policy: EfficientZero) -> dict[str, Any]:
 @in_turn
 def load_into(policy: EfficientZero, source: CheckpointSource, with_learner: bool = True) -> None:
     model, learner, scale = policy.network.model, policy.learner, policy.reward_scale
-    state = adapt_checkpoint(load_checkpoint(source), model)
+    state = load_checkpoint(source)
     _check_settings(state, policy.settings)
     for copy in ("model", "latest_model", "target_model"):
         _check_shapes(state.get(copy, state["model"]), model)

@@ -9,8 +9,8 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.envs.space_records import require_same_spaces
 from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
+from lzero_ext.replay.replay_buffer import ReplayBuffer
 from lzero_ext.run.checkpoint import ARCHITECTURE
-from lzero_ext.run.replay_buffer import ReplayBuffer
 
 # What the saved weights, optimiser, buffer and episodes are laid out by.
 _FIXED = (

@@ -10,12 +10,12 @@ from typing import Any
 import safetensors.torch
 
 from lzero_ext.config.nested import flatten, unflatten
+from lzero_ext.disk.atomic import atomic_file
+from lzero_ext.disk.outputs import LIBRARY, is_replaceable, require_folder
+from lzero_ext.disk.store import require_format
 from lzero_ext.errors import CheckpointError, ConfigError
-from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, portable
 from lzero_ext.run.migrations import before_q_heads
-from lzero_ext.run.outputs import LIBRARY, is_replaceable, require_folder
-from lzero_ext.run.store import require_format
 from lzero_ext.version import __version__
 
 AGENT_FORMAT = 2

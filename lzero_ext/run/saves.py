@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from lzero_ext.config.settings import SaveSettings, Settings
+from lzero_ext.disk.store import Store, require_format, save_name
 from lzero_ext.errors import CheckpointError, DamagedError, FolderInUseError
 from lzero_ext.messages import logger
+from lzero_ext.replay.archive import files_of
+from lzero_ext.replay.replay_buffer import ReplayBuffer
 from lzero_ext.run.checkpoint import load_checkpoint, settings_to_store
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.migrations import migrate_save
-from lzero_ext.run.replay_archive import files_of
-from lzero_ext.run.replay_buffer import ReplayBuffer
-from lzero_ext.run.store import Store, require_format, save_name
 
 SAVE_FORMAT = 5
 

@@ -4,8 +4,8 @@ import dataclasses
 import json
 from pathlib import Path
 
+from lzero_ext.disk.atomic import atomic_file
 from lzero_ext.display import html_table
-from lzero_ext.run.atomic import atomic_file
 
 SUMMARY_FORMAT = 1
 # The field for each of the `time/` curves.

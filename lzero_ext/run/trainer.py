@@ -14,10 +14,12 @@ from lzero_ext.algorithm.evaluator import Evaluator
 from lzero_ext.algorithm.loop import Loop
 from lzero_ext.algorithm.randomness import Isolation, Stream, generator
 from lzero_ext.config.settings import Settings
+from lzero_ext.engine.context import TrainingContext
+from lzero_ext.engine.pipeline import Pipeline
 from lzero_ext.errors import SaveError, StateLostError
-from lzero_ext.integrations.ding.pipeline import Pipeline, TrainingContext
 from lzero_ext.messages import logger
 from lzero_ext.replay.device_frames import on_host
+from lzero_ext.replay.replay_buffer import ReplayBuffer
 from lzero_ext.resumable import Resumable
 from lzero_ext.run.evaluations import Evaluations
 from lzero_ext.run.folder import RunFolder
@@ -26,7 +28,6 @@ from lzero_ext.run.log_intake import LogIntake, capacity_with
 from lzero_ext.run.monitor import Monitor
 from lzero_ext.run.outcome import outcome_noted
 from lzero_ext.run.policy_state import load_into, restore_policy, state_of_policy
-from lzero_ext.run.replay_buffer import ReplayBuffer
 from lzero_ext.run.saves import Saves, read_newest
 from lzero_ext.run.signals import StopRequest
 from lzero_ext.run.summary import TrainingReturn

@@ -28,9 +28,9 @@ from toys import Match, Steady
 from lzero_ext import EfficientZeroAgent, write_report
 from lzero_ext.config.env_arguments import as_given, as_stored
 from lzero_ext.config.files import read_config_file
+from lzero_ext.engine.imports import old_gym
 from lzero_ext.envs.actions import ActionCodec
 from lzero_ext.errors import ConfigError, EnvError
-from lzero_ext.integrations.ding.imports import old_gym
 
 
 class Guarded(Steady):

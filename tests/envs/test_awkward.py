@@ -15,8 +15,8 @@ from helpers import quick_agent
 from toys import Aim, Masked, Match, Pushed, Steady
 
 from lzero_ext import EfficientZeroAgent, Transitions
+from lzero_ext.engine.imports import old_gym
 from lzero_ext.errors import ConfigError, EnvError, VideoError
-from lzero_ext.integrations.ding.imports import old_gym
 from lzero_ext.run.checkpoint import load_checkpoint
 
 ONE = {"env.collector_env_num": 1, "env.evaluator_env_num": 1}

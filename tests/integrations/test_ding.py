@@ -9,9 +9,9 @@ import torch
 from helpers import curves_of, quick_agent
 
 from lzero_ext import EfficientZeroAgent
+from lzero_ext.engine import imports as di_engine
+from lzero_ext.engine.imports import BaseEnv, BaseEnvTimestep, old_gym
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.ding import imports as di_engine
-from lzero_ext.integrations.ding.imports import BaseEnv, BaseEnvTimestep, old_gym
 
 
 class DingMatch(BaseEnv):

@@ -20,12 +20,12 @@ from processes import has_ended, saved_steps, wait_until
 from toys import Drift, Faulty, OwnModel, Pushed, Steady
 
 from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions, sweep, train_seeds
+from lzero_ext.disk.store import Store
 from lzero_ext.errors import ClusterError, ConfigError, EnvError
 from lzero_ext.integrations.ray.buffer import BufferActor
 from lzero_ext.replay.records import Reanalysis
 from lzero_ext.run.curves import read_curves
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.store import Store
 
 sys.path.append(str(ROOT / "benchmarks"))
 from nodes import two_nodes

@@ -197,7 +197,7 @@ def test_so_does_fit_again_after_an_interruption_and_a_resume():
 
 
 def test_a_buffer_of_the_default_size_grows_and_later_logs_follow_the_first_by_name(monkeypatch):
-    monkeypatch.setattr("lzero_ext.run.replay_capacity._DEFAULT_CAPACITY", 100)
+    monkeypatch.setattr("lzero_ext.replay.capacity._DEFAULT_CAPACITY", 100)
     agent = fitting(exp_name="run")
     agent.fit(run_of(range(150)), 1)
     agent = EfficientZeroAgent.resume("run")

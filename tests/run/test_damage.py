@@ -19,13 +19,13 @@ from toys import Spot
 
 from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions, resume_seeds, train_seeds
 from lzero_ext.config.resolve import with_values
+from lzero_ext.disk.store import Store
 from lzero_ext.errors import CheckpointError, ConfigError, SaveError
 from lzero_ext.model.support import Support
-from lzero_ext.run import replay_archive
+from lzero_ext.replay import archive
 from lzero_ext.run.checkpoint import load_checkpoint
 from lzero_ext.run.curves import read_curves
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.store import Store
 
 resume = EfficientZeroAgent.resume
 SHORT = {"env.eval_kwargs.max_episode_steps": 5}
@@ -38,7 +38,7 @@ def flip_a_bit(path):
 
 
 def test_a_chunk_that_all_saves_share_costs_only_its_steps(monkeypatch, caplog):
-    monkeypatch.setattr(replay_archive, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(archive, "CHUNK_BYTES", 2000)
     agent = quick_agent(values=SHORT | {"save.interval_steps": 40}, exp_name="run")
     agent.train(300)
     first = json.loads(Path("run/saves/step_000000000300.json").read_text())["content"]["replay"]["steps"]
@@ -82,9 +82,9 @@ def test_what_remains_of_a_buffer_is_true_and_usable(tmp_path_factory, lengths, 
     for index, length in enumerate(lengths * 2):
         buffer.push(episode(100 * index + np.arange(length), "terminated", first=100 * index))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(replay_archive, "CHUNK_BYTES", 1000)
+        patch.setattr(archive, "CHUNK_BYTES", 1000)
         record = buffer.write_to(store)
-    files = replay_archive.files_of(record)
+    files = archive.files_of(record)
     for index in damaged & set(range(len(files))):
         (store.folder / "data" / f"{files[index]}.safetensors").unlink(missing_ok=True)
     smaller = with_values(buffer.settings, {"policy.replay_buffer_size": capacity})
@@ -128,8 +128,8 @@ def test_a_run_resumes_on_a_machine_that_its_buffer_does_not_fit(size):
 
 def test_steps_are_dropped_for_lack_of_memory_only_when_asked(monkeypatch):
     quick_agent(exp_name="run", values={"policy.random_collect_steps": 1000}).train(1000)
-    for module in ("replay_buffer", "replay_capacity"):
-        monkeypatch.setattr(f"lzero_ext.run.{module}.usable_memory", lambda: 60_000)
+    for module in ("replay_buffer", "capacity"):
+        monkeypatch.setattr(f"lzero_ext.replay.{module}.usable_memory", lambda: 60_000)
     with pytest.raises(ConfigError, match=r"holds 1,0\d\d observations.*set policy.replay_buffer_size to \d+"):
         resume("run")
     assert 400 < len(resume("run", cfg={"policy.replay_buffer_size": 500}).replay) < 500

@@ -9,10 +9,10 @@ from helpers import ROOT, quick_agent
 from make_release_fixtures import CASES, RELEASES, next_losses, plans
 
 from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions, resume_seeds, write_report
+from lzero_ext.disk.store import Store
 from lzero_ext.report.reading import read_groups
 from lzero_ext.run.curves import read_curves
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.store import Store
 
 DATA = ROOT / "tests" / "data"
 

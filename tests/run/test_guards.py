@@ -22,7 +22,7 @@ from toys import Spot, Steady
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.cli import main
 from lzero_ext.errors import ConfigError, DivergenceError, EnvError
-from lzero_ext.run.replay_capacity import control_group_limits
+from lzero_ext.replay.capacity import control_group_limits
 
 ONE_ENV = {"env.collector_env_num": 1, "save.interval_steps": 10}
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from toys import Drift, Match
 
 from lzero_ext import ReplayBuffer, Transitions
+from lzero_ext.disk.store import Store
 from lzero_ext.errors import CheckpointError, ConfigError
-from lzero_ext.run import replay_archive
-from lzero_ext.run.store import Store
+from lzero_ext.replay import archive
 
 PUSHES = st.tuples(st.integers(0, 3), st.integers(1, 9), st.sampled_from([None, "terminated", "truncated"]))
 
@@ -30,7 +30,7 @@ def view_of(buffer):
 @given(st.integers(20, 60), st.lists(st.tuples(PUSHES, st.booleans()), min_size=1, max_size=20))
 def test_a_loaded_buffer_goes_on_like_the_original(tmp_path_factory, monkeypatch, capacity, steps):
     """Saves come at any point of the ring, in chunks of a few slots, with episodes open across them."""
-    monkeypatch.setattr(replay_archive, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(archive, "CHUNK_BYTES", 100)
     folder = tmp_path_factory.mktemp("replay")
     made = settings_with(1, batch_size=2, replay_buffer_size=capacity, use_priority=True, max_use=3)
     original, loaded, serials = ReplayBuffer(made), ReplayBuffer(made), [0] * 4
@@ -136,5 +136,5 @@ def test_a_warm_start_loses_no_step(monkeypatch):
     quick_agent(values={"policy.random_collect_steps": 400}, exp_name="run").train(200)
     with pytest.raises(ConfigError, match=r"Raise policy.replay_buffer_size from 100 to 2\d\d"):
         quick_agent(values={"policy.replay_buffer_size": 100}, replay="run")
-    monkeypatch.setattr("lzero_ext.run.replay_capacity._DEFAULT_CAPACITY", 100)
+    monkeypatch.setattr("lzero_ext.replay.capacity._DEFAULT_CAPACITY", 100)
     assert len(quick_agent(replay="run").replay) == 200

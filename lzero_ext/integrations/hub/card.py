@@ -8,7 +8,7 @@ from pathlib import Path
 from huggingface_hub import EvalResult, ModelCardData
 
 from lzero_ext.algorithm.results import EvalReturn
-from lzero_ext.run.outputs import LIBRARY
+from lzero_ext.disk.outputs import LIBRARY
 from lzero_ext.run.saved_agent import VIDEO
 
 # The first release left no checksum, so its cards are known by their form.

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lzero_ext.config.lightzero_keys import REANALYZE_RATIO
 from lzero_ext.config.resolve import ConfigSource, flat_config, foreign_config
 from lzero_ext.envs.space_records import spaces_to_play_without
 from lzero_ext.errors import CheckpointError, ConfigError, HubError
 from lzero_ext.integrations.lightzero.files import LIGHTZERO_CONFIG, LIGHTZERO_WEIGHTS, WHOLE_CONFIG, settings_of_files
-from lzero_ext.integrations.lightzero.keys import REANALYZE_RATIO
 from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoint
 from lzero_ext.run import saved_agent
 from lzero_ext.run.checkpoint import CheckpointSource, load_checkpoint, portable, stored_settings

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lzero_ext.algorithm.results import EvalReturn
+from lzero_ext.disk.atomic import writing
+from lzero_ext.disk.outputs import is_our_video, is_replaceable
 from lzero_ext.errors import ConfigError, LzeroError
 from lzero_ext.messages import logger
 from lzero_ext.run import saved_agent
-from lzero_ext.run.atomic import writing
-from lzero_ext.run.outputs import is_our_video, is_replaceable
 
 CARD_SEEDS = range(20)  # training never plays these
 _SPARE_CARD = "model_card.md"

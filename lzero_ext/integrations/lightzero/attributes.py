@@ -7,9 +7,9 @@ from easydict import EasyDict
 
 from lzero_ext.config.env_arguments import as_given
 from lzero_ext.config.settings import Settings
+from lzero_ext.engine.arguments import EnvArguments
 from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
 from lzero_ext.envs.making import EnvFunction
-from lzero_ext.integrations.ding.arguments import EnvArguments
 
 
 def agent_attributes(cfg: Any, settings: Settings, function: EnvFunction | None) -> tuple[Any, Any, Any, Any]:

@@ -10,16 +10,16 @@ from typing import Any
 import torch
 
 from lzero_ext.config.files import read_config_file
+from lzero_ext.config.lightzero_keys import REANALYZE_RATIO, RETIRED_IDS
 from lzero_ext.config.resolve import foreign_config
 from lzero_ext.config.settings import Settings
+from lzero_ext.disk.atomic import atomic_file
+from lzero_ext.disk.outputs import require_folder
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.lightzero.keys import REANALYZE_RATIO, RETIRED_IDS
 from lzero_ext.integrations.lightzero.model.weights import settings_of_weights
 from lzero_ext.integrations.lightzero.presets import LIGHTZERO_IDS, create_config
 from lzero_ext.model.image_inputs import frame_size, stacked_shape
-from lzero_ext.run.atomic import atomic_file
 from lzero_ext.run.checkpoint import portable, save_checkpoint
-from lzero_ext.run.outputs import require_folder
 
 LIGHTZERO_WEIGHTS, LIGHTZERO_CONFIG = "pytorch_model.bin", "policy_config.py"
 WHOLE_CONFIG = "total_config.py"  # in its run folders

@@ -12,6 +12,7 @@ import torch
 from gymnasium import spaces
 
 from lzero_ext.algorithm.efficientzero import EfficientZero
+from lzero_ext.disk.atomic import atomic_file
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError
@@ -19,7 +20,6 @@ from lzero_ext.fast.precision import plain_torch
 from lzero_ext.integrations.onnx import ports, tracing
 from lzero_ext.integrations.onnx.graph import Controller
 from lzero_ext.model.network import Network
-from lzero_ext.run.atomic import atomic_file
 
 _TRACED_ROWS, _CHECKED_ROWS = 2, 5  # they differ, which shows a graph that has fixed the batch's size
 _TOLERANCE = 0.01  # as a share of a prediction: well above rounding, and far below a mistranslated layer

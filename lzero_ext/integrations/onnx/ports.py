@@ -7,9 +7,9 @@ import onnx
 from gymnasium import spaces
 from onnx import helper, numpy_helper
 
+from lzero_ext.disk.outputs import LIBRARY
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.masks import MASK_KEY
-from lzero_ext.run.outputs import LIBRARY
 from lzero_ext.version import __version__
 
 ACTION, BAD_INPUT = "action", "bad_input"

@@ -13,12 +13,12 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lzero_ext.config.settings import Settings
+from lzero_ext.disk.store import Store
 from lzero_ext.errors import StateLostError
 from lzero_ext.integrations.ray.connection import fetch, spawn, writable
 from lzero_ext.replay import Batch, Transitions
 from lzero_ext.replay.records import Positions, Reanalysis
-from lzero_ext.run.replay_buffer import ReplayBuffer
-from lzero_ext.run.store import Store
+from lzero_ext.replay.replay_buffer import ReplayBuffer
 
 _MOST_UNANSWERED = 64
 

@@ -30,8 +30,8 @@ from lzero_ext.integrations.ray.learner_group import LearnerGroup, host_rendezvo
 from lzero_ext.integrations.ray.scheduler import CollectorScheduler
 from lzero_ext.messages import logger
 from lzero_ext.replay import Batch, Transitions
+from lzero_ext.replay.replay_buffer import ReplayBuffer
 from lzero_ext.run.policy_state import state_of_policy
-from lzero_ext.run.replay_buffer import ReplayBuffer
 
 
 @dataclass

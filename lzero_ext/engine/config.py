@@ -7,11 +7,11 @@ from easydict import EasyDict
 from lzero_ext.config.env_arguments import as_given
 from lzero_ext.config.nested import plain
 from lzero_ext.config.settings import Settings
+from lzero_ext.engine.arguments import EnvArguments
+from lzero_ext.engine.imports import compile_config, get_env_manager_cls
+from lzero_ext.engine.policy import POLICY_TYPE, EfficientZeroPolicy
 from lzero_ext.envs.adapter import ENV_TYPE, GymnasiumAdapter, adapter_config
 from lzero_ext.envs.pool import manager_config
-from lzero_ext.integrations.ding.arguments import EnvArguments
-from lzero_ext.integrations.ding.imports import compile_config, get_env_manager_cls
-from lzero_ext.integrations.ding.policy import POLICY_TYPE, EfficientZeroPolicy
 from lzero_ext.integrations.lightzero.presets import WANDB_LOGGERS
 
 

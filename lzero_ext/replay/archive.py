@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from lzero_ext.disk.store import Store
 from lzero_ext.errors import DamagedError
 from lzero_ext.replay.segment_tree import SegmentTree, set_leaves
 from lzero_ext.replay.storage import EMPTY, STEP, TERMINAL, Storage
-from lzero_ext.run.store import Store
 
 REPLAY_FORMAT = 1
 CHUNK_BYTES = 4 * 2**20

@@ -10,16 +10,17 @@ import numpy as np
 from lzero_ext.config.nested import plain
 from lzero_ext.config.resolve import ConfigSource, resolve_settings, with_values
 from lzero_ext.config.settings import Settings
+from lzero_ext.disk.store import MemoryStore, Store, require_format
 from lzero_ext.errors import CheckpointError, ConfigError, DamagedError
 from lzero_ext.messages import logger
 from lzero_ext.model.protocol import require_spaces
-from lzero_ext.replay import Transitions, storage
+from lzero_ext.replay import storage
+from lzero_ext.replay.archive import CHUNK_BYTES, REPLAY_FORMAT, Archive, Contents, files_of
+from lzero_ext.replay.capacity import choose_capacity, usable_memory
 from lzero_ext.replay.episodes import steps_by_episode, transitions_at
 from lzero_ext.replay.guarded import GuardedBuffer, in_turn
-from lzero_ext.run.replay_archive import CHUNK_BYTES, REPLAY_FORMAT, Archive, Contents, files_of
-from lzero_ext.run.replay_capacity import choose_capacity, usable_memory
-from lzero_ext.run.replay_remains import read_remains
-from lzero_ext.run.store import MemoryStore, Store, require_format
+from lzero_ext.replay.records import Transitions
+from lzero_ext.replay.remains import read_remains
 
 _INDEX = "replay.json"
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from lzero_ext.disk.store import Store
 from lzero_ext.errors import DamagedError
+from lzero_ext.replay.archive import Contents, read_chunk, take_into_use
 from lzero_ext.replay.storage import LAST, NEVER_SEARCHED, STEP
-from lzero_ext.run.replay_archive import Contents, read_chunk, take_into_use
-from lzero_ext.run.store import Store
 
 
 def read_remains(store: Store, record: Mapping[str, Any], contents: Contents, actions: int) -> list[str]:

@@ -17,11 +17,11 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from lzero_ext.disk import trees
+from lzero_ext.disk.atomic import atomic_file, writing
+from lzero_ext.disk.outputs import require_file, require_folder, signed
 from lzero_ext.errors import CheckpointError, DamagedError, FolderInUseError, LzeroError
 from lzero_ext.messages import logger
-from lzero_ext.run import trees
-from lzero_ext.run.atomic import atomic_file, writing
-from lzero_ext.run.outputs import require_file, require_folder, signed
 
 STORE_FORMAT = 1
 _DIGEST = re.compile(r"[0-9a-f]{64}")

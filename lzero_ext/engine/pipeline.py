@@ -1,26 +1,11 @@
 """Runs the loop's stages, and users' middleware between them, as a DI-engine task."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from lzero_ext.algorithm.context import Context
+from lzero_ext.engine.context import TrainingContext
+from lzero_ext.engine.imports import Task, stock_task
 from lzero_ext.errors import ConfigError
-from lzero_ext.integrations.ding.imports import OnlineRLContext, Task, stock_task
-
-
-@dataclass
-class TrainingContext(Context, OnlineRLContext):
-    """What middleware gets: the fields of the loop's `Context`, and DI-engine's.
-
-    Of those, `env_step`, `env_episode`, `train_iter`, `last_eval_iter` and `last_eval_value` last from pass to pass.
-    `eval_value` is set in the passes that have a score, and scalars put in `info_for_logging` are added to the curves.
-    """
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.keep("stop")
-
 
 Middleware = Callable[[TrainingContext], Any]
 

@@ -1,1 +1,0 @@
-"""DI-engine: its config, its policy interface and its task pipeline."""
