@@ -247,7 +247,7 @@ class EfficientZeroAgent(Shipping):
         self._refuse_edited_cfg()
         self._refuse_during_training("agent.train")
         trainer = self._trainer
-        given = self._code.given() + ["middleware"] * trainer.pipeline.count_users_middleware()
+        given = self._code.given() + trainer.pipeline.users_middleware()
         require_same_hooks(trainer.given, given)
         if self.policy.set_aside:
             self.policy.learn_mode.load_state_dict(self.policy.set_aside)

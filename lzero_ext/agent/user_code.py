@@ -13,6 +13,7 @@ from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.envs.making import EnvFunction, make_env, refuse_foreign_vector
+from lzero_ext.envs.vector_dialects import changed_attribute
 from lzero_ext.errors import ConfigError
 from lzero_ext.model import StateModel
 
@@ -43,10 +44,11 @@ class UserCode(NamedTuple):
                 raise ConfigError(f"{name} must be a function, not {getattr(self, name)!r}.")
         env, eval_env = self.env, self.eval_env
         if isinstance(env, VectorEnv) and eval_env is None:
+            remedy = "Pass a function that makes one, or eval_env=."
             if env.spec is None or env.unwrapped is not env:
-                raise ConfigError(
-                    "Evaluation needs a VectorEnv of its own. Pass a function that makes one, or eval_env=."
-                )
+                raise ConfigError(f"Evaluation needs a VectorEnv of its own. {remedy}")
+            if other := changed_attribute(env):
+                raise ConfigError(f"Evaluation needs its own VectorEnv, which would have another {other}. {remedy}")
             return self._replace(env=_first_and_others(env, partial(gymnasium.make_vec, env.spec)))
         return self._replace(
             env=as_env_function(env) if isinstance(env, VectorEnv) else env, eval_env=as_env_function(eval_env)

@@ -1,6 +1,5 @@
 """Turns a batch into an update: value targets, unroll, loss, gradient and the optimiser's step."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from lzero_ext.algorithm.update_result import METRICS, UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.fast.program import Program
+from lzero_ext.model.modules import copy_of, in_training
 from lzero_ext.model.network import Network
 from lzero_ext.model.unroll import unroll_model
 from lzero_ext.replay.records import Batch, blank_batch
@@ -34,7 +34,7 @@ class Learner:
             self._average = WeightAverage(network, settings)
             self.target = self._average.network
         elif settings.use_target_network:
-            self.target = Network(copy.deepcopy(network.model), settings, network.device, network.closeness)
+            self.target = Network(copy_of(network.model), settings, network.device, network.closeness)
         self.target.follow(network)
         self._weights = network.compiler and network.compiler.weights  # those that the optimiser was made for
         is_flat = network.compiler and settings.fused_update
@@ -108,7 +108,7 @@ class Learner:
             with torch.enable_grad(), torch.autocast("cuda", torch.bfloat16, self._bfloat16, cache_enabled=False):
                 with torch.no_grad():
                     targets = make_targets(batch, self._bootstrap(batch), self.target.discount(), settings)
-                unroll = unroll_model(model.train(), targets, supports, settings.prefix_horizon)
+                unroll = unroll_model(in_training(model), targets, supports, settings.prefix_horizon)
                 unroll = loss.for_predicted_movers(model, unroll) if network.has_two_players else unroll
                 losses = {term.name: term.compute(model, unroll) for term in terms}
                 total = torch.stack([term.weight * losses[term.name] for term in terms]).sum()

@@ -13,6 +13,7 @@ from lzero_ext.algorithm.q_loss import climb, q_error
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.closeness import Closeness
+from lzero_ext.model.modules import in_training
 from lzero_ext.model.state_model import StateModel
 from lzero_ext.model.unroll import Targets, Unroll
 
@@ -129,11 +130,11 @@ def _mean(per_step: Tensor, batch: Targets) -> Tensor:
 
 def _changes(model: Any, unroll: Unroll, settings: PolicySettings) -> tuple[Tensor, Tensor]:
     """The predicted and the true latents, less the first. What stays the same from step to step then earns nothing."""
-    observations, first, was_training = unroll.batch.observations, unroll.latents[0].detach(), model.training
+    observations, first = unroll.batch.observations, unroll.latents[0].detach()
     model.eval()  # not augmented, which would swamp the changes
     is_first_true = isinstance(model, StateModel) and not settings.use_augmentation
     true = _encode(model, observations[1:]) - (first if is_first_true else _encode(model, observations[:1]))
-    model.train(was_training)
+    in_training(model)
     return unroll.latents[1:] - first, true
 
 

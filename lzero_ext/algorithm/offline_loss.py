@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lzero_ext.model.actions import LEAST_VARIANCE, SAMPLE_LIMIT
 from lzero_ext.model.closeness import Closeness
-from lzero_ext.model.layers import held_still
+from lzero_ext.model.modules import held_still
 from lzero_ext.model.unroll import Unroll
 
 _REACH = 0.6  # how far a continuous policy moves up Q, in standard deviations of the logged actions around it

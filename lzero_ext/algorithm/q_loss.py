@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lzero_ext.model.layers import held_still
+from lzero_ext.model.modules import held_still
 from lzero_ext.model.unroll import Unroll
 
 _ENTROPY = -0.3  # what a continuous policy keeps, per dimension. Uniform actions have 0.69

@@ -3,18 +3,17 @@
 Its window grows with the updates (Shamir and Zhang, arXiv 1212.1824), so it neither lags early nor wavers late.
 """
 
-import copy
-
 import torch
 
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.model.modules import copy_of
 from lzero_ext.model.network import Network
 
 
 class WeightAverage:
     def __init__(self, source: Network, settings: PolicySettings) -> None:
-        shared = {id(buffer): buffer for buffer in source.model.buffers()}  # the input statistics are not averaged
-        self.network = Network(copy.deepcopy(source.model, shared), settings, source.device, source.closeness)
+        shared = source.model.buffers()  # the input statistics are not averaged
+        self.network = Network(copy_of(source.model, shared), settings, source.device, source.closeness)
         self._means, self._latest = _weights(self.network), _weights(source)
         self._share = settings.weight_averaging
 

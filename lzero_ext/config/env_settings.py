@@ -45,7 +45,7 @@ class EnvSettings(Section):
     stop_value: float | None = setting(None, "Stop training when an evaluation's mean score reaches this.")
     collect_max_episode_steps: Count | None = setting(None, "Truncate training episodes at this length.")
     eval_max_episode_steps: Count | None = setting(
-        None, "Cut evaluation episodes here, with no score. Unset: the registered time limit, or else 10,000."
+        None, "Cut evaluation episodes here, with no score. Unset: the environment's time limit, or else 10,000."
     )
     action_repeat: Count = setting(1, "Play each action this many times. They count as one step, with summed rewards.")
     manually_discretization: bool = setting(False, "Discretise a Box of actions into evenly spaced values.")

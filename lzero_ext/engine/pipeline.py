@@ -22,10 +22,14 @@ class Pipeline:
             raise ConfigError(f"There is no stage {after!r}. Choose one of: {', '.join(self.middleware)}.")
         self.middleware[after].append(middleware)
 
-    def count_users_middleware(self) -> int:
-        """Several seeds and sweeps add some of ours, which only watch the run."""
-        modules = [getattr(each, "__module__", None) or "" for used in self.middleware.values() for each in used]
-        return sum(not module.startswith("lzero_ext.") for module in modules)
+    def users_middleware(self) -> list[str]:
+        """Each by its name and its stage. Several seeds and sweeps add some of ours, which only watch the run."""
+        return [
+            f"middleware {getattr(each, '__name__', type(each).__name__)} after {stage}"
+            for stage, used in self.middleware.items()
+            for each in used
+            if not (getattr(each, "__module__", None) or "").startswith("lzero_ext.")
+        ]
 
     def run(
         self,

@@ -29,7 +29,7 @@ class EnvDescription(NamedTuple):
     actions: ActionCodec
     has_mask_method: bool = False
     starts_masked: bool = False  # whether the first reset's mask forbade something
-    time_limit: int | None = None  # the registered one
+    time_limit: int | None = None  # the registered one, or that of a `TimeLimit`
     flattened_keys: tuple[str, ...] = ()  # of a Dict that a wrapper has flattened, in their order there
     running_statistics: tuple[str, ...] = ()  # the wrappers that keep some
     frame_rate: float = 30
@@ -70,6 +70,7 @@ def describe_spaces(
 def describe_env(cfg: Mapping[str, Any], env: gymnasium.Env) -> EnvDescription:
     declared, layers = (getattr(env, f"{kind}_space", None) for kind in ("observation", "action")), list(layers_of(env))
     flattened = [layer.env.observation_space for layer in layers if type(layer).__name__ == "FlattenObservation"]
+    limits = [layer._max_episode_steps for layer in layers if isinstance(layer, gymnasium.wrappers.TimeLimit)]
     meanings = getattr(layers[-1], "get_action_meanings", None)
     described = describe_spaces(cfg, next(declared), next(declared), mask_method_of(env) is not None)
     if isinstance(game := layers[-1], SelfPlay) and cfg.get("encoding", {}).get("counts") is None:
@@ -79,7 +80,7 @@ def describe_env(cfg: Mapping[str, Any], env: gymnasium.Env) -> EnvDescription:
     if isinstance(game, SelfPlay) and cfg.get("surveys"):
         described = described._replace(hides_information=hides_information(game))
     return described._replace(
-        time_limit=env.spec.max_episode_steps if env.spec else None,
+        time_limit=min(limits, default=env.spec.max_episode_steps if env.spec else None),
         flattened_keys=tuple(key for space in flattened for key in _keys_in_order(space)),
         running_statistics=running_statistics_in(env),
         players=1 + isinstance(layers[-1], SelfPlay),

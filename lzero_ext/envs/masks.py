@@ -67,7 +67,7 @@ def read_mask(mask: Any, choices: Sequence[int], is_listed: bool, layout: str, i
         said = "" if layout == "auto" else f", and env.mask_layout is {layout}"
         raise ValueError(_misfit([*map(len, rows)], choices, is_listed) + said)
     if not all(row.any() for row in rows):
-        raise ValueError("the action mask allows no action, although the episode has not ended")
+        raise ValueError("the action mask allows no action, although the episode has not ended. Legal ones are above 0")
     return functools.reduce(np.logical_and.outer, rows).ravel() if is_listed else np.concatenate(rows)
 
 

@@ -85,6 +85,9 @@ class EnvPool:
         pool._episodes, pool._is_lent, pool._check = {"limit": limit, "films": films, "raw": raw}, True, check
         return pool
 
+    def cut_at(self, steps: int) -> None:
+        self._episodes["limit"] = steps
+
     def reset(self, seeds: Mapping[int, int]) -> None:
         with self._watched("at a reset"):
             with root_logger_untouched():

@@ -21,7 +21,7 @@ from lzero_ext.envs.making import EnvFunction, call_env_function, import_suite, 
 from lzero_ext.envs.managed import Blueprint
 from lzero_ext.envs.pool import EnvPool
 from lzero_ext.envs.space_records import changes_between, record_spaces, require_same_spaces, was_trained_on
-from lzero_ext.envs.spaces import require_learnable, running_statistics_fault
+from lzero_ext.envs.spaces import default_evaluation_limit, require_learnable, running_statistics_fault
 from lzero_ext.envs.vector import VectorPool
 from lzero_ext.errors import ConfigError, EnvError
 
@@ -115,9 +115,14 @@ class EnvSource:
             made, self._vector = self._vector, None
         else:
             made = self._first_of(function, is_train, films)
+        pool: EnvPool | VectorPool
         if isinstance(made, VectorEnv):
-            return VectorPool(made, adapter_config(self.settings, is_train), self._check(is_train), films, raw)
-        return self._new_pool(made, count, is_train, films, raw)
+            pool = VectorPool(made, adapter_config(self.settings, is_train), self._check(is_train), films, raw)
+        else:
+            pool = self._new_pool(made, count, is_train, films, raw)
+        if not is_train and self._expected and env.eval_max_episode_steps == default_evaluation_limit(self._expected):
+            pool.cut_at(max(env.eval_max_episode_steps or 0, pool.description.time_limit or 0))  # its own may be longer
+        return pool
 
     def close(self) -> None:
         for held in (self._only, self._vector):

@@ -17,6 +17,10 @@ from lzero_ext.model.image_inputs import stacked_shape
 _DEFAULT_EVALUATION_LIMIT = 10_000
 
 
+def default_evaluation_limit(env: EnvDescription) -> int:
+    return env.time_limit or _DEFAULT_EVALUATION_LIMIT
+
+
 def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
     """The settings that the environment decides, by dotted key. Those that were given must agree."""
     shape, actions, given = env.observations.shape, env.actions, plain(settings.policy.model.model_dump())
@@ -43,7 +47,7 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
     found |= {"players": env.players, "reads_player": env.reads_player}
     found |= {"counts": _checked_counts(settings, env), "learns_rules": _learns_rules(settings, env)}
     found["model_type"] = "conv" if env.observations.images else "mlp"
-    limit = settings.env.eval_max_episode_steps or env.time_limit or _DEFAULT_EVALUATION_LIMIT
+    limit = settings.env.eval_max_episode_steps or default_evaluation_limit(env)
     decided = {"env.eval_max_episode_steps": limit, "env.collector_env_num": env.vector_size}
     return {f"policy.model.{key}": value for key, value in found.items()} | decided
 

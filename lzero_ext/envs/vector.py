@@ -23,6 +23,7 @@ from lzero_ext.envs.vector_dialects import (
     holds_single_envs,
     info_of,
     mask_method_of_vector,
+    require_new_observations,
     seed_list_type,
 )
 from lzero_ext.errors import ConfigError, EnvError, LzeroError
@@ -49,10 +50,13 @@ class VectorPool:
         self._limit, self._stack = cfg["max_episode_steps"] or np.inf, FrameStack(cfg["encoding"]["frame_stack_num"])
         self._has_ended, self._lengths = np.zeros(self.count, np.bool_), np.zeros(self.count, np.int64)
         self._restarted: tuple[Any, Any] | None = None  # the observations and info of episodes that began in a step
-        self._was_reset = False
+        self._was_reset = self._keeps_last_observations = False
         self._describe()
         for drawing in getattr(env.unwrapped, "envs", [env.unwrapped]) if films else ():
             switch_to_pictures(drawing)
+
+    def cut_at(self, steps: int) -> None:
+        self._limit = steps
 
     def reset(self, seeds: Mapping[int, int]) -> None:
         """In training, only the first takes the seeds. Later ones are of the environments that have just ended."""
@@ -134,8 +138,12 @@ class VectorPool:
             return observations
         if len(last) < len(ended):
             raise ValueError("an episode restarted in the step that ended it, without info['final_obs']")
-        self._restarted = observations, info
-        return [last.get(i, row) for i, row in enumerate(rows_of(observations, self.description.observation_space))]
+        self._restarted, rows = (observations, info), rows_of(observations, self.description.observation_space)
+        encode = self.description.observations.encode
+        if not self._keeps_last_observations and any((encode(last[i]) == encode(rows[i])).all() for i in ended):
+            require_new_observations(self._env)
+            self._keeps_last_observations = True
+        return [last.get(i, row) for i, row in enumerate(rows)]
 
     def _restart(self) -> None:
         """Of the episodes that have ended, unless the next step does that."""

@@ -1,13 +1,17 @@
 """What differs between Gymnasium's vector environments: how they restart, take seeds, and lay out infos and masks."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from torch.utils._pytree import tree_leaves
 
 from lzero_ext.envs.masks import MASK_METHOD
+from lzero_ext.errors import ConfigError
 
 FINAL_OBSERVATION_KEYS = "final_obs", "final_observation", "terminal_observation"  # from the newest to the oldest
 _MODE_KEY = "autoreset_mode"
@@ -75,3 +79,23 @@ def _layers(env: VectorEnv) -> Iterator[VectorEnv]:
     yield env
     if isinstance(env, VectorWrapper):
         yield from _layers(env.env)
+
+
+def require_new_observations(env: Any) -> None:
+    """In SameStep mode, Gymnasium keeps an episode's last observation without copying it, and then resets."""
+    if holds_single_envs(env):
+        with contextlib.closing(env.unwrapped.env_fns[0]()) as single:
+            first, second = (tree_leaves(single.reset(seed=seed)[0]) for seed in (0, 1))
+        if any(np.shares_memory(a, b) for a, b in zip(first, second, strict=True) if isinstance(a, np.ndarray)):
+            raise ConfigError(
+                "The environment reuses its observation's array, so in SameStep mode each reset overwrites the "
+                "episode's last observation. Return a copy, or use another autoreset mode."
+            )
+
+
+def changed_attribute(env: Any) -> str | None:
+    """A number, flag or text in which an instance differs from what its `spec` makes, as after `set_attr`."""
+    with contextlib.closing(env.env_fns[0]() if holds_single_envs(env) else gymnasium.make_vec(env.spec)) as fresh:
+        plain = {name: x for name, x in vars(fresh.unwrapped).items() if isinstance(x, int | float | str)}
+    read = env.get_attr if holds_single_envs(env) else lambda name: [getattr(env, name)]
+    return next((name for name, x in plain.items() if name[0] != "_" and {*map(str, read(name))} != {str(x)}), None)

@@ -39,9 +39,9 @@ class Compiler:
     Each request for a program looks for changes. A `with` block looks once, for all the requests in it.
     """
 
-    def __init__(self, module: nn.Module, try_out: Callable[[], object], threads: int = 1) -> None:
-        """`try_out` raises if the module does not work."""
-        self._module, self._try_out, self.threads = module, try_out, threads
+    def __init__(self, module: nn.Module, try_out: Callable[[], object], threads: int = 1, pads: bool = True) -> None:
+        """`try_out` raises if the module does not work. Unless it `pads` them for speed, weights stay contiguous."""
+        self._module, self._try_out, self.threads, self._pads = module, try_out, threads, pads
         self.copies: list[Compiler] = []  # of deep copies of the module, which are to follow its changes
         self._programs: dict[Hashable, Program | None] = {}
         self.obstacle: str | None = None  # why something is left to torch
@@ -220,7 +220,7 @@ class Compiler:
                 other._count_change()
 
     def _lay_out(self, flat: Tensor) -> None:
-        self.weights = FlatWeights(self._module, flat)
+        self.weights = FlatWeights(self._module, flat, self._pads)
         try:
             if any(map(is_foreign, self._module.modules())):
                 self._try_out()

@@ -7,6 +7,7 @@ import collections
 import dis
 import functools
 import gc
+import itertools
 import random
 import sys
 import types
@@ -26,6 +27,7 @@ _ALWAYS_READ = {"forward", "backward", "training", "__call__", "__getattr__", "_
 _BY_ANY_NAME, _WAYS_OUTSIDE = {"getattr", "vars", "__dict__"}, {"open", "eval", "exec", "globals", "__import__"}
 _WITHOUT_SETTINGS = nn.Linear, nn.ModuleList, nn.Sequential
 _MOST_ENTRIES = 2000  # of one container or array. More would take too long to look at in every call
+_MOST_CODE = 200  # functions, classes and modules. More means that a large library, such as pandas, is being read
 _TORCHS_OWN = set(vars(nn.Module())) - {"training"}
 
 
@@ -50,7 +52,7 @@ class Reach:
         self.tensors: list[Tensor] = []
         self.generators: list[Any] = []
         self._names, self._namespaces = set(_ALWAYS_READ), list[tuple[dict, Source]]()
-        self._root, self._follows_code = module, follows_code
+        self._root, self._follows_code, self._code_left = module, follows_code, _MOST_CODE
         self.sources |= {id(layer): Source(layer, True) for layer in module.modules()}
         for layer in module.modules():
             self._visit_layer(layer, Source(layer, True))
@@ -58,8 +60,9 @@ class Reach:
         while known < len(self.entries):  # code that is found brings more names
             known = len(self.entries)
             for namespace, source in list(self._namespaces):
-                reads_any = self._names & _BY_ANY_NAME and "__name__" not in namespace and "__module__" not in namespace
-                self._add_entries(namespace, namespace.keys() - _TORCHS_OWN if reads_any else self._names, source)
+                self._add_entries(namespace, self._names, source)
+                if self._names & _BY_ANY_NAME:
+                    self._add_entries(namespace, _read_by_any_name(namespace), source)
         self.is_complete &= self._names.isdisjoint(_WAYS_OUTSIDE)
 
     def _visit_layer(self, layer: nn.Module, source: Source) -> None:
@@ -115,7 +118,9 @@ class Reach:
             self._visit(x, source)
 
     def _visit_object(self, x: Any, source: Source) -> None:
-        if not hasattr(x, "__dict__"):
+        if not isinstance(getattr(x, "__dict__", None), dict) or hasattr(
+            type(x), "cache_info"
+        ):  # which hides its results
             self.is_complete = False
         elif isinstance(x, Mapping):  # such as `os.environ`, whose own code reads its attributes
             self._visit(vars(x), source)
@@ -126,6 +131,10 @@ class Reach:
 
     def _visit_code(self, x: Any, source: Source) -> None:
         is_users = _package(x) not in _LIBRARIES
+        self._code_left -= is_users
+        if is_users and self._code_left < 0:
+            self.is_complete = False
+            return
         self.is_complete &= is_users or _package(x) in _STATELESS or x is types.SimpleNamespace
         if isinstance(x, types.ModuleType) and _package(x) not in _STATELESS:
             self._add_namespace(vars(x), source)
@@ -136,7 +145,8 @@ class Reach:
             self._visit_all(x.__closure__ or (), source)  # a library's decorator holds the user's function there
             if x.__globals__.get("__name__", "").partition(".")[0] not in _LIBRARIES:
                 self._names |= _names_in(x.__code__)
-                self._add_entries(x.__globals__, _globals_in(x.__code__), source)
+                self._add_entries(x.__globals__, _operands(x.__code__, "LOAD_GLOBAL"), source)
+                self._add_entries(sys.modules, _imports_in(x.__code__, x.__globals__.get("__package__")), source)
                 self.containers.append(x)  # its code, which a notebook replaces when it reloads
                 self._visit_all([x.__defaults__, x.__kwdefaults__, vars(x)], source)
 
@@ -161,12 +171,27 @@ def _package(x: Any) -> str:
     return (name or "builtins").partition(".")[0]
 
 
+def _read_by_any_name(namespace: dict) -> list[str]:
+    """By `getattr`. Of a module or a class, only the data, since its code would lead to all that it imports."""
+    if "__name__" not in namespace and "__module__" not in namespace:
+        return [*namespace.keys() - _TORCHS_OWN]
+    is_data = (*_PLAIN, dict, list, tuple, Tensor, np.ndarray)
+    return [name for name, x in namespace.items() if isinstance(x, is_data) and not name.startswith("_")]
+
+
 def _names_in(code: types.CodeType) -> set[str]:
     """Its strings too, which may be given to `getattr`."""
     inner = (_names_in(x) if isinstance(x, types.CodeType) else {x} for x in code.co_consts)
     return {name for name in set(code.co_names).union(*inner) if isinstance(name, str)} - _TORCHS_OWN
 
 
-def _globals_in(code: types.CodeType) -> set[str]:
-    inner = (_globals_in(x) for x in code.co_consts if isinstance(x, types.CodeType))
-    return {x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL"}.union(*inner)
+def _imports_in(code: types.CodeType, package: str | None) -> set[str]:
+    """The modules that an `import` in it may give, be it absolute or relative."""
+    parents = ["", *itertools.accumulate(f"{part}." for part in (package or "").split(".") if part)]
+    names = _operands(code, "IMPORT_NAME")
+    return {f"{parent}{name}".rstrip(".") for parent in parents for name in names} | {x.split(".")[0] for x in names}
+
+
+def _operands(code: types.CodeType, operation: str) -> set[str]:
+    inner = (_operands(x, operation) for x in code.co_consts if isinstance(x, types.CodeType))
+    return {x.argval for x in dis.get_instructions(code) if x.opname == operation}.union(*inner)

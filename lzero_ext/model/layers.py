@@ -1,23 +1,11 @@
 """The pieces of the built-in model."""
 
-import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import nn
-
-
-@contextlib.contextmanager
-def held_still(weights: Iterable[nn.Parameter]) -> Iterator[None]:
-    """Gradients pass through what is computed inside, and leave these weights alone."""
-    held = [weight.requires_grad_(False) for weight in weights if weight.requires_grad]
-    try:
-        yield
-    finally:
-        for weight in held:
-            weight.requires_grad_(True)
 
 
 class MLP(nn.Module):

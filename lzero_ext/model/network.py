@@ -69,7 +69,8 @@ class Network:
         self.supports = supports_of(settings.model, device, settings.target_smoothing)
         self._obstacle = _obstacle(model, device)
         self.threads = settings.num_threads or usable_threads()  # the most that kernels use
-        self.compiler = None if self._obstacle else Compiler(model, partial(check_model, model, settings), self.threads)
+        try_out, is_fused = partial(check_model, model, settings), settings.fused_search or settings.fused_update
+        self.compiler = None if self._obstacle else Compiler(model, try_out, self.threads, pads=is_fused)
         self.graphs = CudaGraphs(model)
 
     def valuing_by_q(self) -> "Network":

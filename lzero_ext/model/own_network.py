@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import actions_of
-from lzero_ext.model.layers import held_still
+from lzero_ext.model.modules import held_still
 from lzero_ext.model.protocol import NetworkOutput, input_shape
 from lzero_ext.model.q_heads import q_heads_for
 

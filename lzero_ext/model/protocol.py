@@ -67,6 +67,8 @@ def check_model(model: torch.nn.Module, settings: PolicySettings) -> None:
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ConfigError("The model has no parameters to train.")
     mark_as_users(model)
+    if others := [name for name, x in model.state_dict().items() if not isinstance(x, torch.Tensor)]:
+        raise ConfigError(f"The model's state holds {others[0]}, but only tensors are saved. Make it a buffer.")
     shape, rows, sizes = input_shape(settings), 3, settings.model
     inputs = torch.zeros(rows, *shape)
     if sizes.images:

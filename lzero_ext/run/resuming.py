@@ -1,5 +1,6 @@
 """Decides whether stored state and stored data fit the agent that is to go on with them."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -68,16 +69,16 @@ def without_hooks(had: list[str], without: str | Iterable[str]) -> list[str]:
     names = [without] if isinstance(without, str) else list(without)
     if unknown := [name for name in names if name not in _HOOKS]:
         raise ConfigError(f"A run can go on without {' or '.join(_HOOKS)}, but not without {unknown[0]!r}.")
-    return [name for name in had if name not in names]
+    return [name for name in had if name.split()[0] not in names]
 
 
 def require_same_hooks(had: list[str], has: list[str]) -> None:
     """When training goes on, since middleware is added after `resume`. Each middleware has an entry."""
-    for name, remedy in _HOOKS.items():
-        if has.count(name) < had.count(name):
+    for missing in Counter(had) - Counter(has):
+        if (kind := missing.split()[0]) in _HOOKS:
             raise ConfigError(
-                f"This run had {'more ' * (name in has)}{name}, and code is never stored. {remedy}. To go on without "
-                f"it, resume with without={name!r}, or --without {name}."
+                f"This run had {missing}, and code is never stored. {_HOOKS[kind]}. To go on without it, or with "
+                f"other code in its place, resume with without={kind!r}, or --without {kind}."
             )
 
 

@@ -228,8 +228,8 @@ class Trainer(Resumable):
             return "It cannot be resumed, because save.keep is 0."
         env_id, address, path = self._settings.env.env_id or "", self._settings.ray.address, str(self._folder.path)
         if self.given:
-            code = "".join(f", {name}=..." for name in self.given if name != "middleware")
-            uses = ".use(...)" * self.given.count("middleware")
+            code = "".join(f", {name}=..." for name in self.given if not name.startswith("middleware"))
+            uses = ".use(...)" * sum(name.startswith("middleware") for name in self.given)
             return f"It is saved. To go on: EfficientZeroAgent.resume({path!r}{code}){uses}.finish()"
         flags = ["--env", env_id] * (":" in env_id) + (["--ray", address] if address else [])
         return f"It is saved. To go on: {shlex.join(['lzero-ext', 'resume', path, *flags])}"

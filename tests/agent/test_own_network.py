@@ -1,6 +1,7 @@
 """A user's whole network learns with Q heads."""
 
 import copy
+import threading
 
 import gymnasium
 import numpy as np
@@ -11,7 +12,8 @@ from torch import nn
 from toys import Aim, OwnModel
 
 from lzero_ext import EfficientZeroAgent
-from lzero_ext.model import NetworkOutput
+from lzero_ext.errors import ConfigError
+from lzero_ext.model import NetworkOutput, StateModel
 from lzero_ext.model.own_network import WithQHeads
 
 
@@ -63,3 +65,32 @@ def test_an_extra_loss_gets_latents_of_its_own_shape_and_its_weights_load():
     assert loaded.plan(seen).q_values.tolist() == agent.plan(seen).q_values.tolist()
     bare = quick_agent(model=OwnModel(4, 2), policy_state_dict=copy.deepcopy(model.state_dict()))
     assert (bare.cfg.policy.model.num_q_heads, agent.cfg.policy.model.num_q_heads) == (0, 2)
+
+
+def test_a_frozen_part_keeps_its_statistics_and_any_other_does_not():
+    frozen, free = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8)).requires_grad_(False), nn.BatchNorm1d(8)
+    quick_agent(model=StateModel(4, 2, encoder=nn.Sequential(frozen, free, nn.Linear(8, 64)))).train(48)
+    assert (bool(frozen[1].running_mean.any()), bool(free.running_mean.any())) == (False, True)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_a_network_that_deepcopy_refuses_gets_a_target_network():
+    model = OwnModel(4, 2)
+    model.lock, model.dynamics = threading.Lock(), nn.utils.weight_norm(model.dynamics)
+    agent = quick_agent(model=model)
+    assert agent.train(48).updates
+    assert not agent.policy.learner.target.model.network.dynamics.weight_v.equal(model.dynamics.weight_v)
+
+
+def test_a_state_that_is_no_tensor_is_refused_by_name():
+    class Noted(OwnModel):
+        def get_extra_state(self):
+            return {"note": 1}
+
+    with pytest.raises(ConfigError, match="_extra_state, but only tensors"):
+        quick_agent(model=Noted(4, 2))
+
+
+def test_weights_stay_contiguous_where_nothing_is_fused():
+    quick_agent(values={"policy.fused_search": False, "policy.fused_update": False}, model=(model := StateModel(4, 2)))
+    assert len(nn.utils.parameters_to_vector(model.parameters())) == sum(x.numel() for x in model.parameters())

@@ -12,6 +12,7 @@ from helpers import frames_of, quick_agent
 from toys import Painted, Steady
 
 from lzero_ext import Transitions
+from lzero_ext.envs.vector_dialects import changed_attribute
 from lzero_ext.errors import ConfigError, EnvError
 
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
@@ -251,3 +252,46 @@ def test_the_vectors_of_stable_baselines_are_refused_by_name():
     for given in (make_vec_env("CartPole-v1"), partial(make_vec_env, "CartPole-v1", 2)):
         with pytest.raises(ConfigError, match="DummyVecEnv is a VecEnv of Stable-Baselines3"):
             quick_agent(given)
+
+
+@pytest.mark.parametrize("how", ["sync", "async", "vector_entry_point"])
+def test_an_instance_that_differs_from_its_spec_is_not_evaluated_by_that(how):
+    env = gymnasium.make_vec("CartPole-v1", 2, how)
+    env.reset(seed=0)
+    assert changed_attribute(env) is None
+    env.set_attr("force_mag", 100.0) if how.endswith("sync") else setattr(env, "force_mag", 100.0)
+    with pytest.raises(ConfigError, match="would have another force_mag"):
+        quick_agent(env)
+    env.close()
+
+
+class Reusing(Steady):
+    def __init__(self):
+        super().__init__()
+        self.seen = np.zeros(1, np.float32)
+
+    def reset(self, **options):
+        super().reset(**options)
+        self.seen[:] = 0
+        return self.seen, {}
+
+    def step(self, action):
+        self.seen += 0.1
+        return self.seen, *super().step(action)[1:]
+
+
+def test_last_observations_that_a_reset_overwrites_are_refused_and_equal_ones_are_not():
+    with pytest.raises(ConfigError, match="reuses its observation's array"):
+        quick_agent(lambda: SyncVectorEnv([Reusing] * 2, autoreset_mode=AutoresetMode.SAME_STEP)).train(20)
+    steady = quick_agent(lambda: SyncVectorEnv([Steady] * 2, autoreset_mode=AutoresetMode.SAME_STEP))
+    assert steady.train(20).train_steps == 20
+
+
+def test_evaluation_follows_a_longer_time_limit_of_its_own_environment():
+    def limited(steps):
+        return lambda: gymnasium.wrappers.TimeLimit(Steady(length=-1), steps)
+
+    assert quick_agent(limited(12_000)).cfg.env.eval_max_episode_steps == 12_000
+    assert quick_agent(limited(3), eval_env=limited(7)).batch_evaluate(2).scores == [7, 7]
+    assert quick_agent(limited(3), {"env.eval_max_episode_steps": 5}, eval_env=limited(7)).deploy().cut_returns == [5]
+    assert quick_agent("Pendulum-v1", {"env.eval_kwargs.max_episode_steps": 210}).deploy().lengths == [210]

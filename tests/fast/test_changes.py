@@ -7,6 +7,7 @@ import sys
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from agreement import assert_same_updates, both_learners
@@ -270,3 +271,49 @@ def test_the_update_after_a_middleware_sees_its_change_and_clipped_weights_go_on
     agent.use(meddle, after="learn").train(200)
     assert gradients[-2] > gradients[-1] == 0
     assert not layers[0].weight.equal(before)
+
+
+@functools.lru_cache
+def cached_table():
+    return {"gain": 1}
+
+
+class Indirect(nn.Module):
+    def __init__(self, read):
+        super().__init__()
+        self.read, self.series = read, pd.Series({"gain": 1.0})
+
+    def forward(self, x):
+        return x * self.read(self)
+
+
+def imported(layer):
+    from settings_for_a_test import factor
+
+    return factor
+
+
+SETTINGS = types.ModuleType("settings_for_a_test")
+SETTINGS.factor = 1
+
+
+@pytest.mark.parametrize(
+    ("read", "change"),
+    [
+        (imported, lambda _, patch: patch.setattr(SETTINGS, "factor", 3)),
+        (lambda _: getattr(SETTINGS, "FACTOR".lower()), lambda _, patch: patch.setattr(SETTINGS, "factor", 3)),
+        (lambda _: cached_table()["gain"], lambda _, patch: patch.setitem(cached_table(), "gain", 3)),
+        (lambda layer: float(layer.series["gain"]), lambda layer, _: layer.series.update({"gain": 3})),
+    ],
+    ids=["an import", "getattr", "a cache", "pandas"],
+)
+def test_a_setting_that_is_read_indirectly_is_honoured_by_the_next_plan(read, change, monkeypatch):
+    monkeypatch.setitem(sys.modules, "settings_for_a_test", SETTINGS)
+    model = StateModel(4, 2, encoder=nn.Sequential(nn.Linear(4, 64), Indirect(read)))
+    nn.init.normal_(model.value_head.layers[-1].weight)
+    agent, seen = quick_agent(model=model), torch.ones(1, 4)
+    before = agent.plan(seen[0].numpy()).network_value
+    change(model.encoder[1], monkeypatch)
+    expected = agent.policy.network.root(seen)[0].item()
+    assert agent.plan(seen[0].numpy()).network_value == pytest.approx(expected, rel=1e-3)
+    assert before != pytest.approx(expected, rel=1e-2)

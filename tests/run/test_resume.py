@@ -201,12 +201,13 @@ def test_a_run_goes_on_without_its_middleware_or_hook_only_when_asked():
     again = partial(resume, "run")
     for agent, message in (
         (again(before_evaluation=idle), "had middleware.*without='middleware', or --without middleware"),
-        (again(before_evaluation=idle).use(idle), "had more middleware"),
+        (again(before_evaluation=idle).use(idle), "had middleware idle after push"),
+        (again(before_evaluation=idle).use(print).use(idle, "push"), "had middleware idle after evaluate"),
         (again(without="middleware"), "had before_evaluation"),
     ):
         with pytest.raises(ConfigError, match=message):
             agent.train(8)
-    assert again(before_evaluation=idle).use(idle).use(idle).train(8).train_steps == 24
+    assert again(before_evaluation=idle).use(idle).use(idle, "push").train(8).train_steps == 24
     assert main(["resume", "run", "--steps", "8"]) == 2
     assert main(["resume", "run", "--steps", "8", "--without", "middleware", "before_evaluation"]) == 0
     assert again().train(8).train_steps == 40

@@ -1,6 +1,5 @@
 """Writes the file, checks it against torch, and plays it."""
 
-import copy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from lzero_ext.errors import ConfigError
 from lzero_ext.fast.precision import plain_torch
 from lzero_ext.integrations.onnx import ports, tracing
 from lzero_ext.integrations.onnx.graph import Controller
+from lzero_ext.model.modules import copy_of
 from lzero_ext.model.network import Network
 
 _TRACED_ROWS, _CHECKED_ROWS = 2, 5  # they differ, which shows a graph that has fixed the batch's size
@@ -30,7 +30,7 @@ def write_onnx(path: Path, policy: EfficientZero, env: EnvDescription) -> None:
     inputs = ports.observation_ports(env, policy.settings.model.frame_stack_num) + masks
     with policy.lock, plain_torch(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         source = (policy.average or policy).network
-        network = Network(copy.deepcopy(source.model), policy.settings, torch.device("cpu"))
+        network = Network(copy_of(source.model), policy.settings, torch.device("cpu"))
         network.closeness.set(source.closeness.value)
         model = _translated(Controller(network, policy.acting_searcher, env).eval(), inputs, env)
     if masks and not _has_masks(policy, env):
