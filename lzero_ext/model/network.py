@@ -21,6 +21,7 @@ from lzero_ext.model.board_model import BoardEncoder, BoardModel
 from lzero_ext.model.closeness import Closeness
 from lzero_ext.model.image_encoder import ImageEncoder
 from lzero_ext.model.image_inputs import float_spans, frame_size
+from lzero_ext.model.own_network import WithQHeads
 from lzero_ext.model.protocol import check_model, input_shape
 from lzero_ext.model.spatial_model import SpatialModel
 from lzero_ext.model.state_model import StateModel
@@ -199,6 +200,7 @@ class Network:
         heads, latent, mode = self.model.q_heads, output.latent_state, self.model.actions.mode(output.policy_logits)
         q = heads(latent, mode, self.model.next_latent(latent, mode)).mean(0)
         most = _MOST_ERRORS * heads.usual_error.sqrt()
+        most = most * self.model.has_learnt_q() if isinstance(self.model, WithQHeads) else most
         return q.maximum(value - most).minimum(value + most)
 
     @torch.no_grad()

@@ -29,6 +29,10 @@ class WithQHeads(nn.Module):
         self.q_heads = q_heads_for(self.actions, width, sizes.q_head_hidden_channels, sizes.num_q_heads)
         self.q_heads.read = nn.LayerNorm(width, elementwise_affine=False) if width > 2 else nn.Identity()
 
+    def has_learnt_q(self) -> Tensor:
+        """1 or 0. Until the first update, the search goes by the network alone, which may come trained."""
+        return (self.q_heads.heads[0][-1].weight.abs().amax() > 0).float()
+
     def initial_inference(self, observation: Tensor) -> NetworkOutput:
         return _flat(self.network.initial_inference(observation), None)
 

@@ -13,6 +13,7 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.fast.jit import kernel_inline
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.network import Network
+from lzero_ext.model.own_network import WithQHeads
 
 
 def _record(integers: str, floats: str) -> np.dtype:
@@ -85,6 +86,9 @@ def new_rule(settings: PolicySettings) -> np.ndarray:
 def adapt_rule(rule: np.ndarray, network: Network, settings: PolicySettings) -> None:
     """To what the network has learnt so far."""
     rule["discount"] = network.known_discount()
+    if isinstance(network.model, WithQHeads):
+        rule["has_q"] = bool(network.model.has_learnt_q())
+        rule["lists_q"] = rule["has_q"] * (not settings.model.samples_actions)
     rule["first_blind_slot"] = settings.num_sampled_actions if network.closeness else first_blind_slot(settings)
 
 

@@ -237,7 +237,7 @@ def without_project():
         ({"model": OwnModel(5, 2)}, r"failed on a batch of observations of shape \(4,\)"),
         ({"model": OwnModel(4, 3)}, "action_space_size calls for"),
         ({"model": OwnModel(4, 2, bins=11)}, "support_size calls for"),
-        ({"model": without_project()}, "failed on a batch"),
+        ({"model": without_project(), "values": {"preset": "classic"}}, "failed on a batch"),
     ],
 )
 def test_bad_input_is_refused_before_any_file_is_written(arguments, message):

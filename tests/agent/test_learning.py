@@ -156,4 +156,5 @@ def test_registered_environments_train(env_id):
     agent = quick_agent(env_id)
     assert agent.train(120).updates == 80 * agent.cfg.policy.replay_ratio
     env = gymnasium.make(env_id)
-    assert env.action_space.contains(agent.act(env.reset(seed=0)[0]))
+    observation, info = env.reset(seed=0)
+    assert env.action_space.contains(agent.act(observation, info.get("action_mask")))
