@@ -1,22 +1,25 @@
-"""Small tasks whose rewards come long after the actions that earn them. A short horizon gets each of them wrong."""
+"""Small tasks whose rewards come long after the actions that earn them. A short horizon gets each of them wrong.
 
+python benchmarks/delayed.py    # prints each seed's score after 10,000 steps, in two minutes
+"""
+
+import tempfile
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from lzero_ext import EfficientZeroAgent
+
 Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
 
 class _Timed(gymnasium.Env):
-    """Lasts 60 steps, and shows the time and one amount. `shift` is added to every reward."""
+    """Lasts 60 steps, and shows the time and one amount."""
 
     action_space = spaces.Discrete(2)
     observation_space = spaces.Box(0, 1, (2,), np.float32)
-
-    def __init__(self, shift: float = 0.0, terminates: bool = False) -> None:
-        self._shift, self._terminates = shift, terminates
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
@@ -24,10 +27,9 @@ class _Timed(gymnasium.Env):
         return np.zeros(2, np.float32), {}
 
     def step(self, action: Any) -> Step:
-        reward = self._pay(int(action)) + self._shift
+        reward = self._pay(int(action))
         self.time += 1
-        is_over, seen = self.time == 60, np.array([self.time / 60, self.amount], np.float32)
-        return seen, reward, is_over and self._terminates, is_over and not self._terminates, {}
+        return np.array([self.time / 60, self.amount], np.float32), reward, False, self.time == 60, {}
 
     def _pay(self, action: int) -> float:
         raise NotImplementedError
@@ -60,3 +62,15 @@ class Upkeep(_Timed):
     def _pay(self, action: int) -> float:
         self.amount += (1 - action) / 60 * (self.time < 57)
         return (16 - 18 * self.amount) * (self.time == 57) - 0.1 * action
+
+
+def score(task: type[_Timed], seed: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        agent = EfficientZeroAgent(None, seed, folder, cfg={"policy.num_threads": 1, "log.progress": False}, env=task)
+        agent.train(10_000)
+        return round(agent.deploy().eval_value, 2)
+
+
+if __name__ == "__main__":
+    for task in (Patience, Savings, Upkeep):
+        print(task.__name__, [score(task, seed) for seed in range(5)], flush=True)

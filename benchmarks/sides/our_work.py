@@ -94,7 +94,7 @@ def batch() -> Job:
 
     def work() -> Targets:
         data = Batch._make(map(torch.from_numpy, replay.sample(256, RNG)))
-        return make_targets(data, Bootstrap(data.head_values, data.signs), settings.discount_factor, settings)
+        return make_targets(data, Bootstrap(data.head_values, data.signs), settings)
 
     return timed(work)
 

@@ -97,7 +97,7 @@ class ByBestChoice(_ByQHeads):
 
     def _agreement(self, batch: Batch, best: Tensor, stored: Tensor) -> Tensor:
         """An action that seems worse by less than Q's own errors may well be the best, and does not cut the return."""
-        onward = self._target.discount() * batch.signs * best[1:] * (1 - batch.is_terminal[1:])
+        onward = self._settings.discount_factor * batch.signs * best[1:] * (1 - batch.is_terminal[1:])
         errors, chance = (batch.rewards + onward - stored) * batch.is_step[:-1], self._latest.q_heads.chance()
         # Chance makes errors that are not Q's own, and makes a long return noisy.
         doubt = (1 - 0.8 * chance) * (errors * errors).mean().sqrt() + 1e-8

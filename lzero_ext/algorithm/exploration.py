@@ -21,14 +21,13 @@ _LASTING_STEPS = 3000
 _SEEKING_SHARE, _SEEKING_STEPS, _SEEKING_FINDS = 0.5, 12_000, 3
 _SHARE_OF_EPISODE = 0.05  # the longest hold, once the seeking is over
 _SHORTEST_CUT, _DENSE_FINDS = 100, 0.1  # in steps, and as a share of the steps
-_TELLING_STEPS, _MOST = 500, 0.75
 
 
 class Strength(NamedTuple):
     share: float  # of the steps
     longest_hold: float
     longest_episode: float = math.inf
-    spares_first: bool = True  # one environment of a run is never cut, and shows the task's own time limit
+    spares_first: bool = True  # one environment of a run is never cut, and sees the task to its end
 
 
 class ExplorationClock(Resumable):
@@ -46,11 +45,6 @@ class ExplorationClock(Resumable):
         self._episodes += int((new.terminated | new.truncated).sum())
         self._finds += int((new.terminated | (new.reward > 0)).sum())
         self._has_terminated = self._has_terminated or bool(new.terminated.any())
-
-    @property
-    def shows_falls(self) -> bool:
-        """Whether most steps pay, so that a termination is a loss."""
-        return self._has_terminated and self._steps >= _TELLING_STEPS and self._finds >= _MOST * self._steps
 
     def strength(self) -> Strength:
         lasting = self._first_share / (1 + self._steps / _LASTING_STEPS)

@@ -107,7 +107,7 @@ class Learner:
         try:  # no cache: in older torch, one that is filled under `no_grad` leaves weights without a gradient
             with torch.enable_grad(), torch.autocast("cuda", torch.bfloat16, self._bfloat16, cache_enabled=False):
                 with torch.no_grad():
-                    targets = make_targets(batch, self._bootstrap(batch), self.target.discount(), settings)
+                    targets = make_targets(batch, self._bootstrap(batch), settings)
                 unroll = unroll_model(in_training(model), targets, supports, settings.prefix_horizon)
                 unroll = loss.for_predicted_movers(model, unroll) if network.has_two_players else unroll
                 losses = {term.name: term.compute(model, unroll) for term in terms}

@@ -14,7 +14,6 @@ from lzero_ext.algorithm.outlook import Outlook
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.reanalyser import Reanalyser
 from lzero_ext.algorithm.schedules import Schedules, UpdateClock, easing
-from lzero_ext.algorithm.time_limit import TimeLimit
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.warm_up import WarmUp
 from lzero_ext.config.settings import Settings
@@ -45,14 +44,14 @@ class Loop(Resumable):
 
     saved = (
         *("last_step", "owed_updates", "offline_updates", "collector", "warm_up", "outlook"),
-        *("_time_limit", "_clock", "_reanalyser", "_sampling", "_outlier_filter"),
+        *("_clock", "_reanalyser", "_sampling", "_outlier_filter"),
     )
 
     def __post_init__(self) -> None:
         self.schedules, self._clock = Schedules(self.settings), UpdateClock(self.settings)
         self._reanalyser = Reanalyser(self.policy, self.settings.seed)
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
-        self.outlook, self._time_limit = Outlook(), TimeLimit(self.settings)
+        self.outlook = Outlook()
         self._outlier_filter = OutlierFilter(self.settings.policy)
         self._update: Callable[[Batch, float], UpdateResult] = partial(EfficientZero.update, self.policy)  # unchecked
         self._viewed: tuple[Buffer, Buffer] | None = None
@@ -78,13 +77,11 @@ class Loop(Resumable):
         with self.monitor.timed["collector"]:
             if self.settings.policy.model.players == 1:  # against itself, a better agent earns no more
                 self.outlook.note(new)
-            self._time_limit.note(new, self.policy.network)
             self._take_in(new)
 
     def take_logs(self, logs: Transitions, updates: int) -> None:
         """They stand in for the warm-up, and are to be learnt from for so many updates."""
         self.collector.exploration_clock.note(logs)
-        self._time_limit.note_logs(logs, self.policy.network)
         self._take_in(logs)
         self.offline_updates, self.warm_up.is_over = updates, True
         self.policy.network.closeness.set(1)
@@ -145,13 +142,10 @@ class Loop(Resumable):
         )
 
     def _take_in(self, new: Transitions) -> None:
-        network, scale, priorities = self.policy.network, self.policy.reward_scale, None
+        scale, priorities = self.policy.reward_scale, None
         self.policy.observe(self._outlier_filter(new.observation))
         self.policy.was_masked = self.policy.was_masked or not new.legal.all()
-        if self.collector.exploration_clock.shows_falls:
-            network.note_falls()
-        raised = network.known_discount() if network.can_fall else 0
-        scale.update(new.env_id, new.reward, new.terminated | new.truncated, raised)
+        scale.update(new.env_id, new.reward, new.terminated)  # values go on past a truncation
         if not self.settings.policy.use_max_priority_for_new_data:
             priorities = (new.search_value - new.network_value) / scale.value
         self._store(new, priorities)

@@ -27,9 +27,9 @@ def lambda_return(rewards: Tensor, discounts: Tensor, values: Tensor, traces: Te
     return onward
 
 
-def make_targets(batch: Batch, bootstrap: Bootstrap, discount: Tensor | float, settings: PolicySettings) -> Targets:
+def make_targets(batch: Batch, bootstrap: Bootstrap, settings: PolicySettings) -> Targets:
     steps, states = slice(settings.unroll_length), slice(settings.unroll_length + 1)
-    values, first_q = _value_targets(batch, bootstrap, discount, settings)
+    values, first_q = _value_targets(batch, bootstrap, settings)
     policies = batch.policies if bootstrap.policies is None or settings.use_reanalyze else bootstrap.policies
     is_reached = torch.cat([batch.is_step[:1], batch.is_step[steps]])
     return Targets(
@@ -49,11 +49,9 @@ def make_targets(batch: Batch, bootstrap: Bootstrap, discount: Tensor | float, s
     )
 
 
-def _value_targets(
-    batch: Batch, bootstrap: Bootstrap, discount: Tensor | float, settings: PolicySettings
-) -> tuple[Tensor, Tensor]:
+def _value_targets(batch: Batch, bootstrap: Bootstrap, settings: PolicySettings) -> tuple[Tensor, Tensor]:
     """V's [K + 1, B], and Q's for the first step [B]."""
-    starts, horizon = settings.unroll_length + 1, settings.td_steps
+    starts, horizon, discount = settings.unroll_length + 1, settings.td_steps, settings.discount_factor
 
     def ahead(column: Tensor, skip: int = 0) -> Tensor:
         """[steps, B] to [td_steps, K + 1, B]: what follows each start. Past the batch's end it is 0."""

@@ -55,7 +55,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (
             not model.num_q_heads,
             "the model has no Q heads",
-            "search_weight q_loss_weight adapt_discount model.q_head_*",
+            "search_weight q_loss_weight model.q_head_*",
         ),
         (model.num_q_heads, "the model has Q heads", "model.reward_from_action"),
         (p.climbs_q and not p.use_reanalyze, "the policy climbs Q", "sampled_policy_target policy_entropy_weight"),

@@ -86,9 +86,6 @@ class PolicySettings(Section):
     )
 
     discount_factor: Annotated[float, Field(gt=0, le=1)] = setting(0.99, "The discount γ.")
-    adapt_discount: bool = setting(
-        True, "Fit γ to the time limit, and raise it where a body can fall. Off if you give `discount_factor`."
-    )
     reward_scale: Positive | None = setting(None, "Training divides rewards by this. Unset: chosen from the data.")
     num_unroll_steps: Annotated[int, Field(ge=1, le=100)] = setting(
         3, "Steps of the model's unroll in training, plus one if the value prefix is reset after just as many."

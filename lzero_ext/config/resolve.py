@@ -45,8 +45,10 @@ class Config:
     ) -> None:
         self._arguments, self._stored, self._own_model, self._own_env = _if_set(arguments), stored, own_model, own_env
         self._given, self._unused = _under_our_keys(cfg, self._arguments.get("env.env_id"), own_env)
-        _refuse_unknown_keys(self._given)
         self._notes: list[str] = []
+        if self._given.pop("policy.adapt_discount", False):  # in a run's stored config, or a sweep's
+            self._notes.append("policy.adapt_discount has no effect, because the discount no longer follows the data.")
+        _refuse_unknown_keys(self._given)
         if inherited and not self._given.get("preset"):
             self._stored = {**inherited, **stored}
 
@@ -68,8 +70,6 @@ class Config:
             self._notes.append(f"{key} has no effect, because the VectorEnv has {chosen[key]} environments.")
         if report_idle and (spaces or {}).get(key) and self._given.get("policy.episode_cut_share"):
             self._notes.append("policy.episode_cut_share has no effect, because a VectorEnv ends its own episodes.")
-        if "policy.discount_factor" in chosen:
-            chosen = {"policy.adapt_discount": False} | chosen
         if "max_env_step" in chosen:
             chosen = {"fit_schedules": False} | chosen
         known = {**self._stored, "preset": None, **chosen}

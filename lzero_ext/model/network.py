@@ -28,7 +28,6 @@ from lzero_ext.model.state_model import StateModel
 from lzero_ext.model.support import supports_of
 
 _MOST_ROWS = 32  # in one pass of a program: enough to reuse each weight, few enough to stay in cache
-_HORIZONS_PER_EPISODE, _LEAST_DISCOUNT, _DISCOUNT_WITH_FALLS = 3, 0.95, 0.997
 _OUT_OF_REACH = 60.0  # in logits: more than any Q can make up for
 _MOST_ERRORS = 4  # of Q's usual one: how far it may lead an imagined state's value away from the value head's
 
@@ -63,9 +62,6 @@ class Network:
         self.observation_shape, self.actions = input_shape(settings), actions_of(settings.model)
         self.stored_size = settings.model.frame_stack_num * frame_size(settings.model)
         self.has_q, self.has_two_players = settings.model.num_q_heads > 0, settings.model.players == 2
-        self._discount, self._adapts_discount = settings.discount_factor, self.has_q and settings.adapt_discount
-        self._heeds_falls = self._adapts_discount and settings.climbs_q
-        self._discounts: dict[tuple[float, bool], float] = {}  # by the time limit and `can_fall`
         self.takes_bytes, self.float_spans = bool(settings.model.images), float_spans(settings.model)
         self.supports = supports_of(settings.model, device, settings.target_smoothing)
         self._obstacle = _obstacle(model, device)
@@ -93,36 +89,6 @@ class Network:
         """Of all that has been asked for so far."""
         self._row_program(self._root_rows, 1)
         return self.compiler.obstacle if self.compiler else self._obstacle
-
-    def discount(self) -> Tensor | float:
-        """Where episodes are short, a far horizon only makes a wasted step look as good as a useful one.
-
-        Where a body can fall, a near one lets it speed up until it does.
-        """
-        if not self._adapts_discount:
-            return self._discount
-        limit = self.model.q_heads.time_limit
-        fitting = (1 - _HORIZONS_PER_EPISODE / limit.clamp(min=1)).clamp(_LEAST_DISCOUNT, self._discount)
-        usual = torch.where(limit > 0, fitting, self._discount)
-        if not self._heeds_falls:
-            return usual
-        far = (1 - _HORIZONS_PER_EPISODE / torch.where(limit > 0, limit, 1e9)).clamp(max=_DISCOUNT_WITH_FALLS)
-        return usual.maximum(far * self.model.q_heads.can_fall)
-
-    @property
-    def can_fall(self) -> bool:
-        return self._heeds_falls and bool(self.model.q_heads.can_fall)
-
-    def note_falls(self) -> None:
-        if self._heeds_falls:
-            self.model.q_heads.can_fall.fill_(1)
-
-    def known_discount(self) -> float:
-        """`discount` as a number. Working it out in torch would take as long as a small search."""
-        seen = self.model.q_heads.time_limit.item() if self._adapts_discount else 0, self.can_fall
-        if seen not in self._discounts:
-            self._discounts[seen] = float(self.discount())
-        return self._discounts[seen]
 
     def to_device(self, array: np.ndarray | Tensor) -> Tensor:
         if isinstance(array, Tensor):  # it is there already

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from lzero_ext.model.actions import Continuous, Listed
 from lzero_ext.model.layers import MLP
 
+FORMER_BUFFERS = "q_heads.time_limit", "q_heads.can_fall"  # stored weights may hold them
 _FOLLOWING_RATE = 0.02  # of the running means
 _FORESIGHT_WIDTH = 32
 _PREDICTABLE, _PURE_CHANCE = 0.5, 0.35
@@ -21,7 +22,6 @@ class QHeads(nn.Module):
 
     usual_error: Tensor  # squared
     predictability: Tensor  # the share of a step's change in the latent that the dynamics foresee
-    time_limit: Tensor  # the longest episode that was truncated; 0 if none was
 
     def __init__(self, width: int, inputs: int, hidden: Sequence[int], outputs: int, count: int) -> None:
         super().__init__()
@@ -30,7 +30,6 @@ class QHeads(nn.Module):
         self.foresight = MLP(width, [_FORESIGHT_WIDTH], 1, start_at_zero=True)
         self.register_buffer("usual_error", torch.ones(1))
         self.register_buffer("predictability", torch.ones(1))
-        self.register_buffer("time_limit", torch.zeros(1))
 
     def forward(self, latent: Tensor, action: Tensor, next_latent: Tensor) -> Tensor:
         """[H, ...]. `next_latent` is the one that the dynamics predict."""
@@ -81,14 +80,12 @@ class ContinuousQ(QHeads):
     """They also read the predicted next latent, which shows what the action does (as in TD7, arXiv 2306.02451)."""
 
     caution: Tensor  # 1 once an episode has been seen to terminate
-    can_fall: Tensor  # 1 once it is known that most steps pay, and that a termination cuts them off
 
     def __init__(self, width: int, hidden: Sequence[int], count: int, actions: Listed) -> None:
         super().__init__(width, 2 * width + actions.size, hidden, 1, count)
         self._action_gain = (2 * width / actions.size) ** 0.5  # so that a few numbers are heard beside many
         self.entropy_price = nn.Parameter(torch.zeros(()))  # see `algorithm/q_loss.py`
         self.register_buffer("caution", torch.zeros(1))
-        self.register_buffer("can_fall", torch.zeros(1))
 
     def forward(self, latent: Tensor, action: Tensor, next_latent: Tensor) -> Tensor:
         inputs = torch.cat([self.read(latent), self.read(next_latent), action * self._action_gain], -1)

@@ -36,11 +36,10 @@ class RewardScale(Resumable):
         """Call when the heads are trained."""
         self.settled = self.settled or self.reward_seen
 
-    def update(self, env_ids: np.ndarray, rewards: np.ndarray, ended: np.ndarray, least_discount: float = 0) -> None:
-        discount = max(self._discount, least_discount)
+    def update(self, env_ids: np.ndarray, rewards: np.ndarray, ended: np.ndarray) -> None:
         running = np.array([self._running.get(env_id, 0.0) for env_id in range(env_ids.max(initial=-1) + 1)])
         sums = self._largest_return, self._total_size
-        self._largest_return, self._total_size = _add_rewards(env_ids, rewards, ended, discount, running, sums)
+        self._largest_return, self._total_size = _add_rewards(env_ids, rewards, ended, self._discount, running, sums)
         self._running.update(enumerate(running.tolist()))
         self._count += int(np.count_nonzero(rewards))
         if self._automatic and self._glides and self.settled:

@@ -14,7 +14,7 @@ from lzero_ext.model.image_encoder import ImageEncoder
 from lzero_ext.model.layers import MLP, ActionShortcut, CountReader, Encoder, LSTMCell, PrefixSummary, ResidualBlock
 from lzero_ext.model.normaliser import Normaliser
 from lzero_ext.model.protocol import NetworkOutput
-from lzero_ext.model.q_heads import q_heads_for
+from lzero_ext.model.q_heads import FORMER_BUFFERS, q_heads_for
 
 
 class StateModel(nn.Module):
@@ -125,7 +125,7 @@ class StateModel(nn.Module):
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         if strict and self.q_heads and not any(name.startswith("q_heads.") for name in state_dict):
             self.drop_q_heads()
-        return super().load_state_dict(state_dict, strict, assign)
+        return super().load_state_dict({k: x for k, x in state_dict.items() if k not in FORMER_BUFFERS}, strict, assign)
 
     def _advance(self, latent: torch.Tensor, embedded_action: torch.Tensor) -> torch.Tensor:
         for block in self.dynamics:

@@ -14,7 +14,7 @@ from lzero_ext.errors import DamagedError
 from lzero_ext.replay.segment_tree import SegmentTree, set_leaves
 from lzero_ext.replay.storage import EMPTY, STEP, TERMINAL, Storage
 
-REPLAY_FORMAT = 1
+REPLAY_FORMAT = 2
 CHUNK_BYTES = 4 * 2**20
 
 

@@ -134,6 +134,7 @@ class ReplayBuffer(GuardedBuffer):
         """`settings` replace the stored ones, and may change the capacity. `salvage` leaves damaged files out."""
         require_format("The replay data", record["format_version"], REPLAY_FORMAT)
         dtype, wanted = np.dtype(record["dtype"]), settings.policy.replay_buffer_size if settings else None
+        record["settings"]["policy"].pop("adapt_discount", None)  # which format 1 may have
         settings = settings or Settings.model_validate(record["settings"])
         if dtype.kind not in "biuf":
             raise DamagedError(f"its observations are of type {dtype}")

@@ -67,7 +67,7 @@ def _measure(network: Network, sampled: Batch, settings: PolicySettings, scale: 
     bootstrap, horizon = bootstrap_for(network, network.model, settings), settings.prefix_horizon
     steps = Batch._make(map(network.to_device, bootstrap.prepare(sampled)))
     steps = steps._replace(observations=network.as_input(steps.observations))
-    batch = make_targets(steps, bootstrap(steps), network.discount(), settings)
+    batch = make_targets(steps, bootstrap(steps), settings)
     unroll = unroll_model(network.model, batch, network.supports, horizon)
     value_errors, prefix_errors = (
         (unroll.values - batch.values).numpy(),

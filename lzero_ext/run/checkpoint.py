@@ -16,9 +16,9 @@ from lzero_ext.disk.store import require_format
 from lzero_ext.errors import CheckpointError, DamagedError
 from lzero_ext.messages import logger
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.migrations import before_q_heads, checkpoint_settings, with_falls
+from lzero_ext.run.migrations import before_q_heads, checkpoint_settings, with_fixed_discount
 
-CHECKPOINT_FORMAT = 3
+CHECKPOINT_FORMAT = 4
 ARCHITECTURE = (
     *("policy.model.", "policy.use_value_prefix", "policy.lstm_horizon_len"),
     *("env.action_repeat", "env.manually_discretization", "env.each_dim_disc_size", "env.max_listed_actions"),
@@ -26,7 +26,7 @@ ARCHITECTURE = (
 )
 _ACTING = (
     *("policy.search", "policy.num_simulations", "policy.backup", "policy.prior_temperature", "policy.discount_factor"),
-    *("policy.adapt_discount", "policy.eval_num_simulations", "policy.search_weight"),
+    *("policy.eval_num_simulations", "policy.search_weight"),
     *("policy.max_num_considered_actions", "policy.gumbel_", "policy.pb_c_", "policy.value_delta_max"),
     *("policy.num_sampled_actions", "policy.num_inner_sampled_actions", "policy.wide_sample_", "policy.blind_sample_"),
 )
@@ -55,15 +55,15 @@ def load_checkpoint(source: CheckpointSource) -> Mapping[str, Any]:
         raise CheckpointError("This is no checkpoint: expected a dictionary with the weights under 'model'.")
     version = state.get("format_version", CHECKPOINT_FORMAT)
     require_format("The checkpoint", version, CHECKPOINT_FORMAT)
-    if version < CHECKPOINT_FORMAT:
+    if version < 3:
         settings = checkpoint_settings(state.get("settings", {}), version)
         return {**state, "format_version": CHECKPOINT_FORMAT, "settings": settings}
-    state, names = with_falls(state), list(map(str, state["model"]))
+    names = list(map(str, state["model"]))
     if "settings" not in state and "dynamics.0.inner.weight" in names:  # bare weights of the built-in model
         settings = {"policy": {"model": {"model_type": "mlp"}}} if "encoder.mlp.layers.0.weight" in names else {}
         has_q_heads = any(name.startswith("q_heads.") for name in names)
-        return {**state, "settings": settings if has_q_heads else before_q_heads(settings)}
-    return state
+        state = {**state, "settings": settings if has_q_heads else before_q_heads(settings)}
+    return with_fixed_discount(state)
 
 
 def _read(path: Path) -> Any:

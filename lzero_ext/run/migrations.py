@@ -6,6 +6,7 @@ from typing import Any
 from lzero_ext.algorithm.outlook import Outlook
 from lzero_ext.config.nested import merge, plain
 from lzero_ext.messages import logger
+from lzero_ext.model.q_heads import FORMER_BUFFERS
 
 # Settings that came later, at the values that describe how things worked before them.
 _BEFORE_IMAGES = {
@@ -40,14 +41,20 @@ def checkpoint_settings(settings: Mapping[str, Any], version: int) -> dict[str, 
     return before_q_heads(merge(_BEFORE_IMAGES if version == 1 else {}, plain(settings)))
 
 
-def with_falls(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Earlier continuous Q heads had no record of falls, and kept the usual discount."""
-    copies = {name: checkpoint.get(name, {}) for name in ("model", "latest_model", "target_model")}
-    return {**checkpoint} | {
-        name: {"q_heads.can_fall": weights["q_heads.caution"] * 0, **weights}
-        for name, weights in copies.items()
-        if "q_heads.caution" in weights
-    }
+def with_fixed_discount(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Before format 4 the discount followed a record in the Q heads. The agent keeps the one that it had reached."""
+    settings, weights = plain(checkpoint.get("settings", {})), checkpoint["model"]
+    policy = settings.setdefault("policy", {})
+    if "adapt_discount" not in policy and "q_heads.time_limit" not in weights:
+        return checkpoint
+    if policy.pop("adapt_discount", True) and "q_heads.time_limit" in weights:
+        limit, discount = float(weights["q_heads.time_limit"]), policy.get("discount_factor", 0.99)
+        fitting = 1 - 3 / limit if limit else 1.0
+        discount = min(max(fitting, 0.95), discount)
+        policy["discount_factor"] = max(discount, min(fitting, 0.997) * float(weights.get("q_heads.can_fall", 0)))
+    copies = {name: checkpoint[name] for name in ("model", "latest_model", "target_model") if name in checkpoint}
+    kept = {name: {key: x for key, x in copy.items() if key not in FORMER_BUFFERS} for name, copy in copies.items()}
+    return {**checkpoint, **kept, "settings": settings}
 
 
 def migrate_save(saved: dict[str, Any]) -> None:
@@ -68,13 +75,14 @@ def migrate_save(saved: dict[str, Any]) -> None:
         trainer |= {
             "offline_updates": 0,
             "outlook": Outlook(knows_start=False).state(),
-            "time_limit": {"lengths": {}, "serials": {}},
         }
         trainer["evaluated_updates"] = (trainer.pop("next_evaluation") - 1) * policy["eval_freq"]
     if version < 4:
         collector["exploration_clock"]["has_terminated"] = False
         saved["settings"]["policy"]["episode_cut_share"] = 0.0
     if version < 5:
+        stored = {"settings": saved["settings"], "model": trainer["policy"]["checkpoint"]["model"]}
+        saved["settings"] = with_fixed_discount(stored)["settings"]
         trainer["outlier_filter"] = {"held": None, "inputs": {}}
         if "middleware" in trainer["given"]:  # which may have been that of several seeds or of a sweep
             trainer["given"].remove("middleware")

@@ -15,10 +15,10 @@ from lzero_ext.disk.outputs import LIBRARY, is_replaceable, require_folder
 from lzero_ext.disk.store import require_format
 from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, portable
-from lzero_ext.run.migrations import before_q_heads
+from lzero_ext.run.migrations import before_q_heads, with_fixed_discount
 from lzero_ext.version import __version__
 
-AGENT_FORMAT = 2
+AGENT_FORMAT = 3
 CONFIG, WEIGHTS, CARD, VIDEO = "config.json", "model.safetensors", "README.md", "replay.mp4"
 
 
@@ -56,7 +56,7 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
         if not 0 < scale["value"] < float("inf") or config["updates"] < 0:
             raise ValueError("reward_scale or updates is out of range")
         optimiser = {"type": config["settings"]["policy"]["optim_type"], "steps": int(config["updates"])}
-        return {
+        checkpoint = {
             "format_version": CHECKPOINT_FORMAT,
             "model": safetensors.torch.load(content),
             "optimizer": optimiser | {"first": {}, "second": {}},
@@ -68,6 +68,7 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
             "was_masked": bool(config.get("was_masked")),
             "closeness": float(config.get("closeness", 0)),
         }
+        return dict(with_fixed_discount(checkpoint))
     except CheckpointError:
         raise
     except OSError as error:

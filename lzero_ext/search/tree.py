@@ -85,7 +85,6 @@ def new_rule(settings: PolicySettings) -> np.ndarray:
 
 def adapt_rule(rule: np.ndarray, network: Network, settings: PolicySettings) -> None:
     """To what the network has learnt so far."""
-    rule["discount"] = network.known_discount()
     if isinstance(network.model, WithQHeads):
         rule["has_q"] = bool(network.model.has_learnt_q())
         rule["lists_q"] = rule["has_q"] * (not settings.model.samples_actions)

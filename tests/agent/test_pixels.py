@@ -249,7 +249,9 @@ def test_a_users_model_gets_images_as_they_are():
     with pytest.warns(UserWarning, match="model_type has no effect"):
         agent = quick_agent(Spot, {"policy.model.model_type": "conv"}, model=OwnModel(7 * 7 * 3, 2))
     seen = set()
-    agent.policy.network.model.network.encoder.register_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].shape[1:]))
+    agent.policy.network.model.network.encoder.register_forward_pre_hook(
+        lambda _, inputs: seen.add(inputs[0].shape[1:])
+    )
     assert agent.train(48).updates
     assert seen == {(7, 7, 3)}
 

@@ -20,17 +20,10 @@ def episode_lengths(env, steps, values=None):
     return [np.diff(np.flatnonzero(column), prepend=-1).tolist() for column in np.array(ends).T], agent
 
 
-def test_they_grow_with_the_run_and_the_first_environment_shows_the_true_limit():
-    (first, *others), agent = episode_lengths(partial(Pushed, length=500), 3300)
+def test_they_grow_with_the_run_and_the_first_environment_is_spared():
+    (first, *others), _ = episode_lengths(partial(Pushed, length=500), 3300)
     assert first == [500]
     assert others == [[100] * 5 + [125, 156]] * 3  # a twentieth of 2,500 and of 3,124 steps
-    assert agent.policy.network.model.q_heads.time_limit == 500
-
-
-def test_a_cut_is_not_taken_for_the_time_limit():
-    lengths, agent = episode_lengths(partial(Pushed, length=500), 440)
-    assert lengths == [[], [100], [100], [100]]
-    assert agent.policy.network.known_discount() == pytest.approx(0.99)
 
 
 @pytest.mark.parametrize(

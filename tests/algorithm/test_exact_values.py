@@ -8,9 +8,9 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import quick_agent
-from toys import Pushed, Steady
+from toys import Steady
 
-from lzero_ext import EfficientZeroAgent, Transitions
+from lzero_ext import Transitions
 
 DISCOUNT = 0.9
 RECIPES = {"Q heads": {}, "classic": {"preset": "classic"}}
@@ -92,55 +92,21 @@ def test_rewards_are_predicted_past_a_reset_of_the_value_prefix(horizon):
     assert found[-2:] == pytest.approx([sum([1, 2, 1][:horizon]), horizon % 2 + 1], abs=0.1)
 
 
-@pytest.mark.parametrize(
-    ("length", "values", "discount"),
-    [
-        (5, {}, 0.95),
-        (75, {}, 0.96),
-        (5, {"policy.discount_factor": 0.99}, 0.99),
-        (5, {"policy.adapt_discount": False}, 0.99),
-        (10_000, {"env.collect_max_episode_steps": 5, "env.eval_max_episode_steps": 5}, 0.99),
-    ],
-)
-def test_the_discount_follows_the_time_limit_unless_it_is_given(length, values, discount):
-    env = partial(Steady, length=length)
-    agent = quick_agent(env, {"policy.replay_ratio": 1, "policy.reward_scale": 5} | values)
-    agent.train(1200 if discount < 0.99 else 100)
-    for each in (agent, agent.best, EfficientZeroAgent.resume(agent.exp_name, env=env)):
-        assert float(each.policy.network.discount()) == pytest.approx(discount)
-    if discount < 0.99:
-        assert agent.plan(np.zeros(1, np.float32)).value == pytest.approx(1 / (1 - discount), rel=0.03)
+@pytest.mark.parametrize("length", [1, 5])
+def test_short_episodes_leave_the_discount_as_it_is_and_their_values_fit_the_support(length, caplog):
+    agent = quick_agent(partial(Steady, length=length), {"policy.replay_ratio": 1, "policy.target_update_freq": 1})
+    agent.train(1500)
+    assert agent.plan(np.zeros(1, np.float32)).value == pytest.approx(1 / (1 - 0.99), rel=0.03)
+    assert "clipped" not in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("env", "values", "discount"),
-    [
-        (partial(Pushed, "terminated", 50), {}, 0.997),
-        (partial(Pushed, "terminated", 50), {"policy.discount_factor": 0.9}, 0.9),
-        (partial(Pushed, "terminated", 50, reward=-1.0), {}, 0.99),  # ending is no loss
-        (partial(Pushed, "truncated", 400), {}, 0.99),
-        (partial(Steady, "terminated", 50), {}, 0.99),
-    ],
-)
-def test_the_discount_is_raised_where_a_body_can_fall(env, values, discount):
-    agent = quick_agent(env, {"policy.random_collect_steps": 1600} | values)
-    agent.train(1608)
-    agent.save_pretrained("saved", seeds=0, video=False)
-    loaded = EfficientZeroAgent.from_pretrained("saved", env=env)
-    for network in (agent.policy.learner.target, agent.policy.average.network, loaded.policy.network):
-        assert network.known_discount() == pytest.approx(discount)
-
-
-def test_a_time_limit_bounds_the_raised_discount_and_earlier_weights_keep_the_usual_one():
-    env = partial(Pushed, "terminated", 50)
-    agent = quick_agent(env, {"policy.random_collect_steps": 600})
-    agent.train(608)
-    state = agent.policy.learn_mode.state_dict()
-    agent.policy.network.model.q_heads.time_limit.fill_(500)
-    assert agent.policy.network.known_discount() == pytest.approx(0.994)
-    for weights in ("model", "latest_model", "target_model"):
-        del state[weights]["q_heads.can_fall"]
-    assert quick_agent(env, policy_state_dict=state).policy.network.known_discount() == pytest.approx(0.99)
+def test_a_late_reward_is_worth_waiting_for_in_a_short_episode():
+    """A discount of 0.95 would make the 10 worth 0.63."""
+    waiting = [[[(state + 1, 10 * (state == 54))]] * 2 for state in range(1, 60)]
+    outcomes = [[[(60, 1)], [(1, 0)]], *waiting, [[(60, 0)]] * 2]
+    agent = quick_agent(lambda: gymnasium.wrappers.TimeLimit(Table(outcomes), 60))
+    agent.train(2400)
+    assert agent.deploy().eval_value == 10
 
 
 @pytest.mark.parametrize(("pay", "slips"), [(1, 0.2), (0, 0)])

@@ -32,7 +32,7 @@ def unroll(buffer, slots, value=lambda observation: 10.0, reward_scale=1.0):
     bootstrap = ByValueHead(SimpleNamespace(values=values, actions=actions_of(policy.model)), None, policy)
     batch = buffer.batch_at(np.array(slots), np.ones(len(slots), np.float32), np.random.default_rng(0), reward_scale)
     batch = Batch._make(map(torch.from_numpy, bootstrap.prepare(batch)))
-    targets = make_targets(batch, bootstrap(batch), policy.discount_factor, policy)
+    targets = make_targets(batch, bootstrap(batch), policy)
     return targets, targets.values.T.numpy()
 
 
@@ -173,8 +173,10 @@ def test_the_trace_is_cut_as_far_as_a_sampled_action_is_from_the_search(sizes, a
     ],
 )
 def test_the_papers_targets_are_switches_beside_q_heads_too(policy, first_q, value):
-    buffer = buffer_with(episode([1, 2, 4], values=[20, 30, 40]), q_heads=True, td_steps=2, td_lambda=1, **policy)
+    buffer = buffer_with(
+        episode([1, 2, 4], values=[20, 30, 40]), q_heads=True, td_steps=2, td_lambda=1, discount_factor=1, **policy
+    )
     batch = Batch._make(map(torch.from_numpy, buffer.batch_at(np.array([0]), np.ones(1), None, 1.0)))
     judged = Bootstrap(torch.full_like(batch.is_step, 10), torch.full_like(batch.rewards, 0.5))
-    targets = make_targets(batch, judged, 1.0, buffer.settings.policy)
+    targets = make_targets(batch, judged, buffer.settings.policy)
     assert (targets.first_q.item(), targets.values[0].item()) == (first_q, value)

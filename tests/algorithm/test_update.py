@@ -96,7 +96,7 @@ def test_the_gradient_is_halved_at_each_dynamics_step():
     network, batch = random_network(settings), random_buffer(settings).sample(8, np.random.default_rng(0))
     model, only_last = network.model, torch.zeros(3, 8, 2).index_fill(0, torch.tensor(2), 0.5)
     batch = Batch._make(map(torch.from_numpy, batch))
-    targets = make_targets(batch, Bootstrap(batch.head_values, batch.signs), 0.9, settings.policy)
+    targets = make_targets(batch, Bootstrap(batch.head_values, batch.signs), settings.policy)
     unroll = unroll_model(model, targets._replace(policies=only_last), network.supports, 5)
     total = loss_terms(settings.policy)[0].compute(model, unroll)
     output = model.initial_inference(targets.observations[0])

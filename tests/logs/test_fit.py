@@ -13,7 +13,7 @@ from helpers import learnt_by, quick_agent, same
 from hypothesis import given
 from hypothesis import strategies as st
 from logged import CLEAN, EPISODES, SPACES, kind_of, saved, steps_of
-from toys import Aim, Masked, Steady
+from toys import Aim, Masked
 
 from lzero_ext import EfficientZeroAgent, write_report
 from lzero_ext.cli import main
@@ -108,21 +108,6 @@ def test_a_continuous_policy_leaves_its_logs_over_as_many_updates_as_they_have_s
     agent.fit(logs_of(env(), lambda _: env().action_space.sample(), 5000), 1)
     assert agent.train(100).updates == 101
     assert agent.policy.network.closeness.value == pytest.approx(1 - 100 / fading_updates)
-
-
-@pytest.mark.parametrize(
-    ("ends", "discount"),
-    [
-        ([(200, True), (70, False)], 0.99),
-        ([(70, False), (200, True), (30, True)], 0.99),
-        ([(100, False), (100, True), (70, False)], 0.97),
-    ],
-)
-def test_a_log_that_breaks_off_is_no_time_limit(ends, discount):
-    agent = quick_agent(Steady)
-    steps = [{"observations": [[0]] * (n + 1), "actions": [0] * n, "rewards": [0] * n} for n, _ in ends]
-    agent.fit([episode | {"terminated": end} for episode, (_, end) in zip(steps, ends, strict=True)], 1)
-    assert agent.policy.network.known_discount() == pytest.approx(discount)
 
 
 def test_spaces_are_enough_to_fit_save_and_load_and_an_environment_can_follow():

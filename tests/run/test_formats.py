@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.torch
 from helpers import ROOT, quick_agent
 from make_release_fixtures import CASES, RELEASES, next_losses, plans
 
@@ -111,3 +112,21 @@ def test_the_losses_that_f2bca4e_had_summed_reach_the_curves_under_their_names()
     means = monitor["metric_sums"][:6] / monitor["metric_count"]
     assert [curves[f"train/{name}"][-1].value for name in names] == pytest.approx(means, rel=1e-6)
     assert EfficientZeroAgent.resume(folder).env_steps == 200
+
+
+@pytest.mark.parametrize(("name", "discount"), [("short", 0.95), ("falling", 0.997), ("game", 0.99), ("paper", 0.997)])
+def test_an_adapted_discount_becomes_the_agents_setting(name, discount):
+    folder, code = DATA / "293ec86" / name, RELEASES["293ec86"][name][2]()
+    for agent in (resumed("293ec86", name), EfficientZeroAgent.from_pretrained(folder / "agent", **code)):
+        assert agent.cfg.policy.discount_factor == pytest.approx(discount)
+    assert len(ReplayBuffer.load(folder / "run")) >= 160
+
+
+def test_a_stored_config_and_bare_weights_with_an_adapted_discount_start_a_run():
+    folder, code = DATA / "293ec86" / "short", RELEASES["293ec86"]["short"][2]()
+    weights = safetensors.torch.load_file(folder / "agent" / "model.safetensors")
+    with pytest.warns(UserWarning, match="policy.adapt_discount has no effect"):
+        agent = EfficientZeroAgent(
+            exp_name="new", cfg=folder / "run/policy_config.py", policy_state_dict=weights, **code
+        )
+    assert not any(agent.policy.network.model.load_state_dict(weights))

@@ -28,7 +28,7 @@ class Controller(nn.Module):
     def __init__(self, network: Network, searcher: Searcher, env: EnvDescription) -> None:
         super().__init__()
         self.model, self._network, self._settings = network.model, network, searcher.settings
-        self._noise, self._discount = torch.from_numpy(searcher.candidate_noise()), float(network.discount())
+        self._noise, self._discount = torch.from_numpy(searcher.candidate_noise()), self._settings.discount_factor
         self._blends, self._explores = isinstance(searcher, BlendingSearcher), bool(self._noise.any())
         self._observations, self._actions = (
             ObservationReader(env, self._settings.model.frame_stack_num),
