@@ -24,7 +24,7 @@ from lzero_ext.integrations.hub.loading import load_agent, load_weights
 from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoint, settings_of_weights
 from lzero_ext.logs.account import LogAccount
 from lzero_ext.logs.options import Options
-from lzero_ext.logs.reading import Logs, read_logs
+from lzero_ext.logs.reading import Earlier, Logs, read_logs
 from lzero_ext.messages import logger
 from lzero_ext.replay.replay_buffer import ReplayBuffer
 from lzero_ext.run.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
@@ -177,12 +177,14 @@ class EfficientZeroAgent(Shipping):
     def fit(self, episodes: Any, updates: int | None = None, **reading: Any) -> TrainingReturn:
         """Learn from logs, with no environment step. It evaluates only if there is an `eval_env`.
 
+        The same logs again are not stored twice, so that call only makes more updates.
+
         Args:
             episodes: Dicts of `observations` (T + 1), `actions`, `rewards`, `terminated` and optionally `action_masks`
                 (T + 1); or a Minari dataset; or CSV or Parquet files, or DataFrames, with one row for each step.
             updates: By default, enough to sample each step about 30 times.
-            reading: For tables: `columns` maps roles to your names. `decimal`, `date_format`, `gaps`, `one_run` and
-                `time_limit` each settle a doubt, and a refusal shows the one that it needs.
+            reading: `columns` maps roles to your names. `decimal`, `date_format`, `gaps`, `one_run`, `time_limit`,
+                `outliers` and `repeats` each settle a doubt, and a refusal shows the one that it needs.
         """
         self._refuse_during_training("agent.fit")
         count = None if updates is None else whole_number("updates", updates, least=1)
@@ -237,7 +239,7 @@ class EfficientZeroAgent(Shipping):
         self._trainer.stop.is_asked = True
 
     def _read_logs(self, episodes: Any, reading: dict[str, Any]) -> Logs:
-        policy, earlier = self._settings.policy, self._trainer.intake.columns
+        policy, earlier = self._settings.policy, Earlier(self.policy.columns or {}, self.replay.transitions())
         if policy.model.players == 2:
             raise ConfigError("fit is for logs of one player. A game of two is learnt with train.")
         layout = self._description, self.policy.network.actions, policy.model.frame_stack_num

@@ -27,6 +27,7 @@ class Comparison:
     difference: float  # the mean of the agent's score less the baseline's, on the seeds where neither was cut
     interval: tuple[float, float]  # 95%, by Student's t on the paired differences
     seeds: list[int]
+    names: tuple[str, str] = ("Agent", "Baseline")  # as they are printed
 
     @property
     def cut_seeds(self) -> list[int]:
@@ -36,11 +37,11 @@ class Comparison:
 
     def __str__(self) -> str:
         count = len(self.seeds) - len(self.cut_seeds)
-        scores = f"Agent {self.agent.eval_value:.5g}, baseline {self.baseline.eval_value:.5g}"
+        scores = f"{self.names[0]} {self.agent.eval_value:.5g}, {self.names[1].lower()} {self.baseline.eval_value:.5g}"
         found = "{}: {:+.4g} (95%: {:+.4g} to {:+.4g}) on {} seeds".format(
             scores, self.difference, *self.interval, count
         )
-        sides = {"Agent": self.agent, "Baseline": self.baseline}
+        sides = dict(zip(self.names, (self.agent, self.baseline), strict=True))
         notes = [f"{name}: {side.cut_note}" for name, side in sides.items() if side.cut_returns]
         return "\n".join([found if count else "No seed has a score for both.", *notes])
 
@@ -51,7 +52,7 @@ class Comparison:
             self.difference,
             "{:.4g} to {:.4g}".format(*self.interval),
         )
-        head, cut = ("Agent", "Baseline", "Difference", "95% interval", "Seeds", "Cut"), len(self.cut_seeds)
+        head, cut = (*self.names, "Difference", "95% interval", "Seeds", "Cut"), len(self.cut_seeds)
         return html_table([(*row, len(self.seeds) - cut, cut)], head)
 
 

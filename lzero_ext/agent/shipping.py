@@ -1,5 +1,6 @@
 """The agent's methods that write it for use elsewhere."""
 
+import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -72,7 +73,7 @@ class Shipping(Playing):
             return None
         for name, result in ((file, found.agent), ("The full search", found.baseline)):
             logger.info(f"{name}: {result}")
-        return found
+        return dataclasses.replace(found, names=("ONNX file", "Full search"))
 
     def _checkpoint(self) -> dict[str, Any]:
         self._refuse_edited_cfg()

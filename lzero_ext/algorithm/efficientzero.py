@@ -36,6 +36,7 @@ class EfficientZero(Resumable):
     saved = ("reward_scale", "_exploration")
     spaces: dict[str, Any] | None = None  # the environment's, which are stored with the weights
     spaces_may_differ = False  # from those of weights that are loaded
+    columns: dict[str, list[str]] | None = None  # of the tables that it has learnt from, by their roles
     was_masked = False  # whether training has seen a mask that forbids something
 
     @plain_torch()

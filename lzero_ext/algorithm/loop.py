@@ -79,10 +79,11 @@ class Loop(Resumable):
                 self.outlook.note(new)
             self._take_in(new)
 
-    def take_logs(self, logs: Transitions, updates: int) -> None:
-        """They stand in for the warm-up, and are to be learnt from for so many updates."""
-        self.collector.exploration_clock.note(logs)
-        self._take_in(logs)
+    def take_logs(self, logs: Transitions | None, updates: int) -> None:
+        """They stand in for the warm-up, and are to be learnt from for so many updates. None: the buffer has them."""
+        if logs is not None:
+            self.collector.exploration_clock.note(logs)
+            self._take_in(logs)
         self.offline_updates, self.warm_up.is_over = updates, True
         self.policy.network.closeness.set(1)
 

@@ -76,6 +76,8 @@ def _parser() -> argparse.ArgumentParser:
     doubts.add_argument("--gaps", choices=["cut", "join"], help="whether a jump in the step ends the episode")
     doubts.add_argument("--one-run", action="store_true", help="each table is one unbroken run")
     doubts.add_argument("--time-limit", type=_count, metavar="N", help="an episode that ends after N steps was cut off")
+    doubts.add_argument("--outliers", choices=["keep"], help="a few rewards are meant to be far beyond all others")
+    doubts.add_argument("--repeats", choices=["skip", "keep"], help="whether steps given before are stored again")
     fit.add_argument("--updates", type=_count, help="(default: by the size of the logs)")
     fit.add_argument("--seed", type=int, help="(default: 0)")
     fit.add_argument("--onnx", metavar="FILE", help="also write the agent as an ONNX file")

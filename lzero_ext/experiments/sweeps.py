@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import math
 import os
@@ -137,7 +138,7 @@ def _run(
     def numbers_left() -> list[int]:
         """Once the folder is ours."""
         study = recover_study(folder.path)
-        require_file(config, "config", lambda path: path.read_bytes() in _possible_configs(plan, study))
+        require_file(config, "config", lambda path: path.read_bytes() in _possible_configs(plan, study, folder))
         first, left = len(study.trials) + 1, plan.trials - 1 - len(_finished(study))
         return [0] * (BASELINE not in study.user_attrs) + list(range(first, first + left))
 
@@ -197,10 +198,13 @@ def _on_fresh_seeds(
     return winner, found.get("baseline") if values else winner
 
 
-def _possible_configs(plan: SweepPlan, study: Study) -> Iterator[bytes]:
+def _possible_configs(plan: SweepPlan, study: Study, folder: RunFolder) -> Iterator[bytes]:
     """What this sweep may have written before. In format 1, its steps went over the config's."""
     steps = {"max_env_step": plan.step}
-    for values in [None, *(trial.user_attrs.get("values") for trial in study.trials)]:
+    # A journal that was cut short has lost the winner's values, but its runs on fresh seeds have them.
+    winners = (RunFolder(str(path)) for place in ("winner", "earlier_*/winner") for path in folder.path.glob(place))
+    checked = (read_seeds_plan(run).cfg for run in winners if run.seeds_plan.exists())
+    for values in itertools.chain([None], (trial.user_attrs.get("values") for trial in study.trials), checked):
         yield from (_config_text(steps, plan.cfg, values), _config_text(plan.cfg, values, steps))
 
 

@@ -5,7 +5,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from lzero_ext.errors import ConfigError
+from lzero_ext.logs.options import Choice, DoubtError
+
 _FAR, _TELLING_ROWS, _MOST_SHOWN = 100, 1000, 12
+_LEAP, _PENALTY_LEAP, _RECURRING = 200, 2000, 5
+_LARGEST_REWARD = 1e30  # returns must fit in float32 too
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +30,7 @@ class LogAccount:
     terminations: int
     truncations: int
     tables: list[TableAccount]
-    notes: list[str]  # on gaps and outliers
+    notes: list[str]  # on gaps, outliers and repeats
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
@@ -41,6 +46,33 @@ class LogAccount:
         yield from self.notes
         ends = f"{self.terminations:,} terminations and {self.truncations:,} truncations"
         yield f"The logs hold {self.steps:,} steps in {self.episodes:,} episodes, with {ends}."
+
+
+def require_likely_rewards(rewards: np.ndarray, is_last: np.ndarray, locate: Callable[[int], str], meant: bool) -> None:
+    """A few rewards far beyond all others set the scale, and the rest then count for nothing.
+
+    A true penalty or prize tends to recur, and to end its episode. It may be larger for either, and any size for both.
+    """
+    sizes = np.abs(rewards)
+    if sizes[row := int(sizes.argmax())] >= _LARGEST_REWARD:
+        raise ConfigError(
+            f"{locate(row)}: the reward {rewards[row]:g} is too large. Mend it, or scale all rewards down."
+        )
+    paid = sizes[sizes > 0]
+    if meant or len(paid) < 2:
+        return
+    paid.partition(rank := int(0.9 * (len(paid) - 1)))
+    top = np.sort(paid[rank:])
+    for index in np.flatnonzero(top[1:] > _LEAP * top[:-1]):
+        is_far = sizes > top[index]
+        signs = int(is_far.sum() >= _RECURRING) + int(is_last[is_far].all() and is_last.mean() < 0.5)
+        if signs == 0 or (signs == 1 and top[index + 1] > _PENALTY_LEAP * top[index]):
+            others = f", as are {is_far.sum() - 1:,} more" * int(is_far.sum() > 1)
+            raise DoubtError(
+                f"{locate(row)}: the reward {rewards[row]:g} is far beyond the rest{others}. Those reach only "
+                f"±{top[index]:.3g}, and would count for nothing beside it. Mend it if it is a fault.",
+                Choice("outliers", "keep", "if it is meant"),
+            )
 
 
 def outliers_in(values: np.ndarray, locate: Callable[[int, int], str]) -> list[str]:

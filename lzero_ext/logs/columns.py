@@ -20,8 +20,9 @@ _VECTORS = {"action_mask": "action_?masks?|masks?", "observation": _OBSERVATION,
 _SINGLES = {
     "reward": "rewards?|rews?",
     "terminated": "(is_)?(terminated|terminals?|terminations?)",
-    "truncated": "(is_|infos?_)?(time_?limit_)?(truncated|truncations?|trunc|time_?outs?)",
+    "truncated": "(is_|infos?_)?(time_?limit_)?(truncated|truncations?|trunc|timed?_?outs?)",
     "done": "(is_|episode_)?dones?",
+    "continuing": "no[nt]_?(dones?|terminals?|terminated)",
     "first": "is_first|episode_starts?",
     "episode": f"(episodes?|ep|trajectory|traj){_ID}",
     "source": f"(env|worker){_ID}|run_id",
@@ -30,14 +31,15 @@ _SINGLES = {
 _NEXT, _FINAL = "next|new|prime|tp1", "final|terminal"
 # Words that make a column a remark on an observation or an action, or another step's.
 _REMARKS = (
-    f"{_NEXT}|{_FINAL}|prev|previous|last|(log)?(p|probs?)|probability|log|logits?|dist|mean|std|noise|noisy|value|q"
-    "|entropy|masks?|name|label|id|index|count|time|timestamp|date|raw|source|type|space"
+    f"{_NEXT}|{_FINAL}|prev|previous|last|mean|std|noise|noisy|masks?|name|label|id|index|count|time|timestamp|date|raw"
+    "|source|type|space"
 )
+_POLICY_REMARKS = "(log)?(p|probs?)|probability|log|logits?|dist|value|q|entropy"  # in an observation, p is a pressure
 
 
 def key_of(name: Any) -> str:
     """The same for obs_0, Obs 0 and obs[0], and for isDone and is_done."""
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", str(name)))
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", str(name))).replace("+", " plus ")
     return "_".join(re.findall(r"[^\W_]+", spaced.casefold()))
 
 
@@ -64,6 +66,8 @@ def assign(title: str, names: list[str], given: Mapping[str, Any], observations:
     for role in (*_VECTORS, *_SINGLES, "next_observation"):
         taken = {name for found in roles.values() for name in found}
         free = [name for name in names if name not in taken or role in ("episode", "step")]
+        if role == "reward" and not any(re.fullmatch(_SINGLES[role], key_of(name)) for name in free):
+            free = roles["observation"]
         if role in given:
             pass
         elif role in _SINGLES:
@@ -76,7 +80,10 @@ def assign(title: str, names: list[str], given: Mapping[str, Any], observations:
             roles[role] = _vector(title, role, free, {"observation": observations, "action": actions}.get(role))
         if not roles[role] and role in ("observation", "action", "reward"):
             raise DoubtError(f"{title} has no column for the {role}. It has {names}.", Choice(role, "NAME"))
-        if len(roles[role]) > 1 and role in _SINGLES and role not in ("episode", "source"):
+        for name in roles[role]:
+            _find(title, name, names)
+        may_be_several = role in ("episode", "source") or (role == "step" and role in given)
+        if len(roles[role]) > 1 and role in _SINGLES and not may_be_several:
             raise DoubtError(f"{title} has {roles[role]} for the {role}.", *(Choice(role, x) for x in roles[role]))
     return {role: roles[role] for role in ROLES}
 
@@ -84,10 +91,19 @@ def assign(title: str, names: list[str], given: Mapping[str, Any], observations:
 def match_by_name(title: str, roles: Roles, earlier: Roles, given: Mapping[str, Any]) -> None:
     """Put each vector's columns in the order that they had in earlier tables. `earlier` learns any that it lacks."""
     for role in _VECTORS:
-        keys = [_without_stem(name) for name in roles[role]]
-        if role in given or not earlier.get(role):
-            earlier[role] = roles[role]
-        elif keys and keys != (wanted := [_without_stem(name) for name in earlier[role]]):
+        both = roles[role], earlier.get(role, [])
+        keys, wanted = ([_without_stem(name) for name in names] for names in both)
+        if len(set(keys)) < len(keys):  # only their case or their signs tell them apart
+            keys, wanted = both
+        if role in given or not wanted:
+            if any(key in wanted and wanted.index(key) != place for place, key in enumerate(keys)):
+                raise DoubtError(
+                    f"{title} is to have {roles[role]} for the {role}, but the agent has learnt from {earlier[role]}, "
+                    "in that order. Rename the columns if they now mean something else.",
+                    Choice(role, earlier[role], "if they do not"),
+                )
+            earlier[role] = roles[role] or both[1]
+        elif keys and keys != wanted:
             if sorted(wanted) != sorted(keys):
                 raise DoubtError(
                     f"{title} has {roles[role]} for the {role}, but earlier logs had {earlier[role]}.",
@@ -113,20 +129,22 @@ def _in_order(role: str, chosen: Any, space: Any) -> list[str]:
 
 def _find(title: str, wanted: str, names: list[str]) -> str:
     found = [name for name in names if name == wanted.strip()] or [x for x in names if key_of(x) == key_of(wanted)]
-    if len(found) != 1:
-        raise ConfigError(f"{title} has {len(found) or 'no'} columns named {wanted!r}. It has {names}.")
+    if len(found) > 1:
+        raise ConfigError(f"{title} has {len(found)} columns named {wanted!r}. Rename all but one.")
+    if not found:
+        raise ConfigError(f"{title} has no columns named {wanted!r}. It has {names}.")
     return found[0]
 
 
 def _vector(title: str, role: str, names: list[str], space: Any) -> list[str]:
     """One family of columns: a bare name, numbered ones or worded ones. Among several, only the space can choose."""
     families: dict[tuple[str, str], list[str]] = {}
-    remarks = []
+    remarks, words = [], _REMARKS if role == "observation" else f"{_REMARKS}|{_POLICY_REMARKS}"
     for name in names:
         if match := re.fullmatch(rf"({_VECTORS[role]})((?:_|(?=\d)).+)?", key_of(name)):
             suffix = (match[2] or "").strip("_")
             kind = "worded" if re.search(r"[^\d_]", suffix) else "numbered" if suffix else "bare"
-            if re.search(rf"(^|_)({_REMARKS})(_|\d|$)", suffix):
+            if re.search(rf"(^|_)({words})(_|\d|$)", suffix):
                 remarks.append(name)
             elif kind != "worded" or match[1] not in ("mask", "masks", "act", "acts"):  # as in act_power
                 families.setdefault((match[1], kind), []).append(name)
@@ -176,6 +194,6 @@ def _partners(observations: list[str], names: list[str]) -> list[str]:
     """The next observation's columns, if each of the observation's has one."""
     for marks in (_FINAL, _NEXT):
         marked = {_without_stem(x, marks): x for x in names if _without_stem(x, marks) != _without_stem(x)}
-        if all(_without_stem(name) in marked for name in observations):
+        if len(marked.keys() & set(map(_without_stem, observations))) == len(observations):
             return [marked[_without_stem(name)] for name in observations]
     return []

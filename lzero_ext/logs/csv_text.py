@@ -18,12 +18,16 @@ from lzero_ext.logs import columns
 from lzero_ext.logs.numbers import BLANKS, decimal_shown, is_array
 from lzero_ext.logs.options import Choice, DoubtError, Options, Room
 from lzero_ext.logs.table import NUMERIC_ROLES, Table
+from lzero_ext.logs.times import is_named_like_step
 
 # Unicode, and what Windows saves in each region.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp932", "gb18030", "cp949", "cp950"]
 _ENCODINGS += [f"cp{page}" for page in range(1250, 1258)]
 _SEPARATORS, _MOST_TITLE_LINES, _MOST_HEAD_CHARACTERS = ",;\t| ", 50, 2**18
-_TELLING_CELLS, _CELLS_AT_ONCE = 2000, 2**21
+_TELLING_CELLS, _CELLS_AT_ONCE, _MOST_FOOTER_BYTES = 2000, 2**21, 2000
+_FIGURES = (
+    r"[^A-Za-z]*\d[^A-Za-z]*|\W*\d.*\d.*|(array|tensor|np)[.(].*"  # a number, a date or an array, but no unit like m3
+)
 
 
 class _Layout(NamedTuple):
@@ -37,8 +41,15 @@ class _Layout(NamedTuple):
 
 def read_csv(title: str, content: bytes, options: Options, spaces: tuple[Any, Any], room: Room) -> Table:
     layout = _find_layout(title, content, options)
+    skipped = collections.Counter({"above the header": layout.row - 1})
+    layout = _only_data(layout, skipped)
     names, lines = layout.names, layout.body.count(b"\n") or layout.body.count(b"\r")
-    roles = columns.assign(title, names, options.columns, *spaces)
+    try:
+        roles = columns.assign(title, names, options.columns, *spaces)
+    except ConfigError:
+        if 2 * sum(bool(re.fullmatch(_FIGURES, name)) for name in names) > len(names):
+            raise ConfigError(f"{title} seems to have no header. Add a first row that names the columns.") from None
+        raise
     room._replace(rows=None).require(title, lines, len(names), len(content))
     numeric, labels, of_steps = (
         [names.index(name) for role in group for name in roles[role]]
@@ -73,8 +84,12 @@ def read_csv(title: str, content: bytes, options: Options, spaces: tuple[Any, An
         _check_rows(title, layout, of_steps)
     if is_open:
         decimal = decimal_of(title, names, frame[numeric], layout.separator)
-    skipped = collections.Counter({"above the header": layout.row - 1})
-    return Table(title, names, frame.iloc[:, : len(names)], roles, decimal or ".", +skipped)
+    table = Table(title, names, frame.iloc[:, : len(names)], roles, decimal or ".", +skipped)
+    if len(table.emptied) and not re.search(
+        rb"[\r\n]%b[\W_]*[\r\n]" % re.escape(layout.separator.encode()), layout.body
+    ):
+        table.emptied = table.emptied[:0]  # blank lines, which never had cells
+    return table
 
 
 def decimal_of(title: str, names: list[str], cells: pd.DataFrame, separator: str | None) -> str:
@@ -98,6 +113,7 @@ def decimal_of(title: str, names: list[str], cells: pd.DataFrame, separator: str
 def _find_layout(title: str, content: bytes, options: Options) -> _Layout:
     readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf)
     text = str(max(readings, key=lambda reading: _rank_as_table(reading, options), default="\0"))
+    text = text.removesuffix("\x1a")  # DOS's end of a file
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ConfigError(f"{title} is damaged, or is neither CSV nor Parquet: line {line} is not text.")
@@ -114,11 +130,28 @@ def _find_layout(title: str, content: bytes, options: Options) -> _Layout:
     while len(names) > 1 and not names[-1].strip():
         names.pop()
     names = [" ".join(name.split()) or f"Unnamed: {index}" for index, name in enumerate(names)]
-    layout = header._replace(names=names, body=text[sum(map(len, lines[: header.last_line])) :].encode())
-    widths = []
+    return header._replace(names=names, body=text[sum(map(len, lines[: header.last_line])) :].encode())
+
+
+def _only_data(layout: _Layout, skipped: collections.Counter[str]) -> _Layout:
+    """Without a row of units and a footer, and with a name for R's row numbers."""
+    names, body, head = layout.names, layout.body, []
+    footer = re.search(rb"(\n# [^\n]*)+\s*\Z", body[-_MOST_FOOTER_BYTES:])
+    if footer and (layout.separator == " " or footer[0].count(layout.separator.encode()) < len(names) - 1):
+        body, skipped["in the footer"] = body[: 1 - len(footer[0])], footer[0].count(b"\n#")
     with contextlib.suppress(csv.Error):  # `_check_rows` will name it
-        widths = [len(cells) for cells in itertools.islice(_records(layout), 5) if any(cells)]
-    return layout._replace(width=max(min(widths, default=0), len(names)))
+        head = list(itertools.islice(_records(layout._replace(body=body)), 6))
+    has_figures = [any(re.fullmatch(_FIGURES, cell, re.DOTALL) for cell in cells) for cells in head[:2]]
+    if has_figures == [False, True] and set(head[0]) - set(BLANKS) and not set(head[0]) & set(names):
+        body, head, skipped["with units"] = re.split(rb"\r\n?|\n", body, maxsplit=1)[1], head[1:], 1
+    head = [cells for cells in head if any(cells)]
+    if {len(cells) for cells in head} == {len(names) + 1} and any(cells[-1] for cells in head):
+        numbers = [int(cells[0]) for cells in head if cells[0].isdecimal()]
+        counts_rows = len(numbers) == len(head) > 1 and all(a < b for a, b in itertools.pairwise(numbers))
+        if counts_rows and (body.startswith(b'"') or (layout.separator == " " and not is_named_like_step(names[0]))):
+            names = ["Unnamed: 0", *names]
+    width = max(min(map(len, head), default=0), len(names))
+    return layout._replace(names=names, body=body, width=width, row=layout.row + skipped["with units"])
 
 
 def _header_at(lines: list[str], row: int, separator: str) -> _Layout:

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs.columns import key_of
 from lzero_ext.logs.options import Choice, DoubtError, Options
-from lzero_ext.logs.order import Order, order_of
+from lzero_ext.logs.order import GAP_CHOICES, SOURCE_CHOICE, Order, order_of
 from lzero_ext.logs.table import Table
 
 _END_ROLES = ("terminated", "truncated", "done")
 _END_WORDS = (
     "(^|_)(done|ends?|ended|over|last|final|finished|resets?|terminal|terminated|truncated|time_?(up|out|limit))$"
 )
+_OUTCOME_WORDS = "success|goal|solved|w[io]n|fail|crash|colli|dead|died|fell|fall"  # of a task that is really over
+_CUT_OFF = r"(?i)\W*(timed?.?(out|up|limit)|truncat(ed|ion)|(max|step).?(episode.?)?(steps?|time|limit))(.?reached)?\W*"
 _SHORTEST_TIME_LIMIT, _TELLING_ENDS, _FEW = 20, 5, 0.05
 
 
@@ -81,27 +84,30 @@ def _check_cells(table: Table) -> tuple[np.ndarray, np.ndarray]:
 def _ends(table: Table, options: Options) -> tuple[np.ndarray, np.ndarray]:
     """`done` is either kind of end: whichever the table does not mark by itself."""
     terminated, truncated, done = (table.flags(role) for role in _END_ROLES)
+    done |= (table.numbers("continuing") == 0).any(1)
     if table.roles["terminated"] or "terminated" in options.columns:
         return terminated, truncated | (done & ~terminated)
-    for name in table.left_out:
+    for name, texts in _texts_left_out(table, done):
         if key_of(name) in ("info", "infos"):  # where old gym and Stable-Baselines3 mark a time limit
-            infos = table.cells(name)[done].astype(str).str.contains(r"TimeLimit\.truncated\W+(?:np\.)?[Tt]rue")
-            truncated[done] |= infos.to_numpy(bool, na_value=False)
+            truncated[done] |= texts.str.contains(r"TimeLimit\.truncated\W+(?:np\.)?[Tt]rue").to_numpy(bool)
+        elif "truncated" not in options.columns and (is_cut := texts.str.fullmatch(_CUT_OFF).to_numpy(bool)).any():
+            truncated[done] |= is_cut
+            table.notes.append(f"{table.title}: by the column {name}, {is_cut.sum():,} episodes were only cut off.")
     return done & ~truncated, truncated
 
 
 def _require_marked_episodes(table: Table, options: Options, order: Order, is_step: np.ndarray) -> None:
-    marks = [name for role in (*_END_ROLES, "first", "episode") for name in table.roles[role]]
+    marks = [name for role in (*_END_ROLES, "continuing", "first", "episode") for name in table.roles[role]]
     marks = [name for name in marks if table.cells(name).count()]
     if not marks and (~order.is_linked).sum() > table.labels().max():
         marks = table.roles["step"]  # it starts again with each episode
     if options.one_run and marks:
         raise ConfigError(f"{table.title} is said to be one run, but marks its episodes in {marks}. Leave one out.")
     if not marks and not options.one_run:
-        flag = next((name for name, _ in _flags_left_out(table)), "NAME")
+        role, flag = next(((role, name) for role, name, _ in _flags_left_out(table)), ("terminated", "NAME"))
         raise DoubtError(
             f"{table.title} has no column that says where an episode ends. It has {table.names}.",
-            Choice("terminated", flag, "for one that marks the task's end"),
+            Choice(role, flag, "for one that marks the task's end"),
             Choice("episode", "NAME", "for one that labels the episodes"),
             Choice("one_run", True, "if the rows are one unbroken run"),
         )
@@ -140,7 +146,7 @@ def _gaps(table: Table, options: Options, order: Order, goes_on: np.ndarray, has
         for ours, theirs in zip(after.T, seen.T, strict=True):
             ours = ours[order.rows[:-1]]
             agrees &= np.abs(ours - theirs[order.rows[1:]]) <= 1e-5 * np.abs(ours).clip(1e-3)
-        _require_true_last_observations(table, options, order, agrees[is_shown & ~goes_on & order.is_linked])
+        _require_true_last_observations(table, options, order, goes_on, is_shown & ~goes_on, agrees)
         is_gap, is_broken = is_gap & ~is_shown, goes_on & is_shown & ~agrees
         before, behind = order.rows[:-1][is_broken], order.rows[1:][is_broken]
         is_repeat = (seen[before] == seen[behind]).all(1) & (after[before] == after[behind]).all(1)
@@ -154,13 +160,13 @@ def _gaps(table: Table, options: Options, order: Order, goes_on: np.ndarray, has
                 f"{table.cell_of('next_observation', order.rows[is_broken.argmax()])}: like most, this is not the "
                 "observation in the episode's next row.",
                 Choice("gaps", "cut", "if the rows are single steps in no order"),
+                SOURCE_CHOICE,
                 Choice("next_observation", None, "if these columns hold something else"),
             )
     if is_gap.any() and doubt and not options.gaps:
         raise DoubtError(
             f"{table.place(order.rows[is_gap.argmax() + 1])}: {doubt}, at the first of {is_gap.sum():,} such places.",
-            Choice("gaps", "cut", "if steps are missing there"),
-            Choice("gaps", "join", "if none is, as over a weekend"),
+            *GAP_CHOICES,
         )
     is_cut = is_broken | (is_gap & (options.gaps != "join"))
     for found, fate in ((is_cut, "Episodes are cut there"), (is_gap & ~is_cut, "Episodes go on across them")):
@@ -170,14 +176,22 @@ def _gaps(table: Table, options: Options, order: Order, goes_on: np.ndarray, has
     return is_cut
 
 
-def _require_true_last_observations(table: Table, options: Options, order: Order, agrees: np.ndarray) -> None:
-    """`agrees`: at each end, whether the next observation is that of the row after it."""
-    seen = table.numbers("observation")
-    if "next_observation" in options.columns or not len(agrees) or not agrees.all() or (seen == seen[0]).all():
+def _require_true_last_observations(
+    table: Table, options: Options, order: Order, goes_on: np.ndarray, is_last: np.ndarray, agrees: np.ndarray
+) -> None:
+    """`agrees`: whether the next observation is that of the row after it."""
+    seen, after = table.numbers("observation"), table.numbers("next_observation")
+    if "next_observation" in options.columns or not is_last.any() or (seen == seen[0]).all():
         return
-    if len(agrees) >= _TELLING_ENDS or (seen % 1).any():
+    lasts, firsts = order.rows[:-1][is_last], order.rows[1:][~goes_on]
+    is_fine, agrees = (seen[lasts] % 1).any(), agrees[is_last]
+    if is_fine:  # no chance makes these equal, so the other episode may be anywhere, as among parallel ones
+        ends, starts = (pd.util.hash_pandas_object(pd.DataFrame(x), index=False) for x in (after[lasts], seen[firsts]))
+        agrees = agrees | (ends.isin(starts) & ~ends.duplicated(keep=False) & (after[lasts] != seen[lasts]).any(1))
+    is_telling = len(agrees) >= _TELLING_ENDS
+    if (agrees.all() and (is_fine or is_telling)) or (is_fine and is_telling and agrees.mean() > 0.5):
         raise DoubtError(
-            f"{table.title}: at each episode's end, the next observation is the one in the row after it. A vector "
+            f"{table.title}: at the episodes' ends, the next observation is the first of another episode. A vector "
             "environment that resets by itself returns that in place of the last one.",
             Choice("next_observation", None, "if so"),
             Choice("next_observation", table.roles["next_observation"], "if each episode starts where the last ended"),
@@ -196,31 +210,65 @@ def _require_no_resets_as_steps(table: Table, order: Order, is_step: np.ndarray,
         )
 
 
-def _flags_left_out(table: Table) -> Iterator[tuple[str, np.ndarray]]:
-    """The columns without a role that hold true and false."""
+def _texts_left_out(table: Table, rows: np.ndarray) -> Iterator[tuple[str, pd.Series]]:
+    """The columns without a role that hold no numbers, in these rows."""
+    for name in table.left_out:
+        if (cells := table.frame[table.names.index(name)]).dtype.kind in "OU":
+            yield name, cells.iloc[rows].astype(object).fillna("").astype(str)
+
+
+def _flags_left_out(table: Table) -> Iterator[tuple[str, str, np.ndarray]]:
+    """The columns without a role that could mark ends: the role that they would have, and the rows."""
     for name in table.left_out:
         try:
             if table.cells(name).iloc[:100].astype(str).nunique() > 5:
                 continue
-            values = np.nan_to_num(table.column(name))
+            values = table.column(name)
         except ConfigError:
             continue
-        if values.shape[1] == 1 and np.isin(values, (0, 1)).all() and 0 < values.sum() < len(values):
-            yield name, values[:, 0] == 1
+        is_zero, is_set = values[:, 0] == 0, values[:, 0] > 0
+        if values.shape[1] > 1 or (values < 0).any() or not 0 < is_set.sum() < len(values):
+            continue
+        if (values[is_set] <= 1).all() and not np.ptp(values[is_set]) and 0 < is_zero.sum() < is_set.sum():
+            yield "continuing", name, is_zero
+        if (values[is_set] == 1).all():
+            yield "terminated", name, is_set
 
 
 def _require_no_other_end(table: Table, options: Options, rows: np.ndarray, has_step_after: np.ndarray) -> None:
-    """A column under an unknown name may mark terminations, or more ends."""
-    lacks_terminated = not (table.roles["terminated"] or table.roles["done"] or "terminated" in options.columns)
-    may_lack_ends = not (table.roles["episode"] or table.roles["truncated"] or "truncated" in options.columns)
-    for name, flags in _flags_left_out(table) if (lacks_terminated or may_lack_ends) and not options.one_run else ():
-        is_within = flags[rows][has_step_after].any()
-        if (may_lack_ends and re.search(_END_WORDS, key_of(name))) if is_within else lacks_terminated:
+    """A column under an unknown name may mark terminations, the ends that are none, or more ends."""
+    settled = {role for role in (*_END_ROLES, "continuing") if table.roles[role]} | set(options.columns) - {"done"}
+    lacks_terminated = not settled & {"terminated", "done", "continuing"}
+    may_lack_ends = not (table.roles["episode"] or "truncated" in settled)
+    is_lone = table.roles["done"] and not settled & {"terminated", "truncated"}
+    if options.one_run or not (lacks_terminated or may_lack_ends or is_lone):
+        return
+    for role, name, flags in _flags_left_out(table):
+        is_within = bool(flags[rows][has_step_after].any())
+        if role == "continuing":
+            is_doubt = lacks_terminated and not is_within and bool(has_step_after.any())
+        elif is_within:
+            is_doubt = may_lack_ends and bool(re.search(_END_WORDS, key_of(name)))
+        else:
+            splits_ends = is_lone and has_step_after.any() and len(set(flags[table.flags("done")])) > 1
+            is_doubt = lacks_terminated or bool(splits_ends and not re.search(_OUTCOME_WORDS, key_of(name)))
+        if is_doubt:
             raise DoubtError(
                 f"{table.title}: the column {name} may mark the ends of episodes.",
-                Choice("terminated", name, "if the task ends there"),
-                Choice("truncated", name, "if episodes are only cut off there"),
-                Choice("truncated" if is_within else "terminated", None, "if it means something else"),
+                Choice(role, name, "if the task ends there"),
+                *[Choice("truncated", name, "if episodes are only cut off there")] * (role == "terminated"),
+                Choice(
+                    "terminated" if lacks_terminated and not is_within else "truncated",
+                    None,
+                    "if it means something else",
+                ),
+            )
+    for name, texts in _texts_left_out(table, rows[~has_step_after]) if lacks_terminated else ():
+        if 0 < texts.str.fullmatch(_CUT_OFF).sum() < (texts != "").sum():
+            raise DoubtError(
+                f"{table.title}: the column {name} may say why episodes end. Add a column terminated that is true "
+                "where the task ended.",
+                Choice("terminated", None, "if all were only cut off"),
             )
 
 

@@ -87,6 +87,9 @@ def encode_observations(values: np.ndarray, env: EnvDescription, locate: Locate)
             with np.errstate(all="ignore"):
                 target[:] = numbers
             is_sound &= (np.isfinite(target) if codec.dtype == np.float32 else target == numbers).all()
+    if not is_sound and (is_huge := np.abs(values) > np.finfo(np.float32).max).any():
+        row, entry = np.argwhere(is_huge)[0]
+        raise ConfigError(f"{locate(row)}: {values[row, entry]:g} is too large for float32. Mend it, or scale it down.")
     with np.errstate(over="ignore"):
         return frames if is_sound else each(codec.encode, rows_of(batch, space), locate)
 

@@ -12,7 +12,7 @@ from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.interface import read_reward
 from lzero_ext.envs.masks import MASK_KEY, find_mask
 from lzero_ext.errors import ConfigError
-from lzero_ext.logs.account import outliers_in
+from lzero_ext.logs.account import outliers_in, require_likely_rewards
 from lzero_ext.logs.encoding import Locate, Steps, each, encode_actions, require_allowed
 from lzero_ext.model.actions import Listed
 
@@ -29,7 +29,9 @@ class _Episode(NamedTuple):
     terminated: bool
 
 
-def steps_of_episodes(given: Mapping[int, Any], env: EnvDescription, kind: Listed) -> tuple[Steps | None, list[str]]:
+def steps_of_episodes(
+    given: Mapping[int, Any], env: EnvDescription, kind: Listed, keeps_outliers: bool
+) -> tuple[Steps | None, list[str]]:
     """From episodes by their numbers. Also returns notes for the account."""
     read = [_read(episode, number, env) for number, episode in given.items()]
     episodes = [episode for episode in read if episode is not None]
@@ -54,6 +56,7 @@ def steps_of_episodes(given: Mapping[int, Any], env: EnvDescription, kind: Liste
     terminated, truncated, is_unseen = np.zeros((3, len(rewards)), np.bool_)
     terminated[ends - 1] = [episode.terminated for episode in episodes]
     truncated[ends - 1] = ~terminated[ends - 1]
+    require_likely_rewards(rewards, terminated | truncated, place_in("rewards"), keeps_outliers)
     notes += outliers_in(seen, lambda row, entry: place_in("observations")(row)) if seen.dtype != np.uint8 else []
     notes += outliers_in(rewards[:, None], lambda row, entry: place_in("rewards")(row))
     return Steps(seen, after, is_unseen, actions, legal, rewards, terminated, truncated), notes

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import re
+import zipfile
 import zlib
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from lzero_ext.logs.table import NUMERIC_ROLES, Table
 
 _COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY&SY": bz2, rb"\xfd7zXZ": lzma}
 _OTHER_FORMATS = {
-    rb"PK[\x03\x05]": "a workbook, a NumPy .npz file or another zip archive",
+    rb"PK[\x03\x05]": "a workbook, a NumPy .npz file or a zip archive of several files",
     rb"\xd0\xcf\x11\xe0": "a workbook",
     rb"\x89HDF": "an HDF5 file",
     rb"\x93NUMPY": "a NumPy file",
@@ -44,7 +45,7 @@ def read_table(source: Any, options: Options, spaces: tuple[Any, Any], room: Roo
             return _from_frame(str(source), _read_parquet(source, room), 1, options, spaces)
     except pa.ArrowMemoryError:
         raise
-    except (EOFError, OSError, lzma.LZMAError, zlib.error, pa.ArrowException) as error:
+    except (EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
         raise ConfigError(f"Cannot read the logs {source}: {getattr(error, 'strerror', None) or error}") from None
     for start, kind in _OTHER_FORMATS.items():
         if re.match(start, content):
@@ -57,6 +58,13 @@ def _content(path: Path, room: Room) -> bytes:
     with path.open("rb") as file:
         library = next((found for start, found in _COMPRESSED.items() if re.match(start, file.peek())), None)
         stream = library.open(file) if library else file
+        if not library and file.peek().startswith(b"PK\3\4") and zipfile.is_zipfile(path):
+            archive = zipfile.ZipFile(path)
+            members = [x for x in archive.infolist() if not x.is_dir() and not x.filename.startswith("__MACOSX/")]
+            try:
+                stream = archive.open(members[0]) if len(members) == 1 else stream
+            except RuntimeError as error:  # a password, or an unknown compression
+                raise OSError(f"{error}. Unpack it first.") from None
         while block := stream.read(_BLOCK):
             blocks.append(block)
             room.require(str(path), text=max(len(blocks[:-1]) * _BLOCK, path.stat().st_size))

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 BLANKS = ("", "nan", "NaN", "NULL", "null", "None", "none", "NA", "na", "N/A", "n/a", "\\N", "\\n", "<NA>")
-_WORDS = dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai"), 1.0)
-_WORDS |= dict.fromkeys(("false", "f", "no", "n", "falsch", "faux"), 0.0)
+_WORDS = dict.fromkeys(("true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero", "vero"), 1.0)
+_WORDS |= dict.fromkeys(("false", "f", "no", "n", "off", "falsch", "faux", "falso"), 0.0)
 # For each decimal sign, what may stand between thousands, and a whole number's pattern.
 _BETWEEN = {".": "[, \u00a0\u202f'’]", ",": "[. \u00a0\u202f'’]"}
 _NUMBER = {

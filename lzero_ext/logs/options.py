@@ -9,6 +9,13 @@ from lzero_ext.config.arguments import whole_number
 from lzero_ext.errors import ConfigError
 
 _TEXT_COPIES, _ROW_BYTES, _CELL_BYTES = 3, 80, 12
+_ALLOWED: dict[str, tuple[Any, ...]] = {
+    "decimal": (".", ","),
+    "gaps": ("cut", "join"),
+    "one_run": (True, False),
+    "outliers": ("keep",),
+    "repeats": ("skip", "keep"),
+}
 
 ROLES = {
     "observation": "what was seen",
@@ -17,10 +24,11 @@ ROLES = {
     "terminated": "true where the task ended",
     "truncated": "true where an episode was only cut off",
     "done": "true at either kind of end",
+    "continuing": "0 where the task ended, as a discount is",
     "first": "true where an episode starts",
     "episode": "the episode's label",
     "source": "the label of the machine or the parallel environment",
-    "step": "a count or a time, by which the rows are sorted",
+    "step": "a count, a time, or a date and a time of day, by which the rows are sorted",
     "next_observation": "what was seen after the step",
     "action_mask": "true for each action that was allowed",
 }
@@ -28,7 +36,7 @@ ROLES = {
 
 @dataclasses.dataclass
 class Options:
-    """How to read tables. Each settles a doubt, and docs/logs.md says which."""
+    """How to read logs. Each settles a doubt, and docs/logs.md says which."""
 
     columns: Any = None
     decimal: str | None = None
@@ -36,6 +44,8 @@ class Options:
     gaps: str | None = None
     one_run: bool = False
     time_limit: int | None = None
+    outliers: str | None = None
+    repeats: str | None = None
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Options":
@@ -50,9 +60,9 @@ class Options:
             raise ConfigError(f"columns must be a dict from {', '.join(ROLES)} to names, not {self.columns!r}.")
         if unknown := set(self.columns) - set(ROLES):
             raise ConfigError(f"columns has {sorted(map(str, unknown))}, but takes only {', '.join(ROLES)}.")
-        for name, allowed in (("decimal", (".", ",")), ("gaps", ("cut", "join")), ("one_run", (True, False))):
+        for name, allowed in _ALLOWED.items():
             if (value := getattr(self, name)) not in (None, *allowed):
-                raise ConfigError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}.")
+                raise ConfigError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
         if self.date_format is not None and "%" not in str(self.date_format):
             raise ConfigError(f"A date format looks like '%d/%m/%Y %H:%M', not like {self.date_format!r}.")
         if self.time_limit is not None:

@@ -1,28 +1,23 @@
 """Puts a table's rows in the order in which they happened, and finds where one does not follow from the one before."""
 
-import contextlib
-import re
-import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from lzero_ext.errors import ConfigError
-from lzero_ext.logs.columns import key_of
 from lzero_ext.logs.options import Choice, DoubtError, Options
+from lzero_ext.logs.sources import require_one_source
 from lzero_ext.logs.table import Table
+from lzero_ext.logs.times import Times, is_named_like_step, possible_steps, read_times
 
 _GAP = 1.5  # usual strides. A clock's jitter and a month's length stay below it
-_COMPACT_DATES = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by their digits
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
-# Columns that may be the step, the likeliest first.
-_MAYBE_STEPS = (
-    "t|(step|frame)_?(id|idx|index|no)?|steps|global_step",
-    "time_?stamp|date_?time|time|date|ts",
-    "index|unnamed_0",
+_SECOND, _DAY = 10**9, 86_400 * 10**9
+GAP_CHOICES = (
+    Choice("gaps", "cut", "if steps are missing there"),
+    Choice("gaps", "join", "if none is, as over a weekend"),
 )
+SOURCE_CHOICE = Choice("source", "NAME", "if the rows are of several machines")
 
 
 class Order(NamedTuple):
@@ -32,26 +27,39 @@ class Order(NamedTuple):
     doubt: str | None = None  # unless they surely are
 
 
-class _Steps(NamedTuple):
-    values: np.ndarray  # [N] numbers, or times in nanoseconds
-    is_date: bool
+class _Verdict(NamedTuple):
+    """On the times in the order of the rows."""
+
+    is_astray: np.ndarray  # [N − 1] where they fall or repeat
+    is_gap: np.ndarray  # [N − 1]
+    is_rising: bool  # mostly
+    is_even: bool
 
 
 def order_of(table: Table, options: Options, is_step: np.ndarray, is_end: np.ndarray) -> Order:
     labels = table.labels()
     rows = np.argsort(labels, kind="stable")
-    is_linked = np.diff(labels[rows]) == 0
+    is_linked, is_open = np.diff(labels[rows]) == 0, is_step & ~is_end
     if not table.roles["step"]:
-        goes_on = is_linked & is_step[rows[:-1]] & ~is_end[rows[:-1]]
+        goes_on, is_timed = is_linked & is_open[rows[:-1]], False
+        require_one_source(table, options, rows, goes_on)
         if "step" not in options.columns:
-            _require_no_other_order(table, options, rows, goes_on, is_linked & is_step[rows[:-1]])
-        # Parallel episodes take turns all the time. One that comes back after a while may be another of that name.
-        is_gap = goes_on & (np.diff(rows) > 1) & (not table.roles["source"])
-        takes_turns = 2 * is_gap.sum() > goes_on.sum()
-        return Order(rows, is_linked, is_gap & ~takes_turns, "its episode comes back after others")
+            is_timed = _require_no_other_order(table, options, rows, goes_on, is_linked & is_step[rows[:-1]])
+        if not table.roles["step"]:
+            # Parallel episodes take turns all the time. One that comes back after a while may be another of that name.
+            is_gap = goes_on & (np.diff(rows) > 1) & (not table.roles["source"])
+            is_gap &= 2 * is_gap.sum() <= goes_on.sum()
+            doubt = (
+                "its episode comes back after others" if is_gap.any() else "an empty row within its episode precedes it"
+            )
+            if len(table.emptied) and not is_timed:
+                is_emptied = goes_on & (np.diff(np.searchsorted(table.emptied, table.frame.index[rows])) > 0)
+                is_gap |= is_emptied & (is_emptied.sum() < max(goes_on.sum(), 2))  # unless it is double-spaced
+            return Order(rows, is_linked, is_gap, doubt)
 
-    name = table.roles["step"][0]
-    steps, is_date = _read_steps(table, name, options)
+    names = table.roles["step"]
+    steps, kind = read_times(table, names, options.date_format)
+    is_date = kind == "date"
     strides = np.diff(steps[rows])
     if (is_linked & (strides <= 0)).any():
         by_step = np.lexsort((steps, labels))
@@ -60,7 +68,7 @@ def order_of(table: Table, options: Options, is_step: np.ndarray, is_end: np.nda
             wraps = not is_date and (strides[falls] == -np.ptp(steps)).all() and 1 < falls.sum() < is_linked.sum() / 3
             if wraps:
                 raise DoubtError(
-                    f"{table.place(rows[falls.argmax() + 1], [name])}: within episodes, the step goes from its highest "
+                    f"{table.place(rows[falls.argmax() + 1], names)}: within episodes, the step goes from its highest "
                     "back to its lowest, as an hour does at midnight.",
                     Choice("step", None, "if the rows are right as they stand"),
                 )
@@ -75,124 +83,98 @@ def order_of(table: Table, options: Options, is_step: np.ndarray, is_end: np.nda
                 is_repeat = is_linked & (strides == 0) & ~restarts
                 at = None if table.roles["episode"] or not is_repeat.any() else is_repeat.argmax()
                 first, second = by_step[is_twice.argmax() :][:2] if at is None else rows[at:][:2]
-                raise DoubtError(
-                    f"{table.place(second, [name])}: its episode has this step twice, here and in row "
-                    f"{table.frame.index[first]}. Remove a repeated row.",
-                    Choice("episode", ["NAME", "..."], "if they are of different episodes"),
-                    Choice("step", None, "if the rows are right as they stand"),
-                )
+                require_one_source(table, options, by_step, is_linked & is_open[by_step[:-1]])
+                raise _twice(table, first, second, is_date)
             is_linked &= strides > 0
+    require_one_source(table, options, rows, is_linked & is_open[rows[:-1]])
     within = strides[is_linked & ~is_end[rows[:-1]]]
     is_count = not is_date and steps.min() in (0, 1) and (within == 1).any() and (within >= 1).all()
     is_gap = is_linked & (strides > _GAP * (1 if is_count else _usual(within)))
     # A count that skips the same number again and again may be one of days, without the weekends.
     skips = strides[is_gap & ~is_end[rows[:-1]]]
     is_sure = is_count and (len(skips) < 2 or _usual(skips) == 2 or np.mean(skips == _usual(skips)) <= 0.5)
-    return Order(rows, is_linked, is_gap, None if is_sure else f"{name} jumps")
+    return Order(rows, is_linked, is_gap, None if is_sure else f"{' and '.join(names)} jumps")
 
 
 def _usual(strides: np.ndarray) -> float:
     return np.quantile(strides, 0.5, method="lower") if len(strides) else np.inf
 
 
+def _twice(table: Table, first: int, second: int, is_date: bool) -> DoubtError:
+    place = table.place(second, table.roles["step"])
+    doubt = f"{place}: its episode has this step twice, here and in row {table.frame.index[first]}."
+    if np.array_equal(*table.numbers("observation")[[first, second]]):
+        doubt += " Remove a repeated row."
+    elif is_date:
+        doubt += " If the clocks were put back then, give the times in UTC or with their offsets."
+    return DoubtError(
+        doubt,
+        SOURCE_CHOICE,
+        Choice("episode", ["NAME", "..."], "if they are of different episodes"),
+        Choice("step", None, "if the rows are right as they stand"),
+    )
+
+
 def _require_no_other_order(
     table: Table, options: Options, rows: np.ndarray, goes_on: np.ndarray, follows_step: np.ndarray
-) -> None:
-    """A column that looks like the step is left out only if it agrees with the order of the rows."""
-    names = [x for pattern in _MAYBE_STEPS for x in table.left_out if re.fullmatch(pattern, key_of(x))]
-    if options.date_format and not names:
+) -> bool:
+    """What looks like the step is left out only if it agrees with the order of the rows. With `gaps`, it may jump.
+
+    Returns whether a time shows that no row is missing.
+    """
+    if not (candidates := possible_steps(table)) and options.date_format:
         raise DoubtError(
             f"{table.title} has no column for the step, which a date format is for.", Choice("step", "NAME")
         )
-    for name in names:
-        try:
-            steps = _read_steps(table, name, options).values[rows]
-        except DoubtError as error:
-            raise DoubtError(*error.args, Choice("step", None, "to take the rows as they stand")) from None
-        except ConfigError:
+    for names in candidates:
+        is_filled = np.all([table.cells(name).notna() for name in names], 0)[rows]
+        pairs = [x & is_filled[:-1] & is_filled[1:] for x in (goes_on, follows_step)]
+        if not (found := [_judged(table, names, times, rows, *pairs) for times in _readings(table, names, options)]):
             continue
-        strides = np.diff(steps)
-        usual = _usual(strides[goes_on])
-        is_regular = usual > 0 and 2 * (strides[goes_on] == usual).sum() > goes_on.sum()
-        is_odd = is_regular & (strides == 0) & (goes_on | (follows_step & (steps[1:] > steps.min())))
-        if not table.roles["next_observation"]:  # which shows for itself what follows what
-            is_odd |= goes_on & ((strides < 0) | (is_regular & (strides > _GAP * usual)))
-        if is_odd.any():
+        is_astray, is_gap, is_rising, is_even = min(found, key=lambda x: (x.is_astray.sum(), x.is_gap.sum()))
+        if is_gap.any() and not is_astray.any() and options.gaps:
+            table.roles["step"] = names
+        elif (is_odd := is_astray | is_gap).any():
             raise DoubtError(
-                f"{table.place(rows[is_odd.argmax() + 1], [name])}: by this column, the row does not follow the one "
-                "before it.",
-                Choice("step", name, "to go by the column"),
+                f"{table.place(rows[is_odd.argmax() + 1], names)}: by this, the row does not follow the one before it.",
+                Choice("step", names if len(names) > 1 else names[0], "to sort the rows by it"),
+                *([SOURCE_CHOICE] if is_astray.any() else GAP_CHOICES),
                 Choice("step", None, "to take the rows as they stand"),
             )
+        if is_rising:
+            return is_even and bool(is_filled.all())
+    return False
+
+
+def _readings(table: Table, names: list[str], options: Options) -> Iterator[Times]:
+    """None if the columns hold no times, and two if either the day or the month could come first."""
+    try:
+        yield read_times(table, names, options.date_format, fill=True)
+    except DoubtError as doubt:
+        yield from (read_times(table, names, choice.value, fill=True) for choice in doubt.args[1:])
+    except ConfigError:
         return
 
 
-def _read_steps(table: Table, name: str, options: Options) -> _Steps:
-    cells, steps = table.cells(name), None
-    if (is_blank := cells.isna() | (cells.dtype.kind in "OU" and cells == "NaT")).any():
-        raise ConfigError(f"{table.place(is_blank.to_numpy().argmax(), [name])}: the step is blank.")
-    if re.match(r"\d+ days? ", str(cells.iloc[0])) and not (spans := pd.to_timedelta(cells, errors="coerce")).hasnans:
-        cells = spans
-    if isinstance(cells.dtype, pd.PeriodDtype):
-        cells = cells.dt.to_timestamp()
-    if cells.dtype.kind in "mM":
-        return _Steps(_nanoseconds(cells), cells.dtype.kind == "M")
-    if options.date_format:
-        return _read_times(table, name, cells, [options.date_format])
-    if cells.dtype.kind in "iu":
-        steps = cells.to_numpy(np.int64)  # floats would round a clock's nanoseconds
-    elif cells.dtype.kind == "f" or re.fullmatch(r"[-+]?[\d ]*[.,]?\d+([eE][-+]?\d+)?", str(cells.iloc[0]).strip()):
-        steps = table.column(name)[:, 0]
-        if not np.isfinite(steps).all():
-            raise ConfigError(
-                f"{table.place(int(np.isfinite(steps).argmin()), [name])}: the step is blank or infinite."
-            )
-    if steps is None:
-        return _read_times(table, name, cells, _formats_for(str(cells.iloc[0]).strip()))
-    digits = f"{steps.min():.0f}"
-    if len(digits) in _COMPACT_DATES and digits[:2] in ("19", "20") and not (steps % 1).any():
-        with contextlib.suppress(ConfigError):
-            return _read_times(table, name, pd.Series(steps.astype(np.int64)), [_COMPACT_DATES[len(digits)]])
-    return _Steps(steps, False)
+def _judged(
+    table: Table, names: list[str], times: Times, rows: np.ndarray, goes_on: np.ndarray, follows_step: np.ndarray
+) -> _Verdict:
+    steps = times.values[rows]
+    strides = np.diff(steps)
+    if times.kind == "clock":  # it goes on past midnight
+        strides = np.where(strides < -_DAY // 2, strides + _DAY, strides)
+    is_regular, ways = _is_even(strides[goes_on], times.kind), np.sign(strides[goes_on])
+    is_repeat = is_regular & (strides == 0) & (goes_on | (follows_step & (steps[1:] > steps.min())))
+    is_rising = bool(2 * ways.sum() > len(ways))
+    # A date that goes to and fro, as a due date does, says nothing of the order. Shuffled times are even once sorted.
+    is_clock = is_named_like_step(names[0]) or 2 * abs(ways.sum()) > np.count_nonzero(ways)
+    if table.roles["next_observation"] or not (is_clock or _is_even(np.diff(np.sort(steps)), times.kind)):
+        goes_on = np.zeros_like(goes_on)  # a next observation shows for itself what follows what
+    is_gap = goes_on & is_regular & (strides > _GAP * _usual(strides[goes_on]))
+    return _Verdict(is_repeat | (goes_on & (strides < 0)), is_gap, is_rising, is_regular)
 
 
-def _formats_for(text: str) -> list[str]:
-    if re.match(r"\d{4}-\d", text):
-        return ["ISO8601"]
-    if match := re.match(r"\d\d?([./-])\d\d?\1(\d{4}|\d\d)\b", text):  # only with points is the day always first
-        sign, year = match[1], "%Y" if len(match[2]) == 4 else "%y"
-        dates = [sign.join([*order, year]) for order in [("%d", "%m"), ("%m", "%d")][: 1 if sign == "." else 2]]
-        return [date + clock for date in dates for clock in ([f" {x}" for x in _CLOCKS] if ":" in text else [""])]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of which comes first, the day or the month
-        return [guessed] if (guessed := guess_datetime_format(text)) else list(_CLOCKS)
-
-
-def _read_times(table: Table, name: str, cells: pd.Series, formats: list[str]) -> _Steps:
-    """By the one of these formats that fits every cell."""
-    text, readings = cells.astype(str).str.strip(), {}
-    try:
-        for form in formats:
-            if not pd.isna(pd.to_datetime(text.iloc[0], format=form, errors="coerce")):
-                readings[form] = pd.to_datetime(text, format=form, errors="coerce", utc=True)
-    except (ValueError, re.error) as error:
-        raise ConfigError(f"The date format {formats[0]!r} cannot be used: {error}.") from None
-    whole = {form: _nanoseconds(times) for form, times in readings.items() if not times.hasnans}
-    if not whole:
-        row = max((times.isna().to_numpy().argmax() for times in readings.values()), default=0)
-        fault = f"{table.place(row, [name])}: {text.iloc[row]!r:.60} is neither a number nor a time"
-        if readings or name not in table.roles["step"]:
-            raise ConfigError(f"{fault} like those above it.")
-        raise DoubtError(f"{fault} in a known form.", Choice("date_format", "%d/%m/%Y %H:%M", "or the like"))
-    (form, times), *others = whole.items()
-    if any((other - other[0] != times - times[0]).any() for _, other in others):
-        raise DoubtError(
-            f"{table.place(0, [name])}: in {text.iloc[0]}, either the day or the month could come first.",
-            *(Choice("date_format", form) for form in whole),
-        )
-    return _Steps(times, form not in _CLOCKS)
-
-
-def _nanoseconds(times: pd.Series) -> np.ndarray:
-    """Since the first."""
-    return (times - times.iloc[0]).to_numpy("m8[ns]").view(np.int64)
+def _is_even(strides: np.ndarray, kind: str) -> bool:
+    usual = _usual(strides)
+    jitter = 0.1 if kind != "number" and usual >= _SECOND else 1e-6
+    return bool(usual > 0 and 2 * (np.abs(strides - usual) <= jitter * usual).sum() > len(strides))

@@ -1,6 +1,7 @@
 """Takes logs in any of their forms, and gives the transitions to store with an account of them."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -13,28 +14,37 @@ import pandas as pd
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs import encoding
-from lzero_ext.logs.account import LogAccount, TableAccount, outliers_in
+from lzero_ext.logs.account import LogAccount, TableAccount, outliers_in, require_likely_rewards
 from lzero_ext.logs.columns import Roles, match_by_name
 from lzero_ext.logs.cutting import cut
 from lzero_ext.logs.episodes import minari_dataset, minari_episodes, steps_of_episodes
 from lzero_ext.logs.files import read_table
 from lzero_ext.logs.options import Choice, DoubtError, Options, Room
+from lzero_ext.logs.repeats import Part, without_repeats
 from lzero_ext.logs.table import Table
 from lzero_ext.model.actions import Listed
 from lzero_ext.replay import Transitions
 
 
 class Logs(NamedTuple):
-    transitions: Transitions
+    transitions: Transitions | None  # those that the buffer lacks, if any
     account: LogAccount
     columns: Roles  # the order of the vectors' columns, for later logs to follow
+    digest: str  # of all their steps
+
+
+class Earlier(NamedTuple):
+    """What the agent has been given before."""
+
+    columns: Roles
+    steps: Iterable[Transitions]
 
 
 def read_logs(
-    logs: Any, options: Options, env: EnvDescription, kind: Listed, stack: int, room: Room, earlier: Roles
+    logs: Any, options: Options, env: EnvDescription, kind: Listed, stack: int, room: Room, earlier: Earlier
 ) -> Logs:
-    """All of them, or an error that names the first bad value. `earlier` are the `columns` of earlier logs."""
-    parts, tables, notes, episodes, columns = [], [], [], {}, dict(earlier)
+    """All of them, or an error that names the first bad value."""
+    parts, tables, notes, episodes, columns = [], [], [], {}, dict(earlier.columns)
     with within_memory(room):
         for number, item in enumerate(_items(logs, set())):
             if not isinstance(item, Path | pd.DataFrame | Table):
@@ -43,20 +53,33 @@ def read_logs(
             spaces = env.observation_space, env.action_space
             table = item if isinstance(item, Table) else read_table(item, options, spaces, room)
             match_by_name(table.title, table.roles, columns, options.columns)
-            parts.append(steps := _steps_of_table(table, options, env, kind))
+            if (steps := _steps_of_table(table, options, env, kind)) is not None:
+                parts.append(
+                    Part(table.title.replace("The DataFrame", "the DataFrame"), steps, frozenset(table.label_names))
+                )
             tables.append(_account_of(table, count := 0 if steps is None else len(steps.reward)))
             notes += table.notes
             room = room._replace(rows=room.rows and max(room.rows - count, 0))
-        if episodes and not tables and (given := [name for name, value in vars(options).items() if value]):
+        given = [name for name, value in vars(options).items() if value and name not in ("outliers", "repeats")]
+        if episodes and not tables and given:
             raise ConfigError(f"{given[0]} is for tables, and these logs are none. Leave it out.")
-        steps, more_notes = steps_of_episodes(episodes, env, kind)
-        if not (found := [part for part in (*parts, steps) if part is not None]):
+        steps, more_notes = steps_of_episodes(episodes, env, kind, bool(options.outliers))
+        parts += [] if steps is None else [Part("the episodes", steps)]
+        if not parts:
             raise ConfigError(
                 "The logs hold no step. An episode needs an action, and the observations before and after it."
             )
-        transitions = encoding.as_transitions(found, kind, stack)
-    ends = int(transitions.terminated.sum()), int(transitions.truncated.sum())
-    return Logs(transitions, LogAccount(len(transitions.reward), sum(ends), *ends, tables, notes + more_notes), columns)
+        new, last_notes = without_repeats(parts, earlier.steps, options.repeats)
+        transitions = encoding.as_transitions(new, kind, stack) if new else None
+    digest, counts = hashlib.sha256(), np.zeros(3, np.int64)
+    for _, steps, _ in parts:
+        counts += len(steps.reward), steps.terminated.sum(), steps.truncated.sum()
+        for column in (steps.observation, steps.action, steps.reward, steps.terminated, steps.truncated):
+            digest.update(np.ascontiguousarray(column).data)
+    count, terminations, truncations = counts.tolist()
+    notes += more_notes + last_notes
+    account = LogAccount(count, terminations + truncations, terminations, truncations, tables, notes)
+    return Logs(transitions, account, {role: names for role, names in columns.items() if names}, digest.hexdigest())
 
 
 @contextlib.contextmanager
@@ -122,8 +145,8 @@ def _steps_of_table(table: Table, options: Options, env: EnvDescription, kind: L
         except ConfigError as error:
             raise DoubtError(str(error), Choice("action_mask", None, "if it is no mask of actions")) from None
     encoding.require_allowed(actions, legal, kind, place_in("action", rows))
-    table.refuse("reward", np.abs(table.numbers("reward")) >= np.finfo(np.float32).max, "is too large")
     rewards = taken("reward", rows)
+    require_likely_rewards(rewards[:, 0], terminated | truncated, place_in("reward", rows), bool(options.outliers))
     table.notes += outliers_in(table.numbers("observation"), partial(table.cell_of, "observation"))
     table.notes += outliers_in(rewards, lambda row, entry: table.cell_of("reward", rows[row]))
     is_unseen, rewards = (following < 0) & ~has_next, rewards[:, 0].astype(np.float32)

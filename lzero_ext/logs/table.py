@@ -32,11 +32,13 @@ class Table:
     def __post_init__(self) -> None:
         """Rows that hold no data are set aside, and counted."""
         self.row_count, self._numbers = len(self.frame) + self.skipped.total(), dict[str, np.ndarray]()
-        rewards = self.cells(name := self.roles["reward"][0])
+        self.label_names: list[str] = []  # of its episodes and sources, once they are read
+        rewards = self.cells(self.roles["reward"][0])
         unpaid = self.frame[rewards.isna()]
-        self._skip("empty", unpaid.index[unpaid.isna().all(axis=1)])
+        self.emptied = unpaid.index[unpaid.isna().all(axis=1)]  # each may be a step that was lost
+        self._skip("empty", self.emptied)
         if rewards.dtype.kind in "OU":
-            self._skip("repeating the header", self.frame.index[self.cells(name).isin([name, f"{name} "])])
+            self._skip_headers()
         last = self.frame.iloc[-1].dropna() if len(self.frame) > 1 else pd.Series()
         is_total = len(last) and re.fullmatch(_TOTAL, str(last.iloc[0]).strip().casefold())
         if is_total and self.frame[last.index[0]].tolist().count(last.iloc[0]) == 1:
@@ -84,7 +86,10 @@ class Table:
 
     def flags(self, role: str) -> np.ndarray:
         """[rows]. A blank is false."""
-        values = self.numbers(role)
+        try:
+            values = self.numbers(role)
+        except ConfigError as error:
+            raise ConfigError(f"{error} Write 1 and 0, true and false, yes and no, or on and off.") from None
         is_true = values == 1
         self.refuse(
             role, ~(is_true | (values == 0) | np.isnan(values)) | (values.shape[1] > 1), "must be true or false"
@@ -110,6 +115,7 @@ class Table:
         cells = self.cells(name)
         codes, found = pd.factorize(cells if pd.api.types.is_scalar(cells.iloc[0]) else cells.astype(str))
         text = list(map(str, np.asarray(found, object)))
+        self.label_names += text
         if not all(map(str.isdigit, text)):
             text = [unicodedata.normalize("NFC", label).strip().removesuffix(".0") for label in text]
             merged, distinct = pd.factorize(np.array([None if x in _NO_LABELS else x for x in text], object))
@@ -127,6 +133,19 @@ class Table:
                 Choice(role, None, "to do without the column"),
             )
         return codes
+
+    def _skip_headers(self) -> None:
+        """As where files were joined. Under another header, the cells would be read as what they are not."""
+        spellings = [name + space for name in self.names for space in ("", " ")]
+        headers = self.frame[self.cells(self.roles["reward"][0]).isin(spellings)]
+        for row, *cells in headers.fillna("").astype(str).drop_duplicates().itertuples():
+            for ours, theirs in zip(self.names, cells, strict=True):
+                if theirs.strip('\ufeff#" ').split() != re.sub(r"^Unnamed: \d+$", "", ours).strip('#"').split():
+                    raise ConfigError(
+                        f"{self.title}, row {row}: it is another header, with {theirs!r} in place of {ours!r}. Split "
+                        "the file there and give both parts, whose columns are then matched by name."
+                    )
+        self._skip("repeating the header", headers.index)
 
     def _skip(self, reason: str, rows: pd.Index) -> None:
         if len(rows):

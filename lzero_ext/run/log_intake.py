@@ -1,15 +1,11 @@
 """Puts logs into the replay buffer: once, and without pushing out what it holds."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any, cast
-
-import numpy as np
 
 from lzero_ext.algorithm.loop import Loop
 from lzero_ext.algorithm.schedules import offline_updates_for
 from lzero_ext.errors import ConfigError
-from lzero_ext.logs.columns import Roles
 from lzero_ext.logs.options import Room
 from lzero_ext.logs.reading import Logs
 from lzero_ext.messages import logger
@@ -36,28 +32,28 @@ def capacity_with(replay: ReplayBuffer, new: int, chosen_size: int | None) -> in
 
 class LogIntake:
     def __init__(self) -> None:
-        self.columns: Roles = {}  # of the tables so far
         self._unfinished: dict[str, int] = {}  # by their digests, stored logs whose `fit` failed, and its updates
 
     def capacity_for(self, logs: Logs, loop: Loop) -> int:
-        replay, policy, steps = cast(ReplayBuffer, loop.replay), loop.settings.policy, logs.account.steps
-        if self._unfinished and _digest(logs) in self._unfinished:
-            return replay.capacity
-        return capacity_with(replay, steps + logs.account.episodes, policy.replay_buffer_size)
-
-    def take(self, logs: Logs, updates: int | None, loop: Loop) -> None:
-        """After a `fit` that failed, the same call goes on where that one stopped."""
-        policy, steps = loop.settings.policy, logs.account.steps
-        digest, updates = _digest(logs), updates or offline_updates_for(steps, policy)
-        if digest in self._unfinished:
-            logger.info("The buffer has these logs from a fit that did not finish, so they are not stored again.")
-            if updates != self._unfinished[digest]:
-                loop.offline_updates = self._unfinished[digest] = updates
-            return
-        if steps + len(loop.replay) < policy.batch_size:
+        """That the buffer needs. Logs that are too few or too many are refused."""
+        replay, policy, new = cast(ReplayBuffer, loop.replay), loop.settings.policy, logs.transitions
+        if (steps := len(replay) + (len(new.reward) if new else 0)) < policy.batch_size:
             raise ConfigError(
                 f"The logs hold only {steps} steps. Give more, or lower policy.batch_size from {policy.batch_size}."
             )
+        if new is None or logs.digest in self._unfinished:
+            return replay.capacity
+        slots = len(new.reward) + int((new.terminated | new.truncated).sum())
+        return capacity_with(replay, slots, policy.replay_buffer_size)
+
+    def take(self, logs: Logs, updates: int | None, loop: Loop) -> None:
+        """After a `fit` that failed, the same call goes on where that one stopped."""
+        digest, updates = logs.digest, updates or offline_updates_for(logs.account.steps, loop.settings.policy)
+        if digest in self._unfinished:
+            logger.info("A fit on these logs did not finish, so this one goes on from there.")
+            if updates != self._unfinished[digest]:
+                loop.offline_updates = self._unfinished[digest] = updates
+            return
         if (capacity := self.capacity_for(logs, loop)) > loop.replay.capacity:
             loop.close()  # Ray's actors give the buffer back
             loop.replay = cast(ReplayBuffer, loop.replay).resized(capacity)
@@ -66,8 +62,9 @@ class LogIntake:
         try:
             loop.take_logs(logs.transitions, updates)
         finally:
-            if len(loop.replay) > held:  # even if Ctrl-C came just after
-                self.columns, self._unfinished[digest], loop.offline_updates = logs.columns, updates, updates
+            if len(loop.replay) > held or logs.transitions is None:  # even if Ctrl-C came just after
+                loop.policy.columns = logs.columns or None
+                self._unfinished[digest] = loop.offline_updates = updates
 
     def note_return(self, loop: Loop) -> None:
         """Of a call that has saved its work."""
@@ -75,15 +72,7 @@ class LogIntake:
             self._unfinished.clear()
 
     def state(self, loop: Loop) -> dict[str, Any]:
-        return {"logs": {"columns": self.columns, "unfinished": self._unfinished if loop.offline_updates else {}}}
+        return {"logs": {"unfinished": self._unfinished if loop.offline_updates else {}}}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        stored = state.get("logs", {"columns": {}, "unfinished": {}})  # earlier saves have neither
-        self.columns, self._unfinished = dict(stored["columns"]), dict(stored["unfinished"])
-
-
-def _digest(logs: Logs) -> str:
-    digest, steps = hashlib.sha256(), logs.transitions
-    for column in (steps.observation, steps.action, steps.reward, steps.terminated, steps.truncated):
-        digest.update(np.ascontiguousarray(column).data)
-    return digest.hexdigest()
+        self._unfinished = dict(state.get("logs", {}).get("unfinished", {}))  # earlier saves have none

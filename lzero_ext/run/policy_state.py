@@ -30,6 +30,7 @@ def weights_of(policy: EfficientZero) -> dict[str, Any]:
         "reward_scale": {"value": policy.reward_scale.value, "settled": policy.reward_scale.settled},
         "spaces": policy.spaces,
         "was_masked": policy.was_masked,
+        "columns": policy.columns,
         "closeness": policy.network.closeness.value,
     }
 
@@ -58,6 +59,7 @@ def load_into(policy: EfficientZero, source: CheckpointSource, with_learner: boo
     _check_finite(state, model)
     policy.network.closeness.set(float(state.get("closeness", 0)))
     policy.was_masked = policy.was_masked or bool(state.get("was_masked"))
+    policy.columns = state.get("columns") or policy.columns
     model.load_state_dict(state.get("latest_model", state["model"]) if policy.average else state["model"])
     if policy.average:
         policy.average.network.model.load_state_dict(state["model"])

@@ -37,6 +37,7 @@ def write_agent(folder: Path, checkpoint: Mapping[str, Any], evaluation: Mapping
         "spaces": checkpoint["spaces"],
         "was_masked": checkpoint["was_masked"],
         "closeness": checkpoint["closeness"],
+        "columns": checkpoint["columns"],
         "evaluation": evaluation,
         "settings": unflatten(portable(flatten(checkpoint["settings"]))),
     }
@@ -67,6 +68,7 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
             "spaces": config.get("spaces"),
             "was_masked": bool(config.get("was_masked")),
             "closeness": float(config.get("closeness", 0)),
+            "columns": {role: list(map(str, names)) for role, names in dict(config.get("columns") or {}).items()},
         }
         return dict(with_fixed_discount(checkpoint))
     except CheckpointError:

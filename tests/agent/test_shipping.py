@@ -139,6 +139,7 @@ def test_an_agent_that_had_masks_needs_one_and_its_file_is_scored():
     agent = quick_agent(partial(Masked, "observation"))
     agent.train(200)
     found = agent.export_onnx("agent.onnx", seeds=range(3))
+    assert str(found).startswith(f"ONNX file {found.agent.eval_value:.5g}, full search")
     assert found.agent.eval_value == found.baseline.eval_value == 3
     assert [given.name for given in onnxruntime.InferenceSession("agent.onnx").get_inputs()] == ["time", "action_mask"]
 

@@ -92,6 +92,12 @@ def test_damage_that_hides_a_record_is_named_and_left(stored):
     assert (stored / "trials.jsonl").read_bytes() == damaged
 
 
+def test_a_journal_that_was_cut_short_still_lets_the_sweep_replace_its_own_config():
+    sweep(None, 2, 8, "tuned", CFG, env=paying, space={"env.kwargs.reward": [2]}, **SMALL)
+    Path("tuned/trials.jsonl").write_bytes(b"")
+    assert resume_sweep("tuned", env=paying, jobs=1).values == {"env.kwargs.reward": 2}
+
+
 @pytest.mark.parametrize("later", ["pays less", "diverges"])
 def test_the_config_is_of_what_wins_on_fresh_seeds_and_is_then_the_users(later):
     def make(reward):

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from gymnasium import spaces
@@ -196,9 +197,37 @@ def test_a_buffer_whose_size_was_set_refuses_what_would_push_steps_out():
     agent = fitting({"policy.replay_buffer_size": 100})
     agent.fit(run_of(range(59)), 1)
     with pytest.raises(ConfigError, match=r"Raise policy\.replay_buffer_size from 100 to 101"):
-        agent.fit(run_of(range(40)), 1)
+        agent.fit(run_of(range(59, 99)), 1)
     agent.fit(run_of(range(59, 98)), 1)
     assert held_by(agent).reward.tolist() == list(range(98))
+
+
+def test_the_same_fit_again_only_makes_more_updates_and_grown_logs_are_asked_about():
+    agent = fitting(exp_name="run")
+    agent.fit(run_of(range(30)), 2)
+    agent = EfficientZeroAgent.resume("run")
+    assert (agent.fit(run_of(range(30)), 3).updates, len(agent.replay)) == (5, 30)
+    grown = pd.concat([run_of(range(30)), run_of(range(30, 50))], ignore_index=True)
+    with pytest.raises(ConfigError, match="30 of the 50 steps in the DataFrame are also in the buffer"):
+        agent.fit(grown, 1)
+    agent.fit(grown, 1, repeats="skip")
+    assert held_by(agent).reward.tolist() == list(range(50))
+    agent.fit(grown, 1, repeats="keep")
+    assert len(agent.replay) == 100
+
+
+def test_the_columns_names_travel_with_the_agent():
+    agent, swapped = fitting(exp_name="run"), run_of(range(9), ("obs_vel", "obs_pos"))
+    agent.fit(run_of(range(9)), 1)
+    agent.save_pretrained("saved")
+    loaded = [EfficientZeroAgent.from_pretrained(source) for source in ("saved", "run")]
+    for other in (*loaded, fitting(policy_state_dict="run")):
+        assert other.check_logs(swapped).tables[0].columns["observation"] == ["obs_pos", "obs_vel"]
+        with pytest.raises(ConfigError, match=r"has learnt from \['obs_pos', 'obs_vel'\], in that order"):
+            other.fit(swapped, columns={"observation": ["obs_vel", "obs_pos"]})
+    loaded[0].export_onnx("agent.onnx")
+    metadata = {entry.key: entry.value for entry in onnx.load("agent.onnx").metadata_props}
+    assert json.loads(metadata["columns"]) == {"observation": ["obs_pos", "obs_vel"], "action": ["action"]}
 
 
 def test_checking_gives_the_account_that_fit_prints_and_stores_nothing(caplog):
@@ -216,8 +245,10 @@ def test_the_command_checks_and_asks_in_its_own_words_and_leaves_nothing_behind(
     for more, asked in (([], "--decimal , for"), (["--decimal", ","], "--terminated 'stop sign' for")):
         assert main([*command, *more]) == 2
         assert asked in capsys.readouterr().err
-    assert main([*command, "--decimal", ",", "--one-run", "--step", ""]) == 0
-    assert "left out:         stop sign\nThe logs hold 1 steps" in capsys.readouterr().out
+    assert main([*command, "--decimal", ",", "--one-run", "--step", ""]) == 2
+    assert "only 1 steps. Give more, or lower policy.batch_size" in capsys.readouterr().err
+    assert main([*command, "--decimal", ",", "--terminated", "stop sign", "--set", "policy.batch_size=2"]) == 0
+    assert "left out:         none\nThe logs hold 2 steps" in capsys.readouterr().out
     assert main([*command[:-1], "--onnx", "logs.csv"]) == 2
     assert "is not replaced" in capsys.readouterr().err
     assert [path.name for path in Path().iterdir()] == ["logs.csv"]

@@ -5,6 +5,7 @@ import gzip
 import lzma
 import re
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,11 @@ SAVED_AS = {
     "JSON": (with_arrays("[{},{}]"), "utf-8"),
     "reprs": (with_arrays("array([{}, {}], dtype=float32)"), "utf-8"),
     "NumPy 2 scalars": (with_arrays("[np.float32({}), np.int64({})]"), "utf-8"),
+    "units": ("\n".join([HEAD, "-,-,°C,m3/h,-,EUR,", *ROWS]), "utf-8"),
+    "footer": (CLEAN + "# end of log\n\x1a", "utf-8"),
+    "R": ("\n".join([HEAD, *(f'"{n}",{row}' for n, row in enumerate(ROWS, 1))]), "utf-8"),
+    "Spanish flags": (CLEAN.replace("true", "VERDADERO").replace("false", "FALSO"), "utf-8"),
+    "pressure and flow": (CLEAN.replace("obs_0,obs_1", "obs_p,obs_q"), "utf-8"),
     "PK": (CLEAN.replace("episode", "PK,episode").replace("\na", "\n7,a").replace("\nb", "\n7,b"), "utf-8"),
     "PAR1": (CLEAN.replace("episode", "PAR1,episode").replace("\na", "\n7,a").replace("\nb", "\n7,b"), "utf-8"),
     **{library.__name__: (library.compress(CLEAN.encode()), None) for library in (gzip, bz2, lzma)},
@@ -137,7 +143,7 @@ def test_a_step_whose_outcome_was_not_logged_is_kept_only_if_it_terminates():
         ("1.25", "oops", "logs.csv, row 3, column obs_0: 'oops' is not a number"),
         ("1.25", '"1,25"', "row 3, column obs_0: '1,25' is not a number with '.' as the decimal sign"),
         ("1.25", "1 25", "row 3, column obs_0: '1 25' is not a number"),
-        ("1.25", "1e60", "row 3, columns obs_0, obs_1: .* infinite"),
+        ("1.25", "1e60", "row 3, columns obs_0, obs_1: 1e.60 is too large"),
         ("1.25", "1.\0\0", "line 3 is not text"),
         (",7,", ",,", "logs.csv, row 3, column obs_1: the observation is blank"),
         (",7,", ",", "row 3: it has 6 cells under 7 names"),
@@ -156,6 +162,13 @@ def test_a_step_whose_outcome_was_not_logged_is_kept_only_if_it_terminates():
         ("1.5,false", "1.5,false,,,1", "row 2: it has 10 cells under 7 names"),
         ("b,1,4", "b,1,4,4,4", "row 6: it has 9 cells under 7 names"),
         ("b,1,4,10,,,", "b,1,4,10,,,,,,1", "row 6: it has 10 cells under 7 names"),
+        ("true", "x", "'x' is not a number. Write 1 and 0, true and false"),
+        ("0.25", "3.4e38", "row 5, column reward: the reward 3.4e.38 is too large"),
+        ("\nb,0", f"\n{HEAD.replace('0,obs_1', '1,obs_0')}\nb,0", "row 5: it is another header, with 'obs_1'"),
+        ("\nb,0", f"\n{HEAD.replace('obs_1', 'obs_9')}\nb,0", "row 5: it is another header, with 'obs_9'"),
+        ("\nb,0", f"\n{HEAD.replace('action,reward', 'reward,action')}\nb,0", "row 5: it is another header"),
+        (HEAD + "\n", "", "no header"),
+        ("terminated", "reward", "2 columns named 'reward'. Rename"),
         ("reward", "profit", "no column for the reward"),
         ("obs_1", "obs_0", "2 columns named 'obs_0'"),
         ("obs_1", "other", r"1 numbers for the observation, in \['obs_0'\]"),
@@ -245,7 +258,9 @@ def test_a_decimal_comma_far_down_settles_the_rows_above():
 
 def test_files_are_matched_by_their_columns_names():
     first = counting(2, done=[0, 1]).rename(columns={"obs_0": "obs_pos", "obs_1": "obs_vel"})
-    assert steps_of([first, first[first.columns[::-1]]]).observation.tolist() == [[0, 0.5], [1, 0.5]] * 2
+    assert (
+        steps_of([first, first[first.columns[::-1]]], repeats="keep").observation.tolist() == [[0, 0.5], [1, 0.5]] * 2
+    )
     with pytest.raises(DoubtError, match=r"earlier logs had \['obs_pos', 'obs_vel'\]"):
         read([first, first.rename(columns={"obs_vel": "obs_angle"})])
 
@@ -325,7 +340,15 @@ HOURS = pd.date_range("2026-01-31 12:00", periods=24, freq="h")
 
 @pytest.mark.parametrize(
     "form",
-    ["%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M", "%d/%m/%y %H:%M", "%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M", "%Y%m%d%H"],
+    [
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%d.%m.%Y %H:%M",
+        "%d/%m/%y %H:%M",
+        "%m/%d/%Y %I:%M %p",
+        "%d %b %Y %H:%M",
+        "%Y%m%d%H",
+        "%d-%b-%y %H:%M:%S",
+    ],
 )
 def test_times_sort_the_rows_however_they_are_written(form):
     table = counting(24, step=HOURS.strftime(form))[::-1]
@@ -362,6 +385,174 @@ def test_rows_out_of_order_are_noticed_without_a_step_column():
     assert lengths_in(settled(counting(9, episode=[*"aaabbbaaa"]), "comes back", "gaps='cut'")) == [2, 2, 2]
 
 
+@pytest.mark.parametrize(
+    "times",
+    [HOURS, HOURS.strftime("%d.%m.%Y %H:%M"), HOURS.strftime("%b %d, %Y %H:%M"), 1767225600 + 60 * np.arange(24)],
+)
+def test_a_time_is_known_by_its_content(times):
+    table, step = counting(24, Zeit=times), "columns={'step': 'Zeit'}"
+    logs = settled(table[::-1].reset_index(drop=True), "column Zeit", step, one_run=True)
+    assert logs.transitions.reward.tolist() == list(range(23))
+    holed = saved(table.drop([9, 10]).to_csv(index=False))
+    assert lengths_in(settled(holed, "row 11, column Zeit", "gaps='cut'", one_run=True)) == [8, 12]
+    with pytest.raises(DoubtError, match="row 8, column Zeit"):
+        read(saved(table.iloc[[*range(6), *range(5, 24)]].to_csv(index=False)), one_run=True)
+
+
+def test_dates_that_agree_with_the_rows_or_say_nothing_of_them_pass():
+    rng, days = np.random.default_rng(0), pd.date_range("2026-02-01", periods=60, freq="h")
+    uneven = days[0] + pd.to_timedelta(rng.integers(1, 900, 60).cumsum(), "min")
+    for columns in (
+        {"due": days[0] + pd.to_timedelta(rng.integers(30, size=60), "D"), "exported": "2026-03-01"},
+        {"at": days.strftime("%d/%m/%Y %H:%M")},
+        {"time": days.strftime("%H:%M")},
+        {"Date": uneven.strftime("%Y-%m-%d"), "Time": uneven.strftime("%H:%M")},
+    ):
+        assert lengths_in(read(counting(60, **columns), one_run=True)) == [59]
+    assert lengths_in(read(counting(60, at=uneven).set_axis(rng.permutation(60)), one_run=True)) == [59]
+
+
+@pytest.mark.parametrize("clock", [{"Time": HOURS.strftime("%H:%M")}, {"hour": HOURS.hour}])
+def test_a_date_and_a_time_of_day_make_one_step(clock):
+    table = counting(24, Date=HOURS.strftime("%d.%m.%Y"), **clock)
+    backwards, step = saved(table[::-1].to_csv(index=False)), f"columns={ {'step': ['Date', *clock]} }"
+    assert settled(backwards, "does not follow", step, one_run=True).transitions.reward.tolist() == list(range(23))
+    holed = saved(table.drop([4, 5]).to_csv(index=False))
+    assert lengths_in(settled(holed, "row 6, columns Date", "gaps='cut'", one_run=True)) == [3, 17]
+
+
+def test_the_hour_that_autumn_repeats_is_not_called_a_repeated_row():
+    table = counting(9, step=pd.date_range("2026-10-25", periods=9, freq="h", tz="Europe/Berlin").tz_localize(None))
+    assert lengths_in(
+        settled(table, r"row 2\. If the clocks were put back", "columns={'step': None}", one_run=True)
+    ) == [8]
+
+
+@pytest.mark.parametrize("options", [{}, {"columns": {"step": "time"}}, {"columns": {"step": None}}])
+def test_machines_that_take_turns_are_asked_about(options):
+    table = counting(48, reactor=[*"AB"] * 24, time=HOURS.repeat(2), obs_0=np.random.default_rng(0).normal(size=48))
+    with pytest.raises(DoubtError, match="'source': 'reactor'"):
+        read(table, one_run=True, **options)
+    assert steps_of(table, one_run=True, columns={"source": "reactor"}).reward[:23].tolist() == list(range(0, 46, 2))
+
+
+def test_a_label_is_a_machine_where_the_observations_follow_it():
+    rng = np.random.default_rng(0)
+    labels, walks = rng.integers(3, size=300), rng.normal(size=(300, 3)).cumsum(0)
+    mixed = counting(300, unit=labels, obs_0=walks[np.arange(300), labels], obs_1=labels * 9 + walks[:, 0])
+    assert len(lengths_in(settled(mixed, "take turns", "columns={'source': 'unit'}", one_run=True))) == 3
+    single = counting(300, obs_0=walks[:, 0], mode=labels, shift=[*"ABC"] * 100)
+    assert lengths_in(read(single, one_run=True)) == [299]
+    count = counting(300, obs_0=rng.normal(size=300), k=np.arange(300) % 10, done=np.arange(300) % 10 == 9)
+    assert lengths_in(read(count)) == [10] * 30
+
+
+def test_automatic_resets_are_noticed_in_labelled_and_parallel_episodes():
+    rows = np.arange(36)
+    for envs in (1, 2):
+        episode, is_last = rows // (3 * envs) * envs + rows % envs, rows // envs % 3 == 2
+        table = counting(36, episode=episode, next_obs_0=rows + envs, next_obs_1=0.5, truncated=is_last)
+        assert lengths_in(settled(table, "resets by itself", "columns={'next_observation': None}")) == [2] * 12
+        assert lengths_in(read(table.assign(next_obs_0=rows + envs + is_last / 2))) == [3] * 12
+
+
+def test_the_kind_of_an_end_is_taken_from_other_columns_or_asked_about():
+    ends, cuts = np.arange(12) % 3 == 2, np.arange(12) % 6 == 5
+    reasons = np.where(cuts, "timeout", np.where(ends, "failure", ""))
+    for logs in (
+        read(counting(12, done=ends, timed_out=cuts)),
+        read(counting(12, done=ends, end_reason=reasons)),
+        settled(counting(12, done=ends, abgebrochen=cuts), "may mark", "columns={'truncated': 'abgebrochen'}"),
+    ):
+        assert (logs.account.terminations, logs.account.truncations) == (2, 2)
+    table = counting(12, episode=np.arange(12) // 3)
+    for logs in (
+        read(table.assign(done=ends, success=cuts)),
+        read(table.assign(not_done=~ends)),
+        settled(table.assign(discount=0.99 * ~ends), "may mark", "columns={'continuing': 'discount'}"),
+    ):
+        assert (logs.account.terminations, logs.transitions.reward.tolist()) == (4, list(range(12)))
+    assert (
+        settled(table.assign(why=reasons), "why episodes end", "columns={'terminated': None}").account.truncations == 4
+    )
+
+
+@pytest.mark.parametrize("names", [("obs_T+", "obs_T-"), ("obs_T", "obs_t"), ("obs_a<", "obs_a>")])
+def test_names_that_differ_only_in_a_sign_are_told_apart(names):
+    table = counting(2, done=[0, 1]).rename(columns=dict(zip(("obs_0", "obs_1"), names, strict=True)))
+    assert steps_of([table, table.assign(reward=7).iloc[:, ::-1]]).observation.tolist() == [[0, 0.5], [1, 0.5]] * 2
+
+
+def test_a_row_of_empty_cells_within_an_episode_may_be_a_lost_step():
+    head, *rows = counting(8, done=[0, 0, 0, 1] * 2).to_csv(index=False).splitlines()
+    holed = saved("\n".join([head, *rows[:2], ",,,,", *rows[2:]]))
+    assert lengths_in(settled(holed, "row 5: an empty row", "gaps='cut'")) == [1, 2, 4]
+    assert lengths_in(settled(holed, "row 5: an empty row", "gaps='join'")) == [4, 4]
+    for lines in ([*rows[:4], ",,,,", *rows[4:], ",,,,"], [*rows[:2], "", *rows[2:]], [f"{x}\n,,,," for x in rows]):
+        assert lengths_in(read(saved("\n".join([head, *lines])))) == [4, 4]
+
+
+def test_a_zip_archive_of_one_table_is_read():
+    with zipfile.ZipFile("logs.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("logs.csv", CLEAN)
+    assert same(steps_of("logs.zip"), steps_of(EPISODES))
+
+
+def test_the_reward_may_be_an_observation_too():
+    assert steps_of(counting(2, done=1), columns={"observation": ["obs_1", "reward"]}).observation[1].tolist() == [
+        0.5,
+        1,
+    ]
+
+
+@pytest.mark.parametrize(("far", "length"), [(-9999, 1), (1e6, 1), (-999, 20), (-9999, 6)])
+def test_a_reward_far_beyond_all_others_is_asked_about(far, length):
+    rewards = np.where(np.arange(600) == 5, far, np.arange(600) % 2)
+    table = counting(600, reward=rewards, terminated=np.arange(600) % length == length - 1)
+    assert settled(table, "row 5, column reward: the reward", "outliers='keep'").transitions.reward[5] == far
+    episode = {"observations": np.zeros((601, 2)), "actions": [0] * 600, "rewards": rewards, "terminated": True}
+    assert settled([episode], r"rewards\[5\]", "outliers='keep'").transitions.reward[5] == far
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "every"), [(0, 1, 600), (0.3, -100, 600), (-0.1, 100, 600), (-1e-4, 1, 50), (-1, -100, 77)]
+)
+def test_ordinary_penalties_and_goals_pass(usual, last, every):
+    rows = np.arange(1, 601)
+    table = counting(600, reward=np.where(rows % every, usual, last), terminated=rows % 50 == 0)
+    assert steps_of(table).reward == pytest.approx(table["reward"])
+
+
+@pytest.mark.parametrize("scale", [1, 0.37])
+def test_overlapping_tables_are_asked_about(scale):
+    table = counting(60, obs_0=scale * np.arange(60), obs_1=1, episode=np.arange(60) // 6, done=np.arange(60) % 6 == 5)
+    for parts in ([table[:42], table[30:]], [table[:33], table], [table, table.copy()]):
+        logs = settled(parts, "steps in table 2 are also in table 1", "repeats='skip'")
+        assert (logs.transitions.reward.tolist(), logs.transitions.terminated.sum()) == (list(range(60)), 10)
+
+
+def test_an_environment_that_repeats_itself_is_no_overlap():
+    rng = np.random.default_rng(0)
+
+    def walks(count, first=0, noise=0.2):
+        """Along a corridor, always from the same start."""
+        rows = []
+        for episode in range(first, first + count):
+            place = 0
+            while place < 6:
+                move = -1 if rng.random() < noise else 1
+                rows.append((episode, place, 0, move, -1, place + move == 6))
+                place = max(place + move, 0)
+        return pd.DataFrame(rows, columns=["episode", "obs_0", "obs_1", "action", "reward", "terminated"])
+
+    for tables in (
+        [walks(100), walks(100), walks(5)],
+        [walks(30, noise=0), walks(30, 30, noise=0)],
+        [walks(1, first) for first in range(30)],
+    ):
+        assert len(steps_of(tables).reward) == sum(map(len, tables))
+
+
 def test_an_outlier_is_named_and_kept():
     table = counting(600, done=1, obs_1=np.random.default_rng(0).normal(size=600))
     assert not read(table).account.notes
@@ -387,7 +578,7 @@ def test_every_kind_of_space_is_read_as_from_episodes():
     episode = {"observations": seen, "actions": [[0, 2], [1, 0]] * 2, "rewards": [1] * 4, "terminated": False}
     table = pd.DataFrame({"rest": [np.hstack(x["rest"]) for x in seen], "arm": [x["arm"] for x in seen], "mask": masks})
     table = table.join(pd.DataFrame({"action": episode["actions"], "reward": 1}))
-    steps = steps_of([table, table], one_run=True, **given)
+    steps = steps_of([table, table], one_run=True, repeats="keep", **given)
     assert same(steps, steps_of([episode | {"action_masks": masks}] * 2, **given))
     frames = steps_of([episode], **given | {"stack": 1}).observation
     assert same(steps.observation[[1, 4]], frames[[[0, 0, 1], [0, 0, 0]]].reshape(2, -1))

@@ -1,5 +1,6 @@
 """Writes the file, checks it against torch, and plays it."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,8 @@ def write_onnx(path: Path, policy: EfficientZero, env: EnvDescription) -> None:
         model = _translated(Controller(network, policy.acting_searcher, env).eval(), inputs, env)
     if masks and not _has_masks(policy, env):
         ports.allow_all_by_default(model, *masks)
+    if policy.columns:
+        model.metadata_props.add(key="columns", value=json.dumps(policy.columns, ensure_ascii=False))
     with atomic_file(path) as file:
         file.write(model.SerializeToString())
 
