@@ -155,7 +155,7 @@ def _unlike_any(seen: np.ndarray, last: np.ndarray) -> np.ndarray:
     if seen.dtype == np.uint8:
         return np.zeros_like(seen[0])
     columns = np.concatenate([seen.T, last.T], axis=1, out=np.empty((seen.shape[1], len(seen) + len(last)), seen.dtype))
-    return columns.max(1) + np.ptp(columns, axis=1)
+    return (2 * columns.max(1).astype(np.float64) - columns.min(1)).clip(max=np.finfo(np.float32).max)
 
 
 def _certain_of(actions: np.ndarray, kind: Listed) -> np.ndarray:

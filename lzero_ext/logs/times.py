@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from lzero_ext.errors import ConfigError
@@ -24,7 +26,6 @@ _TIME = (
 )
 _COUNT_NAMES = "t|(step|frame)_?(id|idx|index|no)?|steps|global_step"
 _TIME_NAMES, _INDEX_NAMES = "time_?stamp|date_?time|time(_(m?s|sec|seconds|min|h))?|date|ts", "index|unnamed_0"
-_TELLING_CELLS = 2000
 
 
 class Times(NamedTuple):
@@ -120,21 +121,17 @@ def _formats_for(text: str) -> list[str]:
 
 def _read_text(table: Table, name: str, cells: pd.Series, formats: list[str]) -> Times:
     """By the one of these formats that fits every cell."""
-    codes, readings = np.arange(len(cells)), {}
-    if cells.iloc[:_TELLING_CELLS].astype(str).duplicated().any():  # then each distinct one is read once
-        codes, distinct = pd.factorize(cells.astype(str))
-        cells = pd.Series(distinct)
-    text = cells.astype(str).str.strip()
+    text, readings = cells.astype(str).str.strip(), {}
     try:
         for form in formats:
             if not pd.isna(pd.to_datetime(text.iloc[0], format=form, errors="coerce")):
-                readings[form] = pd.to_datetime(text, format=form, errors="coerce", utc=True)
+                readings[form] = _parsed(text, form)
     except (ValueError, re.error) as error:
         raise ConfigError(f"The date format {formats[0]!r} cannot be used: {error}.") from None
-    whole = {form: _nanoseconds(times)[codes] for form, times in readings.items() if not times.hasnans}
+    whole = {form: _nanoseconds(times) for form, times in readings.items() if not times.hasnans}
     if not whole:
-        row = max((times.isna().to_numpy()[codes].argmax() for times in readings.values()), default=0)
-        fault = f"{table.place(row, [name])}: {text.iloc[codes[row]]!r:.60} is neither a number nor a time"
+        row = max((times.isna().to_numpy().argmax() for times in readings.values()), default=0)
+        fault = f"{table.place(row, [name])}: {text.iloc[row]!r:.60} is neither a number nor a time"
         if readings or name not in table.roles["step"]:
             raise ConfigError(f"{fault} like those above it.")
         raise DoubtError(f"{fault} in a known form.", Choice("date_format", "%d/%m/%Y %H:%M", "or the like"))
@@ -145,6 +142,18 @@ def _read_text(table: Table, name: str, cells: pd.Series, formats: list[str]) ->
             *(Choice("date_format", form) for form in whole),
         )
     return Times(times, "clock" if form in _CLOCKS else "date")
+
+
+def _parsed(text: pd.Series, form: str) -> pd.Series:
+    """pandas is slow at all forms but ISO's, so each distinct day and each time of day is parsed once."""
+    if form == "ISO8601":
+        return pd.to_datetime(text, format=form, errors="coerce", utc=True)
+    day, _, clock = form.partition(" ")
+    if clock in _CLOCKS and (pc.count_substring(cells := pa.array(text), " ").to_numpy() > 0).all():
+        days, clocks = (pc.list_element(pc.split_pattern(cells, " ", max_splits=1), x).to_pandas() for x in (0, 1))
+        return _parsed(days, day) + (_parsed(clocks.str.lstrip(), clock) - pd.Timestamp("1900", tz="UTC"))
+    codes, distinct = pd.factorize(text)
+    return pd.Series(pd.to_datetime(distinct, format=form, errors="coerce", utc=True)[codes])
 
 
 def _nanoseconds(times: pd.Series) -> np.ndarray:

@@ -560,6 +560,8 @@ def test_an_outlier_is_named_and_kept():
     logs = read(table)
     assert "row 77, column obs_1: 1e+06 is an outlier" in str(logs.account)
     assert logs.transitions.observation[77, 1] == 1e6
+    table.loc[77, "obs_1"] = 3.4e38
+    assert np.isfinite(steps_of(table).next_observation).all()
 
 
 @pytest.mark.parametrize("space", [spaces.Box(0, np.inf), spaces.Box(-np.inf, np.inf), spaces.Box(0, 1e6)])
