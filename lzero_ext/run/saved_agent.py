@@ -57,7 +57,7 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
         if not 0 < scale["value"] < float("inf") or config["updates"] < 0:
             raise ValueError("reward_scale or updates is out of range")
         optimiser = {"type": config["settings"]["policy"]["optim_type"], "steps": int(config["updates"])}
-        checkpoint = {
+        checkpoint: dict[str, Any] = {
             "format_version": CHECKPOINT_FORMAT,
             "model": safetensors.torch.load(content),
             "optimizer": optimiser | {"first": {}, "second": {}},
