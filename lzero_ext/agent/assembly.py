@@ -118,7 +118,7 @@ class Assembly:
         with Isolation(generator(settings.seed, Stream.WEIGHTS)).active():
             self.cfg = ding_config(settings)
             self.policy = EfficientZeroPolicy(
-                self.cfg.policy, code.model, seed=settings.seed, settings=settings.policy, extra_loss=code.extra_loss
+                self.cfg.policy, code.model, None, settings.seed, settings.policy, code.extra_loss, code.targets
             )
         self.policy.spaces, self.policy.spaces_may_differ = (
             record_spaces(description) | {"stand_alone": bool(envs.spaces)},

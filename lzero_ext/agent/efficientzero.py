@@ -10,7 +10,7 @@ import torch
 from lzero_ext.agent.shipping import Shipping
 from lzero_ext.agent.user_code import UserCode
 from lzero_ext.algorithm.evaluator import RewardMetric
-from lzero_ext.algorithm.extra_loss import ExtraLoss
+from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
 from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.presets import tuned_env_ids
@@ -50,6 +50,7 @@ class EfficientZeroAgent(Shipping):
         reward_metric: Scores an evaluation `Episode`, in place of its return.
         replay: Data to start with: a buffer, a folder that one was saved to, or a run folder.
         extra_loss: Gets each update's `Unroll`, and returns a scalar that is added to the loss and logged.
+        targets: Gets each update's steps, their values and the usual targets, and returns those to replace, by name.
         eval_env: A function or an id for the environment to evaluate in, if that is another.
         opponent: In a game, whom evaluation plays: "random", "self" (the best so far), a function or an agent.
         observation_space, action_space: In place of an environment, for an agent that only learns from logs.
@@ -72,13 +73,14 @@ class EfficientZeroAgent(Shipping):
         reward_metric: RewardMetric | None = None,
         replay: ReplayBuffer | str | os.PathLike[str] | None = None,
         extra_loss: ExtraLoss | None = None,
+        targets: OwnTargets | None = None,
         eval_env: EnvFunction | str | None = None,
         opponent: Any = None,
         observation_space: gymnasium.Space | None = None,
         action_space: gymnasium.Space | None = None,
     ) -> None:
         code = UserCode(
-            model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent
+            model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent, targets
         ).checked()
         spaces = None if observation_space is None and action_space is None else (observation_space, action_space)
         if spaces and (env_id or env or not all(isinstance(space, gymnasium.Space) for space in spaces)):
@@ -117,6 +119,7 @@ class EfficientZeroAgent(Shipping):
         local_files_only: bool = False,
         force_download: bool = False,
         extra_loss: ExtraLoss | None = None,
+        targets: OwnTargets | None = None,
         eval_env: EnvFunction | str | None = None,
         opponent: Any = None,
     ) -> "EfficientZeroAgent":
@@ -127,7 +130,8 @@ class EfficientZeroAgent(Shipping):
         made until the agent trains or films.
         """
         options = {"cache_dir": cache_dir, "local_files_only": local_files_only, "force_download": force_download}
-        code = UserCode(model, env, extra_loss=extra_loss, eval_env=eval_env, opponent=opponent).checked()
+        code = UserCode(model, env, extra_loss=extra_loss, eval_env=eval_env, opponent=opponent, targets=targets)
+        code = code.checked()
         found = load_agent(source, revision=revision, token=token, **options)
         cfg, stored = found.settings_for(cfg, env_id, code.given())
         agent = cls.__new__(cls)
@@ -151,6 +155,7 @@ class EfficientZeroAgent(Shipping):
         before_evaluation: Callable[["EfficientZeroAgent"], object] | None = None,
         reward_metric: RewardMetric | None = None,
         extra_loss: ExtraLoss | None = None,
+        targets: OwnTargets | None = None,
         eval_env: EnvFunction | str | None = None,
         opponent: Any = None,
         without: str | Iterable[str] = (),
@@ -161,7 +166,7 @@ class EfficientZeroAgent(Shipping):
         `without` names what the run had and is to go on without: "middleware", "before_evaluation" or both.
         """
         code = UserCode(
-            model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent
+            model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent, targets
         ).checked()
         agent = cls.__new__(cls)
         agent._resume(RunFolder(os.fspath(folder)), cfg, env_id, code)

@@ -9,7 +9,7 @@ import torch
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from lzero_ext.algorithm.evaluator import RewardMetric
-from lzero_ext.algorithm.extra_loss import ExtraLoss
+from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
 from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.config.nested import flatten, plain
 from lzero_ext.envs.making import EnvFunction, make_env, refuse_foreign_vector
@@ -29,6 +29,7 @@ class UserCode(NamedTuple):
     extra_loss: ExtraLoss | None = None
     eval_env: Any = None  # a function, once it has been checked
     opponent: Any = None
+    targets: OwnTargets | None = None
 
     def given(self) -> list[str]:
         return [name for name, value in self._asdict().items() if value is not None]

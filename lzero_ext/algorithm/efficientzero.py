@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from lzero_ext.algorithm.context import Observations
-from lzero_ext.algorithm.extra_loss import ExtraLoss
 from lzero_ext.algorithm.learner import Learner
+from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
@@ -47,6 +47,7 @@ class EfficientZero(Resumable):
         build_model: Callable[[PolicySettings], torch.nn.Module],
         seed: int = 0,
         extra_loss: ExtraLoss | None = None,
+        targets: OwnTargets | None = None,
     ) -> None:
         """`model` is the user's own, which acts with the weights that it shows and so is not averaged."""
         averages = model is None and settings.weight_averaging > 0
@@ -56,12 +57,12 @@ class EfficientZero(Resumable):
             check_model(model, settings)
             if settings.model.num_q_heads and not isinstance(model, StateModel):
                 model = WithQHeads(model, settings)
-        self.settings, self.extra_loss, self.lock = settings, extra_loss, threading.RLock()
+        self.settings, self.own_loss, self.lock = settings, (extra_loss, targets), threading.RLock()
         self.network = Network(model, settings, choose_device(settings, model))
         self.search_threads, self.torch_threads = self.network.threads, _torch_threads(settings, self.network)
         self.average = WeightAverage(self.network, settings) if averages else None
         (self.average or self).network.follow(self.network)
-        self.learner = Learner(self.network, settings, extra_loss)
+        self.learner = Learner(self.network, settings, extra_loss, targets)
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
         self._searcher = Searcher(self.network, settings, self.search_threads)

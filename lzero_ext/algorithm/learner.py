@@ -9,8 +9,8 @@ from torch import Tensor
 
 from lzero_ext.algorithm import loss
 from lzero_ext.algorithm.bootstrap import bootstrap_for
-from lzero_ext.algorithm.extra_loss import ExtraLoss, check_extra_loss, extra_term
 from lzero_ext.algorithm.optimisers import FlatOptimiser, OptimiserState, TorchOptimiser
+from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets, check_extra_loss, extra_term, with_own_targets
 from lzero_ext.algorithm.schedules import easing
 from lzero_ext.algorithm.targets import make_targets
 from lzero_ext.algorithm.update_result import METRICS, UpdateResult
@@ -19,16 +19,22 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.fast.program import Program
 from lzero_ext.model.modules import copy_of, in_training
 from lzero_ext.model.network import Network
-from lzero_ext.model.unroll import unroll_model
+from lzero_ext.model.unroll import Targets, unroll_model
 from lzero_ext.replay.records import Batch, blank_batch
 
 _EARLY_WINDOW = 0.05  # a moving average looks back over no more than this share of the updates
 
 
 class Learner:
-    def __init__(self, network: Network, settings: PolicySettings, extra_loss: ExtraLoss | None = None) -> None:
+    def __init__(
+        self,
+        network: Network,
+        settings: PolicySettings,
+        extra_loss: ExtraLoss | None = None,
+        targets: OwnTargets | None = None,
+    ) -> None:
         self.network, self._settings, self.updates = network, settings, 0
-        self._extra_loss = check_extra_loss(extra_loss, network.model)
+        self._extra_loss, self._own_targets = check_extra_loss(extra_loss, network.model), targets
         self.target, self._average = network, None  # the network that bootstraps and reanalyses
         if settings.use_target_network and settings.target_update == "average":
             self._average = WeightAverage(network, settings)
@@ -52,9 +58,9 @@ class Learner:
 
     @property
     def is_captured(self) -> bool:
-        """As a CUDA graph. That would not run an extra loss's Python again."""
-        is_wanted = self.network.device.type == "cuda" and self._settings.fused_update and not self._extra_loss
-        return is_wanted and self.network.graphs.can_capture
+        """As a CUDA graph. That would not run a user's Python again."""
+        is_wanted = self.network.device.type == "cuda" and self._settings.fused_update
+        return is_wanted and not (self._extra_loss or self._own_targets) and self.network.graphs.can_capture
 
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         """It never waits for a GPU."""
@@ -106,8 +112,7 @@ class Learner:
         terms += [extra_term(self._extra_loss)] if self._extra_loss else []
         try:  # no cache: in older torch, one that is filled under `no_grad` leaves weights without a gradient
             with torch.enable_grad(), torch.autocast("cuda", torch.bfloat16, self._bfloat16, cache_enabled=False):
-                with torch.no_grad():
-                    targets = make_targets(batch, self._bootstrap(batch), settings)
+                targets = self._targets(batch)
                 unroll = unroll_model(in_training(model), targets, supports, settings.prefix_horizon)
                 unroll = loss.for_predicted_movers(model, unroll) if network.has_two_players else unroll
                 losses = {term.name: term.compute(model, unroll) for term in terms}
@@ -122,6 +127,14 @@ class Learner:
         self._metric_names = tuple(metrics)
         priorities = (supports.value.decode(unroll.value_logits[0]) - values[0]).abs()
         return [torch.cat([torch.stack([value.float() for value in metrics.values()]), priorities]).detach()]
+
+    @torch.no_grad()
+    def _targets(self, batch: Batch) -> Targets:
+        bootstrap = self._bootstrap(batch)
+        targets = make_targets(batch, bootstrap, self._settings)
+        if self._own_targets is None:
+            return targets
+        return with_own_targets(self._own_targets, batch, bootstrap.values * (1 - batch.is_terminal), targets)
 
     def _replay(self, inputs: list[Tensor]) -> Tensor:
         """`_backward`, for weights that have no gradient yet. A graph writes the gradients to tensors of its own."""

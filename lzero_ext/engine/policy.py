@@ -12,7 +12,7 @@ from easydict import EasyDict
 from lzero_ext.algorithm.checking import check_batch, check_observations, check_values
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
-from lzero_ext.algorithm.extra_loss import ExtraLoss
+from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
 from lzero_ext.algorithm.update_result import METRICS, UpdateResult
 from lzero_ext.config.arguments import real_number
 from lzero_ext.config.nested import plain
@@ -51,10 +51,12 @@ class EfficientZeroPolicy(Policy, EfficientZero):  # DI-engine takes default set
         seed: int = 0,
         settings: PolicySettings | None = None,
         extra_loss: ExtraLoss | None = None,
+        targets: OwnTargets | None = None,
     ) -> None:
         """`settings` are those that `cfg` was made from. DI-engine's `create_policy` has only `cfg`."""
         settings = settings or resolve_settings({"policy": cfg}, report_idle=False).policy
-        EfficientZero.__init__(self, settings, model, partial(build_within_memory, build_model), seed, extra_loss)
+        build = partial(build_within_memory, build_model)
+        EfficientZero.__init__(self, settings, model, build, seed, extra_loss, targets)
         require_room_to_train(self.network, settings)
         self._own_model = model
         Policy.__init__(self, EasyDict(cfg, cuda=self.network.device.type == "cuda"), self.network.model, enable_field)
@@ -62,7 +64,7 @@ class EfficientZeroPolicy(Policy, EfficientZero):  # DI-engine takes default set
     def __deepcopy__(self, memo: dict[int, Any]) -> "EfficientZeroPolicy":
         model = copy.deepcopy(self._own_model, memo)
         with torch.random.fork_rng(devices=[]):
-            other = type(self)(self.cfg, model, self._enable_field, settings=self.settings, extra_loss=self.extra_loss)
+            other = type(self)(self.cfg, model, self._enable_field, 0, self.settings, *self.own_loss)
         other.spaces = self.spaces
         restore_policy(other, state_of_policy(self))
         return other

@@ -14,6 +14,8 @@ import joblib
 import psutil
 import torch
 
+from lzero_ext.agent.user_code import UserCode, settings_of_model
+from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
 from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import Config, ConfigSource, flat_config, resolve_settings
@@ -25,10 +27,11 @@ from lzero_ext.envs.source import EnvSource
 from lzero_ext.envs.spaces import read_spaces
 from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.experiments import statistics
-from lzero_ext.experiments.one_seed import SeedsPlan, Task, train_one
+from lzero_ext.experiments.one_seed import RunCode, SeedsPlan, Task, train_one
 from lzero_ext.experiments.scores import SCORES_FORMAT, SeedResult, SeedsReturn, require_scores_target, save_scores
 from lzero_ext.integrations.ray import require_ray
 from lzero_ext.messages import logger
+from lzero_ext.model.protocol import check_model
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.signals import StopRequest
 
@@ -45,12 +48,16 @@ def train_seeds(
     cfg: ConfigSource = None,
     *,
     env: EnvFunction | None = None,
+    model: Any = None,
+    extra_loss: ExtraLoss | None = None,
+    targets: OwnTargets | None = None,
     episodes: int = 20,
     jobs: int | None = None,
 ) -> SeedsReturn:
     """Train an agent for each seed, `jobs` at a time (default: one for each core), and score each final agent.
 
-    `step` defaults to the preset's `max_env_step`. The other arguments are `EfficientZeroAgent`'s.
+    `step` defaults to the preset's `max_env_step`. `model` is a function that makes one, or a module to copy for
+    each seed. The other arguments are `EfficientZeroAgent`'s.
     """
     if not isinstance(seeds, Iterable):
         raise ConfigError(f"seeds must be a list, such as [0, 1, 2], not {seeds!r}.")
@@ -63,12 +70,13 @@ def train_seeds(
 
     values = flat_config(cfg)
     ray, cfg = checked_ray(values), without_ray(values)
-    settings = checked_settings(cfg, env_id, exp_name, env)
+    code = RunCode(env, model, extra_loss, targets)
+    settings = checked_settings(cfg, env_id, exp_name, code)
     folder = RunFolder.create(settings)
-    plan = SeedsPlan(seeds, step, episodes, cfg, settings.env.env_id, env is not None)
+    plan = SeedsPlan(seeds, step, episodes, cfg, settings.env.env_id, env is not None, code.names())
     with atomic_file(folder.seeds_plan) as file:
         file.write(json.dumps({"format_version": SCORES_FORMAT, **plan._asdict()}, indent=2).encode())
-    return _run(plan, folder, env, jobs, ray)
+    return _run(plan, folder, code, jobs, ray)
 
 
 def resume_seeds(
@@ -76,18 +84,21 @@ def resume_seeds(
     *,
     env_id: str | None = None,
     env: EnvFunction | None = None,
+    model: Any = None,
+    extra_loss: ExtraLoss | None = None,
+    targets: OwnTargets | None = None,
     jobs: int | None = None,
     ray_address: str | None = None,
 ) -> SeedsReturn:
     """Finish what `train_seeds` began in a folder. As for one run, pass `env`, or an `env_id` that imports a module."""
     run = RunFolder(os.fspath(folder))
     plan = read_seeds_plan(run)
-    if plan.own_env and env is None:
-        raise ConfigError("These runs were given env=, and code is never stored. Pass it to resume_seeds again.")
+    code = RunCode(env, model, extra_loss, targets)
+    code.require_as_planned(plan, "resume_seeds")
     resolve_settings({"env": {"env_id": plan.env_id}}, {"env.env_id": env_id}, own_env=plan.own_env)  # may import
     seeds = [whole_number("a seed", seed, least=0) for seed in plan.seeds]
     plan = plan._replace(seeds=seeds, cfg=without_ray(flat_config(plan.cfg)))
-    return _run(plan, run, env, jobs, checked_ray({"ray.address": ray_address}))
+    return _run(plan, run, code, jobs, checked_ray({"ray.address": ray_address}))
 
 
 def read_seeds_plan(run: RunFolder) -> SeedsPlan:
@@ -105,11 +116,15 @@ def read_plan(path: Path, kind: Callable[..., Plan], newest: int, remedy: str) -
         raise CheckpointError(f"Cannot read {path} ({error}). {remedy}") from None
 
 
-def checked_settings(cfg: ConfigSource, env_id: str | None, exp_name: Any, env: EnvFunction | None) -> Settings:
+def checked_settings(cfg: ConfigSource, env_id: str | None, exp_name: Any, code: RunCode) -> Settings:
     """Before any file is written."""
-    config = Config(cfg, {"env.env_id": env_id, "exp_name": exp_name}, {}, own_env=env is not None)
-    with contextlib.closing(EnvSource(config.settings(), env)) as envs:
-        return config.settings(read_spaces(envs.settings, envs.describe()))
+    model, arguments = UserCode(**code.arguments(0)).checked().model, {"env.env_id": env_id, "exp_name": exp_name}
+    config = Config(cfg, arguments, settings_of_model(model), model is not None, code.env is not None)
+    with contextlib.closing(EnvSource(config.settings(), code.env)) as envs:
+        settings = config.settings(read_spaces(envs.settings, envs.describe()))
+    if model is not None:
+        check_model(model, settings.policy)
+    return settings
 
 
 def run_tasks(
@@ -117,7 +132,7 @@ def run_tasks(
     find_numbers: Callable[[], list[int]],
     plan: Any,
     folder: RunFolder,
-    env: EnvFunction | None,
+    code: RunCode,
     jobs: int | None,
     ray: RaySettings,
 ) -> Generator[tuple[int, Any], None, None]:
@@ -134,7 +149,7 @@ def run_tasks(
         if ray.address and not ray.gpus_per_actor:  # Ray leaves the GPUs visible, and all would take the first
             overrides["policy.device"] = "cpu"
         parent = None if ray.address else (os.getpid(), psutil.Process().create_time())
-        task = Task(plan, env, registration_of(plan.env_id), overrides, folder.path, parent)
+        task = Task(plan, code, registration_of(plan.env_id), overrides, folder.path, parent)
         on_gpu = {number: place % gpus for place, number in enumerate(numbers) if gpus and is_elsewhere}
         # joblib would kill its workers at a Ctrl-C. Through the file, each is asked to save instead.
         with StopRequest().listening(task.stop_file.touch) if is_elsewhere else contextlib.nullcontext():
@@ -149,12 +164,10 @@ def _on_gpu(work: Callable[[Task, int], Any], task: Task, gpus: dict[int, int], 
     return work(task, number)
 
 
-def _run(
-    plan: SeedsPlan, folder: RunFolder, env: EnvFunction | None, jobs: int | None, ray: RaySettings
-) -> SeedsReturn:
+def _run(plan: SeedsPlan, folder: RunFolder, code: RunCode, jobs: int | None, ray: RaySettings) -> SeedsReturn:
     require_scores_target(folder.path)
     runs, failures = [], []
-    for seed, run in run_tasks(train_one, lambda: plan.seeds, plan, folder, env, jobs, ray):
+    for seed, run in run_tasks(train_one, lambda: plan.seeds, plan, folder, code, jobs, ray):
         if isinstance(run, SeedResult):
             runs.append(run)
             cut = f" {run.cut_episodes} episodes were cut, and are not scored." * (run.cut_episodes > 0)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import optuna
@@ -31,6 +31,7 @@ class SweepPlan(NamedTuple):
     cfg: dict[str, Any]
     env_id: str | None
     own_env: bool
+    code: Sequence[str] = ()
 
 
 def run_trial(task: Task, number: int) -> LzeroError | None:
@@ -88,7 +89,7 @@ def _score(task: Task, values: dict[str, Any], trial: optuna.Trial | None) -> fl
     cfg["env.eval_seeds"] = cfg.get("env.eval_seeds") or list(range(plan.episodes))
     with tempfile.TemporaryDirectory() as folder:
         seed = trial.number + 1 if trial else 0
-        agent = EfficientZeroAgent(plan.env_id, seed, folder, cfg=unflatten(cfg), env=task.env)
+        agent = EfficientZeroAgent(plan.env_id, seed, folder, cfg=unflatten(cfg), **task.code.arguments(seed))
         agent.use(lambda ctx: agent.interrupt() if task.should_stop() else None)
         agent.use(lambda ctx: scores.append(mean_return(ctx.evaluation)) if ctx.evaluation else None)
         with contextlib.closing(agent):

@@ -17,6 +17,7 @@ from optuna import Study
 from optuna.trial import FrozenTrial, TrialState
 from ruamel.yaml import YAML
 
+from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
 from lzero_ext.config.arguments import seed_list, whole_number
 from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import ConfigSource, flat_config, resolve_settings
@@ -26,6 +27,7 @@ from lzero_ext.disk.outputs import require_file
 from lzero_ext.display import html_table
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import ConfigError, LzeroError
+from lzero_ext.experiments.one_seed import RunCode
 from lzero_ext.experiments.repeats import (
     checked_ray,
     checked_settings,
@@ -74,6 +76,9 @@ def sweep(
     *,
     space: ConfigSource = None,
     env: EnvFunction | None = None,
+    model: Any = None,
+    extra_loss: ExtraLoss | None = None,
+    targets: OwnTargets | None = None,
     check_seeds: Iterable[int] = (10_001, 10_002, 10_003),
     episodes: int = 20,
     jobs: int | None = None,
@@ -91,16 +96,19 @@ def sweep(
     if min(seeds) < 2 * counts["trials"] or len(set(seeds)) < len(seeds):
         raise ConfigError(f"The trials' seeds count up from 0, so check_seeds must differ and be {2 * trials} or more.")
     name = exp_name or values.get("exp_name") or f"{(env_id or 'custom').replace('/', '_').replace(':', '_')}-sweep"
-    settings = checked_settings(cfg, env_id, name, env)
+    code = RunCode(env, model, extra_loss, targets)
+    settings = checked_settings(cfg, env_id, name, code)
+    fixed = values if model is None else values | {"policy.model.latent_state_dim": None}
     space = checked_space(
-        default_space(settings, values) if space is None else space, cfg, settings.env.env_id, bool(env)
+        default_space(settings, fixed) if space is None else space, cfg, settings.env.env_id, bool(env)
     )
     steps = counts.get("step", settings.max_env_step)
     cfg = {"max_env_step": steps} | cfg  # schedules follow it, so the trials need the one that best.yaml will have
-    plan = SweepPlan(counts["trials"], steps, counts["episodes"], space, seeds, cfg, settings.env.env_id, bool(env))
+    given = settings.env.env_id, bool(env), code.names()
+    plan = SweepPlan(counts["trials"], steps, counts["episodes"], space, seeds, cfg, *given)
     folder = RunFolder.create(settings)
     _write_plan(folder, plan)
-    return _run(plan, folder, env, jobs, ray)
+    return _run(plan, folder, code, jobs, ray)
 
 
 def resume_sweep(
@@ -108,21 +116,24 @@ def resume_sweep(
     *,
     env_id: str | None = None,
     env: EnvFunction | None = None,
+    model: Any = None,
+    extra_loss: ExtraLoss | None = None,
+    targets: OwnTargets | None = None,
     jobs: int | None = None,
     ray_address: str | None = None,
 ) -> SweepReturn:
     """Finish what `sweep` began in a folder. As for one run, pass `env`, or an `env_id` that imports a module."""
     run = RunFolder(os.fspath(folder))
     plan = read_plan(run.sweep_plan, SweepPlan, SWEEP_FORMAT, "Give the folder of a sweep.")
-    if plan.own_env and env is None:
-        raise ConfigError("This sweep was given env=, and code is never stored. Pass it to resume_sweep again.")
+    code = RunCode(env, model, extra_loss, targets)
+    code.require_as_planned(plan, "resume_sweep")
     resolve_settings({"env": {"env_id": plan.env_id}}, {"env.env_id": env_id}, own_env=plan.own_env)  # may import
     if any(key.startswith(("ray.", "env.env_id")) for key in flat_config(dict.fromkeys(plan.space, 0))):
         raise ConfigError(
             f"{run.sweep_plan} would change the environment's id or the cluster, which a file may not do."
         )
     plan = plan._replace(cfg=without_ray(flat_config(plan.cfg)))
-    return _run(plan, run, env, jobs, checked_ray({"ray.address": ray_address}))
+    return _run(plan, run, code, jobs, checked_ray({"ray.address": ray_address}))
 
 
 def _write_plan(folder: RunFolder, plan: SweepPlan) -> None:
@@ -130,9 +141,7 @@ def _write_plan(folder: RunFolder, plan: SweepPlan) -> None:
         file.write(json.dumps({"format_version": SWEEP_FORMAT, **plan._asdict()}, indent=2).encode())
 
 
-def _run(
-    plan: SweepPlan, folder: RunFolder, env: EnvFunction | None, jobs: int | None, ray: RaySettings
-) -> SweepReturn:
+def _run(plan: SweepPlan, folder: RunFolder, code: RunCode, jobs: int | None, ray: RaySettings) -> SweepReturn:
     config = folder.path / "best.yaml"
 
     def numbers_left() -> list[int]:
@@ -142,7 +151,7 @@ def _run(
         first, left = len(study.trials) + 1, plan.trials - 1 - len(_finished(study))
         return [0] * (BASELINE not in study.user_attrs) + list(range(first, first + left))
 
-    with contextlib.closing(run_tasks(run_trial, numbers_left, plan, folder, env, jobs, ray)) as results:
+    with contextlib.closing(run_tasks(run_trial, numbers_left, plan, folder, code, jobs, ray)) as results:
         for _, error in results:
             if error:
                 raise error
@@ -156,7 +165,7 @@ def _run(
         raise ConfigError(f"No trial came to its end. The first: {outcomes[0].get('error')}")
 
     tried = best.get("values", {})
-    winner, baseline = _on_fresh_seeds(partial(_check, plan, folder, env, jobs, ray), tried)
+    winner, baseline = _on_fresh_seeds(partial(_check, plan, folder, code, jobs, ray), tried)
     values, rejected = ({} if winner is baseline else tried), (tried if winner is baseline else {})
     with atomic_file(config) as file:
         file.write(_config_text({"max_env_step": plan.step}, plan.cfg, values))
@@ -218,7 +227,7 @@ def _config_text(*layers: ConfigSource) -> bytes:
 def _check(
     plan: SweepPlan,
     folder: RunFolder,
-    env: EnvFunction | None,
+    code: RunCode,
     jobs: int | None,
     ray: RaySettings,
     name: str,
@@ -226,9 +235,9 @@ def _check(
 ) -> SeedsReturn:
     run, cfg = RunFolder(str(folder.path / name)), flat_config(plan.cfg, values)
     if run.seeds_plan.exists() and flat_config(read_seeds_plan(run).cfg) == cfg:
-        return resume_seeds(run.path, env_id=plan.env_id, env=env, jobs=jobs, ray_address=ray.address)
+        return resume_seeds(run.path, env_id=plan.env_id, jobs=jobs, ray_address=ray.address, **code._asdict())
     if run.path.exists():  # it was cut off at its start, or is of other values, which a trial has since beaten
         run.path.rename(Path(tempfile.mkdtemp(prefix="earlier_", dir=folder.path), name))
     on_ray = {f"ray.{key}": value for key, value in ray.model_dump(exclude_defaults=True).items()}
-    options: dict[str, Any] = {"env": env, "episodes": plan.episodes, "jobs": jobs}
+    options: dict[str, Any] = code._asdict() | {"episodes": plan.episodes, "jobs": jobs}
     return train_seeds(plan.env_id, plan.check_seeds, plan.step, run.path, unflatten(cfg | on_ray), **options)

@@ -31,7 +31,8 @@ class WithQHeads(nn.Module):
 
     def has_learnt_q(self) -> Tensor:
         """1 or 0. Until the first update, the search goes by the network alone, which may come trained."""
-        return (self.q_heads.heads[0][-1].weight.abs().amax() > 0).float()
+        last: Any = self.q_heads.get_submodule("heads.0")
+        return (last[-1].weight.abs().amax() > 0).float()
 
     def initial_inference(self, observation: Tensor) -> NetworkOutput:
         return _flat(self.network.initial_inference(observation), None)

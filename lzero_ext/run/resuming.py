@@ -51,7 +51,7 @@ def resumed_settings(
 
 
 def _require_same_code(had: Collection[str], has: Collection[str], is_warm: bool) -> None:
-    needed = {"env", "eval_env", "opponent", "model", "extra_loss", "reward_metric"} | (
+    needed = {"env", "eval_env", "opponent", "model", "extra_loss", "targets", "reward_metric"} | (
         set() if is_warm else {"warmup_hook"}
     )
     if missing := sorted(needed & set(had) - set(has)):
@@ -59,7 +59,7 @@ def _require_same_code(had: Collection[str], has: Collection[str], is_warm: bool
             f"This run was given {missing[0]}=, and code is never stored. From Python, pass it again: "
             f"EfficientZeroAgent.resume(folder, {missing[0]}=...)."
         )
-    if extra := sorted({"model", "extra_loss", "reward_metric"} & set(has) - set(had)):
+    if extra := sorted({"model", "extra_loss", "targets", "reward_metric"} & set(has) - set(had)):
         raise ConfigError(f"This run had no {extra[0]}=, and cannot be resumed with one. Leave it out.")
     if "warmup_hook" in has and "warmup_hook" not in had and is_warm:
         raise ConfigError("warmup_hook would never run, since this run's warm-up is over. Leave it out.")

@@ -1,6 +1,5 @@
 """The actors of one run, as the first learner sees them."""
 
-import copy
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -25,6 +24,7 @@ from lzero_ext.integrations.ray.actors import (
 )
 from lzero_ext.integrations.ray.connection import PickledCode, fetch, reservation, reserve_own_gpu, spawn
 from lzero_ext.messages import logger
+from lzero_ext.model.modules import copy_of
 
 
 class Worker:
@@ -82,9 +82,9 @@ class ActorPool:
         self._placeholders = (
             reserve_own_gpu(torch.cuda.current_device(), wanted.timeout) if learner_gpus * learners else []
         )
-        model = model if model is None else copy.deepcopy(model).cpu()
-        extra_loss = policy.extra_loss if learners else None
-        self._code = PickledCode.of((env, model, extra_loss, registration_of(settings.env.env_id)))
+        model = model if model is None else copy_of(model).cpu()
+        own_loss = policy.own_loss if learners else (None, None)
+        self._code = PickledCode.of((env, model, own_loss, registration_of(settings.env.env_id)))
         self._numbers = itertools.count()
 
         self.first_envs = [int(share[0]) for share in shares]

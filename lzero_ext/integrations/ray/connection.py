@@ -119,7 +119,7 @@ class PickledCode(NamedTuple):
             return cls([os.path.abspath(entry) for entry in sys.path], cloudpickle.dumps(value))
         except Exception as error:  # pickle raises many kinds
             raise ConfigError(
-                f"env=, model= or extra_loss= cannot be sent to Ray: {error}. Open files inside the function."
+                f"env=, model= or other code cannot be sent to Ray: {error}. Open files inside the function."
             ) from error
 
     def open(self) -> Any:
