@@ -11,9 +11,8 @@ import optuna
 from lzero_ext.agent import EfficientZeroAgent
 from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import flat_config
-from lzero_ext.envs.making import register_again
-from lzero_ext.errors import ConfigError, DivergenceError, LzeroError
-from lzero_ext.experiments.one_seed import Task
+from lzero_ext.errors import ConfigError, DivergenceError
+from lzero_ext.experiments.experiment import Task
 from lzero_ext.experiments.scores import mean_return
 from lzero_ext.experiments.sweep_journal import BASELINE, open_study
 from lzero_ext.experiments.sweep_space import TRIAL_SETTINGS
@@ -34,21 +33,9 @@ class SweepPlan(NamedTuple):
     code: Sequence[str] = ()
 
 
-def run_trial(task: Task, number: int) -> LzeroError | None:
+def run_trial(task: Task, number: int) -> None:
     """Number 0 has the starting settings, and any other seeds the sampler. A trial that is stopped stays unfinished."""
-    if task.should_stop():
-        return None
-    if not (task.folder / "sweep.json").exists():
-        return ConfigError(f"A node cannot see {task.folder}. Put the folder on a file system that all nodes share.")
-    register_again(task.registered)
-    try:
-        (_run_sampled if number else _run_baseline)(task, open_study(task.folder, number))
-    except LzeroError as error:
-        return error
-    except (KeyboardInterrupt, SystemExit):
-        if task.is_in_parent():
-            raise
-    return None
+    (_run_sampled if number else _run_baseline)(task, open_study(task.folder.path, number))
 
 
 def _run_baseline(task: Task, study: optuna.Study) -> None:

@@ -4,12 +4,10 @@ import contextlib
 import dataclasses
 import io
 import itertools
-import json
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,24 +18,15 @@ from ruamel.yaml import YAML
 from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
 from lzero_ext.config.arguments import seed_list, whole_number
 from lzero_ext.config.nested import unflatten
-from lzero_ext.config.resolve import ConfigSource, flat_config, resolve_settings
-from lzero_ext.config.settings import RaySettings
+from lzero_ext.config.resolve import ConfigSource, flat_config
 from lzero_ext.disk.atomic import atomic_file
 from lzero_ext.disk.outputs import require_file
 from lzero_ext.display import html_table
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import ConfigError, LzeroError
-from lzero_ext.experiments.one_seed import RunCode
-from lzero_ext.experiments.repeats import (
-    checked_ray,
-    checked_settings,
-    read_plan,
-    read_seeds_plan,
-    resume_seeds,
-    run_tasks,
-    train_seeds,
-    without_ray,
-)
+from lzero_ext.experiments import experiment
+from lzero_ext.experiments.experiment import Experiment, RunCode
+from lzero_ext.experiments.repeats import read_seeds_plan, resume_seeds, train_seeds
 from lzero_ext.experiments.scores import SeedsReturn
 from lzero_ext.experiments.sweep_journal import BASELINE, open_study, recover_study
 from lzero_ext.experiments.sweep_space import checked_space, default_space
@@ -87,28 +76,22 @@ def sweep(
 
     `space` gives each key a list of values, or a dict of `low`, `high` and `log`. The rest is as for `train_seeds`.
     """
-    values, counts = (
-        flat_config(cfg),
-        {"trials": trials, "episodes": episodes} | ({} if step is None else {"step": step}),
-    )
-    counts = {name: whole_number(name, count, least=1) for name, count in counts.items()}
-    ray, cfg, seeds = checked_ray(values), without_ray(values), seed_list(check_seeds)
-    if min(seeds) < 2 * counts["trials"] or len(set(seeds)) < len(seeds):
+    trials, episodes = whole_number("trials", trials, least=1), whole_number("episodes", episodes, least=1)
+    step, jobs = experiment.count_or_none("step", step), experiment.count_or_none("jobs", jobs)
+    values, code = flat_config(cfg), RunCode(env, model, extra_loss, targets)
+    ray, cfg, seeds = experiment.checked_ray(values), experiment.without_ray(values), seed_list(check_seeds)
+    if min(seeds) < 2 * trials or len(set(seeds)) < len(seeds):
         raise ConfigError(f"The trials' seeds count up from 0, so check_seeds must differ and be {2 * trials} or more.")
     name = exp_name or values.get("exp_name") or f"{(env_id or 'custom').replace('/', '_').replace(':', '_')}-sweep"
-    code = RunCode(env, model, extra_loss, targets)
-    settings = checked_settings(cfg, env_id, name, code)
+    settings = experiment.checked_settings(cfg, env_id, name, code)
+    env_id, step = settings.env.env_id, step or settings.max_env_step
     fixed = values if model is None else values | {"policy.model.latent_state_dim": None}
-    space = checked_space(
-        default_space(settings, fixed) if space is None else space, cfg, settings.env.env_id, bool(env)
-    )
-    steps = counts.get("step", settings.max_env_step)
-    cfg = {"max_env_step": steps} | cfg  # schedules follow it, so the trials need the one that best.yaml will have
-    given = settings.env.env_id, bool(env), code.names()
-    plan = SweepPlan(counts["trials"], steps, counts["episodes"], space, seeds, cfg, *given)
+    space = checked_space(default_space(settings, fixed) if space is None else space, cfg, env_id, bool(env))
+    cfg = {"max_env_step": step} | cfg  # schedules follow it, so the trials need the one that best.yaml will have
+    plan = SweepPlan(trials, step, episodes, space, seeds, cfg, env_id, bool(env), code.names())
     folder = RunFolder.create(settings)
-    _write_plan(folder, plan)
-    return _run(plan, folder, code, jobs, ray)
+    experiment.write_plan(folder.sweep_plan, plan, SWEEP_FORMAT)
+    return _run(Experiment(plan, folder, code, jobs, ray))
 
 
 def resume_sweep(
@@ -123,35 +106,27 @@ def resume_sweep(
     ray_address: str | None = None,
 ) -> SweepReturn:
     """Finish what `sweep` began in a folder. As for one run, pass `env`, or an `env_id` that imports a module."""
-    run = RunFolder(os.fspath(folder))
-    plan = read_plan(run.sweep_plan, SweepPlan, SWEEP_FORMAT, "Give the folder of a sweep.")
-    code = RunCode(env, model, extra_loss, targets)
+    run, code = RunFolder(os.fspath(folder)), RunCode(env, model, extra_loss, targets)
+    plan = experiment.read_plan(run.sweep_plan, SweepPlan, SWEEP_FORMAT, "Give the folder of a sweep.")
     code.require_as_planned(plan, "resume_sweep")
-    resolve_settings({"env": {"env_id": plan.env_id}}, {"env.env_id": env_id}, own_env=plan.own_env)  # may import
     if any(key.startswith(("ray.", "env.env_id")) for key in flat_config(dict.fromkeys(plan.space, 0))):
         raise ConfigError(
             f"{run.sweep_plan} would change the environment's id or the cluster, which a file may not do."
         )
-    plan = plan._replace(cfg=without_ray(flat_config(plan.cfg)))
-    return _run(plan, run, code, jobs, checked_ray({"ray.address": ray_address}))
+    return _run(Experiment.resumed(plan, run, code, env_id, jobs, ray_address))
 
 
-def _write_plan(folder: RunFolder, plan: SweepPlan) -> None:
-    with atomic_file(folder.sweep_plan) as file:
-        file.write(json.dumps({"format_version": SWEEP_FORMAT, **plan._asdict()}, indent=2).encode())
-
-
-def _run(plan: SweepPlan, folder: RunFolder, code: RunCode, jobs: int | None, ray: RaySettings) -> SweepReturn:
+def _run(tuning: Experiment) -> SweepReturn:
+    plan, folder = tuning.plan, tuning.folder
     config = folder.path / "best.yaml"
 
     def numbers_left() -> list[int]:
-        """Once the folder is ours."""
         study = recover_study(folder.path)
         require_file(config, "config", lambda path: path.read_bytes() in _possible_configs(plan, study, folder))
         first, left = len(study.trials) + 1, plan.trials - 1 - len(_finished(study))
         return [0] * (BASELINE not in study.user_attrs) + list(range(first, first + left))
 
-    with contextlib.closing(run_tasks(run_trial, numbers_left, plan, folder, code, jobs, ray)) as results:
+    with contextlib.closing(tuning.results(run_trial, numbers_left)) as results:
         for _, error in results:
             if error:
                 raise error
@@ -165,7 +140,7 @@ def _run(plan: SweepPlan, folder: RunFolder, code: RunCode, jobs: int | None, ra
         raise ConfigError(f"No trial came to its end. The first: {outcomes[0].get('error')}")
 
     tried = best.get("values", {})
-    winner, baseline = _on_fresh_seeds(partial(_check, plan, folder, code, jobs, ray), tried)
+    winner, baseline = _on_fresh_seeds(tuning, tried)
     values, rejected = ({} if winner is baseline else tried), (tried if winner is baseline else {})
     with atomic_file(config) as file:
         file.write(_config_text({"max_env_step": plan.step}, plan.cfg, values))
@@ -190,15 +165,13 @@ def _best(outcomes: list[dict[str, Any]]) -> dict[str, Any]:
     return max(outcomes, key=lambda outcome: outcome.get("score", -math.inf), default={})
 
 
-def _on_fresh_seeds(
-    check: Callable[[str, dict[str, Any]], SeedsReturn], values: dict[str, Any]
-) -> tuple[SeedsReturn, SeedsReturn | None]:
-    """Whichever wins of these values and the starting settings; and the starting settings."""
+def _on_fresh_seeds(tuning: Experiment, values: dict[str, Any]) -> tuple[SeedsReturn, SeedsReturn | None]:
+    """The result of the better of these values and the starting settings, and that of the starting settings."""
     found: dict[str, SeedsReturn] = {}
     sides = {"winner": values, "baseline": {}} if values else {"winner": {}}
     for name, changes in sides.items():
         try:
-            found[name] = check(name, changes)
+            found[name] = _check(tuning, name, changes)
         except FAULTS_OF_VALUES as error:
             if not found and not changes:
                 raise
@@ -224,15 +197,8 @@ def _config_text(*layers: ConfigSource) -> bytes:
     return text.getvalue()
 
 
-def _check(
-    plan: SweepPlan,
-    folder: RunFolder,
-    code: RunCode,
-    jobs: int | None,
-    ray: RaySettings,
-    name: str,
-    values: dict[str, Any],
-) -> SeedsReturn:
+def _check(tuning: Experiment, name: str, values: dict[str, Any]) -> SeedsReturn:
+    plan, folder, code, jobs, ray = tuning
     run, cfg = RunFolder(str(folder.path / name)), flat_config(plan.cfg, values)
     if run.seeds_plan.exists() and flat_config(read_seeds_plan(run).cfg) == cfg:
         return resume_seeds(run.path, env_id=plan.env_id, jobs=jobs, ray_address=ray.address, **code._asdict())

@@ -178,3 +178,9 @@ def test_a_bad_space_is_refused_before_anything_is_written(space, message):
     with pytest.raises(ConfigError, match=message):
         sweep("CartPole-v1", space=space)
     assert not list(Path().iterdir())
+
+
+def test_so_is_a_bad_number_of_jobs():
+    with pytest.raises(ConfigError, match="jobs must be a whole number"):
+        sweep("CartPole-v1", jobs=0)
+    assert not list(Path().iterdir())
