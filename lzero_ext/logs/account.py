@@ -1,4 +1,4 @@
-"""What became of every row and column of the logs."""
+"""What became of every row and column of the logs, and which of their values stand out."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -8,8 +8,8 @@ import numpy as np
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs.options import Choice, DoubtError
 
-_FAR, _TELLING_ROWS, _MOST_SHOWN = 100, 1000, 12
-_LEAP, _PENALTY_LEAP, _RECURRING = 200, 2000, 5
+_OUTLIER_FACTOR, _SAMPLED_ROWS, _MOST_NOTES = 100, 1000, 12
+_REWARD_FACTOR, _PENALTY_FACTOR, _RECURRING = 200, 2000, 5
 _LARGEST_REWARD = 1e30  # returns must fit in float32 too
 
 
@@ -63,10 +63,10 @@ def require_likely_rewards(rewards: np.ndarray, is_last: np.ndarray, locate: Cal
         return
     paid.partition(rank := int(0.9 * (len(paid) - 1)))
     top = np.sort(paid[rank:])
-    for index in np.flatnonzero(top[1:] > _LEAP * top[:-1]):
+    for index in np.flatnonzero(top[1:] > _REWARD_FACTOR * top[:-1]):
         is_far = sizes > top[index]
         signs = int(is_far.sum() >= _RECURRING) + int(is_last[is_far].all() and is_last.mean() < 0.5)
-        if signs == 0 or (signs == 1 and top[index + 1] > _PENALTY_LEAP * top[index]):
+        if signs == 0 or (signs == 1 and top[index + 1] > _PENALTY_FACTOR * top[index]):
             others = f", as are {is_far.sum() - 1:,} more" * int(is_far.sum() > 1)
             raise DoubtError(
                 f"{locate(row)}: the reward {rewards[row]:g} is far beyond the rest{others}. Those reach only "
@@ -77,15 +77,15 @@ def require_likely_rewards(rewards: np.ndarray, is_last: np.ndarray, locate: Cal
 
 def outliers_in(values: np.ndarray, locate: Callable[[int, int], str]) -> list[str]:
     """A note on the farthest cell in each column of [N, n], if it is a hundred times as far out as most are."""
-    sample = values[np.random.default_rng(0).integers(len(values), size=_TELLING_ROWS)]
+    sample = values[np.random.default_rng(0).integers(len(values), size=_SAMPLED_ROWS)]
     low, middle, high = np.quantile(sample, [0.05, 0.5, 0.95], axis=0, method="nearest")
     notes = []
     for entry in np.flatnonzero(high > low):
         distances = np.abs(values[:, entry] - middle[entry])
-        if count := np.count_nonzero(distances > _FAR * (high[entry] - low[entry])):
+        if count := np.count_nonzero(distances > _OUTLIER_FACTOR * (high[entry] - low[entry])):
             row, others = int(distances.argmax()), f", as are {count - 1:,} more" * (count > 1)
             notes.append(
                 f"{locate(row, entry)}: {values[row, entry]:g} is an outlier{others}. Most are from {low[entry]:.3g} "
                 f"to {high[entry]:.3g}. It is kept, so mend it if it is a fault."
             )
-    return notes[:_MOST_SHOWN]
+    return notes[:_MOST_NOTES]

@@ -29,12 +29,12 @@ _SINGLES = {
     "step": "(time_?)?step",
 }
 _NEXT, _FINAL = "next|new|prime|tp1", "final|terminal"
-# Words that make a column a remark on an observation or an action, or another step's.
-_REMARKS = (
+# Words that qualify a name: such a column is about the observation or the action, or is another step's.
+_QUALIFIERS = (
     f"{_NEXT}|{_FINAL}|prev|previous|last|mean|std|noise|noisy|masks?|name|label|id|index|count|time|timestamp|date|raw"
     "|source|type|space"
 )
-_POLICY_REMARKS = "(log)?(p|probs?)|probability|log|logits?|dist|value|q|entropy"  # in an observation, p is a pressure
+_POLICY_WORDS = "(log)?(p|probs?)|probability|log|logits?|dist|value|q|entropy"  # in an observation, p is a pressure
 
 
 def key_of(name: Any) -> str:
@@ -59,10 +59,10 @@ def is_header(names: Sequence[str], given: Mapping[str, Any]) -> bool:
 
 def assign(title: str, names: list[str], given: Mapping[str, Any], observations: Any, actions: Any) -> Roles:
     """The last two are the spaces, or None. A Dict's columns come in the order of its keys."""
-    roles = {
-        role: [_find(title, name, names) for name in _in_order(role, chosen, observations)]
-        for role, chosen in given.items()
-    }
+    roles: Roles = {}
+    for role, chosen in given.items():
+        wanted = _in_order(role, chosen, observations if role.endswith("observation") else None)
+        roles[role] = [_find(title, name, names) for name in wanted]
     for role in (*_VECTORS, *_SINGLES, "next_observation"):
         taken = {name for found in roles.values() for name in found}
         free = [name for name in names if name not in taken or role in ("episode", "step")]
@@ -73,7 +73,7 @@ def assign(title: str, names: list[str], given: Mapping[str, Any], observations:
         elif role in _SINGLES:
             roles[role] = [name for name in free if re.fullmatch(_SINGLES[role], key_of(name))]
         elif role == "next_observation":
-            roles[role] = _partners(roles["observation"], free)
+            roles[role] = _next_observation(roles["observation"], free)
         elif role == "observation" and isinstance(observations, spaces.Dict):
             roles[role] = _named_after_keys(observations, free)
         else:
@@ -81,7 +81,7 @@ def assign(title: str, names: list[str], given: Mapping[str, Any], observations:
         if not roles[role] and role in ("observation", "action", "reward"):
             raise DoubtError(f"{title} has no column for the {role}. It has {names}.", Choice(role, "NAME"))
         for name in roles[role]:
-            _find(title, name, names)
+            _find(title, name, names)  # refuses a name that two columns have
         may_be_several = role in ("episode", "source") or (role == "step" and role in given)
         if len(roles[role]) > 1 and role in _SINGLES and not may_be_several:
             raise DoubtError(f"{title} has {roles[role]} for the {role}.", *(Choice(role, x) for x in roles[role]))
@@ -115,13 +115,15 @@ def match_by_name(title: str, roles: Roles, earlier: Roles, given: Mapping[str, 
 
 
 def _in_order(role: str, chosen: Any, space: Any) -> list[str]:
-    if role.endswith("observation") and isinstance(space, spaces.Dict) and chosen is not None:
+    """The names that the user has chosen. A Dict's follow its keys, at every depth."""
+    if isinstance(space, spaces.Dict) and chosen is not None:
         keys = [key for key in space.spaces if key != MASK_KEY]
         if not isinstance(chosen, Mapping) or set(chosen) != set(keys):
             raise ConfigError(
                 f"The observation is a Dict, so columns[{role!r}] must give the columns of each of {keys}."
             )
-        return listed({key: chosen[key] for key in keys})
+        by_key = ((chosen[key], space[key] if isinstance(chosen[key], Mapping) else None) for key in keys)
+        return [name for part, inner in by_key for name in _in_order(role, part, inner)]
     if isinstance(chosen, Mapping | set):
         raise ConfigError(f"columns[{role!r}] must be a name or a list of names, not {chosen!r}.")
     return listed(chosen)
@@ -139,24 +141,24 @@ def _find(title: str, wanted: str, names: list[str]) -> str:
 def _vector(title: str, role: str, names: list[str], space: Any) -> list[str]:
     """One family of columns: a bare name, numbered ones or worded ones. Among several, only the space can choose."""
     families: dict[tuple[str, str], list[str]] = {}
-    remarks, words = [], _REMARKS if role == "observation" else f"{_REMARKS}|{_POLICY_REMARKS}"
+    qualified, words = [], _QUALIFIERS if role == "observation" else f"{_QUALIFIERS}|{_POLICY_WORDS}"
     for name in names:
         if match := re.fullmatch(rf"({_VECTORS[role]})((?:_|(?=\d)).+)?", key_of(name)):
             suffix = (match[2] or "").strip("_")
             kind = "worded" if re.search(r"[^\d_]", suffix) else "numbered" if suffix else "bare"
             if re.search(rf"(^|_)({words})(_|\d|$)", suffix):
-                remarks.append(name)
+                qualified.append(name)
             elif kind != "worded" or match[1] not in ("mask", "masks", "act", "acts"):  # as in act_power
                 families.setdefault((match[1], kind), []).append(name)
     readings = [(kind, _by_number(found)) for (_, kind), found in families.items()]
     for (stem, kind), found in families.items():
-        # Beside worded columns, a remark may be one more of them.
-        more = families.get((stem, "numbered"), []) or [x for x in remarks if not re.search(_NEXT, key_of(x))]
+        # Beside worded columns, a qualified one may be one more of them.
+        more = families.get((stem, "numbered"), []) or [x for x in qualified if not re.search(_NEXT, key_of(x))]
         if kind == "worded" and more and (stem, "bare") not in families:
             readings.append((kind, _by_number([name for name in names if name in found + more])))
     if space is not None and len(readings) > 1:
         sized = [(kind, found) for kind, found in readings if kind == "bare" or len(found) == _size_of(space)]
-        readings = sized if len(sized) == 1 and not set(sized[0][1]) & set(remarks) else readings
+        readings = sized if len(sized) == 1 and not set(sized[0][1]) & set(qualified) else readings
     is_lone_word = space is None and [(kind, len(found)) for kind, found in readings] == [("worded", 1)]
     if len(readings) > 1 or is_lone_word:
         raise DoubtError(
@@ -190,7 +192,7 @@ def _without_stem(name: str, marks: str = "") -> str:
     return re.sub(rf"^({'|'.join(_VECTORS.values())})(_|(?=\d)|$)", "", key)
 
 
-def _partners(observations: list[str], names: list[str]) -> list[str]:
+def _next_observation(observations: list[str], names: list[str]) -> list[str]:
     """The next observation's columns, if each of the observation's has one."""
     for marks in (_FINAL, _NEXT):
         marked = {_without_stem(x, marks): x for x in names if _without_stem(x, marks) != _without_stem(x)}

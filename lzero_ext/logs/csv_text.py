@@ -15,8 +15,8 @@ import pandas as pd
 
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs import columns
-from lzero_ext.logs.numbers import BLANKS, decimal_shown, is_array
-from lzero_ext.logs.options import Choice, DoubtError, Options, Room
+from lzero_ext.logs.numbers import BLANKS, decimal_of, decimal_shown, is_array
+from lzero_ext.logs.options import Options, Room
 from lzero_ext.logs.table import NUMERIC_ROLES, Table
 from lzero_ext.logs.times import is_named_like_step
 
@@ -24,10 +24,9 @@ from lzero_ext.logs.times import is_named_like_step
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp932", "gb18030", "cp949", "cp950"]
 _ENCODINGS += [f"cp{page}" for page in range(1250, 1258)]
 _SEPARATORS, _MOST_TITLE_LINES, _MOST_HEAD_CHARACTERS = ",;\t| ", 50, 2**18
-_TELLING_CELLS, _CELLS_AT_ONCE, _MOST_FOOTER_BYTES = 2000, 2**21, 2000
-_FIGURES = (
-    r"[^A-Za-z]*\d[^A-Za-z]*|\W*\d.*\d.*|(array|tensor|np)[.(].*"  # a number, a date or an array, but no unit like m3
-)
+_SAMPLED_CELLS, _CELLS_AT_ONCE, _MOST_FOOTER_BYTES = 2000, 2**21, 2000
+# A number, a date or an array, but no unit like m3.
+_FIGURES = r"[^A-Za-z]*\d[^A-Za-z]*|\W*\d.*\d.*|(array|tensor|np)[.(].*"
 
 
 class _Layout(NamedTuple):
@@ -40,9 +39,7 @@ class _Layout(NamedTuple):
 
 
 def read_csv(title: str, content: bytes, options: Options, spaces: tuple[Any, Any], room: Room) -> Table:
-    layout = _find_layout(title, content, options)
-    skipped = collections.Counter({"above the header": layout.row - 1})
-    layout = _only_data(layout, skipped)
+    layout, skipped = _only_data(_find_layout(title, content, options))
     names, lines = layout.names, layout.body.count(b"\n") or layout.body.count(b"\r")
     try:
         roles = columns.assign(title, names, options.columns, *spaces)
@@ -62,10 +59,9 @@ def read_csv(title: str, content: bytes, options: Options, spaces: tuple[Any, An
         may_differ = b'"' in layout.body if layout.separator == "," else b"," in layout.body or b"." in layout.body
         decimal = options.decimal if options.decimal or may_differ else "."
         if decimal is None:
-            sample = next(_chunks(layout, _TELLING_CELLS, dtype=object))
-            decimal = decimal_shown(sample[index] for index in numeric)[0]
-        is_open = decimal is None  # then only the whole file can tell
-        types = dict.fromkeys(labels + numeric * is_open, object)
+            decimal, _ = decimal_shown(next(_chunks(layout, _SAMPLED_CELLS, dtype=object))[numeric])
+        # If the first rows do not show the sign, the numbers stay text until all have been seen.
+        types = dict.fromkeys(labels if decimal else labels + numeric, object)
         blanks = {index: [""] if index in labels else BLANKS for index in range(layout.width + 1)}
         parts, rows = [], 0
         for part in _chunks(layout, _CELLS_AT_ONCE, dtype=types, na_values=blanks, decimal=decimal or "."):
@@ -82,32 +78,13 @@ def read_csv(title: str, content: bytes, options: Options, spaces: tuple[Any, An
     has_more = frame.iloc[:, len(names) :].count().any()
     if has_more or lines > len(frame) or (not is_even and frame[len(names) - 1].hasnans):
         _check_rows(title, layout, of_steps)
-    if is_open:
-        decimal = decimal_of(title, names, frame[numeric], layout.separator)
-    table = Table(title, names, frame.iloc[:, : len(names)], roles, decimal or ".", +skipped)
-    if len(table.emptied) and not re.search(
-        rb"[\r\n]%b[\W_]*[\r\n]" % re.escape(layout.separator.encode()), layout.body
-    ):
-        table.emptied = table.emptied[:0]  # blank lines, which never had cells
+    frame = frame.iloc[:, : len(names)].set_axis(names, axis=1)
+    decimal = decimal or decimal_of(title, frame.iloc[:, numeric], layout.separator)
+    table = Table(title, frame, roles, options, decimal, skipped)
+    only_separators = rb"[\r\n]%b[\W_]*[\r\n]" % re.escape(layout.separator.encode())
+    if len(table.empty_rows) and not re.search(only_separators, layout.body):
+        table.empty_rows = table.empty_rows[:0]  # blank lines, which never had cells
     return table
-
-
-def decimal_of(title: str, names: list[str], cells: pd.DataFrame, separator: str | None) -> str:
-    """One sign for the whole table."""
-    sign, doubtful = decimal_shown(column for _, column in cells.items())
-    doubtful = [cell for cell in doubtful if "," in cell] or doubtful * (separator != ",")
-    if sign or not doubtful:
-        return sign or "."
-    row, index = next(
-        (column.isin(doubtful).idxmax(), index) for index, column in cells.items() if column.isin(doubtful).any()
-    )
-    cell = dict(cells.items())[index][row]
-    raise DoubtError(
-        f"{title}, row {row}, column {names[index]}: the {'comma' if ',' in cell else 'point'} in {cell} could mark "
-        "decimals or thousands.",
-        Choice("decimal", ",", "for decimal commas"),
-        Choice("decimal", ".", "for decimal points"),
-    )
 
 
 def _find_layout(title: str, content: bytes, options: Options) -> _Layout:
@@ -133,8 +110,9 @@ def _find_layout(title: str, content: bytes, options: Options) -> _Layout:
     return header._replace(names=names, body=text[sum(map(len, lines[: header.last_line])) :].encode())
 
 
-def _only_data(layout: _Layout, skipped: collections.Counter[str]) -> _Layout:
-    """Without a row of units and a footer, and with a name for R's row numbers."""
+def _only_data(layout: _Layout) -> tuple[_Layout, collections.Counter[str]]:
+    """Without a row of units and a footer, and with a name for R's row numbers. Also counts the skipped rows."""
+    skipped = collections.Counter({"above the header": layout.row - 1})
     names, body, head = layout.names, layout.body, []
     footer = re.search(rb"(\n# [^\n]*)+\s*\Z", body[-_MOST_FOOTER_BYTES:])
     if footer and (layout.separator == " " or footer[0].count(layout.separator.encode()) < len(names) - 1):
@@ -151,7 +129,7 @@ def _only_data(layout: _Layout, skipped: collections.Counter[str]) -> _Layout:
         if counts_rows and (body.startswith(b'"') or (layout.separator == " " and not is_named_like_step(names[0]))):
             names = ["Unnamed: 0", *names]
     width = max(min(map(len, head), default=0), len(names))
-    return layout._replace(names=names, body=body, width=width, row=layout.row + skipped["with units"])
+    return layout._replace(names=names, body=body, width=width, row=layout.row + skipped["with units"]), +skipped
 
 
 def _header_at(lines: list[str], row: int, separator: str) -> _Layout:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from lzero_ext.envs.batches import rows_of
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError
+from lzero_ext.logs.account import outliers_in, require_likely_rewards
 from lzero_ext.model.actions import LEAST_VARIANCE, SAMPLE_LIMIT, Continuous, Listed
 from lzero_ext.replay import Transitions
 
@@ -26,11 +28,27 @@ class Steps(NamedTuple):
     observation: np.ndarray  # [N, size]
     next_observation: np.ndarray  # [N, size]
     is_unseen: np.ndarray  # [N] where that was terminal, and not logged
-    action: np.ndarray  # [N] or [N, F]
+    action: np.ndarray  # [N] or [N, F]. Before `checked`, [N, n] as it was logged
     legal: np.ndarray  # [N, F]
     reward: np.ndarray  # [N]
     terminated: np.ndarray  # [N]
     truncated: np.ndarray  # [N]
+
+
+def joined(parts: Sequence[Steps]) -> Steps:
+    return parts[0] if len(parts) == 1 else Steps(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def checked(
+    steps: Steps, env: EnvDescription, kind: Listed, locate: Callable[[str, int], str], keeps_outliers: bool
+) -> tuple[Steps, list[str]]:
+    """With the actions encoded, and notes on the rewards. `locate` names the place of a role in a row."""
+    actions = _encode_actions(steps.action, env, partial(locate, "action"))
+    if not steps.legal.all() and not (is_allowed := kind.allowed(actions, steps.legal)).all():
+        raise ConfigError(f"{locate('action', int(is_allowed.argmin()))}: that step's mask forbids the action.")
+    require_likely_rewards(steps.reward, steps.terminated | steps.truncated, partial(locate, "reward"), keeps_outliers)
+    notes = outliers_in(steps.reward[:, None], lambda row, entry: locate("reward", row))
+    return steps._replace(action=actions, reward=steps.reward.astype(np.float32)), notes
 
 
 def each(convert: Callable[[Any], Any], values: Sequence[Any] | np.ndarray, locate: Locate) -> np.ndarray:
@@ -59,7 +77,7 @@ def split_by_space(values: np.ndarray, space: Any) -> tuple[Any, int]:
     def take(part: Any) -> Any:
         nonlocal used
         if isinstance(part, spaces.Dict):
-            return {key: take(child) for key, child in part.spaces.items() if key != MASK_KEY}
+            return {key: take(child) for key, child in part.spaces.items() if key != MASK_KEY or part is not space}
         if isinstance(part, spaces.Tuple):
             return tuple(map(take, part.spaces))
         start, used = used, used + math.prod(part.shape)
@@ -94,7 +112,7 @@ def encode_observations(values: np.ndarray, env: EnvDescription, locate: Locate)
         return frames if is_sound else each(codec.encode, rows_of(batch, space), locate)
 
 
-def encode_actions(values: np.ndarray, env: EnvDescription, locate: Locate) -> np.ndarray:
+def _encode_actions(values: np.ndarray, env: EnvDescription, locate: Locate) -> np.ndarray:
     """From finite numbers [N, n]."""
     codec, space = env.actions, env.action_space
     if not codec.is_continuous:
@@ -119,16 +137,10 @@ def encode_actions(values: np.ndarray, env: EnvDescription, locate: Locate) -> n
     return units
 
 
-def require_allowed(actions: np.ndarray, legal: np.ndarray, kind: Listed, locate: Locate) -> None:
-    if not legal.all() and not (is_allowed := kind.allowed(actions, legal)).all():
-        raise ConfigError(f"{locate(int(is_allowed.argmin()))}: that step's mask forbids the action.")
-
-
-def as_transitions(parts: Sequence[Steps], kind: Listed, stack: int) -> Transitions:
-    steps = parts[0] if len(parts) == 1 else Steps(*map(np.concatenate, zip(*parts, strict=True)))
+def as_transitions(steps: Steps, kind: Listed, stack: int) -> Transitions:
     seen, after, count = steps.observation, steps.next_observation, len(steps.reward)
     if steps.is_unseen.any():
-        after[steps.is_unseen] = _unlike_any(seen, after[(steps.terminated | steps.truncated) & ~steps.is_unseen])
+        after[steps.is_unseen] = _placeholder(seen, after[(steps.terminated | steps.truncated) & ~steps.is_unseen])
     if stack > 1:  # an episode starts with copies of its first frame
         starts = np.maximum.accumulate(np.arange(count) * np.roll(steps.terminated | steps.truncated, 1))
         frames = seen[np.maximum(np.arange(count)[:, None] + np.arange(1 - stack, 1), starts[:, None])]
@@ -144,13 +156,13 @@ def as_transitions(parts: Sequence[Steps], kind: Listed, stack: int) -> Transiti
         terminated=steps.terminated,
         truncated=steps.truncated,
         next_observation=after,
-        policy=_certain_of(steps.action, kind),
+        policy=_cloning_targets(steps.action, kind),
         search_value=unsearched,
         network_value=unsearched,
     )
 
 
-def _unlike_any(seen: np.ndarray, last: np.ndarray) -> np.ndarray:
+def _placeholder(seen: np.ndarray, last: np.ndarray) -> np.ndarray:
     """Stands for a terminal observation that was not logged. A real one in its place would get two values."""
     if seen.dtype == np.uint8:
         return np.zeros_like(seen[0])
@@ -158,8 +170,8 @@ def _unlike_any(seen: np.ndarray, last: np.ndarray) -> np.ndarray:
     return (2 * columns.max(1).astype(np.float64) - columns.min(1)).clip(max=np.finfo(np.float32).max)
 
 
-def _certain_of(actions: np.ndarray, kind: Listed) -> np.ndarray:
-    """Policy targets that clone the logs."""
+def _cloning_targets(actions: np.ndarray, kind: Listed) -> np.ndarray:
+    """Policies that are certain of the logged actions."""
     if isinstance(kind, Continuous):
         return np.concatenate([np.arctanh(actions), np.full_like(actions, LEAST_VARIANCE)], 1)
     if kind.vector_size:

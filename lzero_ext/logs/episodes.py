@@ -1,9 +1,9 @@
 """Episodes that are given as dicts of arrays, or by Minari."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,58 +12,38 @@ from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.interface import read_reward
 from lzero_ext.envs.masks import MASK_KEY, find_mask
 from lzero_ext.errors import ConfigError
-from lzero_ext.logs.account import outliers_in, require_likely_rewards
-from lzero_ext.logs.encoding import Locate, Steps, each, encode_actions, require_allowed
+from lzero_ext.logs.account import outliers_in
+from lzero_ext.logs.encoding import Steps, checked, each, joined
 from lzero_ext.model.actions import Listed
 
 _KEYS = ("observations", "actions", "rewards", "terminated")
 _OPTIONAL_KEYS = ("action_masks", "truncated", "infos")
 
 
-class _Episode(NamedTuple):
-    number: int
-    frames: np.ndarray  # [T + 1, size]
-    actions: np.ndarray  # [T, n] as they were logged
-    legal: np.ndarray  # [T, F]
-    rewards: np.ndarray  # [T]
-    terminated: bool
-
-
 def steps_of_episodes(
     given: Mapping[int, Any], env: EnvDescription, kind: Listed, keeps_outliers: bool
 ) -> tuple[Steps | None, list[str]]:
     """From episodes by their numbers. Also returns notes for the account."""
-    read = [_read(episode, number, env) for number, episode in given.items()]
-    episodes = [episode for episode in read if episode is not None]
-    notes = [f"{len(read) - len(episodes):,} episodes hold no step."] * (len(episodes) < len(read))
-    if not episodes:
+    read = {number: steps for number, episode in given.items() if (steps := _read(episode, f"Episode {number}", env))}
+    notes = [f"{len(given) - len(read):,} episodes hold no step."] * (len(read) < len(given))
+    if not read:
         return None, notes
-    ends = np.cumsum([len(episode.rewards) for episode in episodes])
+    starts = np.cumsum([0, *(len(steps.reward) for steps in read.values())])
 
-    def place_in(key: str) -> Locate:
-        def locate(row: int) -> str:
-            index = np.searchsorted(ends, row, "right")
-            return f"Episode {episodes[index].number}, {key}[{row - ends[index] + len(episodes[index].rewards)}]"
+    def locate(role: str, row: int) -> str:
+        index = np.searchsorted(starts, row, "right") - 1
+        return f"Episode {list(read)[index]}, {role}s[{row - starts[index]}]"
 
-        return locate
-
-    logged, legal, rewards = (
-        np.concatenate([getattr(x, name) for x in episodes]) for name in ("actions", "legal", "rewards")
-    )
-    actions = encode_actions(logged, env, place_in("actions"))
-    require_allowed(actions, legal, kind, place_in("actions"))
-    seen, after = (np.concatenate([x.frames[rows] for x in episodes]) for rows in (slice(-1), slice(1, None)))
-    terminated, truncated, is_unseen = np.zeros((3, len(rewards)), np.bool_)
-    terminated[ends - 1] = [episode.terminated for episode in episodes]
-    truncated[ends - 1] = ~terminated[ends - 1]
-    require_likely_rewards(rewards, terminated | truncated, place_in("rewards"), keeps_outliers)
-    notes += outliers_in(seen, lambda row, entry: place_in("observations")(row)) if seen.dtype != np.uint8 else []
-    notes += outliers_in(rewards[:, None], lambda row, entry: place_in("rewards")(row))
-    return Steps(seen, after, is_unseen, actions, legal, rewards, terminated, truncated), notes
+    steps, reward_notes = checked(joined(list(read.values())), env, kind, locate, keeps_outliers)
+    if steps.observation.dtype != np.uint8:
+        notes += outliers_in(steps.observation, lambda row, entry: locate("observation", row))
+    return steps, notes + reward_notes
 
 
-def _read(given: Any, number: int, env: EnvDescription) -> _Episode | None:
-    name, given = f"Episode {number}", _from_minari(given) if hasattr(given, "terminations") else given
+def _read(given: Any, name: str, env: EnvDescription) -> Steps | None:
+    if hasattr(given, "terminations"):  # Minari's
+        arrays = given.observations, given.actions, given.rewards, given.terminations
+        given = dict(zip(_KEYS, arrays, strict=True), action_masks=(given.infos or {}).get("action_mask"))
     if not isinstance(given, Mapping):
         raise ConfigError(f"{name} is a {type(given).__name__}. Give a dict of {', '.join(_KEYS)}.")
     for problem, keys in (("lacks", set(_KEYS) - set(given)), ("has", set(given) - {*_KEYS, *_OPTIONAL_KEYS})):
@@ -92,28 +72,26 @@ def _read(given: Any, number: int, env: EnvDescription) -> _Episode | None:
     if not actions:
         return None
 
-    def place_in(key: str) -> Locate:
-        return lambda step: f"{name}, {key}[{step}]"
+    def encoded(key: str, convert: Callable[[Any], Any], values: list[Any]) -> np.ndarray:
+        return each(convert, values, lambda step: f"{name}, {key}[{step}]")
 
     def as_numbers(action: Any) -> np.ndarray:
         env.actions.encode(action)  # refuses what is no action
         return np.ravel(action).astype(np.float64)
 
     found = [find_mask(observations[t], {} if masks is None else {MASK_KEY: masks[t]}) for t in range(len(actions))]
-    return _Episode(
-        number,
-        each(env.observations.encode, observations, place_in("observations")),
-        each(as_numbers, actions, place_in("actions")),
-        each(env.actions.legal, found, place_in("action_masks")),
-        each(read_reward, rewards, place_in("rewards")).astype(np.float32),
-        bool(ends["terminated"][-1]),
+    frames = encoded("observations", env.observations.encode, observations)
+    is_last, has_ended = np.arange(len(actions)) == len(actions) - 1, bool(ends["terminated"][-1])
+    return Steps(
+        observation=frames[:-1],
+        next_observation=frames[1:],
+        is_unseen=np.zeros_like(is_last),
+        action=encoded("actions", as_numbers, actions),
+        legal=encoded("action_masks", env.actions.legal, found),
+        reward=encoded("rewards", read_reward, rewards),
+        terminated=is_last & has_ended,
+        truncated=is_last & (not has_ended),
     )
-
-
-def _from_minari(episode: Any) -> dict[str, Any]:
-    found = {name: getattr(episode, name) for name in ("observations", "actions", "rewards")}
-    masks = (episode.infos or {}).get("action_mask")
-    return found | {"terminated": episode.terminations} | ({} if masks is None else {"action_masks": masks})
 
 
 def minari_dataset(path: Path) -> Any:

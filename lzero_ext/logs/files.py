@@ -15,7 +15,8 @@ import pyarrow.dataset
 
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs.columns import assign
-from lzero_ext.logs.csv_text import decimal_of, read_csv
+from lzero_ext.logs.csv_text import read_csv
+from lzero_ext.logs.numbers import decimal_of
 from lzero_ext.logs.options import Options, Room
 from lzero_ext.logs.table import NUMERIC_ROLES, Table
 
@@ -96,5 +97,5 @@ def _from_frame(title: str, frame: Any, first_row: int, options: Options, spaces
             names, columns = [*names, name], [*columns, frame.index.get_level_values(level).array]
     frame = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(first_row, first_row + len(frame)), copy=False)
     roles = assign(title, names, options.columns, *spaces)
-    numeric = [names.index(name) for role in NUMERIC_ROLES for name in roles[role]]
-    return Table(title, names, frame, roles, options.decimal or decimal_of(title, names, frame[numeric], None))
+    frame.columns, numeric = names, [name for role in NUMERIC_ROLES for name in roles[role]]
+    return Table(title, frame, roles, options, options.decimal or decimal_of(title, frame[numeric]))

@@ -1,13 +1,13 @@
 """Turns a column of any type into numbers. pandas has parsed the plain ones, so this is for text and for arrays."""
 
 import re
-from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from lzero_ext.logs.options import Choice, DoubtError
 
 BLANKS = ("", "nan", "NaN", "NULL", "null", "None", "none", "NA", "na", "N/A", "n/a", "\\N", "\\n", "<NA>")
 _WORDS = dict.fromkeys(("true", "t", "yes", "y", "on", "wahr", "vrai", "verdadero", "vero"), 1.0)
@@ -21,12 +21,12 @@ _NUMBER = {
 _CALL = r"(?:array|tensor|np\.\w+)\("  # as NumPy and torch print themselves
 _ARRAY = rf"(?s)\s*(?:\[.*\]|\(.*[,\s].*\)|{_CALL}.*\))\s*"
 _WRAPPING = rf"{_CALL}|,\s*(?:dtype|device|grad_fn)=[^,)]*"
-_TELLING_CELLS = 100
+_SAMPLED_CELLS = 100
 _AS_SPACES = str.maketrans("[](),", "     ")
 
 
 class CellError(Exception):
-    """Its arguments are the cell's position, and what is wrong with it."""
+    """Its arguments are the cell's label in the index, and what is wrong with it."""
 
 
 def numbers_in(cells: pd.Series, decimal: str) -> np.ndarray:
@@ -34,28 +34,44 @@ def numbers_in(cells: pd.Series, decimal: str) -> np.ndarray:
     if cells.dtype.kind in "biuf":
         return cells.to_numpy(np.float64, na_value=np.nan)[:, None]
     filled = cells.dropna()
-    sample = [x for x in filled.iloc[:: len(filled) // _TELLING_CELLS + 1] if not (isinstance(x, str) and x in BLANKS)]
+    sample = [x for x in filled.iloc[:: len(filled) // _SAMPLED_CELLS + 1] if not (isinstance(x, str) and x in BLANKS)]
     is_printed = [isinstance(x, str) and is_array(x) for x in sample]
     if any(is_printed) and np.mean(is_printed) >= 0.5:
-        return _as_rows(*_printed_arrays(cells))
+        return _as_rows(cells.index, *_printed_arrays(cells))
     try:
-        return _as_rows(*_arrays(cells)) if sample and np.ndim(sample[0]) else _scalars(cells, decimal)[:, None]
+        is_nested = sample and np.ndim(sample[0])
+        return _as_rows(cells.index, *_arrays(cells)) if is_nested else _scalars(cells, decimal)[:, None]
     except (TypeError, ValueError):  # cells that pandas cannot compare, such as dicts or a list among numbers
-        odd = next((row for row, cell in enumerate(cells) if not pd.api.types.is_scalar(cell)), 0)
-        raise CellError(odd, f"{cells.iloc[odd]!r:.60} is not a number") from None
+        odd = next((row for row, cell in cells.items() if not pd.api.types.is_scalar(cell)), cells.index[0])
+        raise CellError(odd, f"{cells[odd]!r:.60} is not a number") from None
 
 
 def is_array(text: str) -> bool:
     return bool(re.fullmatch(_ARRAY, text))
 
 
-def decimal_shown(columns: Iterable[pd.Series]) -> tuple[str | None, list[str]]:
+def decimal_shown(frame: pd.DataFrame) -> tuple[str | None, list[str]]:
     """The sign that the cells of text show, if any, and the cells that could have either, such as 1,234."""
-    cells = {cell for column in columns if column.dtype.kind in "OU" for cell in column if isinstance(cell, str)}
+    cells = {cell for _, x in frame.items() if x.dtype.kind in "OU" for cell in x if isinstance(cell, str)}
     marked = pd.Series(sorted(cell for cell in cells if "." in cell or "," in cell), dtype=object)
     fits = {sign: _tidy(marked).str.fullmatch(pattern).to_numpy(bool) for sign, pattern in _NUMBER.items()}
     points, commas = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
     return "," if commas > points else "." if points else None, marked[fits["."] & fits[","]].tolist()
+
+
+def decimal_of(title: str, frame: pd.DataFrame, separator: str | None = None) -> str:
+    """One sign for all the columns. Where commas separate the cells, a point is taken to mark decimals."""
+    sign, doubtful = decimal_shown(frame)
+    doubtful = [cell for cell in doubtful if "," in cell] or doubtful * (separator != ",")
+    if sign or not doubtful:
+        return sign or "."
+    name, row, cell = next((name, *found) for name, x in frame.items() for found in x[x.isin(doubtful)].items())
+    raise DoubtError(
+        f"{title}, row {row}, column {name}: the {'comma' if ',' in cell else 'point'} in {cell} could mark "
+        "decimals or thousands.",
+        Choice("decimal", ",", "for decimal commas"),
+        Choice("decimal", ".", "for decimal points"),
+    )
 
 
 def _tidy(text: pd.Series) -> pd.Series:
@@ -67,9 +83,8 @@ def _scalars(cells: pd.Series, decimal: str) -> np.ndarray:
     codes, distinct = pd.factorize(cells.astype(object) if cells.dtype.kind in "mM" else cells)
     distinct = pd.Series(np.asarray(distinct, object), dtype=object)
     is_text = np.array([isinstance(cell, str) for cell in distinct], bool)
-    values = pd.to_numeric(distinct.mask(is_text | np.iscomplexobj(cells)), errors="coerce").to_numpy(
-        np.float64, copy=True
-    )
+    others = distinct.mask(is_text | np.iscomplexobj(cells))
+    values = pd.to_numeric(others, errors="coerce").to_numpy(np.float64, copy=True)
     text = _tidy(distinct[is_text])
     plain = text.str.replace(_BETWEEN[decimal], "", regex=True).str.replace(",", ".")
     fits = text.str.fullmatch(_NUMBER[decimal] + "|[+-]?inf(inity)?")
@@ -81,14 +96,14 @@ def _scalars(cells: pd.Series, decimal: str) -> np.ndarray:
     counts = np.bincount(codes[codes >= 0], minlength=len(values))
     if counts[is_word].sum() > counts[is_other].sum():
         if is_other.any():
-            raise CellError((codes == is_other.argmax()).argmax(), "it must be true or false, as the others are")
+            raise CellError(cells.index[codes == is_other.argmax()][0], "it must be true or false, as the others are")
         values = np.where(is_word, words, values)
     is_bad = np.isnan(values)
     is_bad[is_text] &= ~text.isin([blank.lower() for blank in BLANKS]).to_numpy(bool)
     if is_bad.any():
         cell = distinct[is_bad.argmax()]
         sign = f" with {decimal!r} as the decimal sign" * bool(re.fullmatch(r"[-\d]+[.,][\d.,]+", str(cell)))
-        raise CellError((codes == is_bad.argmax()).argmax(), f"{cell!r:.60} is not a number{sign}")
+        raise CellError(cells.index[codes == is_bad.argmax()][0], f"{cell!r:.60} is not a number{sign}")
     return np.append(values, np.nan)[codes]  # a missing cell's code is −1
 
 
@@ -115,7 +130,7 @@ def _printed_arrays(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
         faults["has commas that could mark decimals. Write points within brackets"] = has_both
     for fault, is_wrong in faults.items():
         if (row := pc.index(is_wrong, True).as_py()) >= 0:
-            raise CellError(row, f"{cells.iloc[row]!r:.60} {fault}")
+            raise CellError(cells.index[row], f"{cells.iloc[row]!r:.60} {fault}")
     bare = (re.sub(_WRAPPING, " ", joined) if "(" in joined else joined).translate(_AS_SPACES)
     split = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(pa.array(bare.split("\0"))))
     lengths, entries = pc.list_value_length(split).to_numpy(), pc.list_flatten(split)
@@ -125,16 +140,14 @@ def _printed_arrays(cells: pd.Series) -> tuple[np.ndarray, pd.Series]:
         return lengths, entries.to_pandas()
 
 
-def _as_rows(lengths: Any, entries: pd.Series) -> np.ndarray:
+def _as_rows(index: pd.Index, lengths: np.ndarray, entries: pd.Series) -> np.ndarray:
     rows = np.repeat(np.arange(len(lengths)), lengths)
-    try:
-        values = entries.to_numpy(np.float64) if entries.dtype.kind in "biuf" else _scalars(entries, ".")
-    except CellError as error:
-        raise CellError(rows[error.args[0]], error.args[1]) from None
+    is_plain = entries.dtype.kind in "biuf"
+    values = entries.to_numpy(np.float64) if is_plain else _scalars(entries.set_axis(index[rows]), ".")
     is_filled = np.bincount(rows, ~np.isnan(values), len(lengths)) > 0
     width = np.bincount(lengths[is_filled], minlength=1).argmax() or 1
     if (is_odd := is_filled & (lengths != width)).any():
-        raise CellError(is_odd.argmax(), f"it holds {lengths[is_odd.argmax()]} numbers, and others {width}")
+        raise CellError(index[is_odd][0], f"it holds {lengths[is_odd][0]} numbers, and others {width}")
     numbers = np.full((len(lengths), width), np.nan)
     numbers[is_filled] = values[is_filled[rows]].reshape(-1, width)
     return numbers

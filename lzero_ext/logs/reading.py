@@ -14,7 +14,7 @@ import pandas as pd
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs import encoding
-from lzero_ext.logs.account import LogAccount, TableAccount, outliers_in, require_likely_rewards
+from lzero_ext.logs.account import LogAccount, TableAccount, outliers_in
 from lzero_ext.logs.columns import Roles, match_by_name
 from lzero_ext.logs.cutting import cut
 from lzero_ext.logs.episodes import minari_dataset, minari_episodes, steps_of_episodes
@@ -53,10 +53,9 @@ def read_logs(
             spaces = env.observation_space, env.action_space
             table = item if isinstance(item, Table) else read_table(item, options, spaces, room)
             match_by_name(table.title, table.roles, columns, options.columns)
-            if (steps := _steps_of_table(table, options, env, kind)) is not None:
-                parts.append(
-                    Part(table.title.replace("The DataFrame", "the DataFrame"), steps, frozenset(table.label_names))
-                )
+            if (steps := _steps_of_table(table, env, kind)) is not None:
+                title = table.title.replace("The DataFrame", "the DataFrame")
+                parts.append(Part(title, steps, frozenset(table.label_names)))
             tables.append(_account_of(table, count := 0 if steps is None else len(steps.reward)))
             notes += table.notes
             room = room._replace(rows=room.rows and max(room.rows - count, 0))
@@ -70,7 +69,7 @@ def read_logs(
                 "The logs hold no step. An episode needs an action, and the observations before and after it."
             )
         new, last_notes = without_repeats(parts, earlier.steps, options.repeats)
-        transitions = encoding.as_transitions(new, kind, stack) if new else None
+        transitions = encoding.as_transitions(encoding.joined(new), kind, stack) if new else None
     digest, counts = hashlib.sha256(), np.zeros(3, np.int64)
     for _, steps, _ in parts:
         counts += len(steps.reward), steps.terminated.sum(), steps.truncated.sum()
@@ -115,44 +114,42 @@ def _items(logs: Any, named: set[Path]) -> Iterator[Any]:
         raise ConfigError(f"fit takes episodes, a table or its path, or a Minari dataset, not {type(logs).__name__}.")
 
 
-def _steps_of_table(table: Table, options: Options, env: EnvDescription, kind: Listed) -> encoding.Steps | None:
+def _steps_of_table(table: Table, env: EnvDescription, kind: Listed) -> encoding.Steps | None:
     for role, space in (("observation", env.observation_space), ("action", env.action_space)):
         if (size := encoding.split_by_space(values := table.numbers(role), space)[1]) != values.shape[1]:
             raise ConfigError(
                 f"{table.title} has {values.shape[1]} numbers for the {role}, in {table.roles[role]}, but {space} has "
                 f"{size}. Name the right columns."
             )
-    rows, following, has_next, terminated, truncated = cut(table, options, env.time_limit)
+    rows, has_next, is_unseen, terminated, truncated = cut(table, env.time_limit)
     if not len(rows):
         return None
 
-    def taken(role: str, rows: np.ndarray) -> np.ndarray:
+    def taken(role: str, rows: np.ndarray = rows) -> np.ndarray:
         return table.numbers(role).T.take(rows, axis=1).T
 
-    def place_in(role: str, rows: np.ndarray) -> encoding.Locate:
-        return lambda row: table.cell_of(role, rows[row])
+    def locate(role: str, step: int, rows: np.ndarray = rows) -> str:
+        return table.cell_of(role, rows[step])
 
-    frames = encoding.encode_observations(table.numbers("observation"), env, partial(table.cell_of, "observation"))
-    after = frames.take(following, axis=0)
+    seen, locate_seen = table.numbers("observation"), partial(table.cell_of, "observation")
+    frames = encoding.encode_observations(seen, env, locate_seen)
+    after = frames.take(rows + 1, axis=0, mode="clip")
     if len(last := rows[has_next]):
         role = "next_observation"
-        after[has_next] = encoding.encode_observations(taken(role, last), env, place_in(role, last))
-    actions = encoding.encode_actions(taken("action", rows), env, place_in("action", rows))
+        after[has_next] = encoding.encode_observations(taken(role, last), env, partial(locate, role, rows=last))
     legal = np.ones((len(rows), env.actions.count), np.bool_)
     if table.roles["action_mask"]:
         try:
-            legal = encoding.each_distinct(env.actions.legal, taken("action_mask", rows), place_in("action_mask", rows))
+            legal = encoding.each_distinct(env.actions.legal, taken("action_mask"), partial(locate, "action_mask"))
         except ConfigError as error:
             raise DoubtError(str(error), Choice("action_mask", None, "if it is no mask of actions")) from None
-    encoding.require_allowed(actions, legal, kind, place_in("action", rows))
-    rewards = taken("reward", rows)
-    require_likely_rewards(rewards[:, 0], terminated | truncated, place_in("reward", rows), bool(options.outliers))
-    table.notes += outliers_in(table.numbers("observation"), partial(table.cell_of, "observation"))
-    table.notes += outliers_in(rewards, lambda row, entry: table.cell_of("reward", rows[row]))
-    is_unseen, rewards = (following < 0) & ~has_next, rewards[:, 0].astype(np.float32)
-    return encoding.Steps(frames.take(rows, axis=0), after, is_unseen, actions, legal, rewards, terminated, truncated)
+    actions, rewards = taken("action"), taken("reward")[:, 0]
+    steps = encoding.Steps(frames.take(rows, axis=0), after, is_unseen, actions, legal, rewards, terminated, truncated)
+    steps, reward_notes = encoding.checked(steps, env, kind, locate, bool(table.options.outliers))
+    table.notes += outliers_in(seen, locate_seen) + reward_notes
+    return steps
 
 
 def _account_of(table: Table, steps: int) -> TableAccount:
-    columns = {role: names for role, names in table.roles.items() if names}
-    return TableAccount(table.title, columns, table.left_out, table.row_count, steps, dict(+table.skipped))
+    columns, left_out = {role: x for role, x in table.roles.items() if x}, [name for name, _ in table.left_out()]
+    return TableAccount(table.title, columns, left_out, table.row_count, steps, dict(+table.skipped))

@@ -4,7 +4,7 @@ Simple environments repeat steps and whole episodes by themselves. So stretches 
 them are shared between two logs than recur within one.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from lzero_ext.logs.encoding import Steps
 from lzero_ext.logs.options import Choice, DoubtError
 from lzero_ext.replay import Transitions
 
-_WIDTHS, _LEAST_SHARED, _OVER_CHANCE, _TELLING_EPISODES = (1, 8, 64), 5, 10, 4
+_WIDTHS, _LEAST_SHARED, _OVER_CHANCE, _LEAST_EPISODES = (1, 8, 64), 5, 10, 4
 _BASE = 0x9E3779B97F4A7C15  # odd, so that it has an inverse
 
 
@@ -28,33 +28,20 @@ def without_repeats(
     parts: list[Part], held: Iterable[Transitions], choice: str | None
 ) -> tuple[list[Steps], list[str]]:
     """The steps to store, and notes. `held` is what the buffer has."""
-    given, size = [part.steps for part in parts], parts[0].steps.observation.shape[1]
-    old = [] if choice == "keep" else [(_prints(piece, size), piece.terminated | piece.truncated) for piece in held]
+    if choice == "keep":
+        return [part.steps for part in parts], []
+    size = parts[0].steps.observation.shape[1]
+    old = [(_hashes(piece, size), piece.terminated | piece.truncated) for piece in held]
     labels = [label for part in parts for label in part.episodes or [""]]
-    if choice == "keep" or (
-        not old and (len(parts) == 1 or len(set(labels) - {""}) == len(labels))
-    ):  # no episode is in two of them
-        return given, []
-    prints = [np.concatenate([np.zeros(0, np.uint64), *(x for x, _ in old)]), *(_prints(x, size) for x in given)]
-    is_last = np.concatenate([*(x for _, x in old), *(steps.terminated | steps.truncated for steps in given)])
-    owners, new = np.repeat(np.arange(len(prints)), list(map(len, prints))), np.concatenate(prints[1:])
-    origins = np.zeros_like(owners)
-    if not len(_places_of(new, prints[0])):
-        # Whole numbers recur easily, and a few episodes cannot show how easily.
-        is_coarse = not any((steps.observation[:1000] % 1).any() for steps in given)
-        is_coarse &= is_last.sum() < _TELLING_EPISODES * (len(parts) + bool(old))
-        origins = _origins(np.concatenate(prints), owners, is_last, _WIDTHS[-1:] if is_coarse else _WIDTHS)
-        for start in _places_of(prints[0], new)[:1]:  # logs that have grown
-            origins[len(prints[0]) + start :][: len(prints[0])] = 0
-        for copy, original in _copies(parts, prints[1:]):
-            origins[owners == copy + 1] = np.minimum(origins[owners == copy + 1], original + 1)
-    if old and not origins.any():
+    if not old and (len(parts) == 1 or len(set(labels) - {""}) == len(labels)):  # no episode is in two of them
+        return [part.steps for part in parts], []
+    origins = _origins(parts, old, size)
+    if old and not any(found.any() for found in origins):
         return [], ["The buffer has these steps already, so they are not stored again."]
     kept, notes, titles = [], [], ["the buffer", *(part.title for part in parts)]
     if len(set(titles)) < len(titles):
         titles[1:] = [f"table {number}" for number in range(1, len(titles))]
-    by_part = np.split(origins, np.cumsum(list(map(len, prints))))[1:-1]
-    for owner, (part, found) in enumerate(zip(parts, by_part, strict=True), 1):
+    for owner, (part, found) in enumerate(zip(parts, origins, strict=True), 1):
         if (is_repeat := found != owner).any():
             finding = (
                 f"{is_repeat.sum():,} of the {len(found):,} steps in {titles[owner]} are also in {titles[found.min()]}."
@@ -71,7 +58,27 @@ def without_repeats(
     return [steps for steps in kept if len(steps.reward)], notes
 
 
-def _prints(steps: Steps | Transitions, size: int) -> np.ndarray:
+def _origins(parts: list[Part], old: list[tuple[np.ndarray, np.ndarray]], size: int) -> list[np.ndarray]:
+    """For each part's steps, the log that had them first. The buffer is log 0, and the parts count from 1."""
+    given = [part.steps for part in parts]
+    held, new = np.concatenate([np.zeros(0, np.uint64), *(x for x, _ in old)]), [_hashes(x, size) for x in given]
+    lengths, hashes = [len(held), *map(len, new)], np.concatenate([held, *new])
+    if len(_places_of(hashes[len(held) :], held)):
+        return [np.zeros(len(x), np.int64) for x in new]
+    is_last = np.concatenate([*(x for _, x in old), *(steps.terminated | steps.truncated for steps in given)])
+    # Whole numbers recur easily, and a few episodes cannot show how easily.
+    is_coarse = not any((steps.observation[:1000] % 1).any() for steps in given)
+    is_coarse &= is_last.sum() < _LEAST_EPISODES * (len(parts) + bool(old))
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    origins = _overlaps(hashes, owners, is_last, _WIDTHS[-1:] if is_coarse else _WIDTHS)
+    for start in _places_of(held, hashes[len(held) :])[:1]:  # logs that have grown
+        origins[len(held) + start :][: len(held)] = 0
+    firsts: dict[tuple[bytes, frozenset[str]], int] = {}  # a copy has an earlier part's steps, and its labels too
+    originals = [firsts.setdefault((x.tobytes(), parts[index].episodes), index + 1) for index, x in enumerate(new)]
+    return list(map(np.minimum, np.split(origins, np.cumsum(lengths))[1:-1], originals))
+
+
+def _hashes(steps: Steps | Transitions, size: int) -> np.ndarray:
     """[N] a hash of each step's newest frame, action and reward."""
     total, rng = np.zeros(len(steps.reward), np.uint64), np.random.default_rng(0)
     for values in (steps.observation[:, -size:], steps.action.reshape(len(total), -1), steps.reward[:, None]):
@@ -80,34 +87,26 @@ def _prints(steps: Steps | Transitions, size: int) -> np.ndarray:
     return pd.util.hash_array(total)
 
 
-def _stretches(prints: np.ndarray, width: int) -> np.ndarray:
-    """[N − width + 1] a rolling hash."""
-    powers, inverses = (np.cumprod(np.full(len(prints), x, np.uint64)) for x in (_BASE, pow(_BASE, -1, 2**64)))
-    sums = np.append(np.uint64(0), np.cumsum(prints * powers))
+def _rolling(hashes: np.ndarray, width: int) -> np.ndarray:
+    """[N − width + 1] a hash of each stretch of that many steps."""
+    powers, inverses = (np.cumprod(np.full(len(hashes), x, np.uint64)) for x in (_BASE, pow(_BASE, -1, 2**64)))
+    sums = np.append(np.uint64(0), np.cumsum(hashes * powers))
     return (sums[width:] - sums[:-width]) * inverses[: max(len(sums) - width, 0)]
 
 
 def _places_of(piece: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """Where it starts."""
+    """Each place in `whole` at which `piece` starts."""
     if not 0 < len(piece) <= len(whole) or piece[0] not in whole:
         return np.zeros(0, np.int64)
-    return np.flatnonzero(_stretches(whole, len(piece)) == _stretches(piece, len(piece)))
+    return np.flatnonzero(_rolling(whole, len(piece)) == _rolling(piece, len(piece)))
 
 
-def _copies(parts: list[Part], prints: list[np.ndarray]) -> Iterator[tuple[int, int]]:
-    """Those with just the steps of an earlier one, and its episodes' labels too."""
-    firsts: dict[tuple[bytes, frozenset[str]], int] = {}
-    for index, (part, steps) in enumerate(zip(parts, prints, strict=True)):
-        if (first := firsts.setdefault((steps.tobytes(), part.episodes), index)) != index:
-            yield index, first
-
-
-def _origins(prints: np.ndarray, owners: np.ndarray, is_last: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:
+def _overlaps(hashes: np.ndarray, owners: np.ndarray, is_last: np.ndarray, widths: tuple[int, ...]) -> np.ndarray:
     """[N] the log that had each step first: its owner, unless that overlaps an earlier one."""
     origins, count = owners.copy(), owners[-1] + 1
     for width in widths:
         starts = np.flatnonzero(owners[width - 1 :] == owners[: max(len(owners) + 1 - width, 0)])
-        codes, owner = pd.factorize((_stretches(prints, width) if width > 1 else prints)[starts])[0], owners[starts]
+        codes, owner = pd.factorize((_rolling(hashes, width) if width > 1 else hashes)[starts])[0], owners[starts]
         if not len(codes) or codes.max() + 1 == len(codes):
             break
         firsts = starts[np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))][codes]

@@ -12,7 +12,7 @@ import pandas as pd
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs.columns import Roles
 from lzero_ext.logs.numbers import CellError, numbers_in
-from lzero_ext.logs.options import Choice, DoubtError
+from lzero_ext.logs.options import Choice, DoubtError, Options
 
 NUMERIC_ROLES = ("observation", "next_observation", "action", "reward", "action_mask", "step")
 _NO_LABELS = ("", "None", "nan", "NULL")
@@ -22,26 +22,28 @@ _TOTAL = r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean|итого|合计
 @dataclasses.dataclass
 class Table:
     title: str
-    names: list[str]
-    frame: pd.DataFrame  # its columns are numbered, and its index has the numbers that a spreadsheet would show
+    frame: pd.DataFrame  # always in the file's order. Its index has the row numbers that a spreadsheet would show
     roles: Roles
-    decimal: str = "."
+    options: Options
+    decimal: str
     skipped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # rows, by the reason
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
         """Rows that hold no data are set aside, and counted."""
         self.row_count, self._numbers = len(self.frame) + self.skipped.total(), dict[str, np.ndarray]()
+        self.names: list[str] = self.frame.columns.tolist()
+        self._order: np.ndarray | slice = slice(None)
         self.label_names: list[str] = []  # of its episodes and sources, once they are read
         rewards = self.cells(self.roles["reward"][0])
         unpaid = self.frame[rewards.isna()]
-        self.emptied = unpaid.index[unpaid.isna().all(axis=1)]  # each may be a step that was lost
-        self._skip("empty", self.emptied)
+        self.empty_rows = unpaid.index[unpaid.isna().all(axis=1)]  # each may be a step that was lost
+        self._skip("empty", self.empty_rows)
         if rewards.dtype.kind in "OU":
             self._skip_headers()
-        last = self.frame.iloc[-1].dropna() if len(self.frame) > 1 else pd.Series()
+        last = self.frame.iloc[-1].reset_index(drop=True).dropna() if len(self.frame) > 1 else pd.Series()
         is_total = len(last) and re.fullmatch(_TOTAL, str(last.iloc[0]).strip().casefold())
-        if is_total and self.frame[last.index[0]].tolist().count(last.iloc[0]) == 1:
+        if is_total and self.frame.iloc[:, last.index[0]].tolist().count(last.iloc[0]) == 1:
             self._skip("with totals", self.frame.index[-1:])
         if not len(self.frame):
             raise ConfigError(f"{self.title} has no rows of data.")
@@ -49,15 +51,23 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame)
 
-    @property
-    def left_out(self) -> list[str]:
-        """The columns that have no role."""
+    def left_out(self) -> list[tuple[str, pd.Series]]:
+        """The columns that have no role, with their names."""
         taken = {name for names in self.roles.values() for name in names}
-        return [name for name in self.names if name not in taken]
+        return [(name, self.frame.iloc[self._order, i]) for i, name in enumerate(self.names) if name not in taken]
+
+    def reorder(self, rows: np.ndarray) -> None:
+        """Once. From then on, the methods give and take rows in this order."""
+        if (np.diff(rows) < 0).any():
+            self._order = rows
+            self._numbers = {role: values.T.take(rows, axis=1).T for role, values in self._numbers.items()}
+
+    def row_number(self, row: int) -> int:
+        return self.frame.index[row if isinstance(self._order, slice) else self._order[row]]
 
     def place(self, row: int, names: Sequence[str] = ()) -> str:
         columns = f", column{'s' * (len(names) > 1)} {', '.join(names)}" if names else ""
-        return f"{self.title}, row {self.frame.index[row]}{columns}"
+        return f"{self.title}, row {self.row_number(row)}{columns}"
 
     def cell_of(self, role: str, row: int, entry: int | None = None) -> str:
         """The place of one of `numbers(role)`, or of a whole row of them."""
@@ -67,14 +77,14 @@ class Table:
     def cells(self, name: str) -> pd.Series:
         if (count := self.names.count(name)) > 1:
             raise ConfigError(f"{self.title} has {count} columns named {name!r}. Rename all but one.")
-        return self.frame[self.names.index(name)]
+        return self.frame[name].iloc[self._order]
 
     def column(self, name: str) -> np.ndarray:
         """[rows, n]"""
         try:
             return numbers_in(self.cells(name), self.decimal)
         except CellError as error:
-            raise ConfigError(f"{self.place(error.args[0], [name])}: {error.args[1]}.") from None
+            raise ConfigError(f"{self.title}, row {error.args[0]}, column {name}: {error.args[1]}.") from None
 
     def numbers(self, role: str) -> np.ndarray:
         """[rows, n], with NaN for a blank."""
@@ -90,11 +100,9 @@ class Table:
             values = self.numbers(role)
         except ConfigError as error:
             raise ConfigError(f"{error} Write 1 and 0, true and false, yes and no, or on and off.") from None
-        is_true = values == 1
-        self.refuse(
-            role, ~(is_true | (values == 0) | np.isnan(values)) | (values.shape[1] > 1), "must be true or false"
-        )
-        return is_true.any(1)
+        is_flag = (values == 1) | (values == 0) | np.isnan(values)
+        self.refuse(role, ~is_flag | (values.shape[1] > 1), "must be true or false")
+        return (values == 1).any(1)
 
     def labels(self) -> np.ndarray:
         """[rows] a number for each source and episode, in the order in which they first appear."""

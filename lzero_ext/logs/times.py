@@ -40,8 +40,8 @@ def is_named_like_step(name: str) -> bool:
 def possible_steps(table: Table) -> list[list[str]]:
     """The columns without a role that may be the step, the likeliest first. A date and a time of day make one."""
     heads = {
-        name: [str(cell).strip() for cell in table.cells(name).iloc[:50].dropna()] or [""]
-        for name in table.left_out
+        name: [str(cell).strip() for cell in cells.iloc[:50].dropna()] or [""]
+        for name, cells in table.left_out()
         if table.names.count(name) == 1
     }
     counts, named, indices = (

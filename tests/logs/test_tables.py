@@ -590,6 +590,18 @@ def test_every_kind_of_space_is_read_as_from_episodes():
         read(table, one_run=True, **given)
 
 
+def test_the_columns_of_a_nested_dict_follow_its_keys():
+    def seen_with(keys, names):
+        space = spaces.Dict(arm=spaces.Dict(dict.fromkeys(keys, spaces.Box(-9, 9))))
+        steps = steps_of(counting(2, done=1), seen=space, columns={"observation": {"arm": names}})
+        return steps.observation[1].tolist()
+
+    assert seen_with(["angle", "speed"], {"speed": "obs_1", "angle": "obs_0"}) == [1, 0.5]
+    assert seen_with(["action_mask", "speed"], ["obs_0", "obs_1"]) == [1, 0.5]  # only the outermost is a mask
+    with pytest.raises(ConfigError, match="must be a name or a list"):
+        seen_with(["angle", "speed"], {"obs_0", "obs_1"})
+
+
 def test_logs_past_the_room_are_refused_before_all_is_parsed(monkeypatch):
     monkeypatch.setattr("lzero_ext.logs.csv_text._CELLS_AT_ONCE", 600)
     file = saved(counting(5000, done=1).to_csv(index=False))
