@@ -12,7 +12,7 @@ from lzero_ext.model.actions import SAMPLE_LIMIT
 
 MAX_LISTED = 4096  # the tree has an edge for every listed action
 MAX_VECTOR_SIZE = 1024  # a search draws this many numbers for each of its candidates
-_AS_GOOD_AS_INFINITE = 1e30
+AS_GOOD_AS_INFINITE = 1e30
 _UNIT_LIMIT = math.tanh(SAMPLE_LIMIT)
 
 
@@ -35,6 +35,7 @@ class ActionCodec:
         self._masks_parts, self._mask_layout = masks_parts, mask_layout
         self.choices = _choices_of(space, levels)
         self._starts = np.ravel(getattr(space, "start", 0))
+        self._offsets = np.cumsum(self.choices) - self.choices  # of each part's choices in a sampled action
         self.is_continuous = not self.choices
         combinations = math.prod(self.choices)
         self._is_listed = not self.is_continuous and combinations <= (max_listed if self.choices[1:] else MAX_LISTED)
@@ -48,7 +49,8 @@ class ActionCodec:
             )
         if isinstance(space, spaces.Box):
             self._low, self._high = (bound.ravel().astype(np.float64) for bound in (space.low, space.high))
-            self._is_bounded = bool((np.abs([self._low, self._high]) < _AS_GOOD_AS_INFINITE).all())
+            self._has_low, self._has_high = self._low > -AS_GOOD_AS_INFINITE, self._high < AS_GOOD_AS_INFINITE
+            self._is_bounded = bool((self._has_low & self._has_high).all())
             if levels and not self._is_bounded:
                 raise ConfigError(
                     f"The action space {space} has no bounds to divide. Drop env.manually_discretization."
@@ -56,7 +58,7 @@ class ActionCodec:
         self._all_legal = np.ones(self.count, np.bool_)
 
     def describe(self) -> str | None:
-        """Nothing for plain discrete actions."""
+        """A sentence for the log, or None for plain discrete actions."""
         if self.is_continuous:
             reach = "" if self._is_bounded else " Unbounded ones reach ±10, or 20 from their one bound."
             return f"Actions are continuous, of size {self.count}.{reach}"
@@ -73,7 +75,7 @@ class ActionCodec:
                 return int(number + self._starts[0])
             chosen = np.array(np.unravel_index(number, self.choices))
         else:
-            chosen = np.flatnonzero(action) - (np.cumsum(self.choices) - self.choices)
+            chosen = np.flatnonzero(action) - self._offsets
         if isinstance(self._space, spaces.Box):
             return self._into_box(2 * chosen / (self.choices[0] - 1) - 1)
         return (chosen + self._starts).astype(self._space.dtype).reshape(self._space.shape)
@@ -84,10 +86,10 @@ class ActionCodec:
         return self._into_box(actions.astype(np.float64)) if self.is_continuous else [*map(self.decode, actions)]
 
     def any_legal(self, legal: np.ndarray) -> Any:
-        """An action of the environment's, where it does not matter which."""
+        """Some legal action, decoded."""
         if self.is_continuous or self._is_listed:
             return self.decode(np.zeros(self.count) if self.is_continuous else int(legal.argmax()))
-        parts = np.split(legal, np.cumsum(self.choices)[:-1])
+        parts = np.split(legal, self._offsets[1:])
         return self.decode(np.concatenate([np.arange(len(part)) == part.argmax() for part in parts]))
 
     def encode(self, action: Any) -> Any:
@@ -107,7 +109,7 @@ class ActionCodec:
         if self._is_listed:
             return np.ravel_multi_index(tuple(chosen.astype(np.int64)), self.choices)
         one_hots = np.zeros(self.count, np.float32)
-        one_hots[chosen.astype(np.int64) + np.cumsum(self.choices) - self.choices] = 1
+        one_hots[chosen.astype(np.int64) + self._offsets] = 1
         return one_hots
 
     def legal(self, mask: Any) -> np.ndarray:
@@ -123,10 +125,9 @@ class ActionCodec:
     def checked(self, action: Any, legal: np.ndarray) -> Any:
         """Someone else's action, in the space's own type. Raises unless it is in the space, and `legal` allows it."""
         space, values = self._space, np.asarray(action)
-        is_fraction = space.dtype.kind != "f" and values.dtype.kind == "f" and np.any(values != np.rint(values))
         if values.dtype.kind not in "biuf" or values.shape != space.shape or not np.isfinite(values).all():
             raise ValueError(f"it must be finite numbers of shape {space.shape}")
-        if is_fraction:
+        if space.dtype.kind != "f" and values.dtype.kind == "f" and np.any(values != np.rint(values)):
             raise ValueError(f"{space} holds only whole numbers")
         if isinstance(space, spaces.Box):
             self.out_of_box(values.ravel().astype(np.float64))
@@ -137,11 +138,11 @@ class ActionCodec:
         return int(values) if isinstance(space, spaces.Discrete) else values.astype(space.dtype)
 
     def out_of_box(self, values: np.ndarray) -> np.ndarray:
-        low, high = self._low, self._high
+        """To numbers between −1 and 1. The inverse of `_into_box`."""
+        low, high, has_low, has_high = self._low, self._high, self._has_low, self._has_high
         slack = 1e-5 * np.abs(values).clip(1)  # for rounding in a file
         if (values < low - slack).any() or (values > high + slack).any():
             raise ValueError(f"{values.tolist()} is outside {self._space}. Clip it to the action that is carried out")
-        has_low, has_high = low > -_AS_GOOD_AS_INFINITE, high < _AS_GOOD_AS_INFINITE
         with np.errstate(all="ignore"):
             above, below = (values - low).clip(0), (high - values).clip(0)
             unsquashed = np.select([has_low, has_high], [np.log(above), -np.log(below)], np.arcsinh(values))
@@ -154,13 +155,11 @@ class ActionCodec:
         if self._is_bounded:
             values = low + (unit + 1) / 2 * (high - low)
         else:
-            has_low, has_high = low > -_AS_GOOD_AS_INFINITE, high < _AS_GOOD_AS_INFINITE
             with np.errstate(all="ignore"):  # each formula is kept only where its bounds are finite
                 between, unsquashed = low + (unit + 1) / 2 * (high - low), np.arctanh(unit)
-                cases = [has_low & has_high, has_low, has_high]
-                values = np.select(
-                    cases, [between, low + np.exp(unsquashed), high - np.exp(-unsquashed)], np.sinh(unsquashed)
-                )
+                cases = [self._has_low & self._has_high, self._has_low, self._has_high]
+                formulas = [between, low + np.exp(unsquashed), high - np.exp(-unsquashed)]
+                values = np.select(cases, formulas, np.sinh(unsquashed))
         if self._space.dtype.kind != "f":
             values = np.rint(values)
         return np.minimum(np.maximum(values, low), high).astype(self._space.dtype).reshape(shape)

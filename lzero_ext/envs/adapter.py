@@ -23,6 +23,7 @@ _ENCODING = {"model_type", "frame_stack_num", "reads_player", "counts", "learns_
 
 
 def adapter_config(settings: Settings, is_train: bool = False) -> dict[str, Any]:
+    """The `env` section for training or for evaluation, with the model's settings that decide the encoding."""
     env = settings.env
     return env.model_dump(exclude={"eval_kwargs"}) | {
         "kwargs": env.kwargs if is_train else env.kwargs | env.eval_kwargs,
@@ -36,7 +37,7 @@ def adapter_config(settings: Settings, is_train: bool = False) -> dict[str, Any]
 class GymnasiumAdapter(BaseEnv):
     """Takes actions as the search gives them, and gives {"observation": flat array, "action_mask": [A] bool}.
 
-    An episode's last `info` holds `terminated`, `eval_episode_return`, and the environment's own as `env_info`.
+    An episode's last `info` holds `terminated`, `cut`, `eval_episode_return`, and the environment's own as `env_info`.
     """
 
     @classmethod
@@ -80,12 +81,8 @@ class GymnasiumAdapter(BaseEnv):
         legal = self.actions.legal(self.raw[1])
         summary: dict[str, Any] = {SWITCH_KEY: True} if self.description.players == 2 and info[SWITCH_KEY] else {}
         if done:
-            summary |= {
-                "terminated": terminated,
-                "eval_episode_return": self._return,
-                "env_info": snapshot(dict(info)),
-            }
-            summary["cut"] = not (terminated or truncated)
+            summary |= {"terminated": terminated, "cut": not (terminated or truncated)}
+            summary |= {"eval_episode_return": self._return, "env_info": snapshot(dict(info))}
         encoded = {"observation": self._stack.add(self.observations.encode(observation)), MASK_KEY: legal}
         return BaseEnvTimestep(encoded, reward, done, summary)
 

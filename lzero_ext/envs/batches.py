@@ -24,7 +24,7 @@ def is_batch(value: Any, space: Any) -> bool:
 
 
 def rows_of(batch: Any, space: Any) -> list[Any]:
-    """From parts that each have the batch axis, or from a list of whole observations."""
+    """The single observations, from parts that each have the batch axis, or from a list of whole ones."""
     if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
         parts = [rows_of(part, space.spaces.get(key)) for key, part in batch.items()]
         return [dict(zip(batch, row, strict=True)) for row in zip(*parts, strict=True)]

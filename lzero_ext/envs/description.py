@@ -1,18 +1,19 @@
 """What an agent knows of an environment without having one open."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv
 
 from lzero_ext.envs.actions import MAX_LISTED, ActionCodec
 from lzero_ext.envs.codecs import ObservationCodec
 from lzero_ext.envs.game import SelfPlay
 from lzero_ext.envs.game_survey import find_counts, hides_information, is_plain_board
-from lzero_ext.envs.legacy import layers_of
+from lzero_ext.envs.interface import layers_of
 from lzero_ext.envs.masks import mask_method_of
-from lzero_ext.envs.running_statistics import running_statistics_in
+from lzero_ext.envs.rendering import frame_rate_of
 
 _ACTION_NAMES = {
     "Acrobot": ("left", "none", "right"),
@@ -20,6 +21,7 @@ _ACTION_NAMES = {
     "LunarLander": ("idle", "left", "main", "right"),
     "MountainCar": ("left", "none", "right"),
 }
+_NORMALISERS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward"}  # by the attribute that shows one
 
 
 class EnvDescription(NamedTuple):
@@ -27,8 +29,7 @@ class EnvDescription(NamedTuple):
     action_space: spaces.Space
     observations: ObservationCodec
     actions: ActionCodec
-    has_mask_method: bool = False
-    starts_masked: bool = False  # whether the first reset's mask forbade something
+    has_masks: bool = False  # whether it has a mask method, or the first reset's mask forbade something
     time_limit: int | None = None  # the registered one, or that of a `TimeLimit`
     flattened_keys: tuple[str, ...] = ()  # of a Dict that a wrapper has flattened, in their order there
     running_statistics: tuple[str, ...] = ()  # the wrappers that keep some
@@ -42,17 +43,10 @@ class EnvDescription(NamedTuple):
     vector_size: int | None = None  # a VectorEnv's number of environments
 
     @property
-    def has_masks(self) -> bool:
-        return self.has_mask_method or self.starts_masked
-
-    @property
     def encoding(self) -> tuple[Any, ...]:
         """What the environments of one agent must share. The bounds of a plain observation are not used."""
         parts = [(part.path, part.stop, part.dtype, part.image) for part in self.observations.parts]
         return self.action_space, parts
-
-
-Check = Callable[[EnvDescription], None]  # a pool calls it once a reset has settled the spaces
 
 
 def describe_spaces(
@@ -68,25 +62,27 @@ def describe_spaces(
 
 
 def describe_env(cfg: Mapping[str, Any], env: gymnasium.Env) -> EnvDescription:
-    declared, layers = (getattr(env, f"{kind}_space", None) for kind in ("observation", "action")), list(layers_of(env))
+    layers = list(layers_of(env))
     flattened = [layer.env.observation_space for layer in layers if type(layer).__name__ == "FlattenObservation"]
     limits = [layer._max_episode_steps for layer in layers if isinstance(layer, gymnasium.wrappers.TimeLimit)]
     meanings = getattr(layers[-1], "get_action_meanings", None)
-    described = describe_spaces(cfg, next(declared), next(declared), mask_method_of(env) is not None)
-    if isinstance(game := layers[-1], SelfPlay) and cfg.get("encoding", {}).get("counts") is None:
-        described = described._replace(counts=find_counts(game, described.observations))
-    if isinstance(game, SelfPlay) and cfg.get("encoding", {}).get("learns_rules") is None:
-        described = described._replace(is_plain_board=is_plain_board(game, described.observations))
-    if isinstance(game, SelfPlay) and cfg.get("surveys"):
-        described = described._replace(hides_information=hides_information(game))
-    return described._replace(
+    declared = getattr(env, "observation_space", None), getattr(env, "action_space", None)
+    described = describe_spaces(cfg, *declared, mask_method_of(env) is not None)._replace(
         time_limit=min(limits, default=env.spec.max_episode_steps if env.spec else None),
         flattened_keys=tuple(key for space in flattened for key in _keys_in_order(space)),
         running_statistics=running_statistics_in(env),
-        players=1 + isinstance(layers[-1], SelfPlay),
-        reads_player=layers[-1].shows_player if isinstance(layers[-1], SelfPlay) else None,
-        frame_rate=env.metadata.get("render_fps") or 30,
+        frame_rate=frame_rate_of(env),
         action_names=tuple(meanings() if meanings else _ACTION_NAMES.get(env.spec.name if env.spec else "", ())),
+    )
+    if not isinstance(game := layers[-1], SelfPlay):
+        return described
+    given = cfg.get("encoding", {})  # a survey plays games, so it is skipped where the settings have the answer
+    return described._replace(
+        players=2,
+        reads_player=game.shows_player,
+        counts=find_counts(game, described.observations) if given.get("counts") is None else (),
+        is_plain_board=given.get("learns_rules") is None and is_plain_board(game, described.observations),
+        hides_information=bool(cfg.get("surveys")) and hides_information(game),
     )
 
 
@@ -95,3 +91,29 @@ def _keys_in_order(space: Any) -> list[str]:
     if not isinstance(children, Mapping):
         return [key for child in children for key in _keys_in_order(child)]
     return [name for key, child in children.items() for name in (str(key), *_keys_in_order(child))]
+
+
+def running_statistics_in(env: Any) -> tuple[str, ...]:
+    """The names of wrappers with running statistics that are not frozen, also inside a vector environment."""
+    return tuple(dict.fromkeys(_layers_with_statistics(env, set())))
+
+
+def _layers_with_statistics(layer: Any, seen: set[int]) -> Iterator[str]:
+    seen.add(id(layer))
+    own = getattr(layer, "__dict__", {})
+    if any(map(_is_running_mean, own.values())) and getattr(layer, "update_running_mean", True):
+        yield type(layer).__name__
+    if isinstance(layer, AsyncVectorEnv):
+        can_freeze = all(layer.call("has_wrapper_attr", "update_running_mean"))
+        if not can_freeze or any(layer.get_attr("update_running_mean")):
+            yield from (name for key, name in _NORMALISERS.items() if any(layer.call("has_wrapper_attr", key)))
+    batched = own["envs"] if isinstance(own.get("envs"), list) else ()
+    for inner in (own.get("env"), own.get("_env"), *batched):  # DI-engine's wrappers have `_env`
+        if hasattr(inner, "step") and id(inner) not in seen:
+            yield from _layers_with_statistics(inner, seen)
+
+
+def _is_running_mean(value: Any) -> bool:
+    """Gymnasium, gym, Stable-Baselines3 and DI-engine give theirs the same name, and home-made ones the same parts."""
+    has_parts = {"mean", "count"} <= {name.strip("_") for name in getattr(value, "__dict__", ())}
+    return type(value).__name__ == "RunningMeanStd" or (has_parts and hasattr(value, "update"))

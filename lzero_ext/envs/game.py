@@ -51,7 +51,7 @@ class SelfPlay(gymnasium.Env):
     def __init__(self, game: Any, shows_player: bool | None) -> None:
         _require_two_in_turn(game)
         self.game, self.names = game, list(game.possible_agents)
-        self._moves_twice = False  # whether a player has been seen to
+        self._moves_twice = False  # whether a player moved twice in a row in a random game
         self.action_space, self._own_space = game.action_space(self.names[0]), game.observation_space(self.names[0])
         self.shows_player = self._hides_mover() if shows_player is None else shows_player
         self.observation_space = self._own_space
@@ -84,7 +84,7 @@ class SelfPlay(gymnasium.Env):
         return observation, reward, terminated, truncated, info | {SWITCH_KEY: terminated or self.player != mover}
 
     def view(self, is_over: bool = False) -> tuple[Any, dict[str, Any]]:
-        """The mover's. Some games end on a repeat of the last observation, so a finished one shows a full board."""
+        """The mover's observation and info. A finished game shows a full board, since some repeat their last one."""
         name = self.game.agent_selection
         observation, info = self.game.observe(name), dict(self.game.infos.get(name, {}))
         observation = _filled(observation, self._own_space) if is_over else observation
@@ -121,7 +121,7 @@ class SelfPlay(gymnasium.Env):
                     break
 
     def _hides_mover(self) -> bool:
-        """Whether both players see the same, and that does not tell whose turn it is. It also refuses other sums."""
+        """Whether both players see the same, and that does not tell whose turn it is."""
         self.shows_player, views_differ, movers = False, False, dict[bytes, set[int]]()
         for _ in self.random_play():
             ours, theirs = (as_numbers(self.game.observe(name)).tobytes() for name in self.names)
@@ -144,15 +144,17 @@ class AgainstOpponent(gymnasium.Wrapper):
         self.seat, self._moves = 1 - self.seat if seed is None else seed % 2, 0
         self._rng = np.random.default_rng(None if seed is None else [seed, 1])  # apart from the dice
         observation, info = self.env.reset(seed=seed)
-        self._opening = self._after_opponent(observation, 0.0, False, False, info)
-        return (observation, info) if any(self._opening[2:4]) else (self._opening[0], self._opening[4])
+        opening = self._after_opponent(observation, 0.0, False, False, info)
+        seen, self._opening_reward, *ends, seen_info = opening
+        self._early_end = opening if any(ends) else None  # the opponent has ended the game before our first move
+        return (observation, info) if self._early_end else (seen, seen_info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        opening, self._opening = self._opening, (None, 0.0, False, False, {})
-        if any(opening[2:4]):  # the opponent has ended the game before our first move
-            return opening
+        if self._early_end:
+            return self._early_end
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._after_opponent(observation, reward + opening[1], terminated, truncated, info)
+        reward, self._opening_reward = reward + self._opening_reward, 0.0
+        return self._after_opponent(observation, reward, terminated, truncated, info)
 
     def _after_opponent(self, observation: Any, reward: float, terminated: bool, truncated: bool, info: Any) -> Any:
         while not (terminated or truncated) and self.env.player != self.seat:
@@ -160,10 +162,8 @@ class AgainstOpponent(gymnasium.Wrapper):
             if self._opponent is None:
                 move = random_move(self.action_space, mask, self._rng)
             else:
-                move, self._moves = (
-                    self._opponent(Turn(own, mask, self.env.player, self._moves, self._rng, self.env.game)),
-                    self._moves + 1,
-                )
+                move = self._opponent(Turn(own, mask, self.env.player, self._moves, self._rng, self.env.game))
+                self._moves += 1
             observation, theirs, terminated, truncated, info = self.env.step(move)
             reward -= theirs
         return observation, reward, terminated, truncated, {**info, SWITCH_KEY: False}

@@ -9,7 +9,7 @@ _LEAST_FLOAT_SIDE = 16  # a small matrix of floats is more often a table than a 
 
 
 def image_of(space: spaces.Space, layout: str = "auto", insist: bool = False) -> Image | None:
-    """`insist` takes any Box of two or three dimensions."""
+    """None if the space is no image. With `insist`, any Box of two or three dimensions is one."""
     if not isinstance(space, spaces.Box) or not (shape := _four_axes(space.shape, layout)):
         return None
     is_float, side = space.dtype.kind == "f", min(shape[1:3])

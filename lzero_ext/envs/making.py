@@ -13,10 +13,10 @@ from lzero_ext.config.settings import AtariSettings
 from lzero_ext.engine.imports import old_gym
 from lzero_ext.envs.atari import protocol_arguments, with_protocol
 from lzero_ext.envs.game import AgainstOpponent, SelfPlay, is_game
-from lzero_ext.envs.legacy import LegacyEnv, is_current, takes
-from lzero_ext.envs.rendering import switch_to_pictures
-from lzero_ext.envs.suites import make_game, missing_extra, register_suite
-from lzero_ext.envs.wrappers import ActionRepeat, MendedMinAtar
+from lzero_ext.envs.interface import LegacyEnv, is_current, read_reset, read_step, takes
+from lzero_ext.envs.masks import find_mask, mask_method_of, mask_rows
+from lzero_ext.envs.rendering import frame_rate_of, switch_to_pictures
+from lzero_ext.envs.suites import MinAtarFixes, make_game, missing_package, register_suite
 from lzero_ext.errors import ConfigError
 
 EnvFunction = Callable[..., Any]
@@ -36,15 +36,15 @@ def make_configured_env(cfg: Mapping[str, Any], function: EnvFunction | None, re
         return with_protocol(env, atari, repeats, cfg.get("is_train", False))
     env = make_env(env_id, kwargs, function, render)
     if is_game(env):
-        return _as_played(env, cfg, render)
+        return _wrap_game(env, cfg, render)
     if suite == "minatar":
-        env = MendedMinAtar(env)
+        env = MinAtarFixes(env)
     elif suite == "dmc":
         env.metadata = {**env.metadata, "render_fps": 1 / env.get_wrapper_attr("dt")}
-    return ActionRepeat(env, repeats) if repeats > 1 else env
+    return _ActionRepeat(env, repeats) if repeats > 1 else env
 
 
-def _as_played(game: Any, cfg: Mapping[str, Any], render: bool) -> gymnasium.Env:
+def _wrap_game(game: Any, cfg: Mapping[str, Any], render: bool) -> gymnasium.Env:
     if cfg.get("action_repeat", 1) > 1 or cfg.get("encoding", {}).get("frame_stack_num", 1) > 1:
         raise ConfigError("In a game of two players, env.action_repeat and policy.model.frame_stack_num must be 1.")
     env = SelfPlay(game, cfg.get("encoding", {}).get("reads_player"))
@@ -61,7 +61,7 @@ def make_env(
             raise ConfigError("Name an environment: pass env_id, or env= with a function that makes one.")
         if suite_of(env_id) == "board":
             return make_game(env_id, kwargs, render)
-        return _made_to_film(lambda **options: _make_registered(env_id, options), kwargs, render)
+        return _make_with_render_mode(lambda **options: _make_registered(env_id, options), kwargs, render)
     env = call_env_function(function, kwargs, render)
     if is_game(env):
         return env
@@ -86,12 +86,13 @@ def call_env_function(function: Any, kwargs: Mapping[str, Any], render: bool) ->
             "Pass the class, or `lambda: MyEnv(...)`. If there can be only this one, pass `lambda: env`, and set "
             "env.collector_env_num and env.evaluator_env_num to 1."
         )
-    refuse_foreign_vector(env := _made_to_film(function, kwargs, render and _takes_render_mode(function)))
+    env = _make_with_render_mode(function, kwargs, render and takes(function, "render_mode", or_any=True))
+    refuse_foreign_vector(env)
     return env
 
 
 def refuse_foreign_vector(env: Any) -> None:
-    """Read as one environment, it would fail obscurely or mix its episodes up."""
+    """Another library's batch, if read as one environment, would fail obscurely or mix its episodes up."""
     if hasattr(env, "step_async") and hasattr(env, "env_is_wrapped"):
         kind = "a VecEnv of Stable-Baselines3"
     elif not isinstance(env, gymnasium.vector.VectorEnv) and hasattr(env, "num_envs") and env.num_envs not in (1, None):
@@ -104,8 +105,8 @@ def refuse_foreign_vector(env: Any) -> None:
     )
 
 
-def _made_to_film(make: EnvFunction, kwargs: Mapping[str, Any], render: bool) -> Any:
-    """One that objects to the mode is made without it, and then fails only when it is asked for a picture."""
+def _make_with_render_mode(make: EnvFunction, kwargs: Mapping[str, Any], render: bool) -> Any:
+    """An environment that refuses the mode is made without it, and fails only when it is asked for a picture."""
     if render:
         with contextlib.suppress(Exception), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*render_mode")
@@ -124,16 +125,9 @@ def register_again(registration: Any) -> None:
 
 
 def import_suite(env_id: str | None) -> None:
-    """What is missing is reported when the environment is made."""
+    """A missing package is reported later, when the environment is made."""
     with contextlib.suppress(gymnasium.error.DependencyNotInstalled, ImportError):
         register_suite(suite_of(env_id))
-
-
-def _takes_render_mode(function: EnvFunction) -> bool:
-    try:
-        return takes(function, "render_mode", or_any=True)
-    except ValueError:
-        return False
 
 
 def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env:
@@ -144,9 +138,7 @@ def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env:
             warnings.filterwarnings("ignore", ".*out of date")
             return gymnasium.make(env_id, **{"disable_env_checker": True, **kwargs})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        if extra := "box2d" if "box2d" in str(error).lower() else suite_of(env_id):
-            raise missing_extra(env_id, extra) from error
-        raise ConfigError(f"{env_id} needs a package that is missing: {error}") from error
+        raise missing_package(env_id, "box2d" if "box2d" in str(error).lower() else suite_of(env_id), error) from error
     except gymnasium.error.Error as error:
         if env_id in old_gym.envs.registry and not str(old_gym.spec(env_id).entry_point).startswith("gym."):
             raise ConfigError(
@@ -160,3 +152,33 @@ def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env:
         if not kwargs:
             raise
         raise ConfigError(f"{env_id} does not take the arguments {dict(kwargs)}; see env.kwargs. {error}") from error
+
+
+class _ActionRepeat(gymnasium.Wrapper):
+    """Stops early at the episode's end, and when the action mask changes, since the action may no longer be legal."""
+
+    def __init__(self, env: gymnasium.Env, repeats: int) -> None:
+        super().__init__(env)
+        self._repeats, self._mask_method = repeats, mask_method_of(env)
+        self.metadata = {**env.metadata, "render_fps": frame_rate_of(env) / repeats}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = read_reset(self.env.reset(seed=seed), self.observation_space)
+        self._mask = self._mask_now(observation, info)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        total = 0.0
+        for _ in range(self._repeats):
+            observation, reward, terminated, truncated, info = read_step(self.env.step(action))
+            total += reward
+            if terminated or truncated:
+                break
+            before, self._mask = self._mask, self._mask_now(observation, info)
+            if before != self._mask:
+                break
+        return observation, total, terminated, truncated, info
+
+    def _mask_now(self, observation: Any, info: dict[str, Any]) -> list | None:
+        mask = find_mask(observation, info, self._mask_method)
+        return None if mask is None else [row.tolist() for row in mask_rows(mask)]

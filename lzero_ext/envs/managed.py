@@ -18,9 +18,9 @@ from lzero_ext.engine.imports import BaseEnvTimestep
 from lzero_ext.envs.adapter import GymnasiumAdapter
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.game import SelfPlay
-from lzero_ext.envs.legacy import layers_of
+from lzero_ext.envs.interface import layers_of
 from lzero_ext.envs.making import EnvFunction, register_again
-from lzero_ext.envs.rendering import draws_elsewhere, headless, render_frame, switch_to_pictures
+from lzero_ext.envs.rendering import headless, lacks_rgb_array, render_frame, switch_to_pictures
 from lzero_ext.errors import ConfigError, LzeroError, VideoError
 
 ONE_INSTANCE = "set env.collector_env_num and env.evaluator_env_num to 1, which trains with a single instance"
@@ -34,11 +34,13 @@ class Failure(NamedTuple):
 
 
 class Blueprint(NamedTuple):
+    """What a `ManagedEnv` makes its environment from."""
+
     cfg: Mapping[str, Any]  # an adapter's
     function: EnvFunction | None
     registration: Any
     render: bool
-    sends_info: bool  # the last of each episode, to another process
+    sends_info: bool  # whether each episode's last info goes to another process
     in_use: set[int]  # the ids of the agent's open environments
 
 
@@ -68,11 +70,7 @@ class ManagedEnv:
         return self._made
 
     def reset(self, seed: int | None = None, limit: int | None = None, films: bool = False, raw: bool = False) -> Any:
-        """Without a seed, this is the manager's launch.
-
-        With `films`, each observation comes with a `frame`. With `raw`, it comes with the environment's own observation
-        and mask, and actions are the environment's own too.
-        """
+        """Without a seed, this is the manager's launch. The other arguments are those of `PoolOptions`."""
         self._is_launched = True
         if seed is None:
             return None
@@ -134,12 +132,8 @@ class ManagedEnv:
         seconds = self._blueprint.cfg.get("manager", {}).get(timeout)
         if isinstance(error, TimeoutError) and not error.args and seconds:  # DI-engine's alarm
             description += f"it took longer than env.manager.{timeout} = {seconds} s"
-        if (
-            self._films
-            and self._blueprint.render
-            and isinstance(error, Exception)
-            and draws_elsewhere(self._adapter.env)
-        ):
+        was_given_mode = self._films and self._blueprint.render
+        if was_given_mode and isinstance(error, Exception) and lacks_rgb_array(self._adapter.env):
             error = VideoError(f"The environment does not offer rgb_array, and failed with that mode {description}")
         if self._in_worker and not isinstance(error, LzeroError):
             return Failure(f"{description}\n\nIn the worker:\n{traceback.format_exc()}", None)

@@ -24,7 +24,7 @@ def mask_method_of(env: gymnasium.Env) -> MaskMethod | None:
 
 
 def find_mask(observation: Any, info: Mapping[str, Any], method: MaskMethod | None = None) -> Any:
-    """None if there is none."""
+    """From the info, the observation or the method, in that order. None if there is no mask."""
     for holder in (info, observation):
         if isinstance(holder, Mapping):
             for key in MASK_KEYS:

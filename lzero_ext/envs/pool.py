@@ -4,10 +4,10 @@ import contextlib
 import copy
 import multiprocessing.connection
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from multiprocessing.util import Finalize
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from easydict import EasyDict
@@ -15,10 +15,17 @@ from easydict import EasyDict
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.config.settings import ManagerSettings
 from lzero_ext.engine.imports import create_env_manager, get_env_manager_cls, root_logger_untouched
-from lzero_ext.envs.description import Check, EnvDescription
+from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.managed import ONE_INSTANCE, Blueprint, Failure, ManagedEnv
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError, EnvError, VideoError
+
+
+class PoolOptions(NamedTuple):
+    limit: int | None = None  # episodes are cut after this many steps
+    films: bool = False  # keep the latest picture as the pool's `frame`
+    raw: bool = False  # keep the environment's own observation and mask as the pool's `raw`, and take its own actions
+    check: Callable[[EnvDescription], None] = lambda description: None  # called once a reset has settled the spaces
 
 
 def manager_config(settings: ManagerSettings) -> Any:
@@ -58,50 +65,44 @@ class EnvPool:
     """Every episode starts from an explicit seed. `current` is what each environment shows now. A fault closes it."""
 
     description: EnvDescription
-    frame: np.ndarray  # the latest, when it films
-    raw: tuple[Any, Any]  # the latest observation and mask as the environment gave them, when those are asked for
-    starts_together = _was_reset = False
+    frame: np.ndarray
+    raw: tuple[Any, Any]
+    starts_together = _was_reset = _is_lent = False
 
-    def __init__(self, settings: ManagerSettings, blueprint: Blueprint, count: int, raw: bool, check: Check) -> None:
+    def __init__(self, settings: ManagerSettings, blueprint: Blueprint, count: int, options: PoolOptions) -> None:
         self._manager = create_env_manager(manager_config(settings), [partial(ManagedEnv, blueprint)] * count)
-        self.count, self.seeded_count, self.steps, self._is_lent = count, count, 0, False
-        self._episodes = {"limit": blueprint.cfg["max_episode_steps"], "films": blueprint.render, "raw": raw}
+        self.count, self.seeded_count, self.steps, self.options = count, count, 0, options
+        self._stack_length = blueprint.cfg["encoding"]["frame_stack_num"]
         # At exit, multiprocessing would send the workers a SIGTERM, which they ignore, and wait for ever.
         self._shut = Finalize(self, _shut, (self._manager,), exitpriority=1)
         with self._watched("when it was made"), root_logger_untouched(), _allowed_children():
             self._manager.launch({env_id: {} for env_id in range(count)})
             for made in self._manager.description:
-                self.description = _unless_failed(made, has_others=bool(blueprint.in_use))
-        self._stack_length, self._check = blueprint.cfg["encoding"]["frame_stack_num"], check
-        self._make_room()
+                self._adopt(_unless_not_made(made, has_others=bool(blueprint.in_use)))
 
     @property
     def is_open(self) -> bool:
         return self._shut.still_active()
 
-    def lent(self, limit: int | None, films: bool, raw: bool, check: Check) -> "EnvPool":
-        """The same environments for other episodes. Closing it leaves them open."""
+    def lent(self, options: PoolOptions) -> "EnvPool":
+        """The same environments with other options. Closing it leaves them open."""
         pool = copy.copy(self)
-        pool._episodes, pool._is_lent, pool._check = {"limit": limit, "films": films, "raw": raw}, True, check
+        pool.options, pool._is_lent = options, True
         return pool
 
-    def cut_at(self, steps: int) -> None:
-        self._episodes["limit"] = steps
-
     def reset(self, seeds: Mapping[int, int]) -> None:
+        limit, films, raw, check = self.options
         with self._watched("at a reset"):
             with root_logger_untouched():
-                self._manager.reset({env_id: {"seed": seed, **self._episodes} for env_id, seed in seeds.items()})
+                self._manager.reset({i: {"seed": seeds[i], "limit": limit, "films": films, "raw": raw} for i in seeds})
             ready = self._manager.ready_obs
-            shown = [ready[env_id] for env_id in seeds]
-            changed = [seen["description"] for seen in shown if isinstance(seen, dict) and "description" in seen]
-            if changed and not self._was_reset:
-                self.description = changed[0]
-                self._make_room()
-            is_well = not any(isinstance(seen, Failure) for seen in shown)
-            for description in changed or [self.description] * (is_well and not self._was_reset):
-                self._check(description)
-            self._was_reset = True
+            shown = [self._unless_failed(env_id, ready[env_id]) for env_id in seeds]
+            unchecked = [seen["description"] for seen in shown if "description" in seen]  # the reset changed these
+            if not self._was_reset:
+                unchecked, self._was_reset = unchecked or [self.description], True
+                self._adopt(unchecked[0])
+            for description in unchecked:
+                check(description)
             for env_id, seen in zip(seeds, shown, strict=True):
                 self._show(env_id, seen)
 
@@ -111,18 +112,18 @@ class EnvPool:
             timesteps = self._manager.step(dict(zip(env_ids, actions.tolist(), strict=True)))
             for env_id in env_ids:
                 self.steps += 1
-                self._show(env_id, timesteps[env_id].obs)
+                self._show(env_id, self._unless_failed(env_id, timesteps[env_id].obs))
         return [timesteps[env_id] for env_id in env_ids]
 
     def close(self) -> None:
         if not self._is_lent:
             self._shut()
 
-    def _make_room(self) -> None:
-        observations = self.description.observations
+    def _adopt(self, description: EnvDescription) -> None:
+        self.description, observations = description, description.observations
         self.current = Observations(
             np.zeros((self.count, self._stack_length * observations.size), observations.dtype),
-            np.ones((self.count, self.description.actions.count), np.bool_),
+            np.ones((self.count, description.actions.count), np.bool_),
         )
 
     @contextlib.contextmanager
@@ -150,11 +151,14 @@ class EnvPool:
             "To see why, set env.manager.type to base."
         )
 
-    def _show(self, env_id: int, observation: Any) -> None:
+    def _unless_failed(self, env_id: int, observation: dict[str, Any] | Failure) -> dict[str, Any]:
         if isinstance(observation, Failure):
             if isinstance(error := observation.error, VideoError) or (error and not isinstance(error, Exception)):
                 raise error  # Ctrl-C, say
             raise EnvError(f"Environment {env_id} failed at step {self.steps}, {observation.description}") from error
+        return observation
+
+    def _show(self, env_id: int, observation: dict[str, Any]) -> None:
         self.current.values[env_id], self.current.legal[env_id] = observation["observation"], observation[MASK_KEY]
         if "frame" in observation:
             self.frame = observation["frame"]
@@ -162,7 +166,7 @@ class EnvPool:
             self.raw = observation["raw"]
 
 
-def _unless_failed(made: EnvDescription | Failure, has_others: bool) -> EnvDescription:
+def _unless_not_made(made: EnvDescription | Failure, has_others: bool) -> EnvDescription:
     if not isinstance(made, Failure):
         return made
     error = made.error

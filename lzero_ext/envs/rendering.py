@@ -39,13 +39,17 @@ def picture_of_text(text: str) -> np.ndarray:
     return np.asarray(picture)
 
 
-def draws_elsewhere(env: Any) -> bool:
-    """Whether it lists its render modes, and pictures are not among them."""
+def frame_rate_of(env: Any) -> float:
+    return env.metadata.get("render_fps") or 30
+
+
+def lacks_rgb_array(env: Any) -> bool:
+    """Whether it lists its render modes, and rgb_array is not among them."""
     return "rgb_array" not in (env.metadata.get("render_modes") or ["rgb_array"])
 
 
 def switch_to_pictures(env: Any) -> bool:
-    """Whether it had no render mode, and now has that for pictures."""
+    """Sets the render mode to rgb_array if it has none. Returns whether it did."""
     if switches := env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
         try:
             env.unwrapped.render_mode = "rgb_array"

@@ -1,6 +1,7 @@
 """Where one agent's environments come from: new ones for each use, or a single instance that all uses share."""
 
 import contextlib
+import copy
 import sys
 import threading
 import warnings
@@ -15,11 +16,11 @@ from lzero_ext.config.env_arguments import as_given
 from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.adapter import adapter_config
-from lzero_ext.envs.description import Check, EnvDescription, describe_spaces
+from lzero_ext.envs.description import EnvDescription, describe_spaces
 from lzero_ext.envs.game import Opponent
 from lzero_ext.envs.making import EnvFunction, call_env_function, import_suite, registration_of
 from lzero_ext.envs.managed import Blueprint
-from lzero_ext.envs.pool import EnvPool
+from lzero_ext.envs.pool import EnvPool, PoolOptions
 from lzero_ext.envs.space_records import changes_between, record_spaces, require_same_spaces, was_trained_on
 from lzero_ext.envs.spaces import default_evaluation_limit, require_learnable, running_statistics_fault
 from lzero_ext.envs.vector import VectorPool
@@ -27,7 +28,7 @@ from lzero_ext.errors import ConfigError, EnvError
 
 
 class EnvSource:
-    """`spaces` are the observation's and the action's, for an agent that has no environment to train in."""
+    """An agent that has no environment to train in gives its observation and action space as `spaces`."""
 
     def __init__(
         self,
@@ -38,11 +39,11 @@ class EnvSource:
     ) -> None:
         self.settings, self._function, self._eval_function, self.spaces = settings, function, eval_function, spaces
         self.opponent: Opponent | None = None
-        self._in_use: set[int] = set()
-        self._only: EnvPool | None = None
+        self._in_use: set[int] = set()  # the ids of the open environments
+        self._only: EnvPool | None = None  # the single instance, which is lent out
         self._vector: VectorEnv | None = None  # the one that was described, until training takes it
         self._trained_in: VectorEnv | None = None
-        self._taken: list[VectorEnv | None] = []  # by the sources that this one came from
+        self._taken: list[VectorEnv | None] = []  # trained in by the sources that this one was copied from
         self._is_vector: dict[int, bool] = {}  # by the id of the function
         self._expected: EnvDescription | None = None
         self._keeps_declared_spaces = False
@@ -66,11 +67,16 @@ class EnvSource:
     def can_evaluate(self) -> bool:
         return bool(self._eval_function or not self.spaces)
 
-    def describe(self, checkpoint: Mapping[str, Any] | None = None) -> EnvDescription:
-        """From an environment that is made for the purpose. A single instance, or a VectorEnv, stays open.
+    @property
+    def has_eval_env(self) -> bool:
+        return self._eval_function is not None
 
-        `checkpoint` is that of an agent which is being loaded.
-        """
+    @property
+    def _is_remote(self) -> bool:
+        return self.settings.env.manager.type == "subprocess" or bool(self.settings.ray.address)
+
+    def describe(self, checkpoint: Mapping[str, Any] | None = None) -> EnvDescription:
+        """Makes an environment to read. A single instance or a VectorEnv stays open. `checkpoint` is being loaded."""
         with Isolation(generator(self.settings.seed, Stream.WEIGHTS)).active():
             description = (
                 describe_spaces(adapter_config(self.settings), *self.spaces) if self.spaces else self._probe(checkpoint)
@@ -85,43 +91,37 @@ class EnvSource:
         self._expected = description
         return description
 
-    @property
-    def has_eval_env(self) -> bool:
-        return self._eval_function is not None
-
     def fresh(self, eval_function: EnvFunction | None = None) -> "EnvSource":
-        """Another with nothing open, which may evaluate elsewhere."""
-        other = EnvSource(self.settings, self._function, eval_function or self._eval_function, self.spaces)
-        other._expected, other.opponent = self._expected, self.opponent
-        other._keeps_declared_spaces = self._keeps_declared_spaces
-        other._taken = [*self._taken, self._trained_in]
+        """A copy with nothing open, which may evaluate in another environment."""
+        other = copy.copy(self)
+        other._only = other._vector = other._trained_in = None
+        other._in_use, other._is_vector, other._taken = set(), dict(self._is_vector), [*self._taken, self._trained_in]
+        other._eval_function = eval_function or self._eval_function
         return other
 
     def open(self, count: int, is_train: bool, films: bool = False, raw: bool = False) -> Any:
-        """A VectorEnv has as many environments as it likes."""
+        """A pool of `count` environments, or of as many as a VectorEnv has."""
         self._report_idle_timeouts()
-        env, function = self.settings.env, self._function if is_train else self._eval_function or self._function
+        function = self._function if is_train else self._eval_function or self._function
         if self.spaces and not function:
             raise ConfigError(
                 "This agent has only spaces, and no environment to play in. Give one as env= or env_id= to "
                 "from_pretrained or resume, or for evaluation alone, as eval_env=."
             )
+        cfg = adapter_config(self.settings, is_train)
+        options = PoolOptions(cfg["max_episode_steps"], films, raw, partial(self._check, is_train))
         if self.is_single:
             if not (self._only and self._only.is_open):
-                self._only = self._new_pool(function, 1, is_train=False)
-            limit = env.collect_max_episode_steps if is_train else env.eval_max_episode_steps
-            return self._only.lent(limit, films, raw, self._check(is_train))
+                self._only = self._new_pool(function, 1, adapter_config(self.settings), PoolOptions())
+            return self._only.lent(options)
         if is_train and self._vector:
             made, self._vector = self._vector, None
         else:
-            made = self._first_of(function, is_train, films)
-        pool: EnvPool | VectorPool
-        if isinstance(made, VectorEnv):
-            pool = VectorPool(made, adapter_config(self.settings, is_train), self._check(is_train), films, raw)
-        else:
-            pool = self._new_pool(made, count, is_train, films, raw)
-        if not is_train and self._expected and env.eval_max_episode_steps == default_evaluation_limit(self._expected):
-            pool.cut_at(max(env.eval_max_episode_steps or 0, pool.description.time_limit or 0))  # its own may be longer
+            made = self._make_first(function, is_train, films)
+        pool = self._new_pool(made, count, cfg, options)
+        if not is_train and self._expected and options.limit == default_evaluation_limit(self._expected):
+            own_limit = pool.description.time_limit or 0  # an evaluation environment's may be longer
+            pool.options = options._replace(limit=max(options.limit, own_limit))
         return pool
 
     def close(self) -> None:
@@ -131,25 +131,22 @@ class EnvSource:
         self._only = self._vector = None
 
     def _probe(self, checkpoint: Mapping[str, Any] | None) -> EnvDescription:
-        """After a reset, which may change the spaces. A rig is not moved for that, nor what a loaded agent fits."""
-        pool: EnvPool | VectorPool
-        if isinstance(made := self._first_of(self._function, is_train=True), VectorEnv):
-            self._vector, pool = made, VectorPool(made, adapter_config(self.settings), self._check(True))
-        else:
-            pool = self._new_pool(made, 1, is_train=False, is_probe=True)
-            self._only = pool if self.is_single else None
+        """Resets first, which may change the spaces, unless it may be a rig or the checkpoint fits as it is."""
+        made = self._make_first(self._function, is_train=True)
+        cfg = adapter_config(self.settings) | {"kwargs": self.settings.env.kwargs, "surveys": True}
+        pool = self._new_pool(made, 1, cfg, PoolOptions())
+        self._vector, self._only = made if isinstance(made, VectorEnv) else None, pool if self.is_single else None
         self._keeps_declared_spaces = was_trained_on(checkpoint, pool.description)
         if not (self.may_be_a_rig or self._keeps_declared_spaces):
             with contextlib.suppress(EnvError):  # the first episode will report it
                 pool.reset({0: 0})
         if not (self._only or self._vector):
             pool.close()
-        return pool.description._replace(starts_masked=not pool.current.legal.all())
+        return pool.description._replace(has_masks=pool.description.has_masks or not pool.current.legal.all())
 
-    def _first_of(self, function: EnvFunction | None, is_train: bool, films: bool = False) -> Any:
-        """The VectorEnv that it makes, or else a function whose first result is the environment that it has made."""
-        in_workers = self.settings.env.manager.type == "subprocess" or self.settings.ray.address
-        if function is None or in_workers or self._is_vector.get(id(function)) is False:
+    def _make_first(self, function: EnvFunction | None, is_train: bool, films: bool = False) -> Any:
+        """Calls it to see what it makes. Returns the VectorEnv, or else a function that hands out that result first."""
+        if function is None or self._is_remote or self._is_vector.get(id(function)) is False:
             return function
         made = [call_env_function(function, as_given(adapter_config(self.settings, is_train)["kwargs"]), films)]
         self._is_vector[id(function)] = isinstance(made[0], VectorEnv)
@@ -160,56 +157,40 @@ class EnvSource:
         self._trained_in = made[0].unwrapped if is_train else self._trained_in
         return made[0]
 
-    def _new_pool(
-        self,
-        function: Any,
-        count: int,
-        is_train: bool,
-        films: bool = False,
-        raw: bool = False,
-        is_probe: bool = False,
-    ) -> EnvPool:
-        env, cfg = self.settings.env, adapter_config(self.settings, is_train)
-        if not function:
+    def _new_pool(self, made: Any, count: int, cfg: dict[str, Any], options: PoolOptions) -> Any:
+        """`made` is a VectorEnv, a function that makes one environment, or None for the id."""
+        if isinstance(made, VectorEnv):
+            return VectorPool(made, cfg, options)
+        env = self.settings.env
+        if not made:
             import_suite(env.env_id)  # once, rather than in each worker
-        sends_info = not is_train and (env.manager.type == "subprocess" or bool(self.settings.ray.address))
-        cfg |= {"kwargs": env.kwargs, "surveys": True} if is_probe else {}
-        cfg |= {"opponent": self.opponent, "keeps_declared_spaces": self._keeps_declared_spaces}
-        blueprint = Blueprint(cfg, function, registration_of(env.env_id), films, sends_info, self._in_use)
-        return EnvPool(env.manager, blueprint, count, raw, self._check(is_train))
+        cfg = cfg | {"opponent": self.opponent, "keeps_declared_spaces": self._keeps_declared_spaces}
+        sends_info = self._is_remote and not cfg["is_train"]
+        blueprint = Blueprint(cfg, made, registration_of(env.env_id), options.films, sends_info, self._in_use)
+        return EnvPool(env.manager, blueprint, count, options)
 
-    def _check(self, is_train: bool) -> Check:
+    def _check(self, is_train: bool, found: EnvDescription) -> None:
+        """Refuses spaces that are not the agent's. A separate evaluation environment is compared as stored ones are."""
+        if not (expected := self._expected):
+            return
         env = self.settings.env
         if not is_train and (self._eval_function or env.eval_kwargs):
-            return partial(_require_alike, self._expected, env.allow_changed_spaces)
-        return partial(_require_unchanged, self._expected)
+            records = record_spaces(expected), record_spaces(found)
+            require_same_spaces(*records, "training environment", env.allow_changed_spaces)
+            if found.running_statistics and not expected.running_statistics:
+                raise ConfigError(running_statistics_fault(found))
+        elif found.encoding != expected.encoding:
+            changes = changes_between(record_spaces(expected), record_spaces(found))
+            raise ConfigError(
+                f"The spaces have changed since the agent read them: {changes}. Every instance must have the same "
+                "ones. A single instance is not reset to find them, so reset it once yourself if that changes them."
+            )
 
     def _report_idle_timeouts(self) -> None:
-        """DI-engine enforces them with an alarm signal."""
-        manager, is_main = self.settings.env.manager, threading.current_thread() is threading.main_thread()
-        if sys.platform == "win32" or (manager.type == "base" and not is_main):
-            reason = (
-                "on Windows"
-                if sys.platform == "win32"
-                else "off the main thread, unless env.manager.type is subprocess"
-            )
+        """DI-engine enforces timeouts with an alarm signal, which only a main thread on Unix gets."""
+        manager, is_windows = self.settings.env.manager, sys.platform == "win32"
+        if is_windows or (manager.type == "base" and threading.current_thread() is not threading.main_thread()):
+            reason = "on Windows" if is_windows else "off the main thread, unless env.manager.type is subprocess"
             for name in ("step_timeout", "reset_timeout"):
                 if getattr(manager, name):
                     warnings.warn(f"env.manager.{name} has no effect {reason}.", stacklevel=1)
-
-
-def _require_alike(expected: EnvDescription | None, may_differ: bool, other: EnvDescription) -> None:
-    """Of an environment that is only evaluated in."""
-    if expected:
-        require_same_spaces(record_spaces(expected), record_spaces(other), "training environment", may_differ)
-    if other.running_statistics and expected and not expected.running_statistics:
-        raise ConfigError(running_statistics_fault(other))
-
-
-def _require_unchanged(expected: EnvDescription | None, env: EnvDescription) -> None:
-    if expected and env.encoding != expected.encoding:
-        raise ConfigError(
-            "The spaces have changed since the agent read them: "
-            f"{changes_between(record_spaces(expected), record_spaces(env))}. Every instance must have the same ones. "
-            "A single instance is not reset to find them, so reset it once yourself if that changes them."
-        )

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from lzero_ext.envs.actions import AS_GOOD_AS_INFINITE
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import CheckpointError
 from lzero_ext.messages import logger
 
-_AS_GOOD_AS_INFINITE = 1e30
 _MOST_BOUNDS = 4096  # of a larger Box, only the widest are kept
 
 
@@ -28,11 +28,9 @@ def space_of(record: Mapping[str, Any]) -> spaces.Space:
         case "Tuple":
             return spaces.Tuple([space_of(part) for _, part in record["parts"]])
         case "Box":
-            low, high = (np.array(record[side], np.float64) for side in ("low", "high"))
-            low, high = (
-                np.broadcast_to(x, int(np.prod(record["shape"]))).reshape(record["shape"]) for x in (low, high)
-            )
-            return spaces.Box(low.astype(record["dtype"]), high.astype(record["dtype"]), dtype=record["dtype"])
+            low, high = np.empty(record["shape"], record["dtype"]), np.empty(record["shape"], record["dtype"])
+            low.ravel()[:], high.ravel()[:] = np.array(record["low"], np.float64), np.array(record["high"], np.float64)
+            return spaces.Box(low, high, dtype=record["dtype"])
         case "MultiBinary":
             return spaces.MultiBinary(record["shape"] if len(record["shape"]) != 1 else record["shape"][0])
         case "Discrete":
@@ -41,7 +39,7 @@ def space_of(record: Mapping[str, Any]) -> spaces.Space:
 
 
 def spaces_to_play_without(checkpoint: Mapping[str, Any]) -> tuple[spaces.Space, spaces.Space] | None:
-    """Those of an agent that was given them in place of an environment."""
+    """The stored spaces of an agent that was made from spaces alone, or else None."""
     if not (record := checkpoint.get("spaces")) or not record.get("stand_alone"):
         return None
     try:
@@ -51,7 +49,7 @@ def spaces_to_play_without(checkpoint: Mapping[str, Any]) -> tuple[spaces.Space,
 
 
 def was_trained_on(checkpoint: Mapping[str, Any] | None, env: EnvDescription) -> bool:
-    """Whether it has exactly that environment's spaces."""
+    """Whether the checkpoint has exactly that environment's spaces."""
     stored, ours = (checkpoint or {}).get("spaces"), record_spaces(env)
     return isinstance(stored, Mapping) and all(stored.get(kind) == ours[kind] for kind in ("observation", "action"))
 
@@ -74,7 +72,7 @@ def require_same_spaces(stored: Any, ours: Any, what: str, may_differ: bool) -> 
 
 
 def changes_between(first: Mapping[str, Any], second: Mapping[str, Any]) -> str:
-    """The first few, in words."""
+    """The first few differences between two records, in words."""
     before, now = dict(_parts(first)), dict(_parts(second))
     changes = [
         f"{name} was {_as_text(before.get(name))}, and is now {_as_text(now.get(name))}"
@@ -103,14 +101,14 @@ def _record(space: Any) -> dict[str, Any]:
 def _bounds(values: np.ndarray, widest: Any) -> Any:
     """One number if all are the same. JSON has no infinity, so that is text."""
     flat = values.ravel().astype(np.float64)
-    flat = np.where(np.abs(flat) < _AS_GOOD_AS_INFINITE, flat, np.copysign(np.inf, flat))
+    flat = np.where(np.abs(flat) < AS_GOOD_AS_INFINITE, flat, np.copysign(np.inf, flat))
     is_one = flat.size and (flat.size > _MOST_BOUNDS or (flat == flat[0]).all())
     numbers = [x if np.isfinite(x) else str(x) for x in ([float(widest(flat))] if is_one else flat.tolist())]
     return numbers[0] if is_one else numbers
 
 
 def _parts(record: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """All that gives numbers their meaning, by name."""
+    """The parts of a record that are compared, each with its name in a message."""
 
     def leaves(space: Mapping[str, Any], name: str) -> Iterator[tuple[str, Any]]:
         for key, part in space.get("parts", ()):

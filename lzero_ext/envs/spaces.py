@@ -77,7 +77,7 @@ def _learns_rules(settings: Settings, env: EnvDescription) -> bool:
 
 
 def _other_spellings(settings: Settings, env: EnvDescription) -> list[Any]:
-    """Of the observation's shape: flat, or as LightZero's, which counts an image's stacked frames as channels."""
+    """The observation's shape may be given flat, or as in LightZero, with an image's stacked frames as channels."""
     size, images = math.prod(env.observations.shape), env.observations.images
     return [size, [size], *(list(stacked_shape(image, settings.policy.model)) for image in images[:1])]
 
@@ -98,7 +98,7 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
 
 
 def require_learnable(settings: Settings, env: EnvDescription, checkpoint: Mapping[str, Any] | None) -> None:
-    """An agent that was already trained in such an environment still opens, and is only warned."""
+    """Refuses running statistics and hidden information. An agent already trained with them only gets a warning."""
     faults = []
     if env.running_statistics:
         faults.append(running_statistics_fault(env))

@@ -1,4 +1,4 @@
-"""Registers the environments of the suites that come as extras, and names the extra where one is missing."""
+"""The suites that come as extras: registers and mends their environments, and names an extra that is missing."""
 
 import contextlib
 import ctypes.util
@@ -12,12 +12,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from lzero_ext.engine.imports import root_logger_untouched
 from lzero_ext.errors import ConfigError
 
+_MINATAR_CELL_PIXELS = 32
 # What each extra of pyproject.toml installs.
-EXTRA_PACKAGES = {
+_EXTRA_PACKAGES = {
     "atari": "ale-py 'opencv-python-headless<4.12'",
     "box2d": "'gymnasium[box2d]'",
     "dmc": "'shimmy[dm-control]'",
@@ -27,19 +29,20 @@ EXTRA_PACKAGES = {
 }
 
 
-def missing_extra(env_id: str, extra: str) -> ConfigError:
-    return ConfigError(f"{env_id} needs the {extra} extra. Install it with: pip install {EXTRA_PACKAGES[extra]}")
+def missing_package(env_id: str, extra: str | None, error: Exception) -> ConfigError:
+    if extra:
+        return ConfigError(f"{env_id} needs the {extra} extra. Install it with: pip install {_EXTRA_PACKAGES[extra]}")
+    return ConfigError(f"{env_id} needs a package that is missing: {error}")
 
 
-def make_game(env_id: str, kwargs: Mapping[str, Any], render: bool = False) -> Any:
-    """From pettingzoo/connect_four_v3 or open_spiel/pig."""
+def make_game(env_id: str, kwargs: Mapping[str, Any], render: bool) -> Any:
+    """From an id such as pettingzoo/connect_four_v3 or open_spiel/pig."""
     library, name = env_id.split("/")
     try:
         make = _classic_game(name, render) if library == "pettingzoo" else _open_spiel_game(name)
     except ImportError as error:
-        if error.name in ("pettingzoo", "pyspiel", "shimmy"):
-            raise missing_extra(env_id, "games") from error
-        raise ConfigError(f"{env_id} needs a package that is missing: {error}.") from error
+        extra = "games" if error.name in ("pettingzoo", "pyspiel", "shimmy") else None
+        raise missing_package(env_id, extra, error) from error
     try:
         return make(**kwargs)
     except Exception as error:  # each game has its own way to object
@@ -48,7 +51,7 @@ def make_game(env_id: str, kwargs: Mapping[str, Any], render: bool = False) -> A
 
 def _classic_game(name: str, render: bool) -> Callable[..., Any]:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # of this way in, which every version has
+        warnings.simplefilter("ignore", DeprecationWarning)  # importing a game's module works in every version
         modules = pkgutil.iter_modules(importlib.import_module("pettingzoo.classic").__path__)
         if name not in (games := [module.name for module in modules if re.search(r"_v\d+$", module.name)]):
             raise ConfigError(f"PettingZoo has no classic game {name!r}. Choose one of: {', '.join(games)}.")
@@ -88,3 +91,19 @@ def _renderer_chosen() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="glfw")
         yield
+
+
+class MinAtarFixes(gymnasium.Wrapper):
+    """Makes an episode depend on its seed alone, and renders pictures that can be watched."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self.metadata = {**env.metadata, "render_fps": 10}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.env.get_wrapper_attr("game").last_action = 0  # a sticky action would outlive its episode
+        return self.env.reset(seed=seed)
+
+    def render(self) -> Any:
+        cells = (np.asarray(self.env.render()) * 255).astype(np.uint8)
+        return cells.repeat(_MINATAR_CELL_PIXELS, 0).repeat(_MINATAR_CELL_PIXELS, 1)

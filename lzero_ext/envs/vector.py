@@ -12,11 +12,11 @@ from lzero_ext.algorithm.context import Observations
 from lzero_ext.engine.imports import BaseEnvTimestep
 from lzero_ext.envs.batches import rows_of
 from lzero_ext.envs.codecs import FrameStack
-from lzero_ext.envs.description import Check, EnvDescription, describe_spaces
+from lzero_ext.envs.description import EnvDescription, describe_spaces, running_statistics_in
 from lzero_ext.envs.interface import read_reward, snapshot
 from lzero_ext.envs.masks import MASK_KEYS, find_mask
-from lzero_ext.envs.rendering import render_frame, switch_to_pictures
-from lzero_ext.envs.running_statistics import running_statistics_in
+from lzero_ext.envs.pool import PoolOptions
+from lzero_ext.envs.rendering import frame_rate_of, render_frame, switch_to_pictures
 from lzero_ext.envs.vector_dialects import (
     FINAL_OBSERVATION_KEYS,
     autoreset_mode_of,
@@ -39,27 +39,21 @@ class VectorPool:
 
     starts_together, steps = True, 0
 
-    def __init__(
-        self, env: VectorEnv, cfg: Mapping[str, Any], check: Check, films: bool = False, raw: bool = False
-    ) -> None:
+    def __init__(self, env: VectorEnv, cfg: Mapping[str, Any], options: PoolOptions) -> None:
         _require_usable(env, cfg)
         self._env: Any = env
-        self._cfg, self._check, self._films, self._is_raw = cfg, check, films, raw
+        self._cfg, self.options, self._stack = cfg, options, FrameStack(cfg["encoding"]["frame_stack_num"])
         self._mode, self._as_seeds = autoreset_mode_of(env), seed_list_type(env)
         self.count, self.seeded_count = env.num_envs, env.num_envs if self._as_seeds else 1
-        self._limit, self._stack = cfg["max_episode_steps"] or np.inf, FrameStack(cfg["encoding"]["frame_stack_num"])
         self._has_ended, self._lengths = np.zeros(self.count, np.bool_), np.zeros(self.count, np.int64)
         self._restarted: tuple[Any, Any] | None = None  # the observations and info of episodes that began in a step
         self._was_reset = self._keeps_last_observations = False
         self._describe()
-        for drawing in getattr(env.unwrapped, "envs", [env.unwrapped]) if films else ():
+        for drawing in getattr(env.unwrapped, "envs", [env.unwrapped]) if options.films else ():
             switch_to_pictures(drawing)
 
-    def cut_at(self, steps: int) -> None:
-        self._limit = steps
-
     def reset(self, seeds: Mapping[int, int]) -> None:
-        """In training, only the first takes the seeds. Later ones are of the environments that have just ended."""
+        """In training, only the first reset is seeded. Later ones restart the episodes that have just ended."""
         with self._watched("at a reset"):
             if self._was_reset and self._cfg["is_train"]:
                 return self._restart()
@@ -72,10 +66,10 @@ class VectorPool:
             self._show(observations, info, is_first=~self._has_ended)
 
     def step(self, env_ids: Sequence[int], actions: np.ndarray) -> list[Any]:
-        """The others get a legal action too."""
+        """The environments that are not named must step too, and get any legal action."""
         with self._watched("in a step"):
             self._restart()
-            decoded = actions if self._is_raw else self.description.actions.decode_batch(actions)
+            decoded = actions if self.options.raw else self.description.actions.decode_batch(actions)
             timesteps = self._step(dict(zip(env_ids, decoded, strict=True)))
         self.steps += len(env_ids)
         return [timesteps[env_id] for env_id in env_ids]
@@ -90,7 +84,7 @@ class VectorPool:
         self.description: EnvDescription = describe_spaces(self._cfg, *spaces, bool(self._mask_method))._replace(
             time_limit=env.spec and (env.spec.kwargs.get("max_episode_steps") or env.spec.max_episode_steps),
             running_statistics=running_statistics_in(env),
-            frame_rate=env.metadata.get("render_fps") or 30,
+            frame_rate=frame_rate_of(env),
             vector_size=self.count,
         )
         self.current = Observations(np.empty(0), np.ones((self.count, self.description.actions.count), np.bool_))
@@ -104,7 +98,7 @@ class VectorPool:
                     f"environments have {space}. Reset each once in the function that makes it."
                 )
         self._describe()
-        self._check(self.description)
+        self.options.check(self.description)
 
     def _step(self, chosen: Mapping[int, Any]) -> list[Any]:
         env, is_restart = self.description, self._has_ended
@@ -118,7 +112,8 @@ class VectorPool:
                 "the step after an episode's end was played, and did not only restart it. Declare "
                 "metadata['autoreset_mode'], and if that is SameStep, give the last observation as info['final_obs']"
             )
-        ends = np.flatnonzero(self._has_ended | (self._lengths >= self._limit) & ~is_restart).tolist()
+        is_cut = (self._lengths >= (self.options.limit or np.inf)) & ~is_restart
+        ends = np.flatnonzero(self._has_ended | is_cut).tolist()
         infos = {i: info_of(info, i, self.count) for i in ends if self._has_ended[i] or i in chosen}
         self._show(self._with_last_observations(observations, info, infos), info, is_first=is_restart)
         timesteps = [BaseEnvTimestep(None, reward, False, {}) for reward in rewards]
@@ -146,7 +141,7 @@ class VectorPool:
         return [last.get(i, row) for i, row in enumerate(rows)]
 
     def _restart(self) -> None:
-        """Of the episodes that have ended, unless the next step does that."""
+        """Restarts the episodes that have ended, unless the next step does that."""
         if self._mode == AutoresetMode.DISABLED and self._has_ended.any():
             self._restarted = self._env.reset(options={"reset_mask": self._has_ended.copy()})
             frames = self.description.observations.encode_batch(self._restarted[0])
@@ -159,7 +154,7 @@ class VectorPool:
             self._restarted = None
 
     def _use_up_restarts(self) -> None:
-        """Without shared memory, an AsyncVectorEnv makes them even after a reset, which would undo its seeds."""
+        """Without shared memory, an AsyncVectorEnv makes pending restarts even after a reset, undoing its seeds."""
         inner = self._env.unwrapped
         if isinstance(inner, AsyncVectorEnv) and not inner.shared_memory and self._mode == AutoresetMode.NEXT_STEP:
             for _ in range(_MOST_IDLE_STEPS):
@@ -178,13 +173,13 @@ class VectorPool:
             legal[i] = env.actions.legal(masks[i])
         frames = self._stack.add_batch(env.observations.encode_batch(observations), is_first, only_first)
         self.current, self._lengths[is_first] = Observations(frames, legal), 0
-        if self._is_raw and updated[0]:
+        if self.options.raw and updated[0]:
             self.raw = copy.deepcopy((rows_of(observations, env.observation_space)[0], masks[0] if masks else None))
-        if self._films and updated[0]:
+        if self.options.films and updated[0]:
             self.frame = render_frame(lambda: self._env.render()[0])
 
     def _masks(self, observations: Any, info: Any) -> list[Any]:
-        """For each environment, as a single one's is found. Empty if there are none."""
+        """Each environment's mask, found as for a single one. Empty if there are none."""
         space, count = self.description.observation_space, self.count
         in_observations = any(key in getattr(space, "spaces", ()) for key in MASK_KEYS) or (
             isinstance(observations, Mapping) and any(key in observations for key in MASK_KEYS)
@@ -223,7 +218,7 @@ def _require_usable(env: VectorEnv, cfg: Mapping[str, Any]) -> None:
 
 
 def _last_info(own: Mapping[str, Any]) -> dict[str, Any]:
-    """Beside `final_info` stands the next episode's, of which only RecordEpisodeStatistics' entry is about this one."""
+    """The entries beside `final_info` are the next episode's, except for RecordEpisodeStatistics' `episode`."""
     if own.get("final_info") is not None:
         return {key: own[key] for key in own.keys() & {"episode"}} | dict(own["final_info"])
     return {key: value for key, value in own.items() if key not in FINAL_OBSERVATION_KEYS}

@@ -2,14 +2,15 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from torch.utils._pytree import tree_leaves
 
+from lzero_ext.envs.interface import layers_of
 from lzero_ext.envs.masks import MASK_METHOD
 from lzero_ext.errors import ConfigError
 
@@ -38,8 +39,8 @@ def seed_list_type(env: VectorEnv) -> Callable[[list[int]], Any] | None:
 
 
 def mask_method_of_vector(env: VectorEnv) -> Callable[[], Any] | None:
-    """It gives a mask for each environment."""
-    for layer in _layers(env):
+    """A function that returns a mask for each environment, or None if there is no `action_masks`."""
+    for layer in layers_of(env):
         if hasattr(layer, MASK_METHOD):
             return lambda: _rows(found() if callable(found := getattr(layer, MASK_METHOD)) else found)
     inner: Any = env.unwrapped
@@ -49,9 +50,9 @@ def mask_method_of_vector(env: VectorEnv) -> Callable[[], Any] | None:
 
 
 def info_of(info: Any, index: int, count: int, keys: Collection[str] | None = None) -> dict[str, Any]:
-    """One of `count` environments' own, or those `keys` of it.
+    """The info of one of `count` environments, or only those `keys` of it.
 
-    A vector's info is a list of theirs, or has an entry for each under every key. `_key` then says which are set.
+    A vector's info is a list of infos, or a dict of batches in which `_key` says which entries of `key` are set.
     """
     if not isinstance(info, Mapping):
         return {key: value for key, value in (info[index] or {}).items() if keys is None or key in keys}
@@ -73,12 +74,6 @@ def _rows(batch: Any) -> Any:
     """Gymnasium batches a tuple part by part."""
     is_by_part = isinstance(batch, tuple) and all(getattr(part, "ndim", 0) > 1 for part in batch)
     return list(zip(*batch, strict=True)) if is_by_part else batch
-
-
-def _layers(env: VectorEnv) -> Iterator[VectorEnv]:
-    yield env
-    if isinstance(env, VectorWrapper):
-        yield from _layers(env.env)
 
 
 def require_new_observations(env: Any) -> None:

@@ -161,6 +161,16 @@ def test_every_generation_of_the_interface_is_seeded_and_played(base, generation
     assert agent.deploy(seed=range(12)).scores == np.equal(played, cues).tolist()
 
 
+def test_a_reset_with_no_signature_is_called_without_a_seed():
+    class Compiled(Steady):
+        def reset(self):
+            return super().reset()
+
+        reset.__wrapped__ = int  # as with a method that is written in C++, there is no signature to read
+
+    assert quick_agent(Compiled).deploy().scores == [5]
+
+
 class Returns(Steady):
     def __init__(self, reward=1.0, info=None):
         super().__init__(length=2)

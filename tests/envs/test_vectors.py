@@ -1,5 +1,6 @@
 """Vector environments give the same steps and scores as single ones."""
 
+import copy
 from functools import partial
 
 import gymnasium
@@ -233,6 +234,11 @@ def test_a_given_instance_stays_open_and_has_one_use():
         agent.batch_evaluate(env=training)
     training.close()
     judging.close()
+
+
+def test_a_copy_of_an_agent_knows_that_its_one_environment_is_a_vector():
+    agent = quick_agent(lambda: SyncVectorEnv([Steady]), {"env.evaluator_env_num": 1})
+    assert copy.deepcopy(agent).train(10).best_reward == 5
 
 
 def test_a_vector_that_was_made_without_a_render_mode_is_filmed():
