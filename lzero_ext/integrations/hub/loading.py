@@ -45,7 +45,7 @@ class StoredAgent(NamedTuple):
 
 
 def load_weights(source: CheckpointSource) -> Mapping[str, Any]:
-    """A checkpoint, or the folder of a saved agent as one."""
+    """Reads a checkpoint, or a saved agent's folder as a checkpoint."""
     folder = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if folder and (folder / saved_agent.WEIGHTS).exists():
         return saved_agent.read_agent(folder / saved_agent.CONFIG, folder / saved_agent.WEIGHTS)
@@ -95,8 +95,7 @@ def _from_saved_agent(find: Finder, where: object) -> StoredAgent | None:
         return None
     if not (weights := find(saved_agent.WEIGHTS)):
         raise CheckpointError(f"{where} has no {saved_agent.WEIGHTS}. Copy or push the agent again.")
-    checkpoint = saved_agent.read_agent(config, weights)
-    return StoredAgent(checkpoint, _ours(checkpoint))
+    return _from_ours(saved_agent.read_agent(config, weights))
 
 
 def _from_zoo(find: Finder) -> StoredAgent | None:
@@ -108,12 +107,12 @@ def _from_zoo(find: Finder) -> StoredAgent | None:
 def _from_checkpoint(path: Path, config: Path | None) -> StoredAgent:
     checkpoint = load_checkpoint(path)
     if not is_lightzero_checkpoint(checkpoint):
-        return StoredAgent(checkpoint, _ours(checkpoint))
+        return _from_ours(checkpoint)
     return StoredAgent(checkpoint, *settings_of_files(checkpoint["model"], config))
 
 
-def _ours(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+def _from_ours(checkpoint: Mapping[str, Any]) -> StoredAgent:
     values, unused = foreign_config(stored_settings(checkpoint))
     if unused:
         warnings.warn(f"These stored keys are unknown here, and have no effect: {', '.join(unused)}.", stacklevel=5)
-    return portable(values)
+    return StoredAgent(checkpoint, portable(values))

@@ -29,10 +29,8 @@ class Repository:
             try:
                 path = Path(huggingface_hub.hf_hub_download(self._repo_id, name, **self._options))
             except (errors.LocalEntryNotFoundError, ValueError) as error:
-                if isinstance(
-                    error.__cause__, errors.HfHubHTTPError
-                ):  # the Hub has answered, and the client hides that
-                    raise error.__cause__ from None
+                if isinstance(error.__cause__, errors.HfHubHTTPError):
+                    raise error.__cause__ from None  # the Hub has answered, and the client hides that
                 if not isinstance(error, errors.LocalEntryNotFoundError):
                     raise
                 self.was_unreachable = self._options["local_files_only"] = True  # the next file need not wait too
@@ -45,7 +43,7 @@ class Repository:
 
 
 def create(repo_id: str, private: bool | None, token: str | None, revision: str | None) -> str:
-    """If it does not exist. Returns its whole id."""
+    """Makes the repository and the branch unless they exist. Returns the id with its owner."""
     api = huggingface_hub.HfApi(token=token)
     with _explained(repo_id, revision, writing=True):
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
@@ -69,7 +67,7 @@ def fetch(repo_id: str, names: list[str], folder: Path, token: str | None, revis
 
 
 def upload(repo_id: str, folder: Path, token: str | None, revision: str | None, message: str, stale: str | None) -> str:
-    """In one commit, whose URL is returned. `stale` is deleted there unless the folder has it."""
+    """Makes one commit, and returns its URL. The file `stale` is deleted there unless the folder has it."""
     with _explained(repo_id, revision, writing=True):
         options: dict[str, Any] = {"revision": revision, "commit_message": message, "delete_patterns": stale}
         try:

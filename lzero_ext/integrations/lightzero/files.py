@@ -38,7 +38,7 @@ _CONV_KEYS = "num_channels num_res_blocks downsample reward_head_channels value_
 
 
 def settings_of_files(weights: Mapping[str, Any], config: Path | None) -> tuple[dict[str, Any], float | None]:
-    """By our dotted keys, and the config's reanalyze_ratio, which has none."""
+    """The settings by dotted key, and the config's reanalyze_ratio, for which we have no key."""
     values, unused = foreign_config(read_config_file(config)) if config else ({}, [])
     if unused:
         warnings.warn(f"These keys of {config} have no effect here: {', '.join(unused)}.", stacklevel=5)

@@ -9,8 +9,6 @@ from lzero_ext.integrations.lightzero.model.mlp import SIM_NORM_GROUP, MlpModel
 from lzero_ext.integrations.lightzero.model.shared import LightZeroModel
 from lzero_ext.model.image_inputs import vector_size
 
-__all__ = ["LightZeroModel", "build_lightzero_model"]
-
 
 def build_lightzero_model(settings: PolicySettings, augmentation: Sequence[str]) -> LightZeroModel:
     sizes = settings.model

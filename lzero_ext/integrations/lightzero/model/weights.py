@@ -20,7 +20,7 @@ def is_lightzero_checkpoint(state: Mapping[str, Any]) -> bool:
 
 
 def adapt_checkpoint(state: Mapping[str, Any], model: torch.nn.Module) -> Mapping[str, Any]:
-    """One of LightZero's is cut down to what `model` can use. Any other comes back as it is."""
+    """Cuts a checkpoint of LightZero's down to what `model` can use. Any other comes back as it is."""
     if is_lightzero_checkpoint(state) and isinstance(model, StateModel | SpatialModel):
         raise CheckpointError(
             "This checkpoint is LightZero's, and needs its architecture. Give it as policy_state_dict= when you "
@@ -37,7 +37,7 @@ def adapt_checkpoint(state: Mapping[str, Any], model: torch.nn.Module) -> Mappin
 
 
 def settings_of_weights(weights: Mapping[str, Any]) -> dict[str, Any]:
-    """By dotted key. `state_norm` and `sim_norm` leave no trace in them, so only a config can tell those."""
+    """The settings by dotted key. `state_norm` and `sim_norm` leave no trace in the weights, so they need a config."""
     shapes = {name: tuple(getattr(weight, "shape", ())) for name, weight in weights.items()}
     try:
         is_mlp = "representation_network.fc_representation.0.weight" in shapes
