@@ -3,7 +3,8 @@
 `steps` holds what happened, which changes only where the ring is written. `targets` holds what learning keeps changing.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from lzero_ext.disk.store import Store
 from lzero_ext.errors import DamagedError
 from lzero_ext.replay.segment_tree import SegmentTree, set_leaves
-from lzero_ext.replay.storage import EMPTY, STEP, TERMINAL, Storage
+from lzero_ext.replay.storage import EMPTY, LAST, NEVER_SEARCHED, STEP, TERMINAL, Storage
 
 REPLAY_FORMAT = 2
 CHUNK_BYTES = 4 * 2**20
@@ -41,7 +42,7 @@ class Contents(NamedTuple):
 
 
 class Archive:
-    """Remembers what its store already holds of one buffer."""
+    """Writes and reads one buffer, and remembers which of its chunks the store already holds."""
 
     def __init__(self, store: Store, contents: Contents) -> None:
         self.store, self._contents = store, contents
@@ -56,7 +57,8 @@ class Archive:
             "streams": {name: streams[name].tolist() for name in streams.dtype.names or ()},
         }
         for group, columns in self._contents.groups().items():
-            rows = max(1, CHUNK_BYTES // sum(_row_bytes(column) for column in columns.values()))
+            row_bytes = sum(column.itemsize * math.prod(column.shape[1:]) for column in columns.values())
+            rows = max(1, CHUNK_BYTES // row_bytes)
             kept = self._untouched_chunks(rows) if group == "steps" else {}
             files = [
                 kept.get(start // rows) or self.store.put(_tensors(columns, slice(start, start + rows)))
@@ -66,7 +68,7 @@ class Archive:
         self._last = record
         return record
 
-    def read(self, record: Mapping[str, Any], actions: int) -> None:
+    def read(self, record: Mapping[str, Any]) -> None:
         """Into an empty buffer of the same layout."""
         storage, streams = self._contents.storage, self._contents.streams
         for field in storage.counts.dtype.names or ():
@@ -74,16 +76,76 @@ class Archive:
         if len(record["streams"]["slot"]) == len(streams):  # with other environments, no episode goes on
             for field in streams.dtype.names or ():
                 streams[field] = record["streams"][field]
-        for group, columns in self._contents.groups().items():
-            rows, filled = record[group]["rows"], len(next(iter(columns.values())))
-            for start, digest in zip(range(0, filled, rows), record[group]["files"], strict=True):
-                for name, stored in read_chunk(self.store, digest, columns, min(rows, filled - start)).items():
-                    columns[name][start : start + rows] = stored
-        take_into_use(self._contents, actions)
+        for column, rows, stored in self._chunks(record):
+            column[rows] = stored
+        self._take_into_use()
         self._last = record
 
+    def salvage(self, record: Mapping[str, Any]) -> list[str]:
+        """Read the newest undamaged slots into an empty buffer of any capacity. Returns each damaged file's fault."""
+        storage, weights, staleness, streams = self._contents
+        filled, faults = min(record["counts"]["written"], record["capacity"]), dict[str, str]()
+        for digest in files_of(record):
+            try:
+                self.store.get(digest)
+            except DamagedError as error:
+                faults[digest] = str(error)
+        by_age = np.roll(np.arange(filled), -record["counts"]["written"])
+        is_whole = np.array([digest not in faults for digest in record["steps"]["files"]], np.bool_)
+        kept = by_age[is_whole[by_age // record["steps"]["rows"]]][-len(storage.slots) :]
+        place = np.full(filled, -1)  # where each stored slot goes, oldest first
+        place[kept] = np.arange(len(kept))
+
+        counts, slots = storage.counts[0], storage.slots[: len(kept)]
+        counts["written"], slots["search_value"] = len(kept), np.nan
+        weights.leaves[: len(kept)], staleness.leaves[: len(kept)] = 1, NEVER_SEARCHED  # unless a file says otherwise
+        for column, rows, stored in self._chunks(record, skipped=faults):
+            is_kept = place[rows] >= 0
+            column[place[rows][is_kept]] = stored[is_kept]
+
+        following, earlier = place[slots["next"]], place[storage.previous[: len(kept)]]
+        slots["kind"][(slots["kind"] == STEP) & (following < 0)] = LAST
+        slots["next"], storage.previous[: len(kept)] = following.clip(0), earlier.clip(0)
+        is_step = slots["kind"] == STEP
+        for column in (weights.leaves[: len(kept)], staleness.leaves[: len(kept)], slots["uses"]):
+            column[~is_step] = 0
+        counts["transitions"], counts["uses"] = is_step.sum(), slots["uses"].sum()
+        counts["pushed"], counts["episodes"] = record["counts"]["pushed"], record["counts"]["episodes"]
+        if len(record["streams"]["slot"]) == len(streams) and filled:
+            streams["slot"] = place[record["streams"]["slot"]]
+            streams["serial"] = np.where(streams["slot"] < 0, -1, record["streams"]["serial"])
+            streams["written"] = streams["slot"] + 1
+        self._take_into_use()
+        return list(faults.values())
+
+    def _chunks(
+        self, record: Mapping[str, Any], skipped: Container[str] = ()
+    ) -> Iterator[tuple[np.ndarray, slice, np.ndarray]]:
+        """For each column of each chunk: the buffer's column, the chunk's slots when it was stored, and its values."""
+        filled = min(record["counts"]["written"], record["capacity"])
+        for group, columns in self._contents.groups().items():
+            rows = record[group]["rows"]
+            for start, digest in zip(range(0, filled, rows), record[group]["files"], strict=True):
+                if digest in skipped:
+                    continue
+                chunk = self.store.get(digest)
+                for name, column in columns.items():
+                    stored, shape = chunk[name].numpy(), (min(rows, filled - start), *column.shape[1:])
+                    if (stored.shape, stored.dtype) != (shape, column.dtype):
+                        raise DamagedError(f"its {name} are {stored.dtype} {stored.shape}, not {shape}")
+                    if stored.dtype.kind == "f" and name != "search_value" and not np.isfinite(stored).all():
+                        raise DamagedError(f"its {name} are not all finite")
+                    yield column, slice(start, start + rows), stored
+
+    def _take_into_use(self) -> None:
+        """Check the arrays that were read, and build the trees over their leaves."""
+        _check_links(self._contents)
+        for tree in (self._contents.weights, self._contents.staleness):
+            live = np.flatnonzero(tree.leaves)
+            set_leaves(tree, live, tree.leaves[live].astype(np.float64))
+
     def _untouched_chunks(self, rows: int) -> dict[int, str]:
-        """Those with no slot that was claimed since the last save, or was then waiting for its step."""
+        """The files of the chunks whose slots were neither claimed since the last save, nor open at that save."""
         if not self._last or self._last["steps"]["rows"] != rows:
             return {}
         storage, since = self._contents.storage, self._last["counts"]["written"]
@@ -98,35 +160,11 @@ def files_of(record: Mapping[str, Any]) -> list[str]:
     return [*record["steps"]["files"], *record["targets"]["files"]]
 
 
-def read_chunk(store: Store, digest: str, columns: Mapping[str, np.ndarray], rows: int) -> dict[str, np.ndarray]:
-    """So many rows of each of these columns."""
-    chunk = store.get(digest)
-    for name, column in columns.items():
-        stored, shape = chunk[name].numpy(), (rows, *column.shape[1:])
-        if (stored.shape, stored.dtype) != (shape, column.dtype):
-            raise DamagedError(f"its {name} are {stored.dtype} {stored.shape}, not {shape}")
-        if stored.dtype.kind == "f" and name != "search_value" and not np.isfinite(stored).all():
-            raise DamagedError(f"its {name} are not all finite")
-    return {name: chunk[name].numpy() for name in columns}
-
-
-def take_into_use(contents: Contents, actions: int) -> None:
-    """Once the arrays have been read."""
-    _check_links(contents, actions)
-    for tree in (contents.weights, contents.staleness):
-        live = np.flatnonzero(tree.leaves)
-        set_leaves(tree, live, tree.leaves[live].astype(np.float64))
-
-
-def _row_bytes(column: np.ndarray) -> int:
-    return column.itemsize * int(np.prod(column.shape[1:]))
-
-
 def _tensors(columns: Mapping[str, np.ndarray], rows: slice) -> dict[str, torch.Tensor]:
     return {name: torch.from_numpy(column[rows].copy()) for name, column in columns.items()}
 
 
-def _check_links(contents: Contents, actions: int) -> None:
+def _check_links(contents: Contents) -> None:
     """The kernels check no bounds, and a checksum does not show who wrote the file."""
     (steps, targets), counts, streams = contents.groups().values(), contents.storage.counts[0], contents.streams
     kind, filled = steps["kind"], len(steps["kind"])
@@ -146,7 +184,7 @@ def _check_links(contents: Contents, actions: int) -> None:
         and (place_in_time(following) > place_in_time(np.flatnonzero(is_step))).all()
         and len(np.unique(following)) == len(following)
         and below(steps.get("previous", following), filled)
-        and below(steps["action"][is_step], actions)
+        and below(steps["action"][is_step], contents.storage.legal.shape[1])
         and below(streams["slot"][streams["serial"] >= 0], filled)
         and (targets["weights"] >= 0).all()
         and not targets["weights"][~is_step].any()

@@ -6,20 +6,20 @@ import numpy as np
 import torch
 
 from lzero_ext.replay.buffer import Buffer
-from lzero_ext.replay.guarded import GuardedBuffer, in_turn
+from lzero_ext.replay.guarded import in_turn
 from lzero_ext.replay.records import Batch, Positions
 
 _MOST_OF_FREE_MEMORY = 0.5
 _BYTES_PER_COPY = 2**26
 
 
-class DeviceFrames(GuardedBuffer):
+class DeviceFrames(Buffer):
     """A view of `source` to sample from, whose observations are tensors on the device.
 
     It shares the source's arrays, but has each slot's number in place of its frame. So the kernels stack numbers.
     """
 
-    def __init__(self, source: GuardedBuffer, device: torch.device) -> None:
+    def __init__(self, source: Buffer, device: torch.device) -> None:
         vars(self).update(vars(source))
         self._on_host = source._storage.observations
         self._storage = self._storage._replace(observations=np.arange(self.capacity)[:, None])
@@ -59,10 +59,8 @@ class DeviceFrames(GuardedBuffer):
 
 
 def to_sample_from(buffer: Buffer, device: torch.device) -> Buffer:
-    """The buffer itself, unless it is in this process and holds images that a GPU has room for."""
-    if device.type != "cuda" or not isinstance(buffer, GuardedBuffer):
-        return buffer
-    if not (buffer.settings.policy.model.images and buffer.settings.policy.fused_update):
+    """A `DeviceFrames` if the buffer holds images that the GPU has room for, and otherwise the buffer itself."""
+    if not (device.type == "cuda" and buffer.settings.policy.model.images and buffer.settings.policy.fused_update):
         return buffer
     fits = buffer._storage.observations.nbytes <= _MOST_OF_FREE_MEMORY * torch.cuda.mem_get_info()[0]
     return DeviceFrames(buffer, device) if fits else buffer

@@ -1,4 +1,4 @@
-"""The buffer as users get it: sized to the machine, with checked arguments, statistics, and files."""
+"""The buffer as users get it: sized to the machine, with statistics, its episodes, and files."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -16,11 +16,10 @@ from lzero_ext.messages import logger
 from lzero_ext.model.protocol import require_spaces
 from lzero_ext.replay import storage
 from lzero_ext.replay.archive import CHUNK_BYTES, REPLAY_FORMAT, Archive, Contents, files_of
+from lzero_ext.replay.buffer import Buffer
 from lzero_ext.replay.capacity import choose_capacity, usable_memory
-from lzero_ext.replay.episodes import steps_by_episode, transitions_at
-from lzero_ext.replay.guarded import GuardedBuffer, in_turn
-from lzero_ext.replay.records import Transitions
-from lzero_ext.replay.remains import read_remains
+from lzero_ext.replay.guarded import in_turn
+from lzero_ext.replay.records import Moves, Transitions
 
 _INDEX = "replay.json"
 
@@ -36,7 +35,7 @@ class BufferStatistics(NamedTuple):
     mean_staleness: float  # updates since a position's last search
 
 
-class ReplayBuffer(GuardedBuffer):
+class ReplayBuffer(Buffer):
     """`settings` is `agent.cfg`, or any config that gives `policy.model.observation_shape` and `action_space_size`."""
 
     spaces: dict[str, Any] | None = None  # those of the agent that it belongs to
@@ -73,8 +72,8 @@ class ReplayBuffer(GuardedBuffer):
 
     @in_turn
     def statistics(self, update: int) -> BufferStatistics:
-        """O(1)"""
-        filled, count = min(int(self._counts["written"]), self.capacity), max(len(self), 1)
+        """Takes constant time."""
+        filled, count = min(self.stamp, self.capacity), max(len(self), 1)
         root = 1 / (self._alpha or 1)
         mean_search_update = storage.NEVER_SEARCHED - 1 - self._staleness.total / count
         return BufferStatistics(
@@ -91,11 +90,11 @@ class ReplayBuffer(GuardedBuffer):
     def transitions(self) -> Iterator[Transitions]:
         """All that is held, in pieces that `push` takes: episode after episode, the oldest first."""
         with self.lock:
-            order, stamp = steps_by_episode(self._storage), self.stamp
+            order, stamp = self._slots_by_episode(), self.stamp
         rows = max(1, CHUNK_BYTES // (self._slot_bytes * self._stack))
         for start in range(0, len(order), rows):
             with self.lock:  # not while the caller works, so the ring may have moved on
-                piece = transitions_at(self._storage, slots := order[start : start + rows], start, self._stack)
+                piece = self._transitions_at(slots := order[start : start + rows], start)
                 is_held = self.unchanged_since(slots, stamp)
             yield piece if is_held.all() else piece.select(is_held)
 
@@ -149,9 +148,9 @@ class ReplayBuffer(GuardedBuffer):
             )
         buffer.spaces = record.get("spaces")
         if buffer.capacity == record["capacity"] and not salvage:
-            buffer._archive(store).read(record, buffer._actions.size)
+            buffer._archive(store).read(record)
             return buffer
-        faults = read_remains(store, record, buffer._contents, buffer._actions.size)
+        faults = buffer._archive(store).salvage(record)
         if faults and not salvage:
             raise DamagedError(faults[0])
         if (lost := record["counts"]["transitions"] - len(buffer)) or faults:
@@ -162,17 +161,52 @@ class ReplayBuffer(GuardedBuffer):
 
     def resized(self, capacity: int) -> "ReplayBuffer":
         """A copy with room for so many observations."""
-        read, (store, record) = self.__reduce__()
-        return read(store, record, with_values(self.settings, {"policy.replay_buffer_size": capacity}))
+        return self.read_from(*self._in_memory(), with_values(self.settings, {"policy.replay_buffer_size": capacity}))
 
     def copy(self) -> "ReplayBuffer":
-        read, arguments = self.__reduce__()
-        return read(*arguments)
+        return self.read_from(*self._in_memory())
+
+    def __reduce__(self) -> Any:
+        return type(self).read_from, self._in_memory()
 
     @in_turn
-    def __reduce__(self) -> Any:
+    def _in_memory(self) -> tuple[Store, dict[str, Any]]:
         store = MemoryStore()
-        return type(self).read_from, (store, Archive(store, self._contents).write() | self._description())
+        return store, Archive(store, self._contents).write() | self._description()
+
+    def _slots_by_episode(self) -> np.ndarray:
+        """Those that hold a step, with each episode's together and the oldest episode first."""
+        slots = self._storage.slots[: self.stamp]
+        is_step = slots["kind"] == storage.STEP
+        is_first = is_step.copy()
+        is_first[slots["next"][is_step]] = False
+        firsts = np.flatnonzero(is_first)
+        following, goes_on, order = slots["next"].tolist(), is_step.tolist(), []
+        for index in firsts[np.argsort((firsts - self.stamp) % self.capacity)].tolist():
+            while goes_on[index]:
+                order.append(index)
+                index = following[index]
+        return np.array(order, np.int64)
+
+    def _transitions_at(self, indices: np.ndarray, first_serial: int) -> Any:
+        """As if from environment 0. An episode that is still running ends as truncated."""
+        ring, slots = self._storage, self._storage.slots[indices]
+        ends = ring.slots["kind"][slots["next"]]
+        steps = Transitions(
+            env_id=np.zeros(len(indices), np.int64),
+            serial=first_serial + np.arange(len(indices)),
+            observation=self._observations_at(indices),
+            legal=ring.legal[indices],
+            action=ring.vectors[indices] if self._actions.vector_size else slots["action"].astype(np.int64),
+            reward=slots["reward"].copy(),
+            terminated=ends == storage.TERMINAL,
+            truncated=(ends != storage.TERMINAL) & (ends != storage.STEP),
+            next_observation=self._observations_at(slots["next"].astype(np.int64)),
+            policy=ring.policies[indices],
+            search_value=slots["search_value"].copy(),
+            network_value=np.full(len(indices), np.nan, np.float32),
+        )
+        return Moves._make([*steps, ring.turn_passed[indices, 0]]) if self._players == 2 else steps
 
     @property
     def _contents(self) -> Contents:
