@@ -150,7 +150,7 @@ def test_frames_stay_there_while_middleware_gets_arrays_and_a_copy_trains_on():
     agent.use(lambda ctx: ctx.train_data and kinds.add(type(ctx.train_data.observations)))
     updates = agent.train(100).updates
     assert kinds == {np.ndarray}
-    assert agent._trainer.loop._view().sample(4).observations.is_cuda
+    assert agent._trainer.loop.workers._view.sample(4).observations.is_cuda
     assert copy.deepcopy(agent).train(40).updates > updates
 
 

@@ -1,9 +1,9 @@
 """The algorithm. Each pass runs the stages `collect`, `push`, `learn`, `evaluate` and `save`, in that order."""
 
 import collections
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 
 import numpy as np
 
@@ -16,15 +16,14 @@ from lzero_ext.algorithm.reanalyser import Reanalyser
 from lzero_ext.algorithm.schedules import Schedules, UpdateClock, easing
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.warm_up import WarmUp
+from lzero_ext.algorithm.workers import LocalWorkers, Workers
 from lzero_ext.config.settings import Settings
 from lzero_ext.model.outliers import OutlierFilter
-from lzero_ext.replay import Batch, Transitions
-from lzero_ext.replay.buffer import Buffer
-from lzero_ext.replay.device_frames import to_sample_from
+from lzero_ext.replay import ReplayBuffer, Transitions
 from lzero_ext.resumable import Resumable
 
-# Until the agent may leave its logs. A continuous policy takes one for each logged step, if that is more: it would
-# climb Q's errors at once, and new steps correct those only when they are a good share of the buffer.
+# The updates over which the pull towards the logs' actions fades. A continuous policy takes one for each logged step,
+# if that is more: it would exploit Q's errors at once, and new steps correct those only when there are enough of them.
 _FADING_UPDATES = 4000
 
 
@@ -32,12 +31,13 @@ _FADING_UPDATES = 4000
 class Loop(Resumable):
     settings: Settings
     policy: EfficientZero
-    replay: Buffer
+    replay: ReplayBuffer  # replace it only while there are no workers: before `start`, or after `close`
     collector: Collector
     warm_up: WarmUp
     monitor: Monitor
     evaluations: Evaluations
     is_stopping: Callable[[], bool]
+    distribute: Callable[[LocalWorkers], Workers] | None = None  # gives workers that take over from the local ones
     last_step: int = 0
     owed_updates: int | None = None  # of a pass that a signal cut short
     offline_updates: int = 0  # that `fit` has yet to make
@@ -53,21 +53,21 @@ class Loop(Resumable):
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
         self.outlook = Outlook()
         self._outlier_filter = OutlierFilter(self.settings.policy)
-        self._update: Callable[[Batch, float], UpdateResult] = partial(EfficientZero.update, self.policy)  # unchecked
-        self._viewed: tuple[Buffer, Buffer] | None = None
 
     def collect(self, ctx: Context) -> None:
         """At random during the warm-up, and by search after it."""
-        collector = self.collector
+        collector, steps_left = self.collector, self.last_step - self.collector.steps
         with self.monitor.timed["collector"]:
             if self.owed_updates is not None:
                 ctx.updates_due, self.owed_updates = self.owed_updates, None
             elif self.warm_up.is_over:
-                ctx.transitions = self._play(self.schedules.exploration(ctx.env_step, ctx.train_iter))
+                exploration = self.schedules.exploration(ctx.env_step, ctx.train_iter)
+                ctx.transitions = self.workers.play(exploration, steps_left)
                 new_steps, new_episodes = collector.steps - ctx.env_step, collector.episodes - ctx.env_episode
                 ctx.updates_due = self._clock.advance(new_steps, new_episodes)
             else:
-                ctx.transitions = self.warm_up.take(self._play(None), collector.steps, collector.episodes, self.replay)
+                new = self.workers.play(None, steps_left)
+                ctx.transitions = self.warm_up.take(new, collector.steps, collector.episodes, self.replay)
         ctx.env_step, ctx.env_episode = collector.steps, collector.episodes
         ctx.is_last = collector.steps >= self.last_step
 
@@ -79,8 +79,42 @@ class Loop(Resumable):
                 self.outlook.note(new)
             self._take_in(new)
 
+    def learn(self, ctx: Context) -> None:
+        """Reanalyse, sample, update, and hand the new priorities back."""
+        workers, timed, closeness = self.workers, self.monitor.timed, self.policy.network.closeness
+        beta, owed = self.schedules.beta(ctx.env_step), ctx.updates_due
+        unread = collections.deque[tuple[np.ndarray, UpdateResult]]()
+        is_slow = closeness and self.settings.policy.climbs_q
+        fading_updates = max(_FADING_UPDATES, len(self.replay) - ctx.env_step if is_slow else 0)
+        while owed and not self.is_stopping() and workers.can_sample(beta):
+            if not self.offline_updates:
+                closeness.fade(fading_updates)
+            if self.schedules.is_reanalysis_due(ctx.train_iter) and not closeness:
+                with timed["reanalyse"]:
+                    workers.reanalyse()
+            with timed["batch"]:
+                ctx.train_data = batch = workers.sample(beta)
+                batch.budget[0] = self.schedules.budget
+            with timed["model"]:
+                unread.append((batch.slots, workers.update(batch, self.learning_rate(ctx))))
+            ctx.train_iter, owed = self.policy.learner.updates, owed - 1
+            if len(unread) > (self.policy.network.device.type == "cuda"):  # a GPU works while the next batch is built
+                self._take_result(ctx, *unread.popleft())
+        while unread:
+            self._take_result(ctx, *unread.popleft())
+        self._stop_if_asked(owed)
+
+    def evaluate(self, ctx: Context) -> None:
+        self.evaluations.advance(ctx, self._stop_if_asked, self.workers.evaluator)
+
+    def save(self, ctx: Context) -> None:
+        if ctx.evaluation:
+            self.evaluations.save_checkpoint(ctx.evaluation, ctx.ends_call)
+
+    # What the stages need around them.
+
     def take_logs(self, logs: Transitions | None, updates: int) -> None:
-        """They stand in for the warm-up, and are to be learnt from for so many updates. None: the buffer has them."""
+        """Store logs in place of a warm-up, and plan `updates` on them. Pass None if the buffer already has them."""
         if logs is not None:
             self.collector.exploration_clock.note(logs)
             self._take_in(logs)
@@ -95,45 +129,25 @@ class Loop(Resumable):
         finally:
             self.offline_updates, self.owed_updates = max(self.offline_updates - (ctx.train_iter - before), 0), None
 
-    def learn(self, ctx: Context) -> None:
-        """Reanalyse, sample, update, and hand the new priorities back."""
-        timed, beta, owed = self.monitor.timed, self.schedules.beta(ctx.env_step), ctx.updates_due
-        unread = collections.deque[tuple[np.ndarray, UpdateResult]]()
-        is_slow = self.policy.network.closeness and self.settings.policy.climbs_q
-        fading_updates = max(_FADING_UPDATES, len(self.replay) - ctx.env_step if is_slow else 0)
-        while owed and not self.is_stopping() and self._can_sample(beta):
-            if not self.offline_updates:
-                self.policy.network.closeness.fade(fading_updates)
-            if self.schedules.is_reanalysis_due(ctx.train_iter) and not self.policy.network.closeness:
-                with timed["reanalyse"]:
-                    self._reanalyse(ctx.train_iter)
-            with timed["batch"]:
-                ctx.train_data = batch = self._sample(beta)
-                batch.budget[0] = self.schedules.budget
-            with timed["model"]:
-                unread.append((batch.slots, self._update(batch, self.learning_rate(ctx))))
-            ctx.train_iter, owed = self.policy.learner.updates, owed - 1
-            if len(unread) > (self.policy.network.device.type == "cuda"):  # a GPU works while the next batch is built
-                self._take_result(ctx, *unread.popleft())
-        while unread:
-            self._take_result(ctx, *unread.popleft())
-        self._stop_if_asked(owed)
-
-    def evaluate(self, ctx: Context) -> None:
-        self.evaluations.advance(ctx, while_waiting=self._stop_if_asked)
-
-    def save(self, ctx: Context) -> None:
-        if ctx.evaluation:
-            self.evaluations.save_checkpoint(ctx.evaluation, ctx.ends_call)
+    @cached_property
+    def workers(self) -> Workers:
+        """They last from one `train` call to the next, until `close`."""
+        local = LocalWorkers(self.settings, self.policy, self.replay, self.collector, self._reanalyser, self._sampling)
+        workers = self.distribute(local) if self.distribute else local
+        self.replay = workers.replay
+        return workers
 
     def start(self) -> None:
-        """Before each `train` call."""
+        """Called before each `train` call."""
+        self.workers.start()
 
     def close(self, keep_replay: bool = True) -> None:
+        if workers := vars(self).pop("workers", None):
+            self.replay = workers.close(keep_replay)
         self.collector.close()
 
     def measures(self) -> dict[str, float]:
-        return {}
+        return self.workers.measures()
 
     def learning_rate(self, ctx: Context) -> float:
         # The optimiser's count includes a loaded checkpoint's updates, so the schedule goes on where that left off.
@@ -149,43 +163,16 @@ class Loop(Resumable):
         scale.update(new.env_id, new.reward, new.terminated)  # values go on past a truncation
         if not self.settings.policy.use_max_priority_for_new_data:
             priorities = (new.search_value - new.network_value) / scale.value
-        self._store(new, priorities)
+        self.replay.store(new, priorities, self.policy.learner.updates)
 
     def _take_result(self, ctx: Context, slots: np.ndarray, result: UpdateResult) -> None:
         with self.monitor.timed["model"]:
             ctx.train_output = result.by_name
         self.monitor.note_update(ctx.env_step, ctx.train_iter, ctx.train_output)
-        self._update_priorities(slots, result.priorities)
-
-    def _view(self) -> Buffer:
-        if not self._viewed or self._viewed[0] is not self.replay:
-            self._viewed = self.replay, to_sample_from(self.replay, self.policy.network.device)
-        return self._viewed[1]
+        self.workers.update_priorities(slots, result.priorities)
 
     def _stop_if_asked(self, owed_updates: int = 0) -> None:
-        """In the middle of a pass, since its updates or its evaluation can take longer than a scheduler waits."""
+        """Stop in the middle of a pass: its updates or its evaluation can take longer than a job scheduler waits."""
         if self.is_stopping():
             self.owed_updates = owed_updates
             raise StoppedError
-
-    # The work that `integrations/ray/loop.py` hands to actors instead.
-
-    def _play(self, exploration: Mapping[str, float] | None) -> Transitions:
-        return self.collector.step(exploration)
-
-    def _store(self, new: Transitions, priorities: np.ndarray | None) -> None:
-        self.replay.store(new, priorities, self.policy.learner.updates)
-
-    def _reanalyse(self, updates: int) -> None:
-        positions = self._view().stalest(self.settings.policy.reanalyze_batch_size)
-        self.replay.take_reanalysis(self._reanalyser.search(positions), updates)
-
-    def _can_sample(self, beta: float) -> bool:
-        return self.replay.can_sample(self.settings.policy.batch_size)
-
-    def _sample(self, beta: float) -> Batch:
-        size, scale = self.settings.policy.batch_size, self.policy.reward_scale.value
-        return self._view().sample(size, self._sampling, beta, scale)
-
-    def _update_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None:
-        self.replay.update_priorities(slots, priorities)

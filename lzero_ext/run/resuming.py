@@ -73,7 +73,7 @@ def without_hooks(had: list[str], without: str | Iterable[str]) -> list[str]:
 
 
 def require_same_hooks(had: list[str], has: list[str]) -> None:
-    """When training goes on, since middleware is added after `resume`. Each middleware has an entry."""
+    """Checked when training goes on, and not by `resume`, since middleware is added after that."""
     for missing in Counter(had) - Counter(has):
         if (kind := missing.split()[0]) in _HOOKS:
             raise ConfigError(
@@ -94,7 +94,7 @@ def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
                 f"The replay data has policy.model.{key} = {there}, but here it is {here}. "
                 "Use it with the environment and the settings that it was collected with."
             )
-    require_same_spaces(getattr(data, "spaces", None), replay.spaces, "replay data", ours.env.allow_changed_spaces)
+    require_same_spaces(data.spaces, replay.spaces, "replay data", ours.env.allow_changed_spaces)
     for key in ("env_id", "kwargs", "action_repeat"):
         there, here = getattr(theirs.env, key), getattr(ours.env, key)
         if there != here and None not in (there, here) and not ours.env.allow_changed_spaces:

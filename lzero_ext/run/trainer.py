@@ -1,11 +1,11 @@
-"""Runs the loop for one `train` call after another: it holds the folder, answers signals, saves and goes back."""
+"""Runs the loop for one `train` call after another: it holds the folder, answers signals, saves and rolls back."""
 
 import collections
 import contextlib
 import copy
 import shlex
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -33,7 +33,7 @@ from lzero_ext.run.signals import StopRequest
 from lzero_ext.run.summary import TrainingReturn
 
 STAGES = ("collect", "push", "learn", "evaluate", "save", "log")
-_MOST_RETURNS = 3  # to one save
+_MOST_ROLLBACKS = 3  # to one save, after Ray has lost the buffer or a learner
 _FIT_POINTS, _POINTS_PER_SCORE = 50, 10
 
 
@@ -60,7 +60,7 @@ class Trainer(Resumable):
 
     @property
     def replay(self) -> ReplayBuffer:
-        return cast(ReplayBuffer, self.loop.replay)
+        return self.loop.replay
 
     def rate_against_best(self) -> None:
         self._evaluations.plays_best = True
@@ -85,14 +85,14 @@ class Trainer(Resumable):
         self._evaluations.recall_best()
 
     def take_over(self, other: "Trainer") -> None:
-        """Its state and its middleware, as a run of its own."""
+        """Copy the other's state and middleware, and go on as a separate run."""
         self.restore(copy.deepcopy(other.state()))
         self._monitor.start_own_curves()
         self.pipeline.middleware = {stage: list(used) for stage, used in other.pipeline.middleware.items()}
 
     def train_until(self, last_step: int) -> TrainingReturn:
         """It first learns from any logs that have been taken in."""
-        returns = collections.Counter[str]()
+        rollbacks = collections.Counter[str]()
         while True:
             try:
                 noted = outcome_noted(self._folder, lambda: self.loop.collector.steps, self._monitor.warnings)
@@ -101,8 +101,8 @@ class Trainer(Resumable):
                     with self.stop.listening():
                         return self._train(last_step)
             except StateLostError as error:
-                returns.update(newest := self._saves.store.saves()[:1])
-                if self.stop.is_set() or not newest or returns[newest[0]] > _MOST_RETURNS:
+                rollbacks.update(newest := self._saves.store.saves()[:1])
+                if self.stop.is_set() or not newest or rollbacks[newest[0]] > _MOST_ROLLBACKS:
                     raise
                 self.loop.close(keep_replay=False)
                 _, self.loop.replay, state = read_newest(self._saves.store, lambda saved: self._settings, True)
@@ -134,11 +134,8 @@ class Trainer(Resumable):
                 self._fit()
                 self._run_passes()
             self._save()
-        updates, stopped_early = (
-            self._policy.learner.updates,
-            collector.steps < last_step or bool(self.loop.offline_updates),
-        )
-        summary = monitor.summary(collector.steps, collector.episodes, updates, stopped_early)
+        stopped_early = collector.steps < last_step or bool(self.loop.offline_updates)
+        summary = monitor.summary(collector.steps, collector.episodes, self._policy.learner.updates, stopped_early)
         summary.save(self._folder.summary)
         self.intake.note_return(self.loop)
         if self.stop.is_set():
@@ -146,7 +143,7 @@ class Trainer(Resumable):
         return summary
 
     def _fit(self) -> None:
-        """Its curves have updates on their x axis."""
+        """Make the updates that `fit` has planned on logs. Its curves have updates on their x axis."""
         loop, monitor, total = self.loop, self._monitor, self.loop.offline_updates
         if not total:
             return

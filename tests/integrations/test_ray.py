@@ -96,8 +96,8 @@ def rows_of(transitions):
 
 
 def assert_same_parameters(agent):
-    (other,) = agent._trainer.loop.actors.learners
-    theirs = ray.get(other.parameters.remote())
+    (other,) = agent._trainer.loop.workers.actors.learners
+    theirs = ray.get(other.__ray_call__.remote(lambda actor: actor.policy.network.model.state_dict()))
     assert all(weight.equal(theirs[name]) for name, weight in agent.policy.network.model.named_parameters())
 
 
@@ -107,20 +107,24 @@ def test_a_run_moves_onto_two_nodes_survives_kills_and_moves_back(cluster, caplo
     quick_agent(values=values | {"log.interval": 200}, exp_name="run").train(200)
     agent, pushed = resume("run", cfg=cluster | {"ray.learners": 2, "policy.eval_freq": 100}), []
     pushed.append(all_of(agent.replay))
-    loop = agent._trainer.loop
+
+    def actors():
+        return agent._trainer.loop.workers.actors
+
     agent.use(lambda ctx: pushed.append(ctx.transitions), after="push")
-    agent.use(once_at(500, lambda: [kill(loop.actors.collectors[0].actor), kill(loop.actors.reanalysers[0].actor)]))
+    agent.use(once_at(500, lambda: [kill(each[0].actor) for each in (actors().collectors, actors().reanalysers)]))
     result = agent.train(1000)
 
     assert (result.train_steps, result.updates) == (1200, (1200 - 40) // 4)
     nodes = [
         worker.actor.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id())
-        for worker in loop.actors.workers
+        for worker in actors().workers
     ]
     assert len(set(ray.get(nodes))) == 2
     assert_same_parameters(agent)
     assert "Collector 0 died and was replaced" in caplog.text
     assert "Reanalyser 0 died and was replaced" in caplog.text
+    assert agent.replay.spaces == agent.policy.spaces  # for another agent's replay= to check
     held = all_of(agent.replay)
     assert rows_of(held) == rows_of(Transitions.join(pushed))
     # In CartPole a step moves the cart by 0.02 of its speed, so an episode that was joined to another would show.
@@ -131,11 +135,11 @@ def test_a_run_moves_onto_two_nodes_survives_kills_and_moves_back(cluster, caplo
     assert list(curves["ray/replaced_actors"].values())[-1] == 2
     assert len(curves["test/reward"]) == 4
 
-    processes = [psutil.Process(process_of(worker.actor)) for worker in loop.actors.workers]
+    processes = [psutil.Process(process_of(worker.actor)) for worker in actors().workers]
     agent.close()
     wait_until(lambda: all(map(has_ended, processes)))
     assert rows_of(all_of(agent.replay)) == rows_of(held)
-    back = resume("run", cfg={"env.collector_env_num": 2})
+    back = resume("run", cfg={"env.collector_env_num": 2}, without="middleware")
     assert back.cfg.ray.address is None
     assert weights_of(back).equal(weights_of(agent))
     assert back.train(100).updates == result.updates + 25
@@ -220,7 +224,7 @@ def test_a_lost_buffer_or_learner_goes_on_from_the_last_save(cluster, victim, ca
     values = cluster | {"save.interval_steps": 200, "log.interval": 100, "ray.learners": 1 + (victim == "learner")}
     agent = quick_agent(values=values, exp_name="run")
     loop = agent._trainer.loop
-    agent.use(once_at(330, lambda: kill(loop.buffer.actor if victim == "buffer" else loop.actors.learners[0])))
+    agent.use(once_at(330, lambda: kill(loop.replay.actor if victim == "buffer" else loop.workers.actors.learners[0])))
     result = agent.train(600)
     assert f"{victim} died" in caplog.text
     assert "goes on from its save at step 208" in caplog.text

@@ -23,7 +23,8 @@ def require_ray(settings: RaySettings) -> None:
 
 
 def ray_loop(env: Any, model: Any) -> Any:
-    """What to call in place of `Loop`. The arguments are the user's code, which the actors need too."""
-    from lzero_ext.integrations.ray.loop import RayLoop
+    """A `Loop` whose workers are Ray's actors. The arguments are the user's code, which the actors need too."""
+    from lzero_ext.algorithm.loop import Loop
+    from lzero_ext.integrations.ray.workers import RayWorkers
 
-    return partial(RayLoop, env=env, model=model)
+    return partial(Loop, distribute=partial(RayWorkers, env=env, model=model))

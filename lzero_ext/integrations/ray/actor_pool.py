@@ -14,14 +14,7 @@ from lzero_ext.config.resolve import with_values
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.making import EnvFunction, registration_of
 from lzero_ext.errors import StateLostError
-from lzero_ext.integrations.ray.actors import (
-    CollectorActor,
-    EvaluatorActor,
-    LearnerActor,
-    ReanalyserActor,
-    TaskResult,
-    Weights,
-)
+from lzero_ext.integrations.ray.actors import LearnerActor, SearchActor, TaskResult, Weights
 from lzero_ext.integrations.ray.connection import PickledCode, fetch, reservation, reserve_own_gpu, spawn
 from lzero_ext.messages import logger
 from lzero_ext.model.modules import copy_of
@@ -56,7 +49,7 @@ class EvaluatorWorker(Worker):
     def start(self, seeds: list[int], checkpoint: Mapping[str, Any]) -> None:
         scale = checkpoint["reward_scale"]["value"]
         weights = Weights.of(checkpoint["last_iter"], checkpoint["model"], scale, checkpoint["closeness"])
-        self.submit(ray.put(weights), checkpoint["last_step"], seeds)
+        self.submit("evaluate", ray.put(weights), checkpoint["last_step"], seeds)
 
     def finish(self, while_waiting: Callable[[], None]) -> list[Episode]:
         while not self.is_done(patience=0.2):
@@ -79,20 +72,21 @@ class ActorPool:
         searchers, learner_gpus = count + reanalysers + 1, int(device == "cuda")
         gpus = searchers * wanted.gpus_per_actor + learner_gpus * (learners and learners + 1)
         self._cpus = reservation(wanted, searchers + learners, gpus)
-        self._placeholders = (
-            reserve_own_gpu(torch.cuda.current_device(), wanted.timeout) if learner_gpus * learners else []
-        )
+        self.others: list[Any] = []  # actors that only have to end with these
+        if learner_gpus and learners:
+            self.others += reserve_own_gpu(torch.cuda.current_device(), wanted.timeout)
         model = model if model is None else copy_of(model).cpu()
         own_loss = policy.own_loss if learners else (None, None)
         self._code = PickledCode.of((env, model, own_loss, registration_of(settings.env.env_id)))
         self._numbers = itertools.count()
 
         self.first_envs = [int(share[0]) for share in shares]
-        collecting = [self._searcher(CollectorActor, {"env.collector_env_num": len(share)}) for share in shares]
-        reanalysing = [self._searcher(ReanalyserActor) for _ in range(reanalysers)]
-        self.collectors = [Worker(f"Collector {i}", actor, wanted.timeout) for i, actor in enumerate(collecting)]
-        self.reanalysers = [Worker(f"Reanalyser {i}", actor, wanted.timeout) for i, actor in enumerate(reanalysing)]
-        self.evaluator = EvaluatorWorker("The evaluator", self._searcher(EvaluatorActor), None)
+        self.collectors = [
+            Worker(f"Collector {i}", self._searcher({"env.collector_env_num": len(share)}), wanted.timeout)
+            for i, share in enumerate(shares)
+        ]
+        self.reanalysers = [Worker(f"Reanalyser {i}", self._searcher({}), wanted.timeout) for i in range(reanalysers)]
+        self.evaluator = EvaluatorWorker("The evaluator", self._searcher({}), None)
         self.workers = [*self.collectors, *self.reanalysers, self.evaluator]
         self.learners = [
             self._spawn(LearnerActor, {"policy.device": device}, num_gpus=learner_gpus) for _ in range(learners)
@@ -110,15 +104,15 @@ class ActorPool:
         """The environments get a moment to be closed properly."""
         closing = [worker.actor.close.options(max_task_retries=0).remote() for worker in self.workers]
         ray.wait(closing, num_returns=len(closing), timeout=3)
-        for actor in (*(worker.actor for worker in self.workers), *self.learners, *self._placeholders):
+        for actor in (*(worker.actor for worker in self.workers), *self.learners, *self.others):
             ray.kill(actor)
 
-    def _searcher(self, kind: type, values: Mapping[str, Any] | None = None) -> Any:
+    def _searcher(self, values: Mapping[str, Any]) -> Any:
         """An actor that only searches, with the weights that it is sent."""
         gpus = self._settings.ray.gpus_per_actor
         lean = {"policy.weight_averaging": 0, "policy.use_target_network": False, "save.max_replayed_steps": 0}
         device = {"policy.device": "cuda", "policy.cuda": True} if gpus else {"policy.device": "cpu"}
-        return self._spawn(kind, {**lean, **device, **(values or {})}, is_replaceable=True, num_gpus=gpus)
+        return self._spawn(SearchActor, {**lean, **device, **values}, is_replaceable=True, num_gpus=gpus)
 
     def _spawn(self, kind: type, values: Mapping[str, Any], **options: Any) -> Any:
         threads = self._settings.policy.num_threads or max(1, int(self._settings.ray.cpus_per_actor))

@@ -3,7 +3,7 @@
 import contextlib
 import uuid
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from lzero_ext.algorithm.evaluator import Evaluator
 from lzero_ext.algorithm.exploration import Strength
 from lzero_ext.algorithm.randomness import Isolation, Stream, generator
 from lzero_ext.algorithm.reanalyser import Reanalyser
+from lzero_ext.algorithm.results import Episode
 from lzero_ext.config.resolve import with_values
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.making import register_again
@@ -42,7 +43,7 @@ class Weights(NamedTuple):
 
 
 def publisher(network: Network, reward_scale: RewardScale) -> Callable[[int], Any]:
-    """From a version to its reference. Each is put into the store once, however many actors read it."""
+    """A function that puts the network's weights into the object store, once for each version."""
 
     @lru_cache(1)
     def publish(version: int) -> Any:
@@ -82,45 +83,40 @@ class _Actor:
         self._scope.enter_context(isolation.active())
 
 
-class _SearchActor(_Actor):
-    _task: Callable[..., Any]
+class SearchActor(_Actor):
+    """A collector, a reanalyser or the evaluator, depending on the tasks that it is sent."""
 
-    def work(self, weights: Weights, step: int, *arguments: Any) -> TaskResult:
+    def work(self, task: str, weights: Weights, step: int, *arguments: Any) -> TaskResult:
+        """Call the method named `task`, with these weights."""
         if not hasattr(self, "policy"):
             self._build(step)
         self.policy.network.model.load_state_dict({name: torch.tensor(x) for name, x in weights.arrays.items()})
         self.policy.reward_scale.value = weights.reward_scale
         self.policy.network.closeness.set(weights.closeness)
-        return TaskResult(self._task(*arguments), weights.version, self._instance)
+        return TaskResult(getattr(self, task)(*arguments), weights.version, self._instance)
 
-
-class CollectorActor(_SearchActor):
-    def _task(self, exploration: Mapping[str, float] | None, strength: Strength) -> Transitions:
+    def collect(self, exploration: Mapping[str, float] | None, strength: Strength) -> Transitions:
         steps = range(self._settings.ray.steps_per_task)
         return Transitions.join([self._collector.step(exploration, strength) for _ in steps])
 
-    def _build(self, step: int) -> None:
-        super()._build(step)
-        self._collector = Collector(self._settings, self.policy, self._envs)
-        self._scope.callback(self._collector.close)
-
-
-class ReanalyserActor(_SearchActor):
-    def _task(self, claimed: tuple[Positions, int]) -> tuple[Reanalysis, int]:
+    def reanalyse(self, claimed: tuple[Positions, int]) -> tuple[Reanalysis, int]:
         positions, stamp = claimed
         return self._reanalyser.search(writable(positions)), stamp
 
-    def _build(self, step: int) -> None:
-        super()._build(step)
-        self._reanalyser = Reanalyser(self.policy, self._settings.seed)
+    def evaluate(self, seeds: list[int]) -> list[Episode]:
+        return self._evaluator.play(seeds)
 
+    @cached_property
+    def _collector(self) -> Collector:
+        return self._scope.enter_context(contextlib.closing(Collector(self._settings, self.policy, self._envs)))
 
-class EvaluatorActor(_SearchActor):
-    def _build(self, step: int) -> None:
-        super()._build(step)
-        evaluator = Evaluator(self._settings, self.policy, self._envs)
-        self._task = evaluator.play
-        self._scope.callback(evaluator.close)
+    @cached_property
+    def _reanalyser(self) -> Reanalyser:
+        return Reanalyser(self.policy, self._settings.seed)
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return self._scope.enter_context(contextlib.closing(Evaluator(self._settings, self.policy, self._envs)))
 
 
 class LearnerActor(_Actor):
@@ -132,7 +128,7 @@ class LearnerActor(_Actor):
         restore_policy(self.policy, state)
 
     def update(
-        self, stamped: tuple[Batch, int], learning_rate: float, closeness: float, budget: int
+        self, stamped: tuple[Batch, int], learning_rate: float, closeness: float, budget: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns its share's slots and priorities."""
         self.policy.network.closeness.set(closeness)
@@ -143,6 +139,3 @@ class LearnerActor(_Actor):
         except BaseException:
             self._group.leave()  # or the others would wait for it
             raise
-
-    def parameters(self) -> dict[str, torch.Tensor]:
-        return {name: weight.detach().cpu().clone() for name, weight in self.policy.network.model.named_parameters()}

@@ -1,7 +1,6 @@
 """The replay buffer as an actor. It lives on the first learner's node, so it can write to the run folder."""
 
 import collections
-import copy
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -31,7 +30,7 @@ class BufferActor:
         self._stores: dict[Path, Store] = {}
 
     def call(self, name: str, *arguments: Any, **keywords: Any) -> Any:
-        result = getattr(self._buffer, name)(*copy.deepcopy(arguments), **copy.deepcopy(keywords))
+        result = getattr(self._buffer, name)(*writable(arguments), **writable(keywords))
         return list(result) if isinstance(result, Iterator) else result
 
     def write_to(self, folder: Path) -> dict[str, Any]:
@@ -76,7 +75,7 @@ class RemoteBuffer:
     """Stands in for a `ReplayBuffer`. Ray runs one caller's requests in order, so timing never changes their effect."""
 
     def __init__(self, buffer: ReplayBuffer, settings: Settings, rng: np.random.Generator) -> None:
-        self.settings, self.capacity = settings, buffer.capacity
+        self.settings, self.capacity, self.spaces = settings, buffer.capacity, buffer.spaces
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self.actor = spawn(BufferActor, num_cpus=0, scheduling_strategy=here)  # no CPU, as that node may be full
         self._unanswered = collections.deque[Any]()
@@ -86,14 +85,18 @@ class RemoteBuffer:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not callable(getattr(ReplayBuffer, name, None)):
             raise AttributeError(name)
-        # Copies, since arrays from the object store are read-only.
-        return lambda *args, **keywords: copy.deepcopy(self.fetch(self.actor.call.remote(name, *args, **keywords)))
+        return lambda *args, **keywords: writable(self.fetch(self.actor.call.remote(name, *args, **keywords)))
 
     def __len__(self) -> int:
         return self.count()
 
     def copy(self) -> ReplayBuffer:
-        return self.bring_back()
+        with tempfile.TemporaryDirectory() as folder:
+            store = Store(Path(folder))
+            return ReplayBuffer.read_from(store, self.write_to(store), self.settings)
+
+    def store(self, new: Transitions, priorities: np.ndarray | None, update: int) -> None:
+        self.tell(self.actor.push.remote(new, priorities, update))
 
     def save(self, folder: Any) -> None:
         self.fetch(self.actor.call.remote("save", Path(folder).expanduser().absolute()))
@@ -104,15 +107,10 @@ class RemoteBuffer:
         return self.fetch(self.actor.write_to.remote(store.folder))
 
     def tell(self, request: Any) -> None:
-        """For a request that nobody waits for. The queue is bounded, and a failure comes to light later."""
+        """Keep a request without waiting for it. The queue is bounded, so a failure is raised by a later call."""
         self._unanswered.append(request)
         if len(self._unanswered) > _MOST_UNANSWERED:
             self.fetch([self._unanswered.popleft() for _ in range(_MOST_UNANSWERED // 2)])
 
     def fetch(self, reference: Any) -> Any:
         return fetch(reference, "The buffer", self.settings.ray.timeout, StateLostError)
-
-    def bring_back(self) -> ReplayBuffer:
-        with tempfile.TemporaryDirectory() as folder:
-            store = Store(Path(folder))
-            return ReplayBuffer.read_from(store, self.write_to(store), self.settings)

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import ray
 from ray import cloudpickle, exceptions
@@ -21,7 +21,7 @@ from lzero_ext.messages import logger
 _STARTED_HERE = "lzero-ext-local"  # a resource that marks the Ray that we start
 _RETRIES = 3  # of one task, each on a fresh actor
 
-Record = TypeVar("Record", bound=tuple)
+writable = copy.deepcopy  # arrays from the object store are read-only, which the kernels are not compiled for
 
 
 def connect(address: str | None) -> None:
@@ -100,11 +100,6 @@ def fetch(reference: Any, who: str, timeout: float | None, if_dead: type[Cluster
     except exceptions.RayError as error:
         again = f" {_RETRIES + 1} times in a row" * (if_dead is ClusterError)
         raise if_dead(f"{who} died{again} ({type(error).__name__}).") from error
-
-
-def writable(record: Record) -> Record:
-    """Arrays from the object store are read-only, which the kernels are not compiled for."""
-    return type(record)(*map(copy.deepcopy, record))
 
 
 class PickledCode(NamedTuple):
