@@ -17,7 +17,6 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from lzero_ext.disk import trees
 from lzero_ext.disk.atomic import atomic_file, writing
 from lzero_ext.disk.outputs import require_file, require_folder, signed
 from lzero_ext.errors import CheckpointError, DamagedError, FolderInUseError, LzeroError
@@ -34,7 +33,7 @@ Result = TypeVar("Result")
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder, self._data = folder, folder / "data"
-        self._sound: dict[str, tuple[int, int]] = {}  # each file as it was written or verified here: its size and time
+        self._sound: dict[str, tuple[int, int]] = {}  # the size and time of each file that was written or verified here
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -79,7 +78,7 @@ class Store:
         if not _SAVE_NAME.fullmatch(name):  # a run's folder is ours, and a damaged save there must be replaced
             self.require_index_target(name)
         tensors: dict[str, torch.Tensor] = {}
-        body = {"content": trees.split(tree, tensors), "arrays": self.put(tensors), "files": sorted(set(files))}
+        body = {"content": _split(tree, tensors), "arrays": self.put(tensors), "files": sorted(set(files))}
         with atomic_file(self.folder / name) as file:
             file.write(json.dumps({"format_version": STORE_FORMAT, "sha256": _checksum(body), **body}).encode())
 
@@ -96,7 +95,7 @@ class Store:
         for name in names:
             try:
                 index = self._index(name)
-                result = read(trees.join(index["content"], self.get(index["arrays"])))
+                result = read(_join(index["content"], self.get(index["arrays"])))
             except _MALFORMED as error:
                 if isinstance(error, LzeroError) and not isinstance(error, DamagedError):
                     raise
@@ -151,7 +150,7 @@ class Store:
 
 
 class MemoryStore(Store):
-    """For copying what can be stored, with no file."""
+    """Keeps its data files in memory, for copying and pickling a buffer."""
 
     def __init__(self) -> None:
         super().__init__(Path())
@@ -174,6 +173,35 @@ def require_format(what: object, version: object, newest: int) -> None:
         raise CheckpointError(
             f"{what} has format {version!r}, and this lzero-ext reads formats up to {newest}. Upgrade it."
         )
+
+
+def _split(tree: Any, tensors: dict[str, torch.Tensor]) -> Any:
+    """What JSON can hold of nested dictionaries and lists. Arrays move to `tensors`, and leave their key behind."""
+    if isinstance(tree, np.ndarray | torch.Tensor):
+        key, is_array = str(len(tensors)), isinstance(tree, np.ndarray)
+        tensors[key] = torch.as_tensor(tree).clone(memory_format=torch.contiguous_format)
+        return {"$array" if is_array else "$tensor": key}
+    if isinstance(tree, Mapping):
+        if all(isinstance(key, str) and not key.startswith("$") for key in tree):
+            return {key: _split(value, tensors) for key, value in tree.items()}
+        return {"$items": _split(list(tree.items()), tensors)}
+    if isinstance(tree, list | tuple):
+        return [_split(value, tensors) for value in tree]
+    return tree.item() if isinstance(tree, np.generic) else tree
+
+
+def _join(tree: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
+    if isinstance(tree, list):
+        return [_join(value, tensors) for value in tree]
+    if not isinstance(tree, dict):
+        return tree
+    if "$tensor" in tree:
+        return tensors[tree["$tensor"]]
+    if "$array" in tree:
+        return tensors[tree["$array"]].numpy()
+    if "$items" in tree:
+        return dict(_join(tree["$items"], tensors))
+    return {key: _join(value, tensors) for key, value in tree.items()}
 
 
 def _checksum(body: Mapping[str, Any]) -> str:

@@ -72,9 +72,9 @@ def _read(path: Path) -> Any:
         try:
             return _read(run.best_checkpoint)
         except DamagedError as error:
-            latest = _read(run.latest_checkpoint) if run.latest_checkpoint.is_file() else None
-            if latest is None:
+            if not run.latest_checkpoint.is_file():
                 raise
+            latest = _read(run.latest_checkpoint)
             logger.warning(f"{error} Using {run.latest_checkpoint} instead.")
             return latest
     if not path.is_file():
@@ -92,7 +92,7 @@ def _read(path: Path) -> Any:
 
 
 def _verify_checksums(path: Path) -> None:
-    """torch writes them, unless told not to, and never reads them."""
+    """torch writes the zip file's checksums, unless told not to, but never verifies them."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if any(entry.CRC for entry in archive.infolist()) and (name := archive.testzip()):
@@ -114,10 +114,10 @@ def portable(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def acting_settings(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of them that decide, beside the weights, which action the agent takes."""
+    """The stored settings that decide, beside the weights, which action the agent takes."""
     return {key: value for key, value in stored_settings(state).items() if key.startswith(_ACTING)}
 
 
 def architecture_settings(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of them without which the weights would not fit, or would mean something else."""
+    """The stored settings without which the weights would not fit, or would mean something else."""
     return {key: value for key, value in stored_settings(state).items() if key.startswith(ARCHITECTURE)}

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ class Curves:
             self._wandb.log(dict(scalars), step=self._latest_step)
 
     def mark(self) -> dict[str, int]:
-        """How far the curves have come, for `cut_back`."""
+        """The size of each file of curves, for `cut_back`."""
         self._reopen_if_deleted()
         with writing(self._path), contextlib.suppress(FileNotFoundError):
             sync(self._path)
@@ -95,8 +96,7 @@ def cut_back(folder: RunFolder, mark: Mapping[str, int]) -> None:
             if path.name not in mark:
                 path.unlink()
             elif path.stat().st_size > mark[path.name]:
-                with path.open("r+b") as file:
-                    file.truncate(mark[path.name])
+                os.truncate(path, mark[path.name])
 
 
 def read_curves(folder: RunFolder) -> dict[str, list[Point]]:
@@ -113,7 +113,7 @@ def read_curves(folder: RunFolder) -> dict[str, list[Point]]:
 
 
 def _start_wandb(folder: RunFolder, settings: Settings, run_id: str) -> tuple[Any, bool]:
-    """Also whether the run is ours. One that the program has open is logged to, and left open."""
+    """The run, and whether it was started here. One that the program has open is logged to, and left open."""
     import wandb
 
     if wandb.run:

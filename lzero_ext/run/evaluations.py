@@ -66,14 +66,14 @@ class Evaluations(Resumable):
             self._finish(ctx, while_waiting, remote)
 
     def begin_call(self, about_run: dict[str, Any]) -> None:
-        """`about_run` goes into the checkpoints, for when they are all that is left. A running evaluation stays due."""
+        """`about_run` lets a run resume from a checkpoint alone. An evaluation that was cut short stays due."""
         self._running, self._about_run = None, about_run
         if self._unwritten:
             self.save_checkpoint(*self._unwritten)
 
     def save_checkpoint(self, result: EvalReturn, ends_call: bool) -> None:
         score, std = (result.eval_value, result.eval_value_std) if result.scored_episodes else (None, None)
-        is_best = result.merit >= self._best_merit(-math.inf)  # of equals, the one trained for longer
+        is_best = result.merit >= self._monitor.best.get("merit", -math.inf)  # a tie goes to the later one
         self._write(self._evaluated | {"score": score, "score_std": std, "merit": result.merit}, is_best, ends_call)
         self._unwritten = None
         if is_best:
@@ -83,7 +83,7 @@ class Evaluations(Resumable):
         self._write(checkpoint_of(self._evaluator.policy) | {"last_step": step}, is_best, ends_call=True)
 
     def score_fit(self, while_waiting: Callable[[], None]) -> None:
-        """On the same seeds each time, since the step stands still."""
+        """Evaluate during `fit`. The seeds depend on the step, so they are the same each time."""
         self._start(self.collector.steps, None)
         self._finish(ctx := TrainingContext(), while_waiting, None)
         assert ctx.evaluation
@@ -100,9 +100,6 @@ class Evaluations(Resumable):
             except (CheckpointError, KeyError):
                 logger.warning(f"{self._folder.best_checkpoint} is damaged. The next evaluation will replace it.")
 
-    def _best_merit(self, otherwise: float) -> float:
-        return self._monitor.best.get("merit", otherwise)
-
     def _write(self, checkpoint: dict[str, Any], is_best: bool, ends_call: bool) -> None:
         require_finite_weights(checkpoint["last_step"], self._evaluator.policy)  # they never become finite again
         folder, state = self._folder, checkpoint | self._about_run | {"settings": settings_to_store(self._settings)}
@@ -112,7 +109,7 @@ class Evaluations(Resumable):
             folder.prune_checkpoints(max(self._settings.save.keep, 1))
 
     def _due_after(self, updates: int) -> int:
-        """Unless told, often at first and seldom later, and never so often that long episodes take much of the time."""
+        """The update at which the next evaluation is due. By default the gaps grow, and more so for long episodes."""
         if self._frequency:
             return (updates // self._frequency + 1) * self._frequency
         env = self._settings.env
@@ -134,7 +131,7 @@ class Evaluations(Resumable):
             episodes = remote.finish(while_waiting) if remote else self._evaluator.play(self._seeds, while_waiting)
             result = self._evaluator.score(episodes)
             if self.plays_best and result.elo is not None:
-                result = dataclasses.replace(result, elo=result.elo + self._best_merit(0))
+                result = dataclasses.replace(result, elo=result.elo + self._monitor.best.get("merit", 0))
             ctx.evaluation = result
         self._evaluated, self._running = self._running, None
         self.evaluated_at, ctx.last_eval_iter = self._evaluated["last_step"], self._evaluated["last_iter"]

@@ -63,7 +63,7 @@ class RunFolder:
             logger.info(f"{self._wanted} is taken, so this run goes to {self.name}.")
 
     def record(self, settings: Settings) -> None:
-        """The settings that the run goes on with."""
+        """Write the settings that the run goes on with."""
         for path in (self.config, self.whole_config):
             with atomic_file(path) as file:
                 file.write(self._config_text(settings))
@@ -77,7 +77,7 @@ class RunFolder:
             self.numbered_checkpoint(updates).unlink(missing_ok=True)
 
     def _free_names(self) -> Iterator[str]:
-        """It points at each in turn."""
+        """The wanted name and its numbered variants, where nothing is yet. The folder points at each in turn."""
         wanted = Path(self._wanted)
         stem = str(wanted.resolve() if wanted.name in ("", "..") else wanted)
         for name in itertools.chain([self._wanted], (f"{stem}_{n}" for n in itertools.count(2))):

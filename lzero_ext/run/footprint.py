@@ -23,14 +23,15 @@ _LARGE_BATCH = 1024  # positions. Looking at a smaller one would only slow the s
 
 
 def build_within_memory(build: Callable[[PolicySettings], nn.Module], settings: PolicySettings) -> nn.Module:
-    """It stops at the first layer that is too much."""
+    """Build the model, and refuse it at the first layer with which it would not fit."""
     memory, thread, total = usable_memory(), threading.current_thread(), 0
 
     def count(module: nn.Module, name: str, weight: torch.Tensor | None) -> None:
         nonlocal total
-        total += weight.nbytes if weight is not None and threading.current_thread() is thread else 0
-        if total * _COPIES_OF_WEIGHTS > memory and threading.current_thread() is thread:
-            raise MemoryError
+        if weight is not None and threading.current_thread() is thread:  # the hook is called for all threads
+            total += weight.nbytes
+            if total * _COPIES_OF_WEIGHTS > memory:
+                raise MemoryError
 
     try:
         with nn.modules.module.register_module_parameter_registration_hook(count):

@@ -1,8 +1,9 @@
-"""Keeps the run's accounts: where the time went, the curves, the progress bar, and plain warnings."""
+"""Reports on a run: where the time went, the curves, the progress bar, and warnings."""
 
 import collections
 import contextlib
 import math
+import sys
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from tqdm import tqdm
 
 from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.config.settings import Settings
@@ -19,11 +21,12 @@ from lzero_ext.resumable import Resumable
 from lzero_ext.run.curves import Curves, cut_back
 from lzero_ext.run.folder import RunFolder
 from lzero_ext.run.guards import require_sound_losses
-from lzero_ext.run.progress import Progress
 from lzero_ext.run.summary import TIME_FIELDS, TrainingReturn
 
 _MEGABYTE = 2**20
 _FIT_SCORES = ("reward", "cut_episodes", "cut_return")
+_SECONDS_BETWEEN_LINES = 10
+_BAR = "{percentage:3.0f}%|{bar}| {n:,}/{total:,}{unit}{postfix}, {rate_noinv_fmt}, {remaining} left"
 
 
 class Stopwatch:
@@ -44,6 +47,47 @@ class Stopwatch:
         self._finished, self._started = self.seconds, None
 
 
+class Progress:
+    """A bar on a terminal or in a notebook, and plain lines anywhere else."""
+
+    def __init__(self, total: int, enabled: bool, unit: str = "steps") -> None:
+        self._total, self._done, self._score = total, 0, "no score yet"
+        self._unit = unit
+        self._started = self._last_line = time.monotonic()
+        interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._plain = enabled and not interactive
+        self._bar = None
+        if enabled and interactive:
+            self._bar = tqdm(total=total, unit=f" {unit}", bar_format=_BAR, dynamic_ncols=True, smoothing=0.05)
+
+    def advance(self, done: int) -> None:
+        self._done = max(self._done, min(done, self._total))
+        if self._bar is not None:
+            self._bar.update(self._done - self._bar.n)
+        elif self._plain and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._print_line()
+
+    def show_score(self, score: float, best: float) -> None:
+        self._score = f"score {score:.4g} (best {best:.4g})"
+        if self._bar is not None:
+            self._bar.set_postfix_str(self._score)
+        elif self._plain:
+            self._print_line()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _print_line(self) -> None:
+        self._last_line = time.monotonic()
+        speed = max(self._done, 1) / max(self._last_line - self._started, 1e-9)
+        left = tqdm.format_interval((self._total - self._done) / speed)
+        print(
+            f"{self._done:,}/{self._total:,} {self._unit}, {self._score}, {speed:,.0f} {self._unit}/s, {left} left",
+            file=sys.stderr,
+        )
+
+
 class Monitor(Resumable):
     saved = ("_wandb_id", "_metric_sums", "_metric_count", "_test_steps", "_test_episodes", "_last_point")
 
@@ -61,20 +105,21 @@ class Monitor(Resumable):
 
     @contextlib.contextmanager
     def train_call(self, first_step: int, steps: int) -> Iterator[None]:
-        """One `train` call."""
+        """Opens the curves and the progress bar. After a resume, it first drops the points since the save."""
         if self._resumed_at is not None:
             cut_back(self._folder, self._resumed_at)
             self._folder.record(self._settings)
             self._resumed_at = None
-        with self.timed["all"], contextlib.ExitStack() as stack:
-            self.curves = stack.enter_context(contextlib.closing(Curves(self._folder, self._settings, self._wandb_id)))
-            self._progress = stack.enter_context(
-                contextlib.closing(Progress(steps, self._settings.log.progress and steps > 0))
-            )
-            self._first_step, self._wandb_url = first_step, self.curves.wandb_url
-            self._is_training = True
-            stack.callback(setattr, self, "_is_training", False)
-            yield
+        with (
+            self.timed["all"],
+            contextlib.closing(Curves(self._folder, self._settings, self._wandb_id)) as self.curves,
+            contextlib.closing(Progress(steps, self._settings.log.progress and steps > 0)) as self._progress,
+        ):
+            self._first_step, self._wandb_url, self._is_training = first_step, self.curves.wandb_url, True
+            try:
+                yield
+            finally:
+                self._is_training = False
 
     @contextlib.contextmanager
     def fit_call(self, updates: int) -> Iterator[None]:
@@ -92,7 +137,7 @@ class Monitor(Resumable):
         self.curves.write(update, {f"fit/{name}": value for name, value in self._take_losses().items()})
 
     def start_own_curves(self) -> None:
-        """For a copy of another run."""
+        """Make a copied agent log to new curves, and not to those of the original."""
         self._wandb_id, self._resumed_at = uuid.uuid4().hex, None
 
     def state(self) -> dict[str, Any]:

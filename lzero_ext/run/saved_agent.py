@@ -23,7 +23,7 @@ CONFIG, WEIGHTS, CARD, VIDEO = "config.json", "model.safetensors", "README.md", 
 
 
 def write_agent(folder: Path, checkpoint: Mapping[str, Any], evaluation: Mapping[str, Any]) -> None:
-    """Of the checkpoint, it keeps the weights that play."""
+    """It keeps only the weights that the agent acts with, and none of the learner's state."""
     weights = safetensors.torch.save(checkpoint["model"])
     config = {
         "library_name": LIBRARY,
@@ -46,7 +46,7 @@ def write_agent(folder: Path, checkpoint: Mapping[str, Any], evaluation: Mapping
 
 
 def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
-    """As a checkpoint."""
+    """The saved agent, in the form of a checkpoint."""
     config = read_config(config_path)
     try:
         require_format("This agent", config["format_version"], AGENT_FORMAT)

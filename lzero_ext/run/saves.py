@@ -62,7 +62,7 @@ class Saves:
         self._last_step, self._last_time = step, time.monotonic()
 
     def read(self, settings_for: SettingsFor) -> tuple[Settings, ReplayBuffer | None, dict[str, Any]]:
-        """The last is the trainer's state. Where only weights are left, it is their checkpoint, with no buffer."""
+        """The settings, the buffer and the trainer's state. If only weights are left: no buffer, and a checkpoint."""
         if not self.store.saves():
             hint = "Give the folder of a run that has started training."
             if (latest := self._folder.latest_checkpoint).exists():
@@ -109,7 +109,7 @@ class Saves:
 def read_newest(
     store: Store, settings_for: SettingsFor, from_the_start: bool = False
 ) -> tuple[Settings, ReplayBuffer, dict[str, Any]]:
-    """The newest save that is whole, or else what is left of the newest. Going back to step 0 would cost the run."""
+    """The newest whole save, or else what is left of the newest. That of step 0 counts only if alone or asked for."""
 
     def read(saved: dict[str, Any], salvage: bool = False) -> tuple[Settings, ReplayBuffer, dict[str, Any]]:
         require_format("The save", saved["format_version"], SAVE_FORMAT)
