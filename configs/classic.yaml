@@ -1,8 +1,6 @@
 # Learning from the search alone, with reanalysis and a value prefix. It applies to every model without Q heads:
 # the spatial model, LightZero's, and the presets `paper` and `muzero`.
 policy:
-  gumbel_value_scale: 0.1
-  value_delta_max: 0.3
   replay_ratio: 0.25
   num_unroll_steps: 5
   use_value_prefix: true
@@ -15,6 +13,7 @@ policy:
   use_reanalyze: true
   learning_rate: 3e-3
   lr_decay_updates: 300
+  weight_decay: 1e-4
   target_smoothing: 0
   policy_loss_weight: 1
   value_loss_weight: 1

@@ -12,7 +12,6 @@ policy:
     start: 0.5
     end: 0.15
     decay: 50000
-  discount_factor: 0.99  # also on a grid
   random_collect_steps: 2000
   replay_ratio: 0.0625
   batch_size: 128

@@ -1,7 +1,6 @@
 # Images of at most 10×10, whose cells are things rather than pixels. They are easily learnt by heart, so all of this is
 # to make what is learnt in one situation hold in the next.
 policy:
-  discount_factor: 0.97
   weight_decay: 0.2
   ssl_loss_weight: 0.2
   model:

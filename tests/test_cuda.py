@@ -12,7 +12,7 @@ from lzero_ext import EfficientZeroAgent
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.integrations.architectures import build_model
 from lzero_ext.model.network import Network
-from lzero_ext.search import Searcher
+from lzero_ext.search import LatentWorld, Searcher
 
 pytestmark = needs_cuda
 
@@ -22,7 +22,10 @@ pytestmark = needs_cuda
 def test_search_agrees_with_the_cpu(rule, q_heads):
     settings = settings_with(actions=4, search=rule, q_heads=q_heads)
     roots = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32), np.ones((64, 4), bool)
-    cpu, cuda = (Searcher(random_network(settings, device=d), settings.policy).search(*roots) for d in ("cpu", "cuda"))
+    cpu, cuda = (
+        Searcher(LatentWorld(random_network(settings, device=d)), settings.policy).search(*roots)
+        for d in ("cpu", "cuda")
+    )
     assert (cpu.visits == cuda.visits).all(1).mean() > 0.9
     assert np.median(np.abs(cpu.value - cuda.value)) < 1e-3
 
@@ -111,7 +114,7 @@ def test_replayed_updates_are_those_of_plain_torch_and_do_not_synchronise(case):
 
 def test_a_search_waits_for_the_gpu_only_for_its_result():
     settings = settings_with(actions=4, num_simulations=30)
-    searcher = Searcher(random_network(settings, device="cuda"), settings.policy)
+    searcher = Searcher(LatentWorld(random_network(settings, device="cuda")), settings.policy)
     roots = np.zeros((4, 3), np.float32), np.ones((4, 4), bool)
     for _ in range(3):
         searcher.search(*roots)
@@ -139,7 +142,7 @@ def test_a_layer_that_is_frozen_or_hooked_after_the_capture_is_honoured():
 def test_a_users_model_runs_its_python_every_time():
     settings = settings_with(actions=3).policy
     network = Network(OwnModel(3, 3), settings, torch.device("cuda"))
-    searcher, roots = Searcher(network, settings), (np.zeros((2, 3), np.float32), np.ones((2, 3), bool))
+    searcher, roots = Searcher(LatentWorld(network), settings), (np.zeros((2, 3), np.float32), np.ones((2, 3), bool))
     values = [searcher.search(*roots).value for _ in range(4)]
     assert not network.graphs._captured
     assert same(values[0], values[-1])

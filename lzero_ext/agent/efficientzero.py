@@ -13,7 +13,7 @@ from lzero_ext.algorithm.evaluator import RewardMetric
 from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
 from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.config.arguments import whole_number
-from lzero_ext.config.presets import tuned_env_ids
+from lzero_ext.config.presets import BUDGETS
 from lzero_ext.config.resolve import ConfigSource
 from lzero_ext.engine.pipeline import Middleware
 from lzero_ext.envs.making import EnvFunction
@@ -56,7 +56,7 @@ class EfficientZeroAgent(Shipping):
         observation_space, action_space: In place of an environment, for an agent that only learns from logs.
     """
 
-    supported_env_list: ClassVar[list[str]] = tuned_env_ids()  # those with a preset; any other works too
+    supported_env_list: ClassVar[list[str]] = list(BUDGETS)  # those with a default budget; any other works too
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """Plays any function on given seeds, and compares two on the same ones."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from lzero_ext.algorithm.context import EnvironmentSource
+from lzero_ext.algorithm.context import EnvironmentSource, Observations
+from lzero_ext.algorithm.evaluator import play_episodes
 from lzero_ext.algorithm.randomness import Isolation
 from lzero_ext.algorithm.results import Episode, EvalReturn
 from lzero_ext.display import html_table
@@ -97,27 +99,23 @@ def name_of_code(code: Any) -> str:
 
 def play_each(envs: EnvironmentSource, controller: Controller, seeds: Sequence[int], name: str) -> list[Episode]:
     """One at a time, so that an episode follows from its seed even where it draws from the global generators."""
-    pool, episodes = envs.open(1, is_train=False, raw=True), []
-    try:
+
+    def decide(seed: int, own: Isolation, seen: Observations, rewards: list[list[float]]) -> np.ndarray:
+        with own.active():
+            chosen, action = controller(pool.raw[0], pool.raw[1], not rewards[0]), np.empty(1, object)
+        try:
+            action[0] = pool.description.actions.checked(chosen, seen.legal[0])
+        except (TypeError, ValueError) as error:
+            raise ConfigError(
+                f"{name} played {reprlib.repr(chosen)} at step {len(rewards[0])} of seed {seed}, which is "
+                f"not legal: {error}. A comparison is fair only if both sides keep to the same actions."
+            ) from None
+        return action
+
+    episodes = []
+    with contextlib.closing(envs.open(1, is_train=False, raw=True)) as pool:
         for seed in seeds:
-            own, rewards, action = Isolation(np.random.default_rng([seed, 1])), list[float](), np.empty(1, object)
+            own = Isolation(np.random.default_rng([seed, 1]))
             with Isolation(np.random.default_rng(seed)).active():
-                pool.reset({0: seed})
-                while True:
-                    with own.active():
-                        chosen = controller(pool.raw[0], pool.raw[1], not rewards)
-                    try:
-                        action[0] = pool.description.actions.checked(chosen, pool.current.legal[0])
-                    except (TypeError, ValueError) as error:
-                        raise ConfigError(
-                            f"{name} played {reprlib.repr(chosen)} at step {len(rewards)} of seed {seed}, which is "
-                            f"not legal: {error}. A comparison is fair only if both sides keep to the same actions."
-                        ) from None
-                    (step,) = pool.step([0], action)
-                    rewards.append(step.reward)
-                    if step.done:
-                        break
-            episodes.append(Episode(seed, rewards, step.info["env_info"], step.info["cut"]))
-    finally:
-        pool.close()
+                episodes += play_episodes(pool, [seed], functools.partial(decide, seed, own))
     return episodes

@@ -15,16 +15,17 @@ from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.errors import ConfigError
 from lzero_ext.fast.precision import plain_torch
-from lzero_ext.model.network import Network, choose_device
+from lzero_ext.model.composed import ComposedModel
+from lzero_ext.model.network import Network
 from lzero_ext.model.own_network import WithQHeads
 from lzero_ext.model.protocol import check_model
 from lzero_ext.model.reward_scale import RewardScale
-from lzero_ext.model.state_model import StateModel
 from lzero_ext.replay import Batch
 from lzero_ext.replay.guarded import in_turn
 from lzero_ext.resumable import Resumable
-from lzero_ext.search import Plan, Searcher, SearchResult
+from lzero_ext.search import LatentWorld, Plan, Searcher, SearchResult
 from lzero_ext.search.blending import searcher_for_acting
 
 _SMALL_MODEL = 1_000_000  # parameters; below this, torch's threads spend more time waiting than working
@@ -55,7 +56,7 @@ class EfficientZero(Resumable):
             model = build_model(settings)
         else:
             check_model(model, settings)
-            if settings.model.num_q_heads and not isinstance(model, StateModel):
+            if settings.model.num_q_heads and not isinstance(model, ComposedModel):
                 model = WithQHeads(model, settings)
         self.settings, self.own_loss, self.lock = settings, (extra_loss, targets), threading.RLock()
         self.network = Network(model, settings, choose_device(settings, model))
@@ -65,7 +66,7 @@ class EfficientZero(Resumable):
         self.learner = Learner(self.network, settings, extra_loss, targets)
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
-        self._searcher = Searcher(self.network, settings, self.search_threads)
+        self._searcher = Searcher(LatentWorld(self.network), settings, self.search_threads)
         self.acting_searcher = searcher_for_acting((self.average or self).network, settings, self.search_threads)
 
     @in_turn
@@ -140,6 +141,16 @@ class EfficientZero(Resumable):
         for values in (result.value, result.network_value, result.q_values):
             values *= scale
         return result
+
+
+def choose_device(settings: PolicySettings, model: torch.nn.Module) -> torch.device:
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise ConfigError("policy.device is cuda, but torch finds no CUDA device. Set it to auto or cpu.")
+    if settings.device != "auto" or not (settings.cuda and torch.cuda.is_available()):
+        return torch.device(settings.device.replace("auto", "cpu"))
+    # At these sizes, a whole compiled simulation takes less time than one kernel launch on a GPU.
+    on_cpu = Network(model, settings, torch.device("cpu"))
+    return torch.device("cpu" if LatentWorld(on_cpu).step_program(1) and not on_cpu.why_not_compiled() else "cuda")
 
 
 def _torch_threads(settings: PolicySettings, network: Network) -> int:

@@ -17,6 +17,30 @@ from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
 
 RewardMetric = Callable[[Episode], float]
+Decide = Callable[[Observations, list[list[float]]], np.ndarray]  # with each row's rewards so far, to the actions
+
+
+def play_episodes(pool: Environments, seeds: Sequence[int], decide: Decide) -> list[Episode]:
+    """One for each seed, as many at a time as the pool can start."""
+    rewards: list[list[float]] = [[] for _ in seeds]
+    ends: dict[int, dict] = {}
+    waiting, playing = iter(range(len(seeds))), dict[int, int]()  # episodes, and which environment plays which
+    idle = list(range(pool.seeded_count))
+    while len(ends) < len(seeds):
+        if pool.starts_together:
+            idle = [] if playing else list(range(pool.seeded_count))
+        if starting := dict(zip(idle, waiting, strict=False)):
+            pool.reset({env_id: seeds[episode] for env_id, episode in starting.items()})
+            playing |= starting
+        env_ids, idle = sorted(playing), []
+        seen = Observations(pool.current.values[env_ids], pool.current.legal[env_ids])
+        actions = decide(seen, [rewards[playing[env_id]] for env_id in env_ids])
+        for env_id, step in zip(env_ids, pool.step(env_ids, actions), strict=True):
+            rewards[playing[env_id]].append(step.reward)
+            if step.done:
+                ends[playing.pop(env_id)] = step.info
+                idle.append(env_id)
+    return [Episode(seed, rewards[i], ends[i]["env_info"], ends[i]["cut"]) for i, seed in enumerate(seeds)]
 
 
 class Evaluator:
@@ -53,13 +77,18 @@ class Evaluator:
 
     def play(self, seeds: Sequence[int], each_step: Callable[[], None] = lambda: None) -> list[Episode]:
         """One whole episode for each seed, so that short ones weigh no more than long ones. `each_step` may raise."""
+
+        def decide(seen: Observations, _: object) -> np.ndarray:
+            each_step()
+            return self.policy.search(seen).action
+
         with self.isolated(seeds):
             width = min(self._settings.env.evaluator_env_num, len(seeds))
             if self._pool is None or (self._pool.count < width and not self._pool.starts_together):
                 self.close()
                 self._pool = self.source.open(width, False)
             with self.policy.playing():
-                return self._play(self._pool, seeds, each_step)
+                return play_episodes(self._pool, seeds, decide)
 
     def score(self, episodes: Sequence[Episode], videos: Sequence[Path] = ()) -> EvalReturn:
         earned = [self._score(episode) for episode in episodes]
@@ -84,27 +113,6 @@ class Evaluator:
         if self._pool:
             self._pool.close()
             self._pool = None
-
-    def _play(self, pool: Environments, seeds: Sequence[int], each_step: Callable[[], None]) -> list[Episode]:
-        rewards: list[list[float]] = [[] for _ in seeds]
-        ends: dict[int, dict] = {}
-        waiting, playing = iter(range(len(seeds))), dict[int, int]()  # episodes, and which environment plays which
-        idle = list(range(pool.seeded_count))
-        while len(ends) < len(seeds):
-            each_step()
-            if pool.starts_together:
-                idle = [] if playing else list(range(pool.seeded_count))
-            if starting := dict(zip(idle, waiting, strict=False)):
-                pool.reset({env_id: seeds[episode] for env_id, episode in starting.items()})
-                playing |= starting
-            env_ids, idle = sorted(playing), []
-            actions = self.policy.search(Observations(pool.current.values[env_ids], pool.current.legal[env_ids])).action
-            for env_id, step in zip(env_ids, pool.step(env_ids, actions), strict=True):
-                rewards[playing[env_id]].append(step.reward)
-                if step.done:
-                    ends[playing.pop(env_id)] = step.info
-                    idle.append(env_id)
-        return [Episode(seed, rewards[i], ends[i]["env_info"], ends[i]["cut"]) for i, seed in enumerate(seeds)]
 
     def _explain_cut(self) -> None:
         if not self._warned_of_cut:

@@ -6,7 +6,7 @@ from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.replay.records import Positions, Reanalysis
 from lzero_ext.resumable import Resumable
-from lzero_ext.search import Searcher
+from lzero_ext.search import LatentWorld, Searcher
 
 
 class Reanalyser(Resumable):
@@ -14,7 +14,7 @@ class Reanalyser(Resumable):
 
     def __init__(self, policy: EfficientZero, seed: int) -> None:
         self._has_noise, self._scale = policy.settings.reanalyze_noise, policy.reward_scale
-        self._searcher = Searcher(policy.learner.target, policy.settings, policy.search_threads)
+        self._searcher = Searcher(LatentWorld(policy.learner.target), policy.settings, policy.search_threads)
         self._rng, self._lock = generator(seed, Stream.REANALYSE), policy.lock
 
     def search(self, positions: Positions) -> Reanalysis:

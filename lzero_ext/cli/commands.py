@@ -167,19 +167,16 @@ def report(arguments: argparse.Namespace) -> None:
 
 
 def presets(arguments: argparse.Namespace) -> None:
-    from lzero_ext.config.presets import FAMILIES, preset_description, preset_text, recipe_names, tuned_env_ids
+    from lzero_ext.config.presets import RECIPES, preset_description, preset_names, preset_text
 
     if arguments.name:
         print(preset_text(arguments.name), end="")
         return
-    for title, names in (
-        ("Families, chosen from the environment", FAMILIES),
-        ("Environments with settings of their own", tuned_env_ids()),
-        ("Recipes, for --preset", recipe_names()),
-    ):
+    automatic = [name for name in preset_names() if name not in RECIPES]
+    for title, names in (("Chosen from the environment", automatic), ("Recipes, for --preset", RECIPES)):
         print(f"{title}:")
         for name in names:
-            print(f"  {name:26}{preset_description(name)}")
+            print(f"  {name:17}{preset_description(name)}")
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """Presets: short YAML files of what differs from the defaults.
 
-A family's preset is chosen by the environment's spaces or its suite, an environment's by its id, a recipe by the user.
-Those of a suite or an environment hold a protocol and a budget: how the agent learns follows the spaces alone.
+Most are chosen by the environment's spaces or its suite, and the recipes by the user.
 """
 
 import itertools
@@ -28,19 +27,17 @@ _SUITE_IDS = {
     "minatar": r"MinAtar/.+",
     "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d",
 }
-_SUITES_WITH_PRESETS = [suite for suite in _SUITE_IDS if suite != "board"]
-FAMILIES = (
-    "continuous",
-    "pixels",
-    "grids",
-    "arcade",
-    "games",
-    "boards",
-    "classic-sampled",
-    "classic-pixels",
-    "classic-arcade",
-    *_SUITES_WITH_PRESETS,
-)
+RECIPES = "atari-paper", "classic", "lightzero", "muzero", "paper"
+# The steps in which these are solved, as their default `max_env_step`.
+BUDGETS = {
+    "Acrobot-v1": 20_000,
+    "CartPole-v0": 5_000,
+    "CartPole-v1": 10_000,
+    "LunarLander-v3": 60_000,
+    "LunarLanderContinuous-v3": 60_000,
+    "Pendulum-v1": 6_000,
+}
+_MUJOCO_BUDGET = 100_000
 
 
 @cache
@@ -53,28 +50,21 @@ def suite_of(env_id: str | None) -> str | None:
     return next((suite for suite, pattern in _SUITE_IDS.items() if re.fullmatch(pattern, name)), None)
 
 
-def tuned_env_ids() -> list[str]:
-    return [name for name, preset in _presets().items() if "env_id" in preset.get("env", {})]
-
-
-def recipe_names() -> list[str]:
-    return [name for name in _presets() if name not in (*tuned_env_ids(), *FAMILIES)]
+def preset_names() -> list[str]:
+    return list(_presets())
 
 
 def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> dict[str, Any]:
     """All the presets under the `known` settings, which are by dotted key, from the general to the particular."""
-    layers = [
-        *(
-            plain(_presets()[name])
-            for name in (suite_of(env_id), env_id in tuned_env_ids() and env_id)
-            if name in _presets()
-        ),
+    suite = suite_of(env_id)
+    budget = _MUJOCO_BUDGET if suite == "mujoco" else BUDGETS.get(env_id or "")
+    chosen = [
+        {"max_env_step": budget} if budget else {},
         recipe("lightzero") if str(known.get("policy.model.architecture")).lower() == "lightzero" else {},
         recipe(known["preset"]) if known.get("preset") else {},
     ]
-    is_atari = suite_of(env_id) == "atari"
-    families = _families(flatten(merge(*layers)) | dict(known), is_atari)
-    layers = [*(plain(_presets()[name]) for name in families), *layers]
+    names = _automatic(flatten(merge(*chosen)) | dict(known), suite)
+    layers, is_atari = [*(plain(_presets()[name]) for name in names), *chosen], suite == "atari"
     kwargs = known.get("env.kwargs")
     takes_over = isinstance(kwargs, dict) and any(name in kwargs for name in ATARI_PROTOCOL_ARGUMENTS)
     if is_atari and not known.get("env.atari.preprocess", not takes_over):
@@ -86,24 +76,28 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> 
 
 
 def can_have_q_heads(known: Mapping[str, Any]) -> bool:
-    is_spatial = known.get("policy.model.spatial_latent") and known.get("policy.model.images")
     is_lightzero = str(known.get("policy.model.architecture")).lower() == "lightzero"
-    return not (is_spatial or is_lightzero or known.get("policy.model.learns_rules"))
+    return not (is_lightzero or known.get("policy.model.learns_rules"))
 
 
-def _families(known: Mapping[str, Any], is_atari: bool) -> list[str]:
-    continuous, factored, images = (
-        known.get(f"policy.model.{key}") for key in ("continuous_action_space", "action_counts", "images")
-    )
-    if known.get("policy.model.learns_rules"):
+def _automatic(known: Mapping[str, Any], suite: str | None) -> list[str]:
+    model = {key.removeprefix("policy.model."): value for key, value in known.items()}
+    if model.get("learns_rules"):
         return ["games", "boards"]
-    if known.get("policy.model.num_q_heads") == 0 or not can_have_q_heads(known):
-        applies = {"classic": True, "classic-sampled": continuous or factored, "classic-pixels": images}
-        applies["classic-arcade"] = is_atari
-    else:
-        applies = {"continuous": continuous, "pixels": images, "grids": images and _are_grids(images)}
-        applies["arcade"] = images and is_atari
-    applies["games"] = known.get("policy.model.players") == 2
+    continuous, images = model.get("continuous_action_space"), model.get("images")
+    by_default = not (model.get("spatial_latent") and images)  # the paper's model has Q heads only if asked
+    has_q = model.get("num_q_heads", by_default) != 0 and can_have_q_heads(known)
+    applies = {
+        "continuous": has_q and continuous,
+        "pixels": has_q and images,
+        "grids": has_q and images and _are_grids(images),
+        "atari": suite == "atari",
+        "dmc": suite == "dmc",
+        "classic": not has_q,
+        "classic-sampled": not has_q and (continuous or model.get("action_counts")),
+        "classic-pixels": not has_q and images,
+        "games": model.get("players") == 2,
+    }
     return [name for name, holds in applies.items() if holds]
 
 
@@ -115,8 +109,8 @@ def _are_grids(images: Any) -> bool:
 
 
 def recipe(name: object) -> dict[str, Any]:
-    if str(name).lower() not in recipe_names():
-        raise ConfigError(f"There is no preset {name!r}. Choose one of: {', '.join(recipe_names())}.")
+    if str(name).lower() not in RECIPES:
+        raise ConfigError(f"There is no preset {name!r}. Choose one of: {', '.join(RECIPES)}.")
     return plain(_presets()[str(name).lower()])
 
 

@@ -15,11 +15,9 @@ from lzero_ext.fast.tracing import in_torch
 from lzero_ext.model.image_encoder import ConvBlock
 from lzero_ext.model.image_inputs import ImageInputs, stacked_shape
 from lzero_ext.model.layers import MLP
-from lzero_ext.model.protocol import NetworkOutput
 from lzero_ext.model.state_model import StateModel
 
 _RULE_CHANNELS = 16
-_ILLEGAL = 100.0  # in logits: more than any Q can make up for
 
 
 class BoardModel(StateModel):
@@ -30,26 +28,21 @@ class BoardModel(StateModel):
         width = settings.latent_state_dim + cells
         flat = {"latent_state_dim": width, "images": (), "normalize_observations": False, "reward_from_action": False}
         super().__init__(cells, actions, settings.model_copy(update=flat), use_value_prefix=False)
-        self.settings, self._cells, self.action_embedding = settings, cells, None
+        self.settings, self._cells, self.action_embedding = settings, cells, nn.Identity()
         self.encoder = BoardEncoder(settings)
         self.dynamics: Any = _Rules(stacked_shape(settings.images[0], settings), actions)
         self.end_head, self.legal_head = MLP(width, [32], 1, True), MLP(width, [32], actions, True)
 
-    def recurrent_inference(
-        self, latent_state: Tensor, reward_hidden_state: tuple[Tensor, ...], action: Tensor
-    ) -> NetworkOutput:
-        latent = self.next_latent(latent_state, action)
-        logits = self.policy_head(latent)
-        if not self.training:  # the search has a mask only at its root
-            logits = logits - _ILLEGAL * (self.legal_head(latent) < 0).float()
-        return NetworkOutput(latent, logits, self.value_head(latent), self.reward_head(latent), ())
-
-    def next_latent(self, latent: Tensor, action: Tensor) -> Tensor:
-        return self.encoder.of_board((self.next_board(latent, action) > 0).float())
+    def advance(self, latent: Tensor, embedded_action: Tensor) -> Tensor:
+        return self.encoder.of_board((self.next_board(latent, embedded_action) > 0).float())
 
     def next_board(self, latent: Tensor, action: Tensor) -> Tensor:
         """[B, cells] logits."""
         return self.dynamics(latent[:, -self._cells :].detach(), action)
+
+    def barred(self, latent: Tensor) -> Tensor:
+        """[B, A] 1 for the moves that seem illegal."""
+        return (self.legal_head(latent) < 0).float()
 
     def goes_on(self, latent: Tensor) -> Tensor:
         """[B] the chance that the step to a predicted latent has not ended the game."""

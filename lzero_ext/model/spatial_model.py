@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,19 +11,20 @@ from torch.nn import functional
 
 from lzero_ext.config.settings import ModelSettings
 from lzero_ext.model.actions import actions_of
+from lzero_ext.model.composed import ComposedModel
 from lzero_ext.model.image_inputs import LARGEST_GRID, ImageInputs, stacked_shape, vector_size
 from lzero_ext.model.layers import LSTMCell
-from lzero_ext.model.protocol import NetworkOutput
+from lzero_ext.model.q_heads import q_heads_for
 
 _HEAD_CHANNELS = _ACTION_CHANNELS = 16
 
 
-class SpatialModel(nn.Module):
+class SpatialModel(ComposedModel):
     def __init__(
         self, settings: ModelSettings, use_value_prefix: bool = True, augmentation: Sequence[str] = ()
     ) -> None:
-        super().__init__()
-        channels, actions = settings.num_channels, actions_of(settings)
+        super().__init__(settings, actions_of(settings))
+        channels, actions = settings.num_channels, self.actions
         self.inputs = ImageInputs(settings, augmentation)
         towers, grids = zip(*(_tower(stacked_shape(i, settings), channels) for i in settings.images or ()), strict=True)
         self.towers, self._grid = nn.ModuleList(towers), max(grids, key=math.prod)
@@ -52,40 +52,39 @@ class SpatialModel(nn.Module):
         self.policy_head = nn.Sequential(
             _squeeze(channels), _head(features, settings.policy_head_hidden_channels, actions.policy_size)
         )
+        latent_size = channels * math.prod(self._grid)
         if settings.self_supervised_learning_loss:
-            width, latent_size = settings.projection_dim, channels * math.prod(self._grid)
+            width = settings.projection_dim
             self.projector = _mlp(latent_size, settings.projector_hidden_channels, width).append(nn.BatchNorm1d(width))
             self.predictor = _mlp(width, settings.predictor_hidden_channels, width)
+        if settings.num_q_heads:
+            self.q_heads = q_heads_for(actions, latent_size, settings.q_head_hidden_channels, settings.num_q_heads)
+            self.q_heads.read = nn.LayerNorm(latent_size, elementwise_affine=False)
 
-    def initial_inference(self, frames: torch.Tensor) -> NetworkOutput:
-        images, numbers = self.inputs(frames)
+    def observe(self, observations: np.ndarray) -> None:
+        self.inputs.observe(observations)
+
+    def encode(self, observation: torch.Tensor) -> torch.Tensor:
+        images, numbers = self.inputs(observation)
         maps = [tower(image) for tower, image in zip(self.towers, images, strict=True)]
         joined = sum(functional.interpolate(features, self._grid) for features in maps)
         if self.vector:
             joined = joined + self.vector(numbers)[..., None, None]
-        latent = self.encoder_blocks(joined)
-        memory = (latent.new_zeros(1, latent.shape[0], self.lstm.width),) * 2 if self.lstm else ()
-        return self._predict(latent, None, memory)
+        return self.encoder_blocks(joined).flatten(1)
 
-    def recurrent_inference(
-        self, latent_state: torch.Tensor, reward_hidden_state: tuple[torch.Tensor, ...], action: torch.Tensor
-    ) -> NetworkOutput:
-        planes = self.action_embedding(action)[..., None, None].expand(-1, -1, *self._grid)
-        latent = self.dynamics_blocks((latent_state + self.transition(torch.cat([latent_state, planes], 1))).relu())
-        features = self.reward_features(latent)
-        memory: Any = self.lstm(features, *reward_hidden_state) if self.lstm else ()
-        return self._predict(latent, self.reward_head(memory[0][0] if self.lstm else features), memory)
+    def advance(self, latent: torch.Tensor, embedded_action: torch.Tensor) -> torch.Tensor:
+        maps = self._as_maps(latent)
+        planes = embedded_action.reshape(-1, _ACTION_CHANNELS, 1, 1).expand(-1, -1, *self._grid)
+        return self.dynamics_blocks((maps + self.transition(torch.cat([maps, planes], 1))).relu()).reshape_as(latent)
 
-    def project(self, latent_state: torch.Tensor, with_grad: bool = True) -> torch.Tensor:
-        projection = self.projector(latent_state.flatten(1))
-        return self.predictor(projection) if with_grad else projection.detach()
+    def for_heads(self, latent: torch.Tensor) -> torch.Tensor:
+        return self.prediction_blocks(self._as_maps(latent))
 
-    def observe(self, frames: np.ndarray) -> None:
-        self.inputs.observe(frames)
+    def for_reward(self, latent: torch.Tensor) -> torch.Tensor:
+        return self.reward_features(self._as_maps(latent))
 
-    def _predict(self, latent: torch.Tensor, prefix: torch.Tensor | None, memory: Any) -> NetworkOutput:
-        features = self.prediction_blocks(latent)
-        return NetworkOutput(latent, self.policy_head(features), self.value_head(features), prefix, memory)
+    def _as_maps(self, latent: torch.Tensor) -> torch.Tensor:
+        return latent.reshape(-1, self.settings.num_channels, *self._grid)
 
 
 class _Block(nn.Module):

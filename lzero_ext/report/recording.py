@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lzero_ext.algorithm.context import Observations
+from lzero_ext.algorithm.evaluator import play_episodes
 from lzero_ext.algorithm.results import Episode
 from lzero_ext.config.settings import Settings
 from lzero_ext.disk.outputs import is_our_video, require_file
@@ -43,17 +44,19 @@ def film_episodes(
 
 
 def _film(pool: EnvPool, decide: Decide, seed: int, videos: list[VideoFile]) -> Episode:
-    pool.reset({0: seed})
-    done, overlay = False, Overlay(pool.description.action_names)
-    rewards: list[float] = []
-    info: dict = {}
-    while True:
-        if not done:  # the last frame keeps the last plan
-            action, plan = decide(pool.current)
+    overlay, plan = Overlay(pool.description.action_names), None
+
+    def add_frame(rewards: list[float]) -> None:
         frame = overlay.beside(pool.frame, plan, rewards) if plan else pool.frame
         for video in videos:
             video.add(frame)
-        if done:
-            return Episode(seed, rewards, info["env_info"], info["cut"])
-        ((_, reward, done, info),) = pool.step([0], np.asarray(action)[None])
-        rewards.append(reward)
+
+    def decide_and_film(seen: Observations, rewards: list[list[float]]) -> np.ndarray:
+        nonlocal plan
+        action, plan = decide(seen)
+        add_frame(rewards[0])
+        return np.asarray(action)[None]
+
+    (episode,) = play_episodes(pool, [seed], decide_and_film)
+    add_frame(episode.rewards)  # it keeps the last plan
+    return episode

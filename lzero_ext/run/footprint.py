@@ -15,6 +15,7 @@ from lzero_ext.config.settings import ModelSettings, PolicySettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.model.network import Network
 from lzero_ext.replay.capacity import usable_memory
+from lzero_ext.search import LatentWorld
 from lzero_ext.search.tree import EDGE, slot_counts
 
 _COPIES_OF_WEIGHTS = 10  # gradient, moments, target, average, and a save's copies of them
@@ -70,10 +71,10 @@ def _bytes_per_row(network: Network, settings: PolicySettings) -> int:
 
     hooks = [layer.register_forward_hook(count) for layer in network.model.modules() if not list(layer.children())]
     try:
-        _, _, *states = network.root(torch.zeros(2, network.stored_size, dtype=torch.uint8))
-        network.listed_q(states[0])
+        world = LatentWorld(network)
+        states = world.root(torch.zeros(2, network.stored_size, dtype=torch.uint8)).state
         encoding = sum(outputs)
-        network.step(network.actions.blank(2), *states)
+        world.step(states, network.actions.blank(2))
     finally:
         for hook in hooks:
             hook.remove()

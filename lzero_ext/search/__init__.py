@@ -2,5 +2,6 @@
 
 from lzero_ext.search.lookahead import Plan
 from lzero_ext.search.searcher import Searcher, SearchResult
+from lzero_ext.search.world import LatentWorld
 
-__all__ = ["Plan", "SearchResult", "Searcher"]
+__all__ = ["LatentWorld", "Plan", "SearchResult", "Searcher"]

@@ -13,6 +13,7 @@ from lzero_ext.model.network import Network
 from lzero_ext.search.lookahead import Plan, own_policy
 from lzero_ext.search.searcher import Searcher
 from lzero_ext.search.steps import SearchResult
+from lzero_ext.search.world import LatentWorld
 
 _SOFTER = 0.6  # than the improved policy of training, so that one candidate's error does not decide
 
@@ -20,17 +21,17 @@ _SOFTER = 0.6  # than the improved policy of training, so that one candidate's e
 def searcher_for_acting(network: Network, settings: PolicySettings, threads: int) -> Searcher:
     acting = settings.for_acting
     blends = acting.climbs_q and acting.num_simulations > 1
-    return (BlendingSearcher if blends else Searcher)(network, acting, threads)
+    return (BlendingSearcher if blends else Searcher)(LatentWorld(network, values_by_q=blends), acting, threads)
 
 
 class BlendingSearcher(Searcher):
-    def __init__(self, network: Network, settings: PolicySettings, threads: int = 1) -> None:
+    def __init__(self, world: LatentWorld, settings: PolicySettings, threads: int = 1) -> None:
         pairs = min(settings.num_sampled_actions, settings.num_simulations // 2)  # so that each is visited
         changes = {"num_sampled_actions": 2 * pairs, "wide_sample_share": 0, "blind_sample_share": 0}
         changes["num_inner_sampled_actions"] = min(settings.num_inner_sampled_actions, 2 * pairs)
         softer = {"gumbel_value_scale": _SOFTER * settings.gumbel_value_scale}
-        super().__init__(network.valuing_by_q(), settings.model_copy(update=changes | softer), threads)
-        draws = mirrored_draws(pairs, network.actions.size).ravel()
+        super().__init__(world, settings.model_copy(update=changes | softer), threads)
+        draws = mirrored_draws(pairs, self._actions.size).ravel()
         self._no_noise[0, self._slots : self._slots + len(draws)] = draws
 
     def look_ahead(self, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
@@ -42,7 +43,7 @@ class BlendingSearcher(Searcher):
             plan,
             action=blend,
             actions=actions,
-            priors=own_policy(self._network, observation, legal, actions),
+            priors=own_policy(self.world, observation, legal, actions),
             visits=np.append(plan.visits, 0),
             q_values=np.append(plan.q_values, np.nan),
             best_line=[blend, *plan.best_line[1:]],

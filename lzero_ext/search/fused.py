@@ -13,10 +13,11 @@ from lzero_ext.fast.interpreter import call_interpreter, copy
 from lzero_ext.fast.jit import kernel, kernel_inline
 from lzero_ext.fast.lanes import padded
 from lzero_ext.fast.program import Program
-from lzero_ext.model.network import Network, rows_per_pass
+from lzero_ext.model.network import rows_per_pass
 from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
-from lzero_ext.search.tree import Trees, adapt_rule, new_rule, new_trees
+from lzero_ext.search.tree import Trees, new_trees
+from lzero_ext.search.world import LatentWorld
 
 _WORK_PER_THREAD = 30e6  # in multiply-adds. With less, waking a thread costs more than it saves
 
@@ -39,30 +40,29 @@ class _Workspace(NamedTuple):
 
 
 class FusedSearch:
-    def __init__(self, network: Network, settings: PolicySettings, threads: int) -> None:
-        self._network, self._rule, self._settings, self._threads = network, new_rule(settings), settings, threads
+    def __init__(self, world: LatentWorld, settings: PolicySettings, rule: np.ndarray, threads: int) -> None:
+        self._world, self._rule, self._settings, self._threads = world, rule, settings, threads
         self._workspaces: weakref.WeakKeyDictionary[Program, tuple[Trees, _Workspace]] = weakref.WeakKeyDictionary()
 
     def __call__(self, inputs: tuple, result: SearchResult) -> Trees | None:
         """Returns the trees of the last pass, or None if the model cannot be compiled, or has failed its check."""
-        with self._network.unchanged():
+        with self._world.network.unchanged():
             return self._run(inputs, result)
 
     def _run(self, inputs: tuple, result: SearchResult) -> Trees | None:
         observations, legal, noise = inputs
         rows = rows_per_pass(len(legal))
-        if not (first := self._network.step_program(rows)):
+        if not (first := self._world.step_program(rows)):
             return None
         passes = -(-len(legal) // rows)
         work = first.multiply_adds * passes * self._settings.num_simulations
         threads = max(1, min(self._threads, passes, int(work / _WORK_PER_THREAD)))
         workspaces = [self._workspace(first)]
         for thread in range(1, threads):
-            if not (program := self._network.step_program(rows, thread)):
+            if not (program := self._world.step_program(rows, thread)):
                 return None
             workspaces.append(self._workspace(program))
-        adapt_rule(self._rule, self._network, self._settings)
-        shared = self._rule, (self._network.roots(observations), legal, noise), result
+        shared = self._rule, (self._world.roots(observations), legal, noise), result
         start = time.perf_counter()
         if threads == 1:
             _search(*shared, *workspaces[0], (0, 1))
@@ -76,7 +76,8 @@ class FusedSearch:
 
     def _workspace(self, program: Program) -> tuple[Trees, _Workspace]:
         if program not in self._workspaces:
-            (actions, *before), outputs, after = program.inputs, program.outputs[:6], program.outputs[6:]
+            actions, *before = program.inputs
+            outputs, after = program.outputs[: -len(before)], program.outputs[-len(before) :]
             rows, parts, columns = len(actions), [], 0
             for read, written in zip(before, after, strict=True):
                 parts.append((read.ctypes.data // 4, written.ctypes.data // 4, read[0].size, columns))

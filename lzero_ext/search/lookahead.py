@@ -8,8 +8,8 @@ import torch
 
 from lzero_ext.display import html_table
 from lzero_ext.model.actions import Continuous, Sampled
-from lzero_ext.model.network import Network
 from lzero_ext.search.tree import Trees
+from lzero_ext.search.world import LatentWorld
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +47,9 @@ def best_line(trees: Trees, first_slot: int, inner_slots: int) -> list[np.ndarra
         slot = max(np.flatnonzero(children).tolist(), key=lambda a: nodes[children[a]][["visits", "q"]].tolist())
 
 
-def own_policy(network: Network, observation: np.ndarray, legal: np.ndarray, actions: np.ndarray) -> np.ndarray:
+def own_policy(world: LatentWorld, observation: np.ndarray, legal: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """The policy head's probabilities, without the search's temperature, as shares among the legal `actions`."""
-    outputs, kind = network.root(network.to_device(observation))[1].detach().float().cpu(), network.actions
+    outputs, kind = world.root(world.network.to_device(observation)).logits.float().cpu(), world.network.actions
     if not isinstance(kind, Sampled):
         return outputs[0].masked_fill(torch.from_numpy(~legal[0]), -torch.inf).softmax(0).numpy()
     each_alone = torch.from_numpy(kind.target(actions[:, None], np.ones((len(actions), 1), np.float32)))

@@ -15,24 +15,23 @@ from lzero_ext.fast.graph import NoKernelError
 from lzero_ext.fast.jit import as_int, kernel, kernel_inline
 from lzero_ext.fast.rows import DeviceArray, for_each_row
 from lzero_ext.messages import logger
-from lzero_ext.model.network import Network
 from lzero_ext.search import steps
-from lzero_ext.search.node_states import NodeStates
+from lzero_ext.search.driver import grow_trees
 from lzero_ext.search.steps import SearchResult, new_result
-from lzero_ext.search.tree import Trees, adapt_rule, new_rule, new_trees
+from lzero_ext.search.tree import Trees, new_trees
+from lzero_ext.search.world import LatentWorld, Root, Step
 
 
 class DeviceSearch:
-    def __init__(self, network: Network, settings: PolicySettings) -> None:
-        self._network, self._settings, self._rule = network, settings, new_rule(settings)
-        self.is_usable = network.device.type == "cuda" and settings.fused_search and torch.version.hip is None
+    def __init__(self, world: LatentWorld, settings: PolicySettings, rule: np.ndarray) -> None:
+        self._world, self._settings, self._rule = world, settings, rule
+        self.is_usable = world.network.device.type == "cuda" and settings.fused_search and torch.version.hip is None
 
     def __call__(self, inputs: tuple, result: SearchResult) -> Trees | None:
         """Returns the first tree, or None if the trees have to stay on the CPU."""
         if not (self.is_usable and len(result.action)):
             return None
-        network, first = self._network, new_trees(1, self._settings)
-        adapt_rule(self._rule, network, self._settings)
+        network, first = self._world.network, new_trees(1, self._settings)
         rows = [with_usual_rows(network.to_device(x)) for x in inputs]
         given = [*rows, network.to_device(self._rule.view(np.uint8)), network.to_device(first.parts)]
         try:
@@ -48,31 +47,41 @@ class DeviceSearch:
                 start += count * array[:1].nbytes
         return first
 
-    @torch.no_grad()
     def _search(self, observations: Tensor, legal: Tensor, noise: Tensor, rule: Tensor, parts: Tensor) -> list[Tensor]:
-        """Returns the bytes of the result's arrays, and then of the first tree's."""
-        network, rows, one = self._network, len(legal), new_trees(1, self._settings)
-        arrays: Any = [DeviceArray.zeros(rows, like, network.device) for like in one[:-1]]
-        trees = Trees._make([*arrays, DeviceArray.of(parts)])
-        samples = arrays[-1].data.view(torch.float32).view(arrays[-1].shape)
-        choices = legal.new_zeros(rows, 3, 1, dtype=torch.int64)
+        like, rules = new_trees(1, self._settings), DeviceArray(rule, self._rule.dtype, (1,))
+        launcher = _DeviceLauncher(rules, like, parts, legal, noise)
+        grow_trees(self._world, launcher, observations, self._settings.num_simulations)
+        return [launcher.conclude(new_result(1, like.edges.shape[2], like.samples.shape[2]))]
 
-        def each_tree(step: Any, *more: Any) -> None:
-            for_each_row(step, rows, network.device, DeviceArray(rule, self._rule.dtype, (1,)), trees, *more)
 
-        value, logits, *root = network.root(observations)
-        each_tree(_start, _floats(value, logits, network.listed_q(root[0]), noise), DeviceArray.of(legal))
-        states = NodeStates(network, root, self._settings.num_simulations)
-        for node in range(1, self._settings.num_simulations + 1):
-            each_tree(_select, DeviceArray.of(choices))
-            parents, actions, kept = choices[..., 0].T
-            if network.actions.vector_size:
-                actions = samples[states.every_row, actions]
-            each_tree(_expand, node, _floats(*states.step(node, parents, actions, kept)))
-        like = new_result(1, one.edges.shape[2], network.actions.vector_size)
-        result = [DeviceArray.zeros(rows, array, network.device) for array in like]
-        each_tree(_conclude, SearchResult._make(result))
-        return [torch.cat([*(x.data for x in result), *(x.data[: len(x.data) // rows] for x in arrays)])]
+class _DeviceLauncher:
+    def __init__(self, rule: DeviceArray, like: Trees, parts: Tensor, legal: Tensor, noise: Tensor) -> None:
+        self._rows, self._device, self._rule, self._legal, self._noise = len(legal), legal.device, rule, legal, noise
+        self._arrays: Any = [DeviceArray.zeros(self._rows, array, self._device) for array in like[:-1]]
+        self._trees = Trees._make([*self._arrays, DeviceArray.of(parts)])
+        self._samples = self._arrays[-1].data.view(torch.float32).view(self._arrays[-1].shape)
+        self._choices = legal.new_zeros(self._rows, 3, 1, dtype=torch.int64)
+        self._every_row = torch.arange(self._rows, device=self._device)
+
+    def start(self, root: Root) -> None:
+        self._each_tree(_start, _floats(*root[:-1], self._noise), DeviceArray.of(self._legal))
+
+    def select(self) -> tuple[Tensor, Tensor, Tensor]:
+        self._each_tree(_select, DeviceArray.of(self._choices))
+        parents, actions, kept = self._choices[..., 0].T
+        return parents, self._samples[self._every_row, actions] if self._samples.shape[2] else actions, kept
+
+    def expand(self, node: int, step: Step) -> None:
+        self._each_tree(_expand, node, _floats(*step[:-1]))
+
+    def conclude(self, like: SearchResult) -> Tensor:
+        """The bytes of the result's arrays, and then of the first tree's."""
+        result = [DeviceArray.zeros(self._rows, array, self._device) for array in like]
+        self._each_tree(_conclude, SearchResult._make(result))
+        return torch.cat([*(x.data for x in result), *(x.data[: len(x.data) // self._rows] for x in self._arrays)])
+
+    def _each_tree(self, step: Any, *more: Any) -> None:
+        for_each_row(step, self._rows, self._device, self._rule, self._trees, *more)
 
 
 def _floats(*tensors: Tensor) -> tuple[DeviceArray, ...]:

@@ -4,23 +4,25 @@ import numpy as np
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import Sampled
-from lzero_ext.model.network import Network
+from lzero_ext.search.driver import HostLauncher, grow_trees
 from lzero_ext.search.fused import FusedSearch
 from lzero_ext.search.lookahead import Plan, best_line, own_policy
 from lzero_ext.search.on_device import DeviceSearch
 from lzero_ext.search.steps import SearchResult, new_result
-from lzero_ext.search.tree import first_blind_slot, slot_counts
-from lzero_ext.search.with_torch import search_with_torch
+from lzero_ext.search.tree import Trees, adapt_rule, first_blind_slot, new_rule, new_trees, slot_counts
+from lzero_ext.search.world import LatentWorld
 
 
 class Searcher:
     """Values are in scaled rewards. All randomness comes in as arguments."""
 
-    def __init__(self, network: Network, settings: PolicySettings, threads: int = 1) -> None:
+    def __init__(self, world: LatentWorld, settings: PolicySettings, threads: int = 1) -> None:
+        self.world, network, self._rule = world, world.network, new_rule(settings)
         self.settings, self._actions, self._observation_size = settings, network.actions, network.stored_size
         self._network, (self._slots, inner) = network, slot_counts(settings)
         self._is_continuous = bool(settings.model.continuous_action_space)
-        self._fused, self.on_device = FusedSearch(network, settings, threads), DeviceSearch(network, settings)
+        self._fused = FusedSearch(world, settings, self._rule, threads)
+        self.on_device = DeviceSearch(world, settings, self._rule)
         # How widely each of a tree's actions is sampled. A node's first is the policy's mode.
         blind = first_blind_slot(settings)
         wide = min(round(settings.wide_sample_share * self._slots), blind - 1)
@@ -32,7 +34,7 @@ class Searcher:
 
     @property
     def is_fused(self) -> bool:
-        return bool(self._network.step_program(1))
+        return bool(self.world.step_program(1))
 
     def search(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray | None = None) -> SearchResult:
         """For flat observations [B, size], their masks, and noise from `draw_noise`."""
@@ -86,16 +88,23 @@ class Searcher:
             raise ValueError(f"Expected observations, masks and noise with rows of {sizes}, but got shapes {shapes}.")
         result = new_result(rows, self._slots, self._actions.vector_size)
         inputs = observations, np.ascontiguousarray(legal, np.bool_), noise
-        trees = self.on_device(inputs, result) or self._fused(inputs, result)
-        self._trees = trees or search_with_torch(self._network, self.settings, inputs, result)
+        adapt_rule(self._rule, self._network, self.settings)
+        self._trees = self.on_device(inputs, result) or self._fused(inputs, result) or self._on_host(inputs, result)
         return result
+
+    def _on_host(self, inputs: tuple, result: SearchResult) -> Trees:
+        (observations, legal, noise), trees = inputs, new_trees(len(result.action), self.settings)
+        launcher = HostLauncher(self._network, self._rule, trees, legal, noise)
+        grow_trees(self.world, launcher, self._network.to_device(observations), self.settings.num_simulations)
+        launcher.conclude(result)
+        return trees
 
     def _as_plan(self, result: SearchResult, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
         actions = result.candidates[0] if self._actions.vector_size else np.arange(self._slots)
         return Plan(
             action=actions[result.action[0]],
             actions=actions,
-            priors=own_policy(self._network, observation, legal, actions),
+            priors=own_policy(self.world, observation, legal, actions),
             visits=result.visits[0],
             q_values=result.q_values[0] * reward_scale,
             value=float(result.value[0] * reward_scale),

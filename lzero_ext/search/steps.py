@@ -1,6 +1,6 @@
 """A search in four steps over a batch of trees: start, then select and expand S times, then conclude.
 
-The fused kernel and the torch path call the same four, with the network's work between them.
+Every launcher calls the same four, with the world's work between them.
 """
 
 from typing import NamedTuple
@@ -89,7 +89,7 @@ def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> N
 
 @kernel_part
 def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
-    """Add node `index` at the edges that `select` chose, from the first six outputs of `Network.step`."""
+    """Add node `index` at the edges that `select` chose, from a world's `Step` without its state."""
     rule, (prefixes, learnt_q, trusts, signs, values, logits) = rules[0], outputs
     for b in range(len(values)):
         root, edges = trees.roots[b], trees.edges[b, index, : slots_of(rule, trees, index)]

@@ -114,7 +114,7 @@ def test_checkpoints_load_in_safe_mode_and_bring_their_sizes(form):
     path = Path(agent.checkpoint_save_dir, "ckpt_best.pth.tar")
     state = torch.load(path, weights_only=True)
     assert {"model", "target_model", "optimizer"} <= set(state)
-    assert (state["last_iter"], state["last_step"], state["format_version"]) == (80, 200, 3)
+    assert (state["last_iter"], state["last_step"], state["format_version"]) == (80, 200, 4)
     source = {"folder": agent.exp_name, "file": path, "dict": state, "weights": state["model"]}[form]
     loaded = quick_agent(values=sizes if form == "weights" else {}, policy_state_dict=source)
     assert weights_of(loaded).equal(weights_of(agent))

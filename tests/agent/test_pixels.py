@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 from helpers import episode, quick_agent, settings_with, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import Drift, Match, OwnModel, Spot
+from toys import Drift, Match, OwnModel, Pushed, Spot, Steady
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.config.settings import ModelSettings
@@ -17,6 +18,7 @@ from lzero_ext.errors import EnvError
 from lzero_ext.model.image_encoder import MotionHead
 from lzero_ext.model.image_inputs import ImageInputs
 from lzero_ext.replay import ReplayBuffer
+from lzero_ext.search import LatentWorld
 
 SMALL = {"policy.model.num_channels": 8, "policy.num_unroll_steps": 1}
 SMALL |= {"policy.lstm_horizon_len": 1, "policy.batch_size": 32, "policy.reanalyze_batch_size": 64}
@@ -111,10 +113,12 @@ def test_compiled_convolutions_give_torchs_values(space, is_compiled):
     network, stored = agent.policy.network, agent.replay.sample(40).observations[0]
     assert network.compiles_pictures == is_compiled
     assert network.why_not_compiled() is None
-    latents = network.root(torch.from_numpy(stored))[2]
+    latents = LatentWorld(network).root(torch.from_numpy(stored)).state[0]
     assert latents.std(0).mean() > 0.01  # a hundred times the tolerance below
     start = 1 + network.actions.policy_size
-    np.testing.assert_allclose(network.roots(stored)[:, start : start + latents.shape[1]], latents, atol=1e-4)
+    np.testing.assert_allclose(
+        LatentWorld(network).roots(stored)[:, start : start + latents.shape[1]], latents, atol=1e-4
+    )
 
 
 def test_augmentation_shifts_and_scales_whole_stacks_in_training_alone():
@@ -282,3 +286,14 @@ def test_a_plane_of_flags_is_as_much_quieter_as_it_holds_more_things(lone, crowd
     std = np.sqrt(cues.var(0).mean((0, 1)))
     expected = [1 / std[0], 1 / std[1] / quieter, 0]
     assert inputs.normalisers[0].inverse_std.view(-1, 3)[0].tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("task", [Steady, Pushed])
+def test_the_spatial_model_trains_q_heads_if_it_is_given_some(task):
+    screen = spaces.Box(0, 255, (12, 12, 3), np.uint8)
+    values = {"policy.model.spatial_latent": True, "policy.model.num_q_heads": 2, "policy.model.num_channels": 4}
+    env = lambda: TransformObservation(task(), lambda _: screen.sample(), screen)  # noqa: E731
+    agent = quick_agent(env, values | {"policy.random_collect_steps": 20})
+    agent.train(32)
+    assert all(head[-1].weight.any() for head in agent.policy.network.model.q_heads.heads)
+    assert task.action_space.contains(agent.act(screen.sample()))

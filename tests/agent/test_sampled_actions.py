@@ -16,7 +16,7 @@ from lzero_ext.envs.actions import ActionCodec
 from lzero_ext.errors import ConfigError, DivergenceError, EnvError
 from lzero_ext.model import NetworkOutput
 from lzero_ext.model.actions import Continuous, Factored
-from lzero_ext.search import Searcher
+from lzero_ext.search import LatentWorld, Searcher
 
 KINDS = {
     "continuous": {"actions": 3, "model": {"continuous_action_space": True}},
@@ -35,7 +35,10 @@ def test_the_search_agrees_with_the_reference(q_heads, kind, rule, fused):
     sampling["sampled_policy_target"] = "weighted"
     settings = settings_with(q_heads=q_heads, search=rule, fused_search=fused, **sampling, **KINDS[kind])
     network, rng = random_network(settings), np.random.default_rng(0)
-    searcher, reference = Searcher(network, settings.policy), ReferenceSearch(network.model, settings.policy)
+    searcher, reference = (
+        Searcher(LatentWorld(network), settings.policy),
+        ReferenceSearch(network.model, settings.policy),
+    )
     observations, noise = rng.normal(size=(6, 3)).astype(np.float32), searcher.draw_noise(rng, 6)
     legal = rng.random((6, network.actions.size)) < (0.7 if kind == "factored" else 1)
     result = searcher.search(observations, legal, noise)
@@ -56,7 +59,11 @@ def test_the_root_has_the_mode_then_the_policys_samples_then_wider_ones_then_bli
     last.weight.data.zero_()
     last.bias.data.copy_(torch.tensor([0.3, -4.0]))
     roots = np.zeros((count, 3), np.float32), np.ones((count, 1), bool)
-    drawn = Searcher(network, settings.policy).explore(*roots, np.random.default_rng(0), 1.0, 0.0).candidates[..., 0]
+    drawn = (
+        Searcher(LatentWorld(network), settings.policy)
+        .explore(*roots, np.random.default_rng(0), 1.0, 0.0)
+        .candidates[..., 0]
+    )
     std = np.log1p(np.exp(-3)) + 0.1
     assert np.arctanh(drawn).mean(0) == pytest.approx([5 * np.tanh(0.3 / 5)] * 12 + [0] * 4, abs=0.05)
     assert np.arctanh(drawn.astype(float)).std(0) == pytest.approx(
@@ -67,7 +74,7 @@ def test_the_root_has_the_mode_then_the_policys_samples_then_wider_ones_then_bli
 def test_with_several_dimensions_the_target_is_the_best_candidate():
     settings = settings_with(**KINDS["continuous"])
     roots = np.random.default_rng(0).normal(size=(20, 3)).astype(np.float32), np.ones((20, 3), bool)
-    result = Searcher(random_network(settings), settings.policy).search(*roots)
+    result = Searcher(LatentWorld(random_network(settings)), settings.policy).search(*roots)
     best = result.candidates[np.arange(20), np.nanargmax(result.q_values, 1)]
     assert np.tanh(result.policy[:, :3]) == pytest.approx(best, abs=1e-5)
     assert result.policy[:, 3:] == pytest.approx(0, abs=1e-6)

@@ -11,7 +11,7 @@ from toys import Masked, Steady
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.cli import main
-from lzero_ext.config.presets import FAMILIES, recipe_names
+from lzero_ext.config.presets import preset_names
 from lzero_ext.config.resolve import resolve_settings
 from lzero_ext.envs.adapter import GymnasiumAdapter, adapter_config
 from lzero_ext.envs.atari import REFERENCE_SCORES, human_normalised
@@ -29,8 +29,7 @@ EXAMPLES = {
     "classic-pixels": ("MinAtar/Breakout-v1", "classic"),
     "pixels": ("CarRacing-v3", None),
     "atari": ("PongNoFrameskip-v4", None),
-    "arcade": ("ALE/Boxing-v5", None),
-    "classic-arcade": ("ALE/Boxing-v5", "classic"),
+    "classic on Atari": ("ALE/Boxing-v5", "classic"),
     "minatar": ("MinAtar/Breakout-v1", None),
     "dmc": ("dm_control/reacher-easy-v0", None),
     "mujoco": ("HalfCheetah-v5", None),
@@ -41,7 +40,7 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, *recipe_names(), *EfficientZeroAgent.supported_env_list])
+@pytest.mark.parametrize("name", sorted({*preset_names(), *EXAMPLES, *EfficientZeroAgent.supported_env_list}))
 def test_every_preset_trains(name):
     env_id, recipe = EXAMPLES.get(name, (name, None))
     agent = quick_agent(env_id, BRIEF | {"preset": recipe})

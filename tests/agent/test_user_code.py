@@ -24,11 +24,11 @@ def test_a_run_is_resumed_with_the_extra_loss_that_it_had(caplog):
     assert "run', extra_loss=...).use(...).finish()" in caplog.text
     with pytest.raises(ConfigError, match="given extra_loss=, and code is never stored"):
         EfficientZeroAgent.resume("run")
-    assert EfficientZeroAgent.resume("run", extra_loss=small_latents).policy.extra_loss is small_latents
+    assert EfficientZeroAgent.resume("run", extra_loss=small_latents).policy.own_loss[0] is small_latents
 
 
 def test_a_run_without_an_extra_loss_cannot_gain_one_but_its_weights_can():
     quick_agent(exp_name="run").train(8)
     with pytest.raises(ConfigError, match="had no extra_loss="):
         EfficientZeroAgent.resume("run", extra_loss=small_latents)
-    assert EfficientZeroAgent.from_pretrained("run", extra_loss=small_latents).policy.extra_loss is small_latents
+    assert EfficientZeroAgent.from_pretrained("run", extra_loss=small_latents).policy.own_loss[0] is small_latents

@@ -11,6 +11,7 @@ from helpers import quick_agent
 from toys import Steady
 
 from lzero_ext import Transitions
+from lzero_ext.search import LatentWorld
 
 DISCOUNT = 0.9
 RECIPES = {"Q heads": {}, "classic": {"preset": "classic"}}
@@ -82,13 +83,13 @@ def test_rewards_are_predicted_past_a_reset_of_the_value_prefix(horizon):
     outcomes = [[[((state + 1) % 4, state % 2 + 1)]] * 2 for state in range(4)]
     cfg = {"preset": "classic", "policy.num_unroll_steps": 3, "policy.lstm_horizon_len": horizon}
     agent = trained_on_random_play(outcomes, cfg | {"env.eval_max_episode_steps": 4})
-    network, found = agent.policy.average.network, []
-    _, _, latent, *blank = network.root(torch.eye(5)[:1])
+    world, found = LatentWorld(agent.policy.average.network), []
+    latent, *blank = world.root(torch.eye(5)[:1]).state
     memory = blank
     for depth in range(horizon + 1):
-        kept = memory if depth % horizon else blank
-        prefix, _, _, _, _, _, latent, *memory = network.step(torch.tensor([0]), latent, *kept)
-        found.append(prefix.item() * agent.policy.reward_scale.value)
+        step = world.step((latent, *(memory if depth % horizon else blank)), torch.tensor([0]))
+        latent, *memory = step.state
+        found.append(step.prefix.item() * agent.policy.reward_scale.value)
     assert found[-2:] == pytest.approx([sum([1, 2, 1][:horizon]), horizon % 2 + 1], abs=0.1)
 
 

@@ -70,9 +70,7 @@ def test_errors_are_one_message_and_write_nothing(arguments, message, capsys):
 
 def test_presets(capsys):
     main(["presets"])
-    assert {"CartPole-v0", "CartPole-v1", "Acrobot-v1", "LunarLander-v3", "paper"} <= set(
-        capsys.readouterr().out.split()
-    )
+    assert {"continuous", "atari", "dmc", "paper"} <= set(capsys.readouterr().out.split())
     main(["presets", "paper"])
     assert "search: puct" in capsys.readouterr().out
 

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.config.files import parse_overrides
 from lzero_ext.config.nested import flatten, unflatten
-from lzero_ext.config.presets import recipe_names
+from lzero_ext.config.presets import RECIPES
 from lzero_ext.config.resolve import resolve_settings
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
@@ -200,7 +200,7 @@ def test_a_setting_without_effect_is_reported(values, message):
         resolve_settings(unflatten(values))
 
 
-@pytest.mark.parametrize("recipe", [None, *recipe_names()])
+@pytest.mark.parametrize("recipe", [None, *RECIPES])
 @pytest.mark.parametrize("env_id", EfficientZeroAgent.supported_env_list)
 def test_presets_are_valid_and_quiet(env_id, recipe):
     with warnings.catch_warnings():

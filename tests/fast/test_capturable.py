@@ -13,7 +13,7 @@ from toys import Spot
 
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.model.network import Network
-from lzero_ext.search import on_device
+from lzero_ext.search import LatentWorld, Searcher, on_device
 from lzero_ext.search.tree import new_trees
 
 PICTURES = partial(Spot, (32, 32, 3), high=255)
@@ -54,7 +54,7 @@ def test_the_update_and_the_search_stay_on_the_device(case, monkeypatch):
     agent.train(100)
     settings, batch = agent.policy.settings, agent.replay.sample(16)
     network = Network(copy.deepcopy(agent.policy.network.model), settings, torch.device("meta"))
-    learner, search = Learner(network, settings), on_device.DeviceSearch(network, settings.for_acting)
+    learner, search = Learner(network, settings), Searcher(LatentWorld(network), settings.for_acting).on_device
     backward, calls = learner._backward, []
 
     def watched(*inputs):

@@ -16,6 +16,7 @@ from torch import nn
 
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.model import StateModel
+from lzero_ext.search import LatentWorld
 
 GAIN, CALLS = 1.0, 0
 TABLE = {"gain": 1.0, "calls": 0}
@@ -110,12 +111,12 @@ def by_torch(network):
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_is_honoured_by_the_next_call_and_said(name, monkeypatch, caplog):
     network = random_network(settings_with(), encoder=encoder())
-    before = network.roots(OBSERVATIONS)
+    before = LatentWorld(network).roots(OBSERVATIONS)
     assert not network.compiler.obstacle
     CHANGES[name](network.model.encoder, monkeypatch)
     expected = by_torch(network)
     assert np.abs(before - expected).max() > 1e-2
-    assert network.roots(OBSERVATIONS) == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    assert LatentWorld(network).roots(OBSERVATIONS) == pytest.approx(expected, rel=1e-3, abs=1e-3)
     assert network.compiler.obstacle == ("encoder.3 (Linear) has a hook" if name == "a hook" else None)
     is_just_copied = name.startswith("a weight's")
     assert caplog.text.count("There is a change in") == (not is_just_copied)
@@ -132,24 +133,24 @@ class Counts(nn.Module):
 def test_state_that_no_result_depends_on_is_no_change(monkeypatch, caplog):
     network = random_network(settings_with(), encoder=encoder().append(Counts()))
     for _ in range(6):
-        network.model.encoder[4].unread.append(network.roots(OBSERVATIONS))
+        network.model.encoder[4].unread.append(LatentWorld(network).roots(OBSERVATIONS))
         by_torch(network)
     assert (network.compiler.obstacle, caplog.text.count("change in")) == (None, 0)
     monkeypatch.setitem(TABLE, "gain", 3)
-    assert network.roots(OBSERVATIONS) == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
+    assert LatentWorld(network).roots(OBSERVATIONS) == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
 
 
 def test_where_no_change_is_expected_one_is_still_noticed_soon():
     network = random_network(settings_with(), encoder=encoder())
     with network.compiler.looking_seldom():
-        network.roots(OBSERVATIONS)
+        LatentWorld(network).roots(OBSERVATIONS)
         network.model.encoder[4].gain = 3
-        first, *_, last = (network.roots(OBSERVATIONS) for _ in range(64))
+        first, *_, last = (LatentWorld(network).roots(OBSERVATIONS) for _ in range(64))
         assert first != pytest.approx(last, abs=0.1)
         assert last == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
         network.model.encoder[4].gain = 1.0
         network.compiler.expect_change()
-        assert network.roots(OBSERVATIONS) == pytest.approx(first)
+        assert LatentWorld(network).roots(OBSERVATIONS) == pytest.approx(first)
 
 
 def test_a_model_that_keeps_changing_runs_in_torch_until_it_stops(monkeypatch):
@@ -157,7 +158,7 @@ def test_a_model_that_keeps_changing_runs_in_torch_until_it_stops(monkeypatch):
     network = random_network(settings_with(), encoder=encoder())
     for gain in range(12):
         network.model.encoder[4].gain = gain / 10
-        assert network.roots(OBSERVATIONS) == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
+        assert LatentWorld(network).roots(OBSERVATIONS) == pytest.approx(by_torch(network), rel=1e-3, abs=1e-3)
     assert network.why_not_compiled().endswith("keeps changing")
     assert [network.why_not_compiled() for _ in range(11)][-1] is None
 
@@ -314,6 +315,6 @@ def test_a_setting_that_is_read_indirectly_is_honoured_by_the_next_plan(read, ch
     agent, seen = quick_agent(model=model), torch.ones(1, 4)
     before = agent.plan(seen[0].numpy()).network_value
     change(model.encoder[1], monkeypatch)
-    expected = agent.policy.network.root(seen)[0].item()
+    expected = LatentWorld(agent.policy.network).root(seen)[0].item()
     assert agent.plan(seen[0].numpy()).network_value == pytest.approx(expected, rel=1e-3)
     assert before != pytest.approx(expected, rel=1e-2)

@@ -14,7 +14,7 @@ from lzero_ext.fast.compiler import mark_as_users
 from lzero_ext.fast.program import Program
 from lzero_ext.model import StateModel
 from lzero_ext.model.network import Network
-from lzero_ext.search import Searcher
+from lzero_ext.search import LatentWorld, Searcher
 
 SMALL = {"batch_size": 8, "num_unroll_steps": 2}
 WARNING = "A compiled part of the model gave other results than torch, so it now runs in torch."
@@ -59,7 +59,7 @@ def test_a_wrong_kernel_never_reaches_a_search_or_a_value(monkeypatch, caplog):
     configs = [settings_with(fused_search=is_fused) for is_fused in (True, False)]
     networks = [learner_for(config, with_silu).network for config in configs]
     observations, legal = np.random.default_rng(0).normal(size=(3, 3)).astype(np.float32), np.ones((3, 2), bool)
-    ours, theirs = (Searcher(x, configs[0].policy).search(observations, legal) for x in networks)
+    ours, theirs = (Searcher(LatentWorld(x), configs[0].policy).search(observations, legal) for x in networks)
     assert same(ours, theirs)
     assert networks[0].values(observations).equal(networks[1].values(observations))
     assert caplog.messages.count(WARNING) == 3  # the roots, the step and the values
@@ -156,5 +156,5 @@ def test_checks_are_repeated_within_their_share_of_the_time():
 
 def test_only_a_users_model_is_checked():
     own = quick_agent(model=StateModel(4, 2, encoder=nn.Linear(4, 64)))
-    assert type(own.policy.learner.target.step_program(1)) is CheckedProgram
-    assert type(quick_agent().policy.network.step_program(1)) is Program
+    assert type(LatentWorld(own.policy.learner.target).step_program(1)) is CheckedProgram
+    assert type(LatentWorld(quick_agent().policy.network).step_program(1)) is Program

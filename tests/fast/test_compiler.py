@@ -16,7 +16,7 @@ from torch import nn
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.fast.program import Program
 from lzero_ext.model import StateModel
-from lzero_ext.search import Searcher
+from lzero_ext.search import LatentWorld, Searcher
 
 
 class Sum(nn.Module):
@@ -110,7 +110,7 @@ def test_a_model_with_a_random_encoder_and_head_is_fused_and_agrees_with_torch(e
 
     fused, plain, batches = both_learners(change, grad_clip_value=1e9, batch_size=9, num_unroll_steps=2)
     assert_same_updates(fused, plain, batches)
-    searchers = [Searcher(learner.network, settings_with().policy) for learner in (fused, plain)]
+    searchers = [Searcher(LatentWorld(learner.network), settings_with().policy) for learner in (fused, plain)]
     assert [searcher.is_fused for searcher in searchers] == [True, False]
     ours, theirs = (searcher.search(batches[0].observations[0], np.ones((9, 2), bool)) for searcher in searchers)
     assert ours.network_value == pytest.approx(theirs.network_value, rel=1e-3, abs=1e-3)
@@ -168,7 +168,7 @@ def test_another_layer_trains_in_torch_and_the_first_line_names_it(layer, search
 def test_a_layer_with_noise_gets_fresh_noise_everywhere():
     agent = agent_with(Applies(lambda _, x: x + torch.randn_like(x)))
     assert "fused updates (the model is not compiled because encoder.1 (Applies) draws" in agent.policy.describe()
-    first, second = (agent.policy.network.roots(np.zeros((1, 4), np.float32)) for _ in range(2))
+    first, second = (LatentWorld(agent.policy.network).roots(np.zeros((1, 4), np.float32)) for _ in range(2))
     assert np.abs(first - second).max() > 0.1
 
 

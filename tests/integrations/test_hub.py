@@ -153,7 +153,7 @@ def test_loading_imports_no_module_and_writes_nowhere_that_the_files_name(saved,
         (lambda f: (f / "model.safetensors").write_bytes((f / "model.safetensors").read_bytes()[:999]), "is cut off"),
         (lambda f: (f / "config.json").write_text('{"library_name": "lzero'), r"config\.json is cut off"),
         (lambda f: (f / "model.safetensors").unlink(), r"has no model\.safetensors"),
-        (partial(edit, change=lambda c: c.update(format_version=3)), "has format 3.*Upgrade"),
+        (partial(edit, change=lambda c: c.update(format_version=99)), "has format 99.*Upgrade"),
         (partial(edit, change=lambda c: c.pop("reward_scale")), "is malformed"),
     ],
 )

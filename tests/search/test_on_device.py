@@ -11,7 +11,7 @@ from lzero_ext.fast.graph import NoKernelError
 from lzero_ext.fast.jit import kernel
 from lzero_ext.fast.ptx import ENTRY, as_ptx
 from lzero_ext.fast.rows import DeviceArray, for_each_row, types_of
-from lzero_ext.search import Searcher, on_device
+from lzero_ext.search import LatentWorld, Searcher, on_device
 
 CASES = {
     "defaults": {"q_heads": True, "actions": 19},
@@ -25,7 +25,7 @@ def searchers(device, **case):
     """With the trees on the device, and with them on the CPU."""
     settings = settings_with(fused_search=False, **case)
     network = random_network(settings, device=device)
-    there, here = Searcher(network, settings.policy), Searcher(network, settings.policy)
+    there, here = Searcher(LatentWorld(network), settings.policy), Searcher(LatentWorld(network), settings.policy)
     there.on_device.is_usable = True
     return there, here, network
 

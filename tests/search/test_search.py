@@ -8,7 +8,7 @@ from reference_search import ReferenceSearch, softmax
 from toys import OwnModel
 
 from lzero_ext.model.network import Network
-from lzero_ext.search import Searcher
+from lzero_ext.search import LatentWorld, Searcher
 
 CASES = {
     "defaults": {"q_heads": True},
@@ -39,7 +39,7 @@ def roots(searcher, count, actions, seed=0):
 
 
 def assert_matches_reference(network, settings):
-    searcher = Searcher(network, settings)
+    searcher = Searcher(LatentWorld(network), settings)
     observations, legal, noise = roots(searcher, 9, settings.model.action_space_size)
     result, reference = searcher.search(observations, legal, noise), ReferenceSearch(network.model, settings)
     for row in range(len(legal)):
@@ -56,7 +56,7 @@ def assert_matches_reference(network, settings):
 def test_kernels_agree_with_the_reference(case, rule, fused):
     settings = settings_with(search=rule, fused_search=fused, **CASES[case])
     network = random_network(settings)
-    assert Searcher(network, settings.policy).is_fused == fused
+    assert Searcher(LatentWorld(network), settings.policy).is_fused == fused
     assert_matches_reference(network, settings.policy)
 
 
@@ -70,7 +70,7 @@ def test_a_users_model_agrees_with_the_reference(rule):
 def test_an_encoder_that_runs_in_torch_keeps_the_fused_search():
     settings = settings_with()
     network = random_network(settings, encoder=torch.nn.Sequential(torch.nn.Linear(3, 64), torch.nn.Mish()))
-    assert Searcher(network, settings.policy).is_fused
+    assert Searcher(LatentWorld(network), settings.policy).is_fused
     assert_matches_reference(network, settings.policy)
 
 
@@ -88,13 +88,13 @@ def test_any_change_to_the_model_is_honoured(change, is_fused):
     model = random_network(settings).model
     change(model)
     network = Network(model, settings.policy, torch.device("cpu"))
-    assert Searcher(network, settings.policy).is_fused == is_fused
+    assert Searcher(LatentWorld(network), settings.policy).is_fused == is_fused
     assert_matches_reference(network, settings.policy)
 
 
 def test_the_fused_search_calls_no_torch_module():
     settings = settings_with()
-    searcher, calls = Searcher(random_network(settings), settings.policy), []
+    searcher, calls = Searcher(LatentWorld(random_network(settings)), settings.policy), []
     searcher.search(*roots(searcher, 4, 2))
     with torch.nn.modules.module.register_module_forward_hook(lambda *_: calls.append(1)):
         assert searcher.search(*roots(searcher, 4, 2)).visits.sum() == 4 * 16
@@ -105,7 +105,10 @@ def test_the_fused_search_calls_no_torch_module():
 def test_a_row_depends_on_neither_the_batch_nor_the_threads(rule):
     settings = settings_with(actions=5, search=rule)
     network = random_network(settings)
-    one, three = Searcher(network, settings.policy), Searcher(network, settings.policy, threads=3)
+    one, three = (
+        Searcher(LatentWorld(network), settings.policy),
+        Searcher(LatentWorld(network), settings.policy, threads=3),
+    )
     inputs = roots(one, 401, 5)
     together = three.search(*inputs)
     for rows in (slice(None), slice(0, 1), slice(37, 40), slice(400, 401)):
@@ -116,7 +119,7 @@ def test_a_row_depends_on_neither_the_batch_nor_the_threads(rule):
 @given(st.sampled_from(["gumbel", "puct"]), st.integers(1, 12), st.integers(1, 40), st.integers(0, 1000))
 def test_every_simulation_goes_to_a_legal_action(rule, actions, simulations, seed):
     settings = settings_with(actions=actions, search=rule, num_simulations=simulations)
-    searcher = Searcher(random_network(settings, seed), settings.policy)
+    searcher = Searcher(LatentWorld(random_network(settings, seed)), settings.policy)
     observations, legal, _ = roots(searcher, 5, actions, seed)
     result = searcher.explore(observations, legal, np.random.default_rng(seed), temperature=2.0, epsilon=0.3)
     assert (result.visits.sum(1) == simulations).all()
@@ -131,7 +134,7 @@ def test_a_diverged_network_still_gives_a_legal_action(rule):
     settings = settings_with(actions=4, search=rule)
     network = random_network(settings)
     network.model.encoder.norm.weight.data.fill_(np.nan)
-    searcher = Searcher(network, settings.policy)
+    searcher = Searcher(LatentWorld(network), settings.policy)
     observations, legal, noise = roots(searcher, 20, 4)
     assert legal[np.arange(20), searcher.search(observations, legal, noise).action].all()
 
@@ -140,7 +143,7 @@ def test_a_diverged_network_still_gives_a_legal_action(rule):
 @pytest.mark.parametrize("rule", ["gumbel", "puct"])
 def test_actions_follow_the_policy_sharpened_by_the_temperature(rule, temperature):
     settings = settings_with(actions=3, search=rule, root_noise_weight=0, gumbel_value_scale=0, pb_c_init=30)
-    searcher, count = Searcher(random_network(settings), settings.policy), 6000
+    searcher, count = Searcher(LatentWorld(random_network(settings)), settings.policy), 6000
     observations, legal = np.ones((count, 3), np.float32), np.ones((count, 3), bool)
     result = searcher.explore(observations, legal, np.random.default_rng(0), temperature, epsilon=0)
     expected = softmax(np.log(result.policy[0]) / temperature)
@@ -149,7 +152,7 @@ def test_actions_follow_the_policy_sharpened_by_the_temperature(rule, temperatur
 
 def test_epsilon_plays_uniformly_among_legal_actions():
     settings, count = settings_with(actions=3), 6000
-    searcher = Searcher(random_network(settings), settings.policy)
+    searcher = Searcher(LatentWorld(random_network(settings)), settings.policy)
     observations, legal = np.ones((count, 3), np.float32), np.tile([True, False, True], (count, 1))
     greedy = searcher.search(observations[:1], legal[:1]).action[0]
     played = searcher.explore(observations, legal, np.random.default_rng(0), temperature=0, epsilon=0.4).action

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +12,7 @@ from lzero_ext.model.actions import SAMPLE_LIMIT, Continuous
 from lzero_ext.model.network import Network
 from lzero_ext.search import Searcher
 from lzero_ext.search.blending import BlendingSearcher
+from lzero_ext.search.world import LatentWorld, Root, State
 
 _MOST_LOOKED_AT = 64  # with more actions, only the Q heads judge them
 _MOST_LINES = 400  # of play that a model which knows the rules follows to their end
@@ -28,6 +28,7 @@ class Controller(nn.Module):
     def __init__(self, network: Network, searcher: Searcher, env: EnvDescription) -> None:
         super().__init__()
         self.model, self._network, self._settings = network.model, network, searcher.settings
+        self._world = LatentWorld(network, searcher.world.values_by_q)
         self._noise, self._discount = torch.from_numpy(searcher.candidate_noise()), self._settings.discount_factor
         self._blends, self._explores = isinstance(searcher, BlendingSearcher), bool(self._noise.any())
         self._observations, self._actions = (
@@ -41,9 +42,8 @@ class Controller(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The actions, [B] whether the input was bad, and [B, n] the model's predictions that they follow from."""
         observations, is_bad = self._observations(inputs)
-        output = self.model.initial_inference(self._network.shaped(observations))
-        policy = self._network.near_logs(output).float()
-        q = self._q_of_choices(output) if self._parts else self._q_of_samples(output)
+        root = self._world.root(observations)
+        policy, q = root.logits.float(), self._q_of_choices(root) if self._parts else self._q_of_samples(root)
         is_bad = is_bad | torch.cat([policy, q], 1).isnan().any(1)  # a huge input can overflow inside the model
         policy, q = _finite(policy), _finite(q)
         if self._parts:
@@ -55,46 +55,37 @@ class Controller(nn.Module):
             action = self._actions.from_unit(self._blend(policy, q))
         return action, is_bad, torch.cat([policy, q], 1)
 
-    def _q_of_choices(self, output: Any) -> Tensor:
-        network, settings, kind = self._network, self._settings, self._network.actions
-        q = torch.zeros_like(output.policy_logits)
+    def _q_of_choices(self, root: Root) -> Tensor:
+        has_q, settings, kind = self._network.has_q, self._settings, self._network.actions
+        q = torch.zeros_like(root.logits)
         if kind.vector_size:  # each part takes its best choice
-            return self.model.q_heads.table(output.latent_state)[1].mean(0) if network.has_q else q
-        q = network.listed_q(output.latent_state) if network.has_q else q
+            return self.model.q_heads.table(root.state[0])[1].mean(0) if has_q else q
+        q = root.listed_q if has_q else q
         if kind.size > _MOST_LOOKED_AT:
             return q
         depth = int(math.log(_MOST_LINES, max(kind.size, 2))) if settings.model.learns_rules else 1
-        ahead = self._look_ahead(output, self._every_action(output), depth)
-        return q + (settings.search_weight if network.has_q else 1) * (ahead - q)
+        ahead = self._look_ahead(root.state, self._every_action(root.state), depth)
+        return q + (settings.search_weight if has_q else 1) * (ahead - q)
 
-    def _q_of_samples(self, output: Any) -> Tensor:
+    def _q_of_samples(self, root: Root) -> Tensor:
         if not self._explores:
-            return torch.zeros_like(output.policy_logits[:, :1])
-        return self._look_ahead(output, self._samples(output.policy_logits).tanh())
+            return torch.zeros_like(root.logits[:, :1])
+        return self._look_ahead(root.state, self._samples(root.logits).tanh())
 
-    def _every_action(self, output: Any) -> Tensor:
-        return torch.arange(self._network.actions.size).expand(output.policy_logits.shape[0], -1)
+    def _every_action(self, state: State) -> Tensor:
+        return torch.arange(self._network.actions.size).expand(state[0].shape[0], -1)
 
-    def _look_ahead(self, output: Any, actions: Tensor, depth: int = 1) -> Tensor:
+    def _look_ahead(self, state: State, actions: Tensor, depth: int = 1) -> Tensor:
         """[B, A] r + γ·v for actions [B, A, ...]. With more `depth`, v is that of the improved policy there."""
-        count, supports = int(actions.shape[1]), self._network.supports
-
-        def for_each(x: Tensor) -> Tensor:
-            return torch.stack([x] * count, 1).flatten(0, 1)
-
-        memory = tuple(for_each(state.transpose(0, 1)).transpose(0, 1) for state in output.reward_hidden_state)
-        latent, flat = for_each(output.latent_state), actions.flatten(0, 1)
-        step = self.model.recurrent_inference(latent, memory, flat)
-        value = supports.value.decode(step.value)
+        count = int(actions.shape[1])
+        step = self._world.step(tuple(torch.stack([x] * count, 1).flatten(0, 1) for x in state), actions.flatten(0, 1))
+        value = step.value
         if depth > 1:
-            q = self._look_ahead(step, self._every_action(step), depth - 1)
-            value = (self._improved(step.policy_logits, q).softmax(1) * q).sum(1)
-        value = self._network.refined(value, step) if self._blends else value
-        value = value * self._network.sign(step.latent_state, value)
-        ahead = supports.reward.decode(step.value_prefix) + self._discount * value
+            q = self._look_ahead(step.state, self._every_action(step.state), depth - 1)
+            value = (self._improved(step.logits, q).softmax(1) * q).sum(1)
+        ahead = step.prefix + self._discount * step.sign * value
         if self._settings.climbs_q:
-            learnt = self.model.q_heads(latent, flat, step.latent_state).mean(0)
-            ahead = learnt + self._settings.search_weight * (ahead - learnt)
+            ahead = step.learnt_q + self._settings.search_weight * (ahead - step.learnt_q)
         return ahead.reshape(-1, count)
 
     def _choose(self, logits: Tensor, q: Tensor, legal: Tensor) -> Tensor:

@@ -8,8 +8,7 @@ import torch
 
 from lzero_ext.errors import CheckpointError
 from lzero_ext.integrations.lightzero.model.shared import LightZeroModel
-from lzero_ext.model.spatial_model import SpatialModel
-from lzero_ext.model.state_model import StateModel
+from lzero_ext.model.composed import ComposedModel
 
 _NEVER_USED = ("representation_network.downsample_net.conv2.", "dynamics_network.reward_resblocks.")  # before 0.1.0
 _SCREENS = {36: 96, 64: 64}  # by the latent's cells

@@ -1,2 +1,0 @@
-# Gymnasium's MuJoCo tasks. Needs the mujoco extra.
-max_env_step: 100000
