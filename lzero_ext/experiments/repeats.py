@@ -19,6 +19,7 @@ from lzero_ext.experiments import experiment, scores
 from lzero_ext.experiments.experiment import Experiment, RunCode, Task
 from lzero_ext.experiments.scores import SCORES_FORMAT, CurvePoint, SeedResult, SeedsReturn
 from lzero_ext.messages import logger
+from lzero_ext.report import statistics
 from lzero_ext.run.curves import read_curves
 from lzero_ext.run.folder import RunFolder
 
@@ -106,7 +107,7 @@ def _run(seeds: Experiment) -> SeedsReturn:
     if failures:
         raise failures[0]
     final = [run.score for run in runs]
-    means = scores.mean(final), scores.interquartile_mean(final)
+    means = statistics.mean(final), statistics.interquartile_mean(final)
     result = SeedsReturn(seeds.folder.name, seeds.plan.episodes, runs, *means)
     scores.save_scores(result, seeds.folder.path)
     return result

@@ -1,34 +1,22 @@
-"""The scores of several seeds, with the statistics of Agarwal et al. (arXiv 2108.13264), and their two files."""
+"""The scores of several seeds, and their two files."""
 
 import csv
 import dataclasses
 import io
 import json
-from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.disk.atomic import atomic_file
 from lzero_ext.disk.outputs import require_file, signed
 from lzero_ext.display import html_table
+from lzero_ext.report.statistics import Estimate
 
 SCORES_FORMAT = 1
 _CURVES, _SCORES = "curves.csv", "scores.json"
-_RESAMPLES = 10_000
-
-
-@dataclasses.dataclass(frozen=True)
-class Estimate:
-    value: float
-    interval: tuple[float, float] | None  # 95%, by percentile bootstrap over the seeds; None for a single seed
-
-    def __str__(self) -> str:
-        return f"{self.value:.5g}" + (" (95%: {:.5g} to {:.5g})".format(*self.interval) if self.interval else "")
 
 
 class CurvePoint(NamedTuple):
@@ -66,24 +54,6 @@ class SeedsReturn:
     def _repr_html_(self) -> str:
         rows = [*((run.seed, run.score) for run in self.runs), ("Mean", self.mean)]
         return html_table(rows + [("Cut", self.cut_note)] * bool(self.cut_note), ("Seed", "Score"))
-
-
-def mean(scores: Sequence[float]) -> Estimate:
-    return _estimate(scores, np.mean)
-
-
-def interquartile_mean(scores: Sequence[float]) -> Estimate:
-    """The mean without the lowest and the highest quarter, rounded down: below four seeds it drops none."""
-    return _estimate(scores, partial(stats.trim_mean, proportiontocut=0.25))
-
-
-def _estimate(scores: Sequence[float], statistic: Callable[..., np.ndarray]) -> Estimate:
-    values = np.sort(np.asarray(scores, np.float64))
-    if len(values) == 1 or np.isnan(values).any():
-        return Estimate(float(values.mean()), None)
-    result = stats.bootstrap([values], statistic, n_resamples=_RESAMPLES, method="percentile", rng=0)
-    low, high = map(float, result.confidence_interval)
-    return Estimate(float(statistic(values)), (low, high))
 
 
 def mean_return(result: EvalReturn) -> float:

@@ -19,6 +19,7 @@ from lzero_ext.display import video_data
 from lzero_ext.errors import ConfigError
 from lzero_ext.report.charts import COLOURS, chart
 from lzero_ext.report.reading import Group, Line, Run, find_runs, read_groups
+from lzero_ext.report.statistics import mean
 
 _LOSSES = {
     "train/policy_loss": "Policy",
@@ -93,6 +94,7 @@ def _contents(groups: Sequence[Group]) -> dict[str, Any]:
         "groups": groups,
         "colours": COLOURS,
         "scores": _scores(groups),
+        "variants": [_variant(group) for group in groups],
         "losses": curves(_LOSSES),
         "fitting": curves({tag.replace("train/", "fit/"): title for tag, title in _LOSSES.items()}, "updates"),
         "buffer": curves(_BUFFER),
@@ -121,6 +123,13 @@ def _scores(groups: Sequence[Group]) -> dict[str, str]:
             title = f"{name}: against {kind}" if len(names) > 1 else f"Against {kind}"
             charts[title] = chart(lines, "seconds" if kind == "time" else kind.split(",")[0], is_large=True)
     return charts
+
+
+def _variant(group: Group) -> dict[str, Any]:
+    scored = [(run.line("test/reward")[0][-1], run.final_score) for run in group.runs if run.final_score is not None]
+    steps, scores = sorted({step for step, _ in scored}), [score for _, score in scored]
+    span = " to ".join(f"{step:,}" for step in dict.fromkeys(steps[:1] + steps[-1:]))
+    return {"steps": span, "scores": scores, "mean": mean(scores) if scores else None}
 
 
 def _errors(run: Run, name: str) -> Line:

@@ -1,6 +1,8 @@
 """Reads what the report shows of each run, and groups the runs that differ only in their seed."""
 
+import contextlib
 import itertools
+import json
 import os
 import reprlib
 from collections.abc import Iterable
@@ -35,6 +37,7 @@ class Run:
     diagnosis: Diagnosis | None
     why_no_diagnosis: str
     warnings: list[str]
+    final_score: float | None
 
     def line(self, tag: str) -> Line:
         points = self.curves.get(tag, [])
@@ -108,7 +111,19 @@ def _read_run(folder: RunFolder) -> Run:
         diagnosis, reason = None, str(error)
     videos = itertools.chain(folder.videos.glob("deploy.mp4"), sorted(folder.videos.glob("seed_*.mp4")))
     seconds, warnings = logged or read_times(folder.summary), faults + _warnings(folder, curves, diagnosis)
-    return Run(folder.name, settings, curves, seconds, next(videos, None), diagnosis, reason, warnings)
+    final = _final_score(folder, settings.get("seed"), curves.get("test/reward", []))
+    return Run(folder.name, settings, curves, seconds, next(videos, None), diagnosis, reason, warnings, final)
+
+
+def _final_score(folder: RunFolder, seed: int | None, evaluations: list[Point]) -> float | None:
+    """The one that `train_seeds` reported, unless the run has trained on since. Otherwise its last evaluation."""
+    if not evaluations:
+        return None
+    last, listed = evaluations[-1], folder.path.parent / "scores.json"
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # there is none, or it is not ours
+        runs = json.loads(listed.read_bytes())["runs"] if folder.path.name == f"seed_{seed}" else []
+        return {(run["seed"], run["steps"]): run["score"] for run in runs}[seed, last.step]
+    return last.value
 
 
 def _outcome_warnings(folder: RunFolder, curves: dict[str, list[Point]]) -> list[str]:

@@ -11,7 +11,7 @@ from scipy import stats
 from lzero_ext import EfficientZeroAgent, train_seeds
 from lzero_ext.cli import main
 from lzero_ext.errors import ConfigError, EnvError
-from lzero_ext.experiments.scores import interquartile_mean, mean
+from lzero_ext.report.statistics import interquartile_mean, mean
 
 
 def test_statistics_on_worked_numbers_and_against_scipys_bootstrap():

@@ -250,3 +250,16 @@ def test_the_commands_take_the_same_ids(hub, monkeypatch, capsys):
     assert frames_of("videos/seed_0.mp4").shape[1:] == (400, 960, 3)
     assert main(["evaluate", "me/absent"]) == 2
     assert "no such repository" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("values", "sentence"),
+    [
+        ({}, "It adds Q heads, which"),
+        ({"preset": "paper"}, "It has the algorithm of the EfficientZero paper"),
+        ({"preset": "muzero"}, "2111.00210). It leaves out the paper's value prefix, consistency loss, off-policy"),
+    ],
+)
+def test_the_card_says_how_the_agent_differs_from_the_paper(values, sentence):
+    quick_agent(values=values).save_pretrained("saved", seeds=0, video=False)
+    assert sentence in Path("saved/README.md").read_text()

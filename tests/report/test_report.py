@@ -164,3 +164,16 @@ def test_it_says_when_nothing_was_learnt_and_gives_each_environment_its_chart():
     assert "CartPole-v1: against steps" in text
     assert "Own, with 2 inputs and 2 actions: against steps" in text
     assert len(read_groups(["cart"])[0].runs[0].curves["train/total_loss"]) == 6
+
+
+def test_the_table_of_variants_has_the_scores_that_the_seeds_reported():
+    found = {
+        name: train_seeds("CartPole-v1", [1, 2], 80, name, QUICK | values, episodes=3, jobs=1)
+        for name, values in (("whole", {}), ("cut", {"policy.off_policy_correction": False}))
+    }
+    alone = quick_agent(values={"policy.batch_size": 8}, exp_name="alone").train(80)
+    text = report_on(*found, "alone").text
+    for name, result in found.items():
+        figures = result.mean.value, *result.mean.interval, *(run.score for run in result.runs)
+        assert "{} (2 runs) CartPole-v1 80 {:.5g} {:.5g} to {:.5g} {:.5g}; {:.5g}".format(name, *figures) in text
+    assert f"alone CartPole-v1 80 {alone.best_reward:.5g} needs more seeds" in text

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
@@ -11,6 +12,7 @@ from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.disk.outputs import LIBRARY
 from lzero_ext.run.saved_agent import VIDEO
 
+_PAPER = "the EfficientZero paper (arXiv 2111.00210)"
 # The first release left no checksum, so its cards are known by their form.
 _UNSIGNED_CARD = re.compile(
     r"---\n((library_name: lzero-ext|pipeline_tag: .*|tags:|model-index:|[- ] .*)\n)+---\n\n# EfficientZero for .*\n\n"
@@ -21,15 +23,10 @@ _UNSIGNED_CARD = re.compile(
 
 
 def model_card(
-    env_id: str | None,
-    source: str,
-    seeds: Sequence[int],
-    result: EvalReturn,
-    steps: int,
-    needs: Sequence[str],
-    opponent: str,
+    checkpoint: Mapping[str, Any], source: str, seeds: Sequence[int], result: EvalReturn, opponent: str
 ) -> str:
-    """`source` is what `from_pretrained` will be given, and `needs` its arguments with code. `opponent` is a game's."""
+    """`source` is what `from_pretrained` will be given. `opponent` is a game's."""
+    env_id, steps, needs = checkpoint["settings"]["env"]["env_id"], checkpoint["last_step"], checkpoint["needs"]
     name, score = env_id or "custom", f"{_figure(result.eval_value)} +/- {_figure(result.eval_value_std)}"
     # The Hub takes word characters, dashes, dots and one slash.
     owner, _, rest = re.sub(r"[^\w./-]", "-", name.rpartition(":")[2], flags=re.ASCII).partition("/")
@@ -60,12 +57,38 @@ def model_card(
         *([result.cut_note] if result.cut_note else []),
         *(["Against {}: {} won, {} drawn and {} lost.".format(opponent, *record)] if record else []),
         *([f"It was trained for {steps:,} steps with {LIBRARY}."] if steps else []),
+        _algorithm(checkpoint["settings"]["policy"]),
         *([f"[{VIDEO}]({VIDEO}) shows seed {seeds[0]}."] if result.videos else []),
         "```python\nfrom lzero_ext import EfficientZeroAgent\n\n"
         f"agent = EfficientZeroAgent.from_pretrained({', '.join(arguments)})\n"
         + ("agent.deploy(enable_save_replay=True)\n```" if result.scores else "action = agent.act(observation)\n```"),
     ]
     return _with_checksum("\n\n".join(paragraphs) + "\n")
+
+
+def _algorithm(policy: Mapping[str, Any]) -> str:
+    """How these settings differ from the paper whose name the agent carries."""
+    model, corrects = policy["model"], policy["off_policy_correction"]
+    added = {
+        "Q heads, which learn from real steps and which the search starts from": model["num_q_heads"],
+        "a model that predicts the next board": model["learns_rules"],
+        "Gumbel search": policy["search"] == "gumbel",
+        "off-policy correction by traces": corrects and policy["off_policy_method"] == "trace",
+        "held random actions": policy["random_action_share"],
+        "averaged weights": policy["weight_averaging"],
+    }
+    used = {
+        "value prefix": policy["use_value_prefix"],
+        "consistency loss": model["self_supervised_learning_loss"],
+        "off-policy correction": corrects,
+        "reanalysis": policy["use_reanalyze"],
+        "prioritised replay": policy["use_priority"],
+    }
+    adds, lacks = "; ".join(filter(added.get, added)), ", ".join(name for name in used if not used[name])
+    if not (adds or lacks):
+        return f"It has the algorithm of {_PAPER}."
+    differences = [f"It adds {adds}."] * bool(adds) + [f"It leaves out the paper's {lacks}."] * bool(lacks)
+    return f"It differs from {_PAPER}. {' '.join(differences)} To train the paper's algorithm, set `preset: paper`."
 
 
 def is_unedited_card(path: Path) -> bool:

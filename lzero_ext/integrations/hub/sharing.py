@@ -91,8 +91,7 @@ def _assemble(agent: Shared, folder: Path, source: str, layout: _Layout) -> Eval
     with writing(folder):
         saved_agent.write_agent(folder, checkpoint, scores | played)
         if layout.card:
-            env_id, steps = checkpoint["settings"]["env"]["env_id"], checkpoint["last_step"]
-            card = model_card(env_id, source, seeds, result, steps, checkpoint["needs"], agent.opponent)
+            card = model_card(checkpoint, source, seeds, result, agent.opponent)
             (folder / layout.card).write_text(card, encoding="utf-8")
     return result
 
