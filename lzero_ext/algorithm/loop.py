@@ -14,9 +14,10 @@ from lzero_ext.algorithm.outlook import Outlook
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.reanalyser import Reanalyser
 from lzero_ext.algorithm.schedules import Schedules, UpdateClock, easing
+from lzero_ext.algorithm.time_limit import TimeLimit
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.warm_up import WarmUp
-from lzero_ext.algorithm.workers import LocalWorkers, Workers
+from lzero_ext.algorithm.workers import LocalWorkers, RunFacts, Workers
 from lzero_ext.config.settings import Settings
 from lzero_ext.model.outliers import OutlierFilter
 from lzero_ext.replay import ReplayBuffer, Transitions
@@ -44,7 +45,7 @@ class Loop(Resumable):
 
     saved = (
         *("last_step", "owed_updates", "offline_updates", "collector", "warm_up", "outlook"),
-        *("_clock", "_reanalyser", "_sampling", "_outlier_filter"),
+        *("_clock", "_reanalyser", "_sampling", "_outlier_filter", "_time_limit"),
     )
 
     def __post_init__(self) -> None:
@@ -52,7 +53,7 @@ class Loop(Resumable):
         self._reanalyser = Reanalyser(self.policy, self.settings.seed)
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
         self.outlook = Outlook()
-        self._outlier_filter = OutlierFilter(self.settings.policy)
+        self._outlier_filter, self._time_limit = OutlierFilter(self.settings.policy), TimeLimit(self.settings.policy)
 
     def collect(self, ctx: Context) -> None:
         """At random during the warm-up, and by search after it."""
@@ -83,6 +84,7 @@ class Loop(Resumable):
         """Reanalyse, sample, update, and hand the new priorities back."""
         workers, timed, closeness = self.workers, self.monitor.timed, self.policy.network.closeness
         beta, owed = self.schedules.beta(ctx.env_step), ctx.updates_due
+        facts = RunFacts(self.schedules.budget, self._time_limit.clocks())
         unread = collections.deque[tuple[np.ndarray, UpdateResult]]()
         is_slow = closeness and self.settings.policy.climbs_q
         fading_updates = max(_FADING_UPDATES, len(self.replay) - ctx.env_step if is_slow else 0)
@@ -93,8 +95,7 @@ class Loop(Resumable):
                 with timed["reanalyse"]:
                     workers.reanalyse()
             with timed["batch"]:
-                ctx.train_data = batch = workers.sample(beta)
-                batch.budget[0] = self.schedules.budget
+                ctx.train_data = batch = workers.sample(beta, facts)
             with timed["model"]:
                 unread.append((batch.slots, workers.update(batch, self.learning_rate(ctx))))
             ctx.train_iter, owed = self.policy.learner.updates, owed - 1
@@ -159,6 +160,7 @@ class Loop(Resumable):
     def _take_in(self, new: Transitions) -> None:
         scale, priorities = self.policy.reward_scale, None
         self.policy.observe(self._outlier_filter(new.observation))
+        self._time_limit.note(new)
         self.policy.was_masked = self.policy.was_masked or not new.legal.all()
         scale.update(new.env_id, new.reward, new.terminated)  # values go on past a truncation
         if not self.settings.policy.use_max_priority_for_new_data:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +18,19 @@ from lzero_ext.replay.buffer import Buffer
 from lzero_ext.replay.device_frames import to_sample_from
 
 
+class RunFacts(NamedTuple):
+    """What a batch's targets depend on, and the buffer does not know."""
+
+    budget: int
+    clocks: list[tuple[int, float]]  # see `TimeLimit`
+
+    def fill_in(self, batch: Batch) -> Batch:
+        batch.budget[0] = self.budget
+        for index, value in self.clocks:
+            batch.is_terminal[(batch.observations[..., index] == value) & (batch.is_step == 0)] = 1
+        return batch
+
+
 class Workers(Protocol):
     """`update` gets the batch that `sample` gave last. `update_priorities` gets the batches in the same order."""
 
@@ -27,7 +40,7 @@ class Workers(Protocol):
     def play(self, exploration: Mapping[str, float] | None, steps_left: int) -> Transitions: ...
     def reanalyse(self) -> None: ...
     def can_sample(self, beta: float) -> bool: ...
-    def sample(self, beta: float) -> Batch: ...
+    def sample(self, beta: float, facts: RunFacts) -> Batch: ...
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult: ...
     def update_priorities(self, slots: np.ndarray, priorities: np.ndarray) -> None: ...
 
@@ -63,8 +76,9 @@ class LocalWorkers(Workers):
     def can_sample(self, beta: float) -> bool:
         return self.replay.can_sample(self.settings.policy.batch_size)
 
-    def sample(self, beta: float) -> Batch:
-        return self._view.sample(self.settings.policy.batch_size, self.rng, beta, self.policy.reward_scale.value)
+    def sample(self, beta: float, facts: RunFacts) -> Batch:
+        size, scale = self.settings.policy.batch_size, self.policy.reward_scale.value
+        return facts.fill_in(self._view.sample(size, self.rng, beta, scale))
 
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         return EfficientZero.update(self.policy, batch, learning_rate)  # without the checks for a user's batch

@@ -86,6 +86,9 @@ class PolicySettings(Section):
     )
 
     discount_factor: Annotated[float, Field(gt=0, le=1)] = setting(0.99, "The discount γ.")
+    detect_time_limit: bool = setting(
+        True, "If an input shows when the time is up, treat the truncation there as the task's end."
+    )
     reward_scale: Positive | None = setting(None, "Training divides rewards by this. Unset: chosen from the data.")
     num_unroll_steps: Annotated[int, Field(ge=1, le=100)] = setting(
         3, "Steps of the model's unroll in training, plus one if the value prefix is reset after just as many."

@@ -1,5 +1,6 @@
 """What older formats left unsaid, or said differently."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -84,6 +85,7 @@ def migrate_save(saved: dict[str, Any]) -> None:
         stored = {"settings": saved["settings"], "model": trainer["policy"]["checkpoint"]["model"]}
         saved["settings"] = with_fixed_discount(stored)["settings"]
         trainer["outlier_filter"] = {"held": None, "inputs": {}}
+        trainer["time_limit"] = {"ongoing": -math.inf, "final": -math.inf, "counts": 0}
         if "middleware" in trainer["given"]:  # which may have been that of several seeds or of a sweep
             trainer["given"].remove("middleware")
             logger.info("If you gave this run middleware, add it again with agent.use.")

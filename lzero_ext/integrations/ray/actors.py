@@ -17,6 +17,7 @@ from lzero_ext.algorithm.exploration import Strength
 from lzero_ext.algorithm.randomness import Isolation, Stream, generator
 from lzero_ext.algorithm.reanalyser import Reanalyser
 from lzero_ext.algorithm.results import Episode
+from lzero_ext.algorithm.workers import RunFacts
 from lzero_ext.config.resolve import with_values
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.making import register_again
@@ -128,12 +129,11 @@ class LearnerActor(_Actor):
         restore_policy(self.policy, state)
 
     def update(
-        self, stamped: tuple[Batch, int], learning_rate: float, closeness: float, budget: float
+        self, stamped: tuple[Batch, int], learning_rate: float, closeness: float, facts: RunFacts
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns its share's slots and priorities."""
         self.policy.network.closeness.set(closeness)
-        share = writable(stamped[0])
-        share.budget[0] = budget
+        share = facts.fill_in(writable(stamped[0]))
         try:
             return share.slots, self._group.update(share, learning_rate).priorities
         except BaseException:

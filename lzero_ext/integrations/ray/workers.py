@@ -16,7 +16,7 @@ import torch
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.update_result import UpdateResult
-from lzero_ext.algorithm.workers import LocalWorkers, Workers
+from lzero_ext.algorithm.workers import LocalWorkers, RunFacts, Workers
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import ClusterError
 from lzero_ext.integrations.ray.actor_pool import ActorPool, Worker
@@ -86,18 +86,18 @@ class RayWorkers(Workers):
                 self._batches.popleft()
         return False
 
-    def sample(self, beta: float) -> Batch:
-        own, *self._shares = self._batches.popleft()
+    def sample(self, beta: float, facts: RunFacts) -> Batch:
+        (own, *self._shares), self._facts = self._batches.popleft(), facts
         self._prefetch(beta)
         batch, stamp = self._buffer.fetch(own)
         self._updating.append(([], stamp))
-        return writable(batch)
+        return facts.fill_in(writable(batch))
 
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         if not self._group:
             return EfficientZero.update(self._policy, batch, learning_rate)  # without the checks for a user's batch
         others, _ = self._updating[-1]
-        schedules = learning_rate, self._policy.network.closeness.value, float(batch.budget[0])
+        schedules = learning_rate, self._policy.network.closeness.value, self._facts
         for actor, share in zip(self.actors.learners, self._shares, strict=True):
             others.append(actor.update.remote(share, *schedules))
         try:

@@ -20,7 +20,7 @@ def is_lightzero_checkpoint(state: Mapping[str, Any]) -> bool:
 
 def adapt_checkpoint(state: Mapping[str, Any], model: torch.nn.Module) -> Mapping[str, Any]:
     """Cuts a checkpoint of LightZero's down to what `model` can use. Any other comes back as it is."""
-    if is_lightzero_checkpoint(state) and isinstance(model, StateModel | SpatialModel):
+    if is_lightzero_checkpoint(state) and isinstance(model, ComposedModel):
         raise CheckpointError(
             "This checkpoint is LightZero's, and needs its architecture. Give it as policy_state_dict= when you "
             "make the agent, or set policy.model.architecture to lightzero."
