@@ -1,6 +1,6 @@
 """Small tasks whose rewards come long after the actions that earn them. A short horizon gets each of them wrong.
 
-python benchmarks/delayed.py    # prints each seed's score after 10,000 steps, in two minutes
+python benchmarks/delayed.py    # prints each seed's score after 10,000 steps, in five minutes
 """
 
 import tempfile
@@ -64,7 +64,32 @@ class Upkeep(_Timed):
         return (16 - 18 * self.amount) * (self.time == 57) - 0.1 * action
 
 
-def score(task: type[_Timed], seed: int) -> float:
+class Harvest(_Timed):
+    """Action 1 costs 0.5. In the first 20 steps, each also earns 1 at the very last step. The best score is 10."""
+
+    def _pay(self, action: int) -> float:
+        self.amount += action * (self.time < 20) / 20
+        return 20.0 * self.amount * (self.time == 59) - 0.5 * action
+
+
+class Orchard(gymnasium.Env):
+    """Action 1 costs 0.2, and earns 0.6 after 35 steps, if that is within the episode's 60. The best score is 10."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Box(0, 1, (36,), np.float32)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.time, self.planted = 0, [0] * 35
+        return np.zeros(36, np.float32), {}
+
+    def step(self, action: Any) -> Step:
+        reward = 0.6 * self.planted[0] - 0.2 * int(action)
+        self.time, self.planted = self.time + 1, [*self.planted[1:], int(action)]
+        return np.array([self.time / 60, *self.planted], np.float32), reward, False, self.time == 60, {}
+
+
+def score(task: type[gymnasium.Env], seed: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         agent = EfficientZeroAgent(None, seed, folder, cfg={"policy.num_threads": 1, "log.progress": False}, env=task)
         agent.train(10_000)
@@ -72,5 +97,5 @@ def score(task: type[_Timed], seed: int) -> float:
 
 
 if __name__ == "__main__":
-    for task in (Patience, Savings, Upkeep):
+    for task in (Patience, Savings, Upkeep, Harvest, Orchard):
         print(task.__name__, [score(task, seed) for seed in range(5)], flush=True)

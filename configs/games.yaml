@@ -20,6 +20,7 @@ policy:
   target_update_freq: 25
   learning_rate: 1.5e-3
   value_delta_max: 1
+  advantage_learning: false
   model:
     latent_state_dim: 128
     q_head_hidden_channels: [128, 128]

@@ -13,7 +13,8 @@ from lzero_ext.model.network import Network
 from lzero_ext.replay.records import Batch
 
 _NEAR = 0.5  # continuous actions agree by exp(−mean squared distance / this)
-_SLIPS = 0.2
+# Under pure chance, errors are not Q's own and a long return is noisy. These shares of each are then taken off.
+_DOUBT_CUT, _AGREEMENT_CUT = 0.8, 0.6
 
 
 class Bootstrap(NamedTuple):
@@ -21,6 +22,7 @@ class Bootstrap(NamedTuple):
     agreement: Tensor  # [L, B] from 0 to 1: how far the stored action is the one that it would now take
     policies: Tensor | None = None  # [L + 1, B, P] policy targets, in place of the search's
     latents: Tensor | None = None  # [L + 1, B, width] the target network's, if it has encoded the observations
+    q_penalty: Tensor | None = None  # [B] what advantage learning takes off the first action's Q
 
 
 class Bootstrapper:
@@ -76,18 +78,20 @@ class ByBestChoice(_ByQHeads):
             barred = barred - 1e4 * target.closeness.unlogged(cloned, target.actions)
         judged = torch.stack([*advantages[1:], advantages[0]])
         best = (worth + (self._best_of(advantages + barred) * judged).sum(-1)).mean(0)
-        if not target.has_two_players:
-            at_random = (worth + (self._best_of(barred) * advantages).sum(-1)).mean(0)
-            best = best.lerp(at_random, _slips(batch))
         # No mask is stored for the last observation of an episode, so there the value head stands in.
         last = target.supports.value.decode(target.model.value_at(batch.observations[-1], latents[-1]))
         best = torch.where(batch.is_step > 0, best, last)
-        stored = (worth[:, :-1] + (advantages[:, :-1] * taken).sum(-1)).mean(0)
-        policies = self._best_of(advantages.mean(0) + barred) * batch.is_step[..., None]
+        chance = self._latest.q_heads.chance() * float(self._settings.adapt_to_chance)
+        advantage = advantages.mean(0)
+        greedy = self._best_of(advantage + barred)
+        self._latest.q_heads.renew_margin((1 - chance) * float(self._settings.widens_gaps))
+        penalty = self._latest.q_heads.penalty(((greedy[:-1] - taken) * advantage[:-1]).sum(-1))
+        stored = worth[:, :-1].mean(0) + (advantage[:-1] * taken).sum(-1) + penalty
+        policies = greedy * batch.is_step[..., None]
         if target.closeness:  # the policy then says what the logs did, and Q chooses among that
             logged = taken * batch.is_step[:-1, :, None]
             policies = torch.cat([policies[:-1].lerp(logged, target.closeness.tensor), policies[-1:] * 0])
-        return Bootstrap(best, self._agreement(batch, best, stored), policies, latents)
+        return Bootstrap(best, self._agreement(batch, best, stored, chance), policies, latents, penalty[0])
 
     def _best_of(self, scores: Tensor) -> Tensor:
         """One-hot in each part of the action, with ties shared."""
@@ -95,13 +99,12 @@ class ByBestChoice(_ByQHeads):
         marks = [(part == part.amax(-1, keepdim=True)).float() for part in parts]
         return torch.cat([mark / mark.sum(-1, keepdim=True) for mark in marks], -1)
 
-    def _agreement(self, batch: Batch, best: Tensor, stored: Tensor) -> Tensor:
+    def _agreement(self, batch: Batch, best: Tensor, stored: Tensor, chance: Tensor) -> Tensor:
         """An action that seems worse by less than Q's own errors may well be the best, and does not cut the return."""
         onward = self._settings.discount_factor * batch.signs * best[1:] * (1 - batch.is_terminal[1:])
-        errors, chance = (batch.rewards + onward - stored) * batch.is_step[:-1], self._latest.q_heads.chance()
-        # Chance makes errors that are not Q's own, and makes a long return noisy.
-        doubt = (1 - 0.8 * chance) * (errors * errors).mean().sqrt() + 1e-8
-        return (1 - 0.6 * chance) * ((best[:-1] - stored).relu() / -doubt).exp()
+        errors = (batch.rewards + onward - stored) * batch.is_step[:-1]
+        doubt = (1 - _DOUBT_CUT * chance) * (errors * errors).mean().sqrt() + 1e-8
+        return (1 - _AGREEMENT_CUT * chance) * ((best[:-1] - stored).relu() / -doubt).exp()
 
 
 class BySampledAction(_ByQHeads):
@@ -110,9 +113,10 @@ class BySampledAction(_ByQHeads):
     def __call__(self, batch: Batch) -> Bootstrap:
         target, latents = self._target, self._encode(batch)
         heads = target.model.q_heads
-        heads.caution.copy_(heads.caution.maximum(batch.is_terminal.amax()))
-        if target.closeness:
-            heads.caution.copy_(heads.caution.maximum(target.closeness.tensor))
+        if (rule := self._settings.q_head_reduction) == "auto":
+            heads.caution.copy_(heads.caution.maximum(batch.is_terminal.amax()).maximum(target.closeness.tensor))
+        else:
+            heads.caution.copy_(torch.full_like(heads.caution, float(rule == "min")))
         actions, _ = self._latest.actions.sample(self._latest.policy_at(batch.observations, latents))
         values = heads.agreed(heads(latents, actions, target.model.next_latent(latents, actions)))
         return Bootstrap(values, (((actions[:-1] - batch.actions) ** 2).mean(-1) / -_NEAR).exp(), latents=latents)
@@ -121,9 +125,3 @@ class BySampledAction(_ByQHeads):
 def bootstrap_for(target: Network, latest: Any, settings: PolicySettings) -> Bootstrapper:
     by_q = BySampledAction if isinstance(target.actions, Continuous) else ByBestChoice
     return (by_q if target.has_q else ByValueHead)(target, latest, settings)
-
-
-def _slips(batch: Batch) -> Tensor:
-    highest = batch.rewards.amax().relu()
-    lowest = torch.where(batch.is_step[:-1] > 0, batch.rewards, highest).amin()
-    return _SLIPS * lowest.relu() / (highest + 1e-8)

@@ -69,6 +69,12 @@ class EfficientZero(Resumable):
         self._searcher = Searcher(LatentWorld(self.network), settings, self.search_threads)
         self.acting_searcher = searcher_for_acting((self.average or self).network, settings, self.search_threads)
 
+    @property
+    def chance(self) -> float:
+        """From 0 to 1: how far the agent takes the task's steps for random."""
+        is_measured = self.network.has_q and self.settings.adapt_to_chance
+        return float(self.network.model.q_heads.chance()) if is_measured else 0.0
+
     @in_turn
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         self.reward_scale.settle()
@@ -84,8 +90,7 @@ class EfficientZero(Resumable):
 
     @in_turn
     def explore(self, seen: Observations, temperature: float = 1.0, epsilon: float = 0.0) -> SearchResult:
-        if self.network.has_q:  # under chance, an action may look bad only because its few tries were unlucky
-            temperature *= 1 + float(self.network.model.q_heads.chance())
+        temperature *= 1 + self.chance  # an action may look bad only because its few tries were unlucky
         return self._in_users_units(self._searcher.explore(*seen, self._exploration, temperature, epsilon))
 
     @in_turn

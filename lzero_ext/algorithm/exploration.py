@@ -7,7 +7,7 @@ Early episodes may also be cut short. A body that has fallen over, and goes on f
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _LASTING_STEPS = 3000
 _SEEKING_SHARE, _SEEKING_STEPS, _SEEKING_FINDS = 0.5, 12_000, 3
 _SHARE_OF_EPISODE = 0.05  # the longest hold, once the seeking is over
 _SHORTEST_CUT, _DENSE_FINDS = 100, 0.1  # in steps, and as a share of the steps
+_MOST_COMPARED = 10_000  # of the steps that come at once, as logs do
 
 
 class Strength(NamedTuple):
@@ -31,19 +32,30 @@ class Strength(NamedTuple):
 
 
 class ExplorationClock(Resumable):
-    """Says how hard to explore: harder while there are few finds, which are positive rewards and terminations."""
+    """Says how hard to explore: harder while the task has given little feedback.
 
-    saved = ("_steps", "_episodes", "_finds", "_has_terminated")
+    Feedback is a positive reward, a termination, or a reward that changes although the action does not. A cost for
+    each step or for the action alone is none, since it says nothing about where to go.
+    """
+
+    saved = ("_steps", "_episodes", "_finds", "_has_terminated", "_last")
 
     def __init__(self, settings: PolicySettings) -> None:
         self._first_share, self._longest_hold = settings.random_action_share, settings.max_action_hold
         self._cut_share, self._has_terminated = settings.episode_cut_share, False
         self._steps = self._episodes = self._finds = 0
+        self._last: dict[int, list[Any]] = {}  # each environment's action and reward
 
     def note(self, new: Transitions) -> None:
         self._steps += len(new.reward)
         self._episodes += int((new.terminated | new.truncated).sum())
-        self._finds += int((new.terminated | (new.reward > 0)).sum())
+        is_feedback = new.terminated | (new.reward > 0)
+        columns = (column[:_MOST_COMPARED].tolist() for column in (new.env_id, new.action, new.reward))
+        for row, (env_id, action, reward) in enumerate(zip(*columns, strict=True)):
+            last_action, last_reward = self._last.get(env_id, (None, None))
+            is_feedback[row] |= action == last_action and reward != last_reward
+            self._last[env_id] = [action, reward]
+        self._finds += int(is_feedback.sum())
         self._has_terminated = self._has_terminated or bool(new.terminated.any())
 
     def strength(self) -> Strength:

@@ -1,6 +1,7 @@
 """The algorithm. Each pass runs the stages `collect`, `push`, `learn`, `evaluate` and `save`, in that order."""
 
 import collections
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -149,6 +150,15 @@ class Loop(Resumable):
 
     def measures(self) -> dict[str, float]:
         return self.workers.measures()
+
+    def adaptations(self) -> dict[str, float]:
+        """The state of each rule that follows the data."""
+        strength, policy = self.collector.exploration_clock.strength(), self.policy
+        found = {"random_share": strength.share, "chance": policy.chance}
+        found |= {"episode_cut": strength.longest_episode} if strength.longest_episode < math.inf else {}
+        if policy.settings.climbs_q:
+            found["min_q_share"] = float(policy.network.model.q_heads.caution)
+        return found
 
     def learning_rate(self, ctx: Context) -> float:
         # The optimiser's count includes a loaded checkpoint's updates, so the schedule goes on where that left off.

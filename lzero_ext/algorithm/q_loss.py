@@ -14,8 +14,9 @@ _FIRST_LOG_PRICE, _PRICE_SPEED = -3.0, 3.0  # the second makes it learn faster t
 def q_error(model: Any, unroll: Unroll) -> Tensor:
     """For the first step of each unroll, the only one whose latent is from a real observation."""
     latent, next_latent = unroll.latents[0], unroll.latents[1].detach()
-    values = model.q_heads(latent, unroll.batch.actions[0], next_latent)
-    return (model.q_heads.loss(values, unroll.batch.first_q) * unroll.batch.weights).mean()
+    batch, values = unroll.batch, model.q_heads(latent, unroll.batch.actions[0], next_latent)
+    targets = batch.first_q if batch.q_penalty is None else batch.first_q - batch.q_penalty
+    return (model.q_heads.loss(values, targets) * batch.weights).mean()
 
 
 def climb(model: Any, unroll: Unroll) -> Tensor:

@@ -46,6 +46,7 @@ def make_targets(batch: Batch, bootstrap: Bootstrap, settings: PolicySettings) -
         has_ended=batch.is_terminal[1:][steps],
         legal=batch.legal[steps],
         latents=None if bootstrap.latents is None else bootstrap.latents[states],
+        q_penalty=bootstrap.q_penalty,
     )
 
 

@@ -55,7 +55,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (
             not model.num_q_heads,
             "the model has no Q heads",
-            "search_weight q_loss_weight model.q_head_*",
+            "search_weight q_* model.q_head_* advantage_learning adapt_to_chance",
         ),
         (model.num_q_heads, "the model has Q heads", "model.reward_from_action"),
         (p.climbs_q and not p.use_reanalyze, "the policy climbs Q", "sampled_policy_target policy_entropy_weight"),
@@ -101,6 +101,9 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (not p.use_augmentation, "policy.use_augmentation is off", "augmentation"),
         (p.value_target != "mixed", f"policy.value_target is {p.value_target}", "mixed_value_*"),
         (is_listed, "the actions are listed, not sampled", "*sampled_* *_sample_*"),
+        (not is_listed, "the actions are sampled", "advantage_learning"),
+        (not model.continuous_action_space, "the actions are discrete", "q_head_reduction"),
+        (model.images, "the observation has images", "detect_time_limit"),
         (not is_listed, "all the sampled actions are considered", "max_num_considered_actions"),
         (not is_listed, "sampled actions have uniform priors", "prior_temperature"),
         (model.continuous_action_space, "the actions are continuous", "env.max_listed_actions"),

@@ -102,6 +102,11 @@ class PolicySettings(Section):
         "trace", "`trace` shortens it where the latest search disagrees with the stored action, and `age` for old data."
     )
     off_policy_tau: Positive = setting(0.3, "`age`: the horizon loses a step per this share of `max_env_step` in age.")
+    advantage_learning: bool = setting(True, "Listed actions: widen the gaps between Qs that their errors would hide.")
+    adapt_to_chance: bool = setting(True, "Where steps cannot be predicted, shorten the returns and explore more.")
+    q_head_reduction: Literal["auto", "mean", "min"] = setting(
+        "auto", "Continuous actions: go by the Q heads' `mean` or `min`. `auto`: `min` once an episode has terminated."
+    )
     use_root_value: bool = setting(False, "Bootstrap from stored search values rather than from the network.")
     value_target: Literal["td", "search", "mixed"] = setting(
         "td", "`td` is the λ-return, `search` the latest search's value, and `mixed` the latter for old data only."
@@ -196,6 +201,10 @@ class PolicySettings(Section):
     @property
     def climbs_q(self) -> bool:
         return bool(self.model.num_q_heads and self.model.continuous_action_space)
+
+    @property
+    def widens_gaps(self) -> bool:
+        return self.advantage_learning and not self.model.samples_actions
 
     @property
     def trains_consistency(self) -> bool:

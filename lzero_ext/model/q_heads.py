@@ -1,7 +1,8 @@
 """Heads that learn Q(s, a) from real steps. There are H of them, so that one's errors can be checked by another."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +10,9 @@ from torch import Tensor, nn
 from lzero_ext.model.actions import Continuous, Listed
 from lzero_ext.model.layers import MLP
 
-FORMER_BUFFERS = "q_heads.time_limit", "q_heads.can_fall"  # stored weights may hold them
 _FOLLOWING_RATE = 0.02  # of the running means
 _FORESIGHT_WIDTH = 32
+_GAP_SHARE = 0.9  # advantage learning's α
 _PREDICTABLE, _PURE_CHANCE = 0.5, 0.35
 # They multiply the heads' outputs, and so set how fast those are learnt.
 _CHOICE_GAIN, _CONTINUOUS_GAIN = 2.0, 20.0
@@ -60,11 +61,24 @@ class QHeads(nn.Module):
 
 
 class ChoiceQ(QHeads):
-    """A state's worth, plus an advantage for the choice in each part of the action (dueling, arXiv 1511.06581)."""
+    """A state's worth, plus an advantage for the choice in each part of the action (dueling, arXiv 1511.06581).
+
+    Advantage learning (arXiv 1512.04860) lowers the Q of each action by a share of its gap to the best. The best stays
+    the same, and a gap that Q's errors would hide grows until it clears them.
+    """
+
+    margin: Tensor  # the most that a Q is lowered by
 
     def __init__(self, width: int, hidden: Sequence[int], count: int, actions: Listed) -> None:
         super().__init__(width, width, hidden, 1 + actions.size, count)
         self._actions = actions
+        self.register_buffer("margin", torch.zeros(1))
+
+    def renew_margin(self, share_of_error: Tensor) -> None:
+        self.margin.copy_(_GAP_SHARE * share_of_error * self.usual_error.sqrt())
+
+    def penalty(self, gaps: Tensor) -> Tensor:
+        return (_GAP_SHARE * gaps.relu()).minimum(self.margin)
 
     def table(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """[..., width] to the worth [H, ...] and the advantages [H, ..., F]."""
@@ -94,6 +108,13 @@ class ContinuousQ(QHeads):
     def agreed(self, values: Tensor) -> Tensor:
         """[H, ...] to [...]. The lowest guards against a fall, but where there is none it only slows learning."""
         return values.mean(0).lerp(values.amin(0), self.caution)
+
+
+def with_todays_buffers(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored weights from before checkpoint 4 kept a record for the discount, and had no advantage learning."""
+    kept = {name: x for name, x in weights.items() if name not in ("q_heads.time_limit", "q_heads.can_fall")}
+    has_choices = "q_heads.usual_error" in kept and "q_heads.caution" not in kept
+    return ({"q_heads.margin": torch.zeros(1)} if has_choices else {}) | kept
 
 
 def q_heads_for(actions: Listed, width: int, hidden: Sequence[int], count: int) -> QHeads:

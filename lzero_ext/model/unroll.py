@@ -27,6 +27,7 @@ class Targets(NamedTuple):
     has_ended: Tensor  # [K, B] 1 where a step leads to a terminal state
     legal: Tensor  # [K, B, F] the actions that could have been taken
     latents: Tensor | None = None  # [K + 1, B, width] the target network's, where it has encoded the observations
+    q_penalty: Tensor | None = None  # [B] what advantage learning takes off `first_q`
 
 
 class Unroll(NamedTuple):

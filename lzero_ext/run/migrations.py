@@ -7,7 +7,7 @@ from typing import Any
 from lzero_ext.algorithm.outlook import Outlook
 from lzero_ext.config.nested import merge, plain
 from lzero_ext.messages import logger
-from lzero_ext.model.q_heads import FORMER_BUFFERS
+from lzero_ext.model.q_heads import with_todays_buffers
 
 # Settings that came later, at the values that describe how things worked before them.
 _BEFORE_IMAGES = {
@@ -53,9 +53,8 @@ def with_fixed_discount(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
         fitting = 1 - 3 / limit if limit else 1.0
         discount = min(max(fitting, 0.95), discount)
         policy["discount_factor"] = max(discount, min(fitting, 0.997) * float(weights.get("q_heads.can_fall", 0)))
-    copies = {name: checkpoint[name] for name in ("model", "latest_model", "target_model") if name in checkpoint}
-    kept = {name: {key: x for key, x in copy.items() if key not in FORMER_BUFFERS} for name, copy in copies.items()}
-    return {**checkpoint, **kept, "settings": settings}
+    copies = [name for name in ("model", "latest_model", "target_model") if name in checkpoint]
+    return {**checkpoint, **{name: with_todays_buffers(checkpoint[name]) for name in copies}, "settings": settings}
 
 
 def migrate_save(saved: dict[str, Any]) -> None:
@@ -85,6 +84,7 @@ def migrate_save(saved: dict[str, Any]) -> None:
         stored = {"settings": saved["settings"], "model": trainer["policy"]["checkpoint"]["model"]}
         saved["settings"] = with_fixed_discount(stored)["settings"]
         trainer["outlier_filter"] = {"held": None, "inputs": {}}
+        collector["exploration_clock"]["last"] = {}
         trainer["time_limit"] = {"ongoing": -math.inf, "final": -math.inf, "counts": 0}
         if "middleware" in trainer["given"]:  # which may have been that of several seeds or of a sweep
             trainer["given"].remove("middleware")

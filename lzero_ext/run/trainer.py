@@ -200,7 +200,7 @@ class Trainer(Resumable):
         scale = self._policy.reward_scale
         state = {"updates": updates, "learning_rate": loop.learning_rate(ctx), "reward_scale": scale.value}
         state |= loop.schedules.exploration(step, updates) | {"beta": loop.schedules.beta(step)}
-        monitor.write_point(step, self.replay.statistics(updates), state, loop.measures())
+        monitor.write_point(step, self.replay.statistics(updates), state | loop.adaptations(), loop.measures())
         if updates and not scale.reward_seen:
             monitor.warn_once("No reward has been seen yet, so there is nothing to learn from.")
         if ctx.is_last and (reason := loop.outlook.why_not_learning(self._policy.network, updates)):

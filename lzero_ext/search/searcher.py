@@ -106,12 +106,20 @@ class Searcher:
             actions=actions,
             priors=own_policy(self.world, observation, legal, actions),
             visits=result.visits[0],
-            q_values=result.q_values[0] * reward_scale,
+            q_values=(result.q_values[0] + self._penalties(legal[0])) * reward_scale,
             value=float(result.value[0] * reward_scale),
             network_value=float(result.network_value[0] * reward_scale),
             best_line=best_line(self._trees, int(result.action[0]), slot_counts(self.settings)[1]),
             choice=int(result.action[0]),
         )
+
+    def _penalties(self, legal: np.ndarray) -> np.ndarray | float:
+        """[A] what advantage learning has taken off the first tree's root Q."""
+        if not self._rule["lists_q"][0]:
+            return 0.0
+        learnt = self._trees.edges[0, 0]["learnt_q"]
+        penalties = self._network.model.q_heads.penalty(self._network.to_device(learnt[legal].max() - learnt))
+        return (1 - self.settings.search_weight) * penalties.cpu().numpy()
 
     def _as_actions(self, result: SearchResult) -> SearchResult:
         if not isinstance(self._actions, Sampled):

@@ -35,11 +35,11 @@ class Table(gymnasium.Env):
         return len(self.outcomes) if self.state is None else self.state, reward, self.state is None, False, {}
 
 
-def best_q(outcomes, slips=0):
-    """[states, actions], by value iteration. `slips` is the share of the later actions that are random."""
+def best_q(outcomes):
+    """[states, actions], by value iteration."""
     q = np.zeros((len(outcomes), 2))
     for _ in range(200):
-        v = (1 - slips) * q.max(1) + slips * q.mean(1)
+        v = q.max(1)
         q = np.array(
             [
                 [np.mean([r + DISCOUNT * (0 if s is None else v[s]) for s, r in choices]) for choices in state]
@@ -110,12 +110,20 @@ def test_a_late_reward_is_worth_waiting_for_in_a_short_episode():
     assert agent.deploy().eval_value == 10
 
 
-@pytest.mark.parametrize(("pay", "slips"), [(1, 0.2), (0, 0)])
-def test_where_only_survival_counts_a_margin_is_worth_something(pay, slips):
-    """With perfect play both ways round are as good, but in the first a slip is fatal. `pay` is for a step off it."""
-    outcomes = [[[(1, 1)], [(2, 1)]], [[(0, 1)], [(None, 1)]], [[(0, 1)], [(0, pay)]]]
-    # Slips enter only where a return bootstraps, and not the search's own backups.
+def test_where_every_step_pays_the_values_are_still_those_of_the_best_play():
+    """Both ways round are as good, although a mistake is fatal in the first."""
+    outcomes = [[[(1, 1)], [(2, 1)]], [[(0, 1)], [(None, 1)]], [[(0, 1)], [(0, 1)]]]
     one_step = {"policy.td_lambda": 0, "policy.search_weight": 0, "env.eval_max_episode_steps": 4}
-    agent, true = trained_on_random_play(outcomes, one_step), best_q(outcomes, slips)
-    assert (true[0, 1] - true[0, 0] > 0.5) == bool(slips)
-    assert agent.plan(0).q_values == pytest.approx(true[0], abs=0.25)
+    assert trained_on_random_play(outcomes, one_step).plan(0).q_values == pytest.approx([10, 10], abs=0.25)
+
+
+@pytest.mark.parametrize("widens", [True, False])
+def test_advantage_learning_widens_a_gap_by_the_noise_and_a_plan_shows_the_true_one(widens):
+    outcomes = [[[(None, 1), (None, 3)], [(None, 0), (None, 2)]]]
+    values = {"policy.advantage_learning": widens, "policy.adapt_to_chance": False, "policy.search_weight": 0}
+    agent = trained_on_random_play(outcomes, values, steps=2400)
+    steps = Transitions.join(list(agent.replay.transitions()))
+    true = [steps.reward[steps.action == action].mean() for action in (0, 1)]
+    learnt = agent.policy.acting_searcher.world.root(torch.eye(2)[:1]).listed_q[0] * agent.policy.reward_scale.value
+    assert learnt.tolist() == pytest.approx([true[0], true[1] - 0.9 * widens], abs=0.15)
+    assert agent.plan(0).q_values == pytest.approx(true, abs=0.15)

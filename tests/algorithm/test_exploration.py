@@ -1,11 +1,11 @@
-"""Early episodes are cut where a fall would otherwise go on for long."""
+"""Exploration that follows the data: early episodes that are cut, and the share of random actions."""
 
 from functools import partial
 
 import gymnasium
 import numpy as np
 import pytest
-from helpers import learnt_by, quick_agent, same
+from helpers import curves_of, learnt_by, quick_agent, same
 from toys import Pushed, Steady
 
 from lzero_ext import EfficientZeroAgent
@@ -60,3 +60,21 @@ def test_a_resumed_run_cuts_at_the_same_steps():
 def test_where_nothing_can_be_cut_the_setting_says_so(env, values):
     with pytest.warns(UserWarning, match="episode_cut_share has no effect"):
         quick_agent(env, {"policy.episode_cut_share": 0.5} | values)
+
+
+@pytest.mark.parametrize(
+    ("cost", "is_seeking"),
+    [(lambda action, time: 1, True), (lambda action, time: 1 + action, True), (lambda action, time: time, False)],
+    ids=["of each step", "of the action", "of the state"],
+)
+def test_half_the_actions_are_random_only_while_costs_say_nothing_about_the_state(cost, is_seeking):
+    class Costly(Steady):
+        def step(self, action):
+            self.time = getattr(self, "time", 0) + 1
+            observation, _, *ends = super().step(action)
+            return observation, -float(cost(action, self.time % 5)), *ends
+
+    agent = quick_agent(Costly, FEW_UPDATES)
+    agent.train(600)
+    expected = 0.5 / (1 + 600 / 12_000) if is_seeking else 0.3 / (1 + 600 / 3000)
+    assert curves_of(agent)["train/random_share"][600] == pytest.approx(expected)
