@@ -113,6 +113,11 @@ def table(study: Study) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
+def tables() -> list[str]:
+    """Of the studies that have results."""
+    return [table(study) for study in STUDIES.values() if saved().keys() & study.tasks]
+
+
 def run(study: Study, name: str, variant: str, seed: int) -> None:
     if str(seed) in saved().get(name, {}).get(variant, {}):
         return
@@ -136,4 +141,4 @@ if __name__ == "__main__":
             parser.error(f"its tasks are {', '.join(chosen.tasks)}")
         for name, seed, variant in itertools.product(arguments.tasks or chosen.tasks, arguments.seeds, chosen.variants):
             run(chosen, name, variant, seed)
-    print(*map(table, [chosen] if chosen else STUDIES.values()), sep="\n\n")
+    print(*[table(chosen)] if chosen else tables(), sep="\n\n")

@@ -3,7 +3,7 @@
 import tempfile
 
 import torch
-from ablation import QUIET, SEEDS, TASKS
+from ablation import QUIET, SEEDS, STUDIES
 from scores import number
 from torch import Tensor, nn
 from torch.nn import functional
@@ -39,8 +39,8 @@ class PlainNetwork(nn.Module):
 
 if __name__ == "__main__":
     for name, sizes in (("frozenlake", (16, 4, False)), ("walker", (24, 6, True))):
-        task = TASKS[name]
-        for seed in SEEDS[:3]:
+        task = STUDIES["default"].tasks[name]
+        for seed in SEEDS:
             torch.manual_seed(seed)
             with tempfile.TemporaryDirectory() as folder:
                 agent = EfficientZeroAgent(str(task.env), seed, folder, PlainNetwork(*sizes), QUIET)

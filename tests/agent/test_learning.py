@@ -136,6 +136,7 @@ def test_a_masked_action_is_never_played(where, dtype, search):
     assert not agent.replay.sample(200, np.random.default_rng(0)).policies[..., 0].any()
 
 
+@pytest.mark.slow
 def test_a_users_model_learns():
     agent = learn(
         Match,
@@ -146,6 +147,7 @@ def test_a_users_model_learns():
     assert agent.batch_evaluate(20).eval_value == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["paper", "muzero"])
 def test_the_recipes_learn(preset):
     assert learn(lambda: Match(length=3), 3000, {"preset": preset}).batch_evaluate(20).eval_value == 3

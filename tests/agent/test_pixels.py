@@ -249,6 +249,7 @@ def test_the_motion_loss_is_about_the_cells_that_changed(stack):
     assert (head.linear.bias.grad.view(24, 20) < 0).nonzero().tolist() == [[0, 0], [23, 5]][2 - stack :]
 
 
+@pytest.mark.slow
 def test_a_users_model_gets_images_as_they_are():
     with pytest.warns(UserWarning, match="model_type has no effect"):
         agent = quick_agent(Spot, {"policy.model.model_type": "conv"}, model=OwnModel(7 * 7 * 3, 2))

@@ -57,6 +57,7 @@ def trained(policy, steps=200, env="CartPole-v1", **arguments):
     return agent, agent.train(steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("base", "change"), CHANGES, ids=[next(iter(change)) for _, change in CHANGES])
 def test_the_setting_changes_what_is_learnt(base, change):
     assert not weights_of(trained(base)[0]).equal(weights_of(trained(base | change)[0]))

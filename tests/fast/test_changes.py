@@ -105,7 +105,7 @@ CHANGES = {
 
 
 def by_torch(network):
-    return network._root_rows(torch.from_numpy(OBSERVATIONS))[0].numpy()
+    return LatentWorld(network)._root_rows(torch.from_numpy(OBSERVATIONS))[0].numpy()
 
 
 @pytest.mark.parametrize("name", CHANGES)
