@@ -49,7 +49,8 @@ def best_line(trees: Trees, first_slot: int, inner_slots: int) -> list[np.ndarra
 
 def own_policy(world: LatentWorld, observation: np.ndarray, legal: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """The policy head's probabilities, without the search's temperature, as shares among the legal `actions`."""
-    outputs, kind = world.root(world.network.to_device(observation)).logits.detach().float().cpu(), world.network.actions
+    kind, root = world.network.actions, world.root(world.network.to_device(observation))
+    outputs = root.logits.detach().float().cpu()
     if not isinstance(kind, Sampled):
         return outputs[0].masked_fill(torch.from_numpy(~legal[0]), -torch.inf).softmax(0).numpy()
     each_alone = torch.from_numpy(kind.target(actions[:, None], np.ones((len(actions), 1), np.float32)))

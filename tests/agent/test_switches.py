@@ -1,11 +1,12 @@
 """Each setting reaches the run. What the parts compute is tested beside them, on worked numbers."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 from helpers import QUICK, curves_of, quick_agent, settings_with, weights_of
-from toys import Steady
+from toys import Pushed, Steady
 
 from lzero_ext.algorithm.schedules import Schedules, easing
 from lzero_ext.errors import ConfigError
@@ -21,6 +22,7 @@ CHANGES = [  # what it needs, and the change
     ({}, {"q_loss_weight": 3}),
     ({}, {"random_action_share": 0}),
     ({}, {"td_steps": 1}),
+    ({}, {"advantage_learning": False}),
     ({}, {"td_lambda": 0.5}),
     ({}, {"consistency_target": "state"}),
     (CLASSIC, {"backup": "mean"}),
@@ -61,6 +63,21 @@ def trained(policy, steps=200, env="CartPole-v1", **arguments):
 @pytest.mark.parametrize(("base", "change"), CHANGES, ids=[next(iter(change)) for _, change in CHANGES])
 def test_the_setting_changes_what_is_learnt(base, change):
     assert not weights_of(trained(base)[0]).equal(weights_of(trained(base | change)[0]))
+
+
+@pytest.mark.parametrize(
+    ("env", "change", "curve", "values"),
+    [
+        ("FrozenLake-v1", {"adapt_to_chance": False}, "train/chance", (1, 0)),
+        (partial(Pushed, "terminated"), {"q_head_reduction": "mean"}, "train/min_q_share", (1, 0)),
+        (Pushed, {"q_head_reduction": "min"}, "train/min_q_share", (0, 1)),
+    ],
+)
+def test_a_rule_that_follows_the_data_is_logged_and_has_a_switch(env, change, curve, values):
+    steps = 400 if isinstance(env, str) else 60
+    agents = [trained(policy, steps, env)[0] for policy in ({}, change)]
+    assert tuple(curves_of(agent)[curve][steps] for agent in agents) == values
+    assert not weights_of(agents[0]).equal(weights_of(agents[1]))
 
 
 def test_with_the_three_additions_off_it_is_muzero():
