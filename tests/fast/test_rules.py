@@ -100,9 +100,10 @@ def within(limit, x):
     return torch.where(x.abs() < limit, x, 1) if x.is_floating_point() else x
 
 
-def to_normalise(x):
+def to_normalise(r, x):
     """Its squares must fit in float32. Of equal numbers, a norm would only magnify the rounding of their mean."""
-    return within(1e18, x) + torch.arange(x.numel(), dtype=torch.float32).view(x.shape) / 3
+    ramp = torch.arange(x.numel(), dtype=torch.float32).view(x.shape) / 3
+    return within(1e18, x) + (ramp * (1 + r.shake * torch.randn(x.shape).double()) if r.shake else ramp)
 
 
 def embedding(r, x, table):
@@ -128,14 +129,14 @@ def convolution(r, x, weight):
 def layer_norm(r, x, gain, bias):
     shape = x.shape[r.one_of(-1, -2) :]
     gain, bias = (r.one_of(each.expand_as(x).reshape(-1, *shape)[0], None) for each in (gain, bias))
-    return fn.layer_norm(to_normalise(x), shape, gain, bias, r.one_of(1e-5, 0.1))
+    return fn.layer_norm(to_normalise(r, x), shape, gain, bias, r.one_of(1e-5, 0.1))
 
 
 def batch_norm(r, x, gain, bias):
     # Torch's own gradient is wrong for a gain that is not contiguous.
     gain, bias = (r.one_of(each.reshape(-1)[: x.shape[1]].contiguous(), None) for each in (gain, bias))
     running = r.one_of([None] * 2, [None] * 2, [torch.zeros(x.shape[1]), torch.ones(x.shape[1])])
-    return fn.batch_norm(to_normalise(x), *running, gain, bias, running[0] is None or r.flag(), eps=r.one_of(1e-5, 0.1))
+    return fn.batch_norm(to_normalise(r, x), *running, gain, bias, running[0] is None or r.flag(), eps=r.one_of(1e-5, 0.1))
 
 
 def scaling(r):
@@ -208,8 +209,9 @@ NOISE = {
 CASES = EXACT | ROUNDED | NOISE
 
 
-def both_ways(case, seed, *inputs):
+def both_ways(case, seed, *inputs, shake=None):
     r, inputs = Draws(seed), [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    r.shake = shake  # for the numbers that a case adds to its inputs
     y = case(r, *map(r.view, inputs))
     if not y.requires_grad:
         return [y]
@@ -223,7 +225,7 @@ def in_torch(function, inputs, shake=None):
     torch.manual_seed(0)
     if shake is not None:
         inputs = [x * (1 + shake * torch.randn(x.shape).double()) if x.is_floating_point() else x for x in inputs]
-    return [x.detach().double() for x in function(*inputs)]
+    return [x.detach().double() for x in function(*inputs, shake=shake)]
 
 
 def is_near(ours, theirs, allowance):
@@ -241,6 +243,8 @@ def assert_agreement(name, function, inputs, found):
     for i, (ours, theirs, precise) in enumerate(zip(found, expected, exact, strict=True)):
         allowance = sum((each[i] - precise).abs().nan_to_num(0, 0) for each in shaken) + 1e-5 * (i > 0)
         allowance += (theirs - precise).abs().nan_to_num(0, 0) * (name in ROUNDED)  # as near as torch gets
+        if "norm" in name:  # where torch overflows, it says nothing of how far the largest terms can cancel in float32
+            allowance += ~theirs.isfinite() * 2**-23 * precise.abs().nan_to_num(0, 0).max()
         allowance += 2e-6 * (name in ROUNDED and "softmax" not in name)
         agrees = is_near(ours, theirs, allowance) | is_near(ours, precise.float().double(), allowance)
         agrees |= ~ours.isfinite() & ~theirs.isfinite() & (name in ROUNDED)  # inf − inf depends on the order
