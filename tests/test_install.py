@@ -48,8 +48,8 @@ from lzero_ext import EfficientZeroAgent
 for name, floor in {"numpy": "2", "flask": "3", "wandb": "0.22.3"}.items():
     assert Version(version(name)) >= Version(floor), name
 for env_id in ("CartPole-v1", "Acrobot-v1"):  # gym's step checker uses np.bool8, and its Acrobot np.float_
-    cfg = {"log.wandb": True, "env.n_evaluator_episode": 1, "env.eval_max_episode_steps": 20}
-    agent = EfficientZeroAgent(env=lambda: gym.make(env_id), exp_name=env_id, cfg=cfg)
+    cfg = {"log.wandb": True, "env.n_evaluator_episode": 1}
+    agent = EfficientZeroAgent(env=lambda: gym.make(env_id, max_episode_steps=20), exp_name=env_id, cfg=cfg)
     assert agent.train(300).updates
     agent.deploy(enable_save_replay=True)
 """
