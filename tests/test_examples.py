@@ -57,7 +57,7 @@ def test_from_a_csv_to_a_file_that_beats_the_rule(capsys):
     runpy.run_path(str(ROOT / "entry" / "battery.py"), run_name="__main__")
     against_rule, against_search = (
         [float(number) for number in found]
-        for found in re.findall(r"Agent (\S+), baseline (\S+): \S+ \(95%: (\S+)", capsys.readouterr().out)
+        for found in re.findall(r" (\S+), (?:baseline|full search) (\S+): \S+ \(95%: (\S+)", capsys.readouterr().out)
     )
     assert against_rule[2] > 0
     assert against_search[0] > max(0.97 * against_search[1], 1.1 * against_rule[1])

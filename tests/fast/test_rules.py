@@ -136,7 +136,9 @@ def batch_norm(r, x, gain, bias):
     # Torch's own gradient is wrong for a gain that is not contiguous.
     gain, bias = (r.one_of(each.reshape(-1)[: x.shape[1]].contiguous(), None) for each in (gain, bias))
     running = r.one_of([None] * 2, [None] * 2, [torch.zeros(x.shape[1]), torch.ones(x.shape[1])])
-    return fn.batch_norm(to_normalise(r, x), *running, gain, bias, running[0] is None or r.flag(), eps=r.one_of(1e-5, 0.1))
+    return fn.batch_norm(
+        to_normalise(r, x), *running, gain, bias, running[0] is None or r.flag(), eps=r.one_of(1e-5, 0.1)
+    )
 
 
 def scaling(r):
