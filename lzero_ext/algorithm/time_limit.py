@@ -13,6 +13,7 @@ from lzero_ext.replay import Transitions
 from lzero_ext.resumable import Resumable
 
 _TIMES_SEEN = 3  # one record at the end of an episode is chance, but the same one again and again is a clock
+_ROWS_AT_ONCE = 16_384  # of long logs
 
 
 class TimeLimit(Resumable):
@@ -30,9 +31,12 @@ class TimeLimit(Resumable):
     def note(self, new: Transitions) -> None:
         if not (self._is_on and self._counts.size):
             return
-        for seen in (new.observation, new.next_observation[~(new.terminated | new.truncated)]):
-            if len(seen):
-                self._ongoing = np.maximum(self._ongoing, [seen.max(0), -seen.min(0).astype(np.float32)])
+        goes_on = ~(new.terminated | new.truncated)
+        for start in range(0, len(goes_on), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            seen = np.concatenate([new.observation[rows], new.next_observation[rows][goes_on[rows]]])
+            inputs = np.ascontiguousarray(seen.T, np.float32)  # NumPy reduces a few long rows ten times as fast
+            self._ongoing = np.maximum(self._ongoing, [inputs.max(1), -inputs.min(1)])
         if new.truncated.any():
             ends, had_clock = new.next_observation[new.truncated].astype(np.float32), bool(self.clocks())
             signed = np.stack([ends, -ends], 1)

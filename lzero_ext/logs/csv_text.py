@@ -74,9 +74,9 @@ def read_csv(title: str, content: bytes, options: Options, spaces: tuple[Any, An
         raise ConfigError(f"Cannot read the logs {title} as CSV: {str(error).strip()}. Is a quote left open?") from None
     frame = pd.concat(parts).set_axis(pd.RangeIndex(layout.row + 1, layout.row + 1 + sum(map(len, parts))))
     # pandas pads a short row, so the rows are looked at one by one if any may be of another length.
-    is_even = layout.body.count(layout.separator.encode()) == len(frame) * (layout.width - 1)
+    separators, may_be_padded = len(frame) * (layout.width - 1), frame[len(names) - 1].hasnans
     has_more = frame.iloc[:, len(names) :].count().any()
-    if has_more or lines > len(frame) or (not is_even and frame[len(names) - 1].hasnans):
+    if has_more or lines > len(frame) or (may_be_padded and layout.body.count(layout.separator.encode()) != separators):
         _check_rows(title, layout, of_steps)
     frame = frame.iloc[:, : len(names)].set_axis(names, axis=1)
     decimal = decimal or decimal_of(title, frame.iloc[:, numeric], layout.separator)

@@ -52,10 +52,11 @@ class OutlierFilter(Resumable):
         self._held, self._inputs = state["held"], {name: values.copy() for name, values in state["inputs"].items()}
 
     def _clipped(self, values: np.ndarray) -> np.ndarray:
-        least = most = values  # [B, inputs]
-        if len(self._sizes) < values.shape[1]:
+        if len(self._sizes) < values.shape[1]:  # each [B, inputs]
             starts = self._sizes.cumsum() - self._sizes
             least, most = np.minimum.reduceat(values, starts, 1), np.maximum.reduceat(values, starts, 1)
+        else:  # long logs are reduced along their columns
+            least = most = np.asfortranarray(values)
         inputs = self._inputs = self._inputs or _middle_of(least, most)
         inputs["changes"] += (most[0] != inputs["last"]) + (most[1:] != most[:-1]).sum(0)
         inputs["last"][:] = most[-1]
