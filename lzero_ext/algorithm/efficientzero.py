@@ -17,13 +17,13 @@ from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.fast.precision import plain_torch
+from lzero_ext.locks import in_turn
 from lzero_ext.model.composed import ComposedModel
 from lzero_ext.model.network import Network
 from lzero_ext.model.own_network import WithQHeads
 from lzero_ext.model.protocol import check_model
 from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.replay import Batch
-from lzero_ext.replay.guarded import in_turn
 from lzero_ext.resumable import Resumable
 from lzero_ext.search import LatentWorld, Plan, Searcher, SearchResult
 from lzero_ext.search.blending import searcher_for_acting

@@ -11,10 +11,10 @@ import numpy as np
 from lzero_ext.config.arguments import real_number, whole_number
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
+from lzero_ext.locks import in_turn
 from lzero_ext.model.actions import actions_of
 from lzero_ext.replay import storage
 from lzero_ext.replay.checking import check_array, require_below
-from lzero_ext.replay.guarded import in_turn
 from lzero_ext.replay.records import Batch, Moves, Positions, Reanalysis, Transitions, as_record, blank_batch
 from lzero_ext.replay.segment_tree import find_largest, set_leaves
 

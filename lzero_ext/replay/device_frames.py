@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from lzero_ext.locks import in_turn
 from lzero_ext.replay.buffer import Buffer
-from lzero_ext.replay.guarded import in_turn
 from lzero_ext.replay.records import Batch, Positions
 
 _MOST_OF_FREE_MEMORY = 0.5

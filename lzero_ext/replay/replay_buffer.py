@@ -12,13 +12,13 @@ from lzero_ext.config.resolve import ConfigSource, resolve_settings, with_values
 from lzero_ext.config.settings import Settings
 from lzero_ext.disk.store import MemoryStore, Store, require_format
 from lzero_ext.errors import CheckpointError, ConfigError, DamagedError
+from lzero_ext.locks import in_turn
 from lzero_ext.messages import logger
 from lzero_ext.model.protocol import require_spaces
 from lzero_ext.replay import storage
 from lzero_ext.replay.archive import CHUNK_BYTES, REPLAY_FORMAT, Archive, Contents, files_of
 from lzero_ext.replay.buffer import Buffer
 from lzero_ext.replay.capacity import choose_capacity, usable_memory
-from lzero_ext.replay.guarded import in_turn
 from lzero_ext.replay.records import Moves, Transitions
 
 _INDEX = "replay.json"

@@ -12,8 +12,8 @@ from lzero_ext.config.nested import flatten, plain
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.envs.space_records import require_same_spaces
 from lzero_ext.errors import CheckpointError
+from lzero_ext.locks import in_turn
 from lzero_ext.model import StateModel
-from lzero_ext.replay.guarded import in_turn
 from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, CheckpointSource, architecture_settings, load_checkpoint
 
 
