@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
+from lzero_ext.envs.actions import AS_GOOD_AS_INFINITE
 from lzero_ext.envs.batches import rows_of
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.masks import MASK_KEY
@@ -126,8 +127,8 @@ def _encode_actions(values: np.ndarray, env: EnvDescription, locate: Locate) -> 
     low, high = space.low.ravel(), space.high.ravel()
     least, most = codec.decode_batch(np.outer([-1, 1], np.full(len(low), math.tanh(SAMPLE_LIMIT)))).reshape(2, -1)
     slack = _MOST_CLIPPED * np.abs(values).max()
-    is_lost = (values > low) & (values < least - np.where(low > -1e30, slack, 1e-3))
-    is_lost |= (values < high) & (values > most + np.where(high < 1e30, slack, 1e-3))
+    is_lost = (values > low) & (values < least - np.where(low > -AS_GOOD_AS_INFINITE, slack, 1e-3))
+    is_lost |= (values < high) & (values > most + np.where(high < AS_GOOD_AS_INFINITE, slack, 1e-3))
     if is_lost.any():
         row, entry = np.argwhere(is_lost)[0]
         raise ConfigError(

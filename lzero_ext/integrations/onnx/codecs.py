@@ -7,11 +7,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from lzero_ext.envs.actions import AS_GOOD_AS_INFINITE
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.images import byte_gain
 from lzero_ext.integrations.onnx.ports import action_port
-
-_AS_GOOD_AS_INFINITE = 1e30
 
 
 class ObservationReader:
@@ -46,7 +45,7 @@ class ActionWriter:
         self._shape, self._is_whole = space.shape, space.dtype.kind != "f"
         if isinstance(space, spaces.Box):
             self._low, self._high = _inwards(space.low, precision, 1), _inwards(space.high, precision, -1)
-            self._is_bounded = bool(max(-self._low.min(), self._high.max()) < _AS_GOOD_AS_INFINITE)
+            self._is_bounded = bool(max(-self._low.min(), self._high.max()) < AS_GOOD_AS_INFINITE)
         if codec.is_continuous:
             return
         # Row c holds listed action c, or else choice c of each part.
@@ -66,7 +65,7 @@ class ActionWriter:
         low, high, unit = self._low, self._high, unit.to(self._low.dtype)
         values = low + (unit + 1) / 2 * (high - low)
         if not self._is_bounded:
-            has_low, has_high = low > -_AS_GOOD_AS_INFINITE, high < _AS_GOOD_AS_INFINITE
+            has_low, has_high = low > -AS_GOOD_AS_INFINITE, high < AS_GOOD_AS_INFINITE
             grown = ((1 + unit) / (1 - unit)).sqrt()  # exp(arctanh)
             unbounded = torch.where(has_high, high - 1 / grown, (grown - 1 / grown) / 2)
             values = torch.where(has_low, torch.where(has_high, values, low + grown), unbounded)
@@ -75,7 +74,7 @@ class ActionWriter:
 
 def _inwards(bounds: np.ndarray, precision: Any, direction: int) -> Tensor:
     """Flat and finite. They are rounded towards the inside of the space, so that no action leaves it."""
-    exact = bounds.ravel().astype(object).clip(-_AS_GOOD_AS_INFINITE, _AS_GOOD_AS_INFINITE)  # Python compares exactly
+    exact = bounds.ravel().astype(object).clip(-AS_GOOD_AS_INFINITE, AS_GOOD_AS_INFINITE)  # Python compares exactly
     rounded = exact.astype(precision)
-    is_outside = (direction * rounded.astype(object) < direction * exact) & (abs(exact) < _AS_GOOD_AS_INFINITE)
+    is_outside = (direction * rounded.astype(object) < direction * exact) & (abs(exact) < AS_GOOD_AS_INFINITE)
     return torch.from_numpy(np.where(is_outside, np.nextafter(rounded, precision(direction * np.inf)), rounded))

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from onnx import helper, numpy_helper
 
 from lzero_ext.disk.outputs import LIBRARY
+from lzero_ext.envs.actions import AS_GOOD_AS_INFINITE
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.version import __version__
@@ -49,10 +50,14 @@ def action_port(space: Any) -> Port:
     """It is int64 or float32, unless those cannot hold the space's actions."""
     if not isinstance(space, spaces.Box):
         return Port(ACTION, space.shape, np.int64, np.int64)
-    low, high = (bound.astype(float).clip(-1e30, 1e30) for bound in (space.low, space.high))
+    low, high = (
+        bound.astype(float).clip(-AS_GOOD_AS_INFINITE, AS_GOOD_AS_INFINITE) for bound in (space.low, space.high)
+    )
     nearer = np.minimum(abs(low), abs(high))
-    reach = np.where(np.maximum(abs(low), abs(high)) < 1e30, high - low, _ONE_SIDED_REACH)
-    is_coarse = (np.spacing(nearer.astype(np.float32)) * _LEAST_LEVELS > reach) & (nearer > 0) & (nearer < 1e30)
+    reach = np.where(np.maximum(abs(low), abs(high)) < AS_GOOD_AS_INFINITE, high - low, _ONE_SIDED_REACH)
+    is_coarse = (
+        (np.spacing(nearer.astype(np.float32)) * _LEAST_LEVELS > reach) & (nearer > 0) & (nearer < AS_GOOD_AS_INFINITE)
+    )
     precision = np.float32 if np.can_cast(space.dtype, np.float32) or not is_coarse.any() else np.float64
     whole = np.uint64 if space.dtype.kind == "u" and space.high.max() >= 2**63 else np.int64
     return Port(ACTION, space.shape, precision if space.dtype.kind == "f" else whole, precision)
