@@ -66,7 +66,7 @@ STUDIES = {
         {
             "paper-cartpole": Task("CartPole-v0", "CartPole-v0", 2_500),
             "paper-lunarlander": Task("LunarLander-v3", "LunarLander-v3", 20_000),
-            "paper-minatar": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 20_000, 50),
+            "paper-minatar": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 8_000, 50),
         },
         {
             "`paper`": {"preset": "paper"},
@@ -122,7 +122,10 @@ def run(study: Study, name: str, variant: str, seed: int) -> None:
     if str(seed) in saved().get(name, {}).get(variant, {}):
         return
     with tempfile.TemporaryDirectory() as folder:
-        scores = measure(study, study.tasks[name], variant, seed, folder)
+        record(name, measure(study, study.tasks[name], variant, seed, folder), seed)
+
+
+def record(name: str, scores: dict[str, float], seed: int) -> None:
     with FileLock(f"{tempfile.gettempdir()}/lzero-ext-ablation.lock"):  # several may run side by side
         results = saved()
         for label, score in scores.items():
