@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from ablation import QUIET, SEEDS, cell, record, saved
 from scores import Task
-from small_tasks import Matches, Race, Rain
+from small_tasks import Corridor, Gambler, Matches, Race, Rain
 
 from lzero_ext import EfficientZeroAgent
 
@@ -47,6 +47,7 @@ RULES = {
         [
             Task("FrozenLake 8×8, not slippery", partial(gymnasium.make, "FrozenLake8x8-v1", is_slippery=False), 6000),
             Task("Acrobot-v1", "Acrobot-v1", 4000),
+            Task("Corridor", Corridor, 4000, 1),
         ],
         {"policy.random_action_share": 0},
     ),
@@ -55,6 +56,7 @@ RULES = {
         [
             Task("Slippery CliffWalking", "CliffWalkingSlippery-v1", 6000, 200, {"env.kwargs.max_episode_steps": 200}),
             Task("Blackjack-v1", "Blackjack-v1", 6000, 5000),
+            Task("Gambler", Gambler, 8000, 4000),
         ],
         {"policy.adapt_to_chance": False},
     ),

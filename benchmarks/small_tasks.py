@@ -43,6 +43,37 @@ class Rain(gymnasium.Env):
         return np.kron(255 * (self._drops | bucket), np.outer(corner, corner))[..., None].astype(np.uint8)
 
 
+class Corridor(gymnasium.Env):
+    """Only the far end pays, 30 steps to the right. A random walk hardly gets there in the episode's 100."""
+
+    action_space, observation_space = spaces.Discrete(3), spaces.Box(0, 30, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._time = self._place = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._time, self._place = self._time + 1, max(self._place + int(action) - 1, 0)
+        return np.float32([self._place]), float(self._place == 30), self._place == 30, self._time == 100, {}
+
+
+class Gambler(gymnasium.Env):
+    """Stake 1 to 4 on a coin that wins 40% of the time, to get from 4 to 16. Always staking 4 scores 0.12."""
+
+    action_space, observation_space = spaces.Discrete(4), spaces.Discrete(17)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._money = 4
+        return 4, {}
+
+    def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        stake = min(int(action) + 1, self._money, 16 - self._money)
+        self._money += stake if self.np_random.random() < 0.4 else -stake
+        return self._money, float(self._money == 16), self._money in (0, 16), False, {}
+
+
 class _Counting(pettingzoo.AECEnv):
     """A game whose position is a few counts, shown as one-hot rows. Each move passes the turn."""
 

@@ -4,6 +4,6 @@ from lzero_ext.agent.efficientzero import EfficientZeroAgent
 from lzero_ext.agent.judging import Comparison
 from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.run.summary import TrainingReturn
-from lzero_ext.search import Plan
+from lzero_ext.search import Forecast, Plan
 
-__all__ = ["Comparison", "EfficientZeroAgent", "EvalReturn", "Plan", "TrainingReturn"]
+__all__ = ["Comparison", "EfficientZeroAgent", "EvalReturn", "Forecast", "Plan", "TrainingReturn"]

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.game import PLAYER_KEY, with_player
 from lzero_ext.envs.masks import MASK_KEY, find_mask
 from lzero_ext.errors import ConfigError
-from lzero_ext.search import Plan
+from lzero_ext.search import Forecast, Plan
 
 
 class _Episode(FrameStack):
@@ -30,13 +30,7 @@ class Player:
         self._latest, self._of_thread = _Episode(policy.settings.model.frame_stack_num), threading.local()
 
     def see(self, observation: Any, action_mask: Any, new_episode: bool, player: int | None = None) -> Observations:
-        if self._env.reads_player and not (isinstance(observation, Mapping) and PLAYER_KEY in observation):
-            observation = with_player(observation, _checked_seat(player))
-        mask = find_mask(observation, {MASK_KEY: action_mask})
-        try:
-            encoded, legal = self._env.observations.encode(observation), self._env.actions.legal(mask)
-        except (TypeError, ValueError) as error:
-            raise ConfigError(f"Cannot act: {error}.") from None
+        encoded, mask, legal = self._read(observation, action_mask, player)
         if mask is None:
             self._refuse_missing_mask()
         with self._policy.lock:
@@ -74,8 +68,38 @@ class Player:
         actions = [decode(action) for action in found.actions]
         return found.best_line[0], dataclasses.replace(found, action=line[0], actions=actions, best_line=line)
 
+    def imagine(self, observation: Any, actions: Any, new_episode: bool, player: int | None) -> Forecast:
+        """It leaves the remembered frames as they are."""
+        frame, _, legal = self._read(observation, None, player, "imagine")
+        codec, encoded = self._env.actions, []
+        if not isinstance(actions, Iterable) or getattr(actions, "ndim", 1) == 0 or not (actions := list(actions)):
+            raise ConfigError("imagine needs a list of actions, one for each step. For a single one, pass [action].")
+        for step, action in enumerate(actions):
+            try:
+                actions[step] = codec.checked(action, codec.legal(None) if step else legal)
+                encoded.append(codec.encode(action))
+            except (TypeError, ValueError) as error:
+                raise ConfigError(f"Cannot imagine actions[{step}] = {action!r}: {error}.") from None
+        with self._policy.lock:
+            stack = np.tile(frame, self._latest.length) if new_episode else self._running_episode().ending_with(frame)
+        found = self._policy.imagine(stack[None], np.array(encoded))
+        if (boards := found.observations) is not None:
+            space = self._env.observations.parts[0].space
+            boards = boards.reshape(-1, *space.shape).astype(space.dtype)
+        return dataclasses.replace(found, actions=actions, observations=boards)
+
     def continue_from(self, other: "Player") -> None:
         self._latest, self._batch = copy.copy(other._latest), copy.copy(other._batch)
+
+    def _read(self, observation: Any, action_mask: Any, player: int | None, verb: str = "act") -> tuple[Any, Any, Any]:
+        """The encoded frame, its mask as it was given, and the legal actions."""
+        if self._env.reads_player and not (isinstance(observation, Mapping) and PLAYER_KEY in observation):
+            observation = with_player(observation, _checked_seat(player))
+        mask = find_mask(observation, {MASK_KEY: action_mask})
+        try:
+            return self._env.observations.encode(observation), mask, self._env.actions.legal(mask)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"Cannot {verb}: {error}.") from None
 
     def _refuse_missing_mask(self) -> None:
         if self._needs_masks and (self._policy.was_masked or self._env.has_masks):
@@ -85,14 +109,16 @@ class Player:
             )
 
     def _episode(self, is_new: bool) -> _Episode:
-        """A thread that began an episode goes on with it. Any other goes on with the one that was begun last."""
         if is_new:
             self._of_thread.episode = self._latest = _Episode(self._latest.length)
+        episode = self._running_episode()
+        episode.is_shared |= episode is not getattr(self._of_thread, "episode", None)
+        return episode
+
+    def _running_episode(self) -> _Episode:
+        """A thread that began an episode goes on with it. Any other goes on with the one that was begun last."""
         own = getattr(self._of_thread, "episode", None)
-        if own and not own.is_shared:
-            return own
-        self._latest.is_shared |= own is not self._latest
-        return self._latest
+        return own if own and not own.is_shared else self._latest
 
 
 def _checked_seat(player: Any) -> int:

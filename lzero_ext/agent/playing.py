@@ -23,7 +23,7 @@ from lzero_ext.envs.making import EnvFunction, make_configured_env
 from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
 from lzero_ext.report.recording import film_episodes
-from lzero_ext.search import Plan
+from lzero_ext.search import Forecast, Plan
 
 
 class Playing(Assembly):
@@ -103,6 +103,15 @@ class Playing(Assembly):
     ) -> Plan:
         """In place of `act`: its action, with what the search found on the way."""
         return self._player.plan(self._player.see(observation, action_mask, new_episode, player))[1]
+
+    def imagine(
+        self, observation: Any, actions: Iterable[Any], *, new_episode: bool = False, player: int | None = None
+    ) -> Forecast:
+        """What the model expects if these actions are taken in turn: the rewards and values, with their spreads.
+
+        It changes nothing, so it may come before or after `act`, and any number of times.
+        """
+        return self._player.imagine(observation, actions, new_episode, player)
 
     def make_env(self, render: bool = False) -> gymnasium.Env:
         """An environment as evaluation plays it, with action repeat and Atari's preprocessing, for use with `act`."""

@@ -25,8 +25,9 @@ from lzero_ext.model.protocol import check_model
 from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.replay import Batch
 from lzero_ext.resumable import Resumable
-from lzero_ext.search import LatentWorld, Plan, Searcher, SearchResult
+from lzero_ext.search import Forecast, LatentWorld, Plan, Searcher, SearchResult
 from lzero_ext.search.blending import searcher_for_acting
+from lzero_ext.search.imagination import forecast
 
 _SMALL_MODEL = 1_000_000  # parameters; below this, torch's threads spend more time waiting than working
 
@@ -104,6 +105,11 @@ class EfficientZero(Resumable):
         """What `search` finds for one observation, in detail."""
         with self.playing():
             return self.acting_searcher.look_ahead(*observation, self.reward_scale.value)
+
+    @in_turn
+    def imagine(self, observation: np.ndarray, actions: np.ndarray) -> Forecast:
+        with self.playing():
+            return forecast(self.acting_searcher.world, observation, actions, self.settings, self.reward_scale.value)
 
     @in_turn
     def describe(self) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from lzero_ext.algorithm.collector import Collector
 from lzero_ext.algorithm.context import Context, Evaluations, Monitor, StoppedError
 from lzero_ext.algorithm.efficientzero import EfficientZero
-from lzero_ext.algorithm.outlook import Outlook
+from lzero_ext.algorithm.progress import ProgressCheck
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.reanalyser import Reanalyser
 from lzero_ext.algorithm.schedules import Schedules, UpdateClock, easing
@@ -53,7 +53,7 @@ class Loop(Resumable):
         self.schedules, self._clock = Schedules(self.settings), UpdateClock(self.settings)
         self._reanalyser = Reanalyser(self.policy, self.settings.seed)
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
-        self.outlook = Outlook()
+        self.outlook = ProgressCheck()
         self._outlier_filter, self._time_limit = OutlierFilter(self.settings.policy), TimeLimit(self.settings.policy)
 
     def collect(self, ctx: Context) -> None:

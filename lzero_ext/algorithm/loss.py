@@ -15,7 +15,9 @@ from lzero_ext.model.actions import actions_of
 from lzero_ext.model.closeness import Closeness
 from lzero_ext.model.modules import in_training
 from lzero_ext.model.state_model import StateModel
-from lzero_ext.model.unroll import Targets, Unroll
+from lzero_ext.model.unroll import Targets, Unroll, per_step
+
+_ASIDE = 0.01  # for a head that nothing else depends on: Adam still learns it, and the clipped norm hardly changes
 
 
 class Term(NamedTuple):
@@ -37,6 +39,7 @@ def loss_terms(settings: PolicySettings, closeness: Closeness | None = None) -> 
         (settings.trains_consistency, Term("consistency_loss", settings.ssl_loss_weight, consistency_loss)),
         (model.num_q_heads, Term("q_loss", settings.q_loss_weight, q_error)),
         (model.num_q_heads, Term("foresight_loss", settings.q_loss_weight, _foresight_loss)),
+        (model.num_q_heads, Term("spread_loss", _ASIDE, partial(_spread_loss, settings.prefix_horizon))),
         (model.players == 2, Term("turn_loss", settings.value_loss_weight, _turn_loss)),
         (model.learns_rules, Term("rule_loss", settings.reward_loss_weight, _rule_loss)),
         (settings.trains_motion, Term("motion_loss", settings.motion_loss_weight, _motion_loss)),
@@ -103,6 +106,14 @@ def _foresight_loss(model: Any, unroll: Unroll) -> Tensor:
     return _mean(model.q_heads.foresight_loss(unroll.latents, batch.latents) * batch.consistency_mask, batch)
 
 
+def _spread_loss(horizon: int, model: Any, unroll: Unroll) -> Tensor:
+    batch, heads = unroll.batch, model.q_heads
+    with torch.no_grad():
+        errors = per_step(unroll.value_prefixes - batch.prefixes, horizon), (unroll.values - batch.values)[1:]
+        masked, latents = torch.stack(errors, -1) * batch.value_mask[1:, :, None], heads.read(unroll.latents[:-1])
+    return _mean(heads.spread.loss(latents, batch.actions, masked) * batch.value_mask[1:], batch)
+
+
 def _turn_loss(model: Any, unroll: Unroll) -> Tensor:
     batch = unroll.batch
     return _mean((model.turn_sign(unroll.latents[1:]) - batch.signs) ** 2 * batch.consistency_mask, batch)
@@ -123,9 +134,9 @@ def _motion_loss(model: Any, unroll: Unroll) -> Tensor:
     return model.encoder.motion(unroll.latents, batch.observations, batch.consistency_mask, batch.weights)
 
 
-def _mean(per_step: Tensor, batch: Targets) -> Tensor:
+def _mean(losses: Tensor, batch: Targets) -> Tensor:
     """[steps, B] to a scalar."""
-    return (per_step.sum(0) * batch.weights).mean() / len(batch.actions)
+    return (losses.sum(0) * batch.weights).mean() / len(batch.actions)
 
 
 def _changes(model: Any, unroll: Unroll, settings: PolicySettings) -> tuple[Tensor, Tensor]:

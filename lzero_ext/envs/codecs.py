@@ -1,5 +1,6 @@
 """Translates an environment's observations into the flat arrays used inside."""
 
+import copy
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -132,6 +133,12 @@ class FrameStack:
         else:
             self._frames = np.concatenate([self._frames[len(frame) :], frame])
         return self._frames
+
+    def ending_with(self, frame: np.ndarray) -> np.ndarray:
+        """The stack as it is if this is its newest frame, and otherwise as `add` would leave it."""
+        if self._frames is not None and np.array_equal(self._frames[-len(frame) :], frame):
+            return self._frames
+        return copy.copy(self).add(frame)
 
     def add_batch(self, frames: np.ndarray, is_first: Any, only_first: bool = False) -> np.ndarray:
         """For B episodes side by side. With `only_first`, those that go on keep their stacks as they are."""

@@ -40,6 +40,12 @@ class BoardModel(StateModel):
         """[B, cells] logits."""
         return self.dynamics(latent[:, -self._cells :].detach(), action)
 
+    def boards_in(self, latent: Tensor) -> Tensor:
+        """[B, cells] in the order of the observation's own axes."""
+        assert self.settings.images
+        before, rows, columns, after = self.settings.images[0].shape
+        return latent[:, -self._cells :].view(-1, rows, columns, before, after).permute(0, 3, 1, 2, 4).flatten(1)
+
     def barred(self, latent: Tensor) -> Tensor:
         """[B, A] 1 for the moves that seem illegal."""
         return (self.legal_head(latent) < 0).float()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from lzero_ext.config.settings import ModelSettings
 from lzero_ext.model.actions import Listed
 from lzero_ext.model.protocol import NetworkOutput
-from lzero_ext.model.q_heads import with_todays_buffers
+from lzero_ext.model.q_heads import with_spread_head, with_todays_buffers
 
 
 class ComposedModel(nn.Module):
@@ -95,7 +95,7 @@ class ComposedModel(nn.Module):
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         if strict and self.q_heads and not any(name.startswith("q_heads.") for name in state_dict):
             self.drop_q_heads()
-        return super().load_state_dict(with_todays_buffers(state_dict), strict, assign)
+        return super().load_state_dict(with_spread_head(with_todays_buffers(state_dict), self), strict, assign)
 
     def _predict(self, latent: Tensor, prefix: Tensor | None, memory: tuple[Tensor, ...]) -> NetworkOutput:
         features = self.for_heads(latent)

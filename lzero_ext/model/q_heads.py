@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lzero_ext.model.actions import Continuous, Listed
 from lzero_ext.model.layers import MLP
+from lzero_ext.model.spread_head import SpreadHead
 
 _FOLLOWING_RATE = 0.02  # of the running means
 _FORESIGHT_WIDTH = 32
@@ -21,6 +22,7 @@ _CHOICE_GAIN, _CONTINUOUS_GAIN = 2.0, 20.0
 class QHeads(nn.Module):
     """Beside their weights they keep what has been seen of the task, which the targets and the search go by."""
 
+    spread: SpreadHead
     usual_error: Tensor  # squared
     predictability: Tensor  # the share of a step's change in the latent that the dynamics foresee
 
@@ -118,7 +120,15 @@ def with_todays_buffers(weights: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def q_heads_for(actions: Listed, width: int, hidden: Sequence[int], count: int) -> QHeads:
-    return (ContinuousQ if isinstance(actions, Continuous) else ChoiceQ)(width, hidden, count, actions)
+    heads = (ContinuousQ if isinstance(actions, Continuous) else ChoiceQ)(width, hidden, count, actions)
+    heads.spread = SpreadHead(width, actions)
+    return heads
+
+
+def with_spread_head(weights: Mapping[str, Any], model: nn.Module) -> dict[str, Any]:
+    """Stored weights from before checkpoint 4 have none. They get the model's own, marked as untrained."""
+    own = {name: x for name, x in model.state_dict().items() if name.startswith("q_heads.spread.")}
+    return {name: torch.zeros_like(x) if name.endswith(".usual") else x for name, x in own.items()} | dict(weights)
 
 
 def _foreseen(predicted: Tensor, true: Tensor, before: Tensor, after: Tensor) -> Tensor:

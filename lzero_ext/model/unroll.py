@@ -65,3 +65,8 @@ def unroll_model(model: Model, batch: Targets, supports: Supports, prefix_horizo
 
     heads = stacked("policy_logits"), stacked("value"), stacked("value_prefix", 1)
     return Unroll(stacked("latent_state"), *heads, batch, supports)
+
+
+def per_step(prefixes: Tensor, prefix_horizon: int) -> Tensor:
+    """[K, ...] value prefixes to the rewards that they sum."""
+    return torch.stack([x - prefixes[k - 1] if k % prefix_horizon else x for k, x in enumerate(prefixes)])

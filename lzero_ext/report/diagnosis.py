@@ -8,6 +8,8 @@ import torch
 from lzero_ext.algorithm.bootstrap import bootstrap_for
 from lzero_ext.algorithm.randomness import Isolation
 from lzero_ext.algorithm.targets import make_targets
+from lzero_ext.algorithm.time_limit import TimeLimit
+from lzero_ext.algorithm.workers import RunFacts
 from lzero_ext.config.resolve import with_values
 from lzero_ext.config.settings import PolicySettings, Settings
 from lzero_ext.disk.store import Store
@@ -15,7 +17,7 @@ from lzero_ext.errors import CheckpointError
 from lzero_ext.fast.precision import plain_torch
 from lzero_ext.integrations.architectures import build_model
 from lzero_ext.model.network import Network
-from lzero_ext.model.unroll import unroll_model
+from lzero_ext.model.unroll import per_step, unroll_model
 from lzero_ext.replay import Batch
 from lzero_ext.run.checkpoint import load_checkpoint
 from lzero_ext.run.folder import RunFolder
@@ -50,7 +52,9 @@ def diagnose(folder: RunFolder) -> Diagnosis:
     network.model.load_state_dict(load_checkpoint(policy["checkpoint"])["model"])
     rng, scale = np.random.default_rng(0), policy["reward_scale"]["value"]
     slots = rng.choice(replay.held_slots(), _ROWS_WITH_IMAGES if network.takes_bytes else _ROWS)
-    batch = replay.batch_at(slots, np.ones(len(slots), np.float32), rng, scale)
+    (time_limit := TimeLimit(settings.policy)).restore(trainer["time_limit"])
+    facts = RunFacts(settings.max_env_step, time_limit.clocks())
+    batch = facts.fill_in(replay.batch_at(slots, np.ones(len(slots), np.float32), rng, scale))
     with Isolation(rng).active():  # a continuous policy's targets are sampled
         return _measure(network, batch, settings.policy, scale)
 
@@ -69,12 +73,8 @@ def _measure(network: Network, sampled: Batch, settings: PolicySettings, scale: 
     steps = steps._replace(observations=network.as_input(steps.observations))
     batch = make_targets(steps, bootstrap(steps), settings)
     unroll = unroll_model(network.model, batch, network.supports, horizon)
-    value_errors, prefix_errors = (
-        (unroll.values - batch.values).numpy(),
-        (unroll.value_prefixes - batch.prefixes).numpy(),
-    )
-    continues = (np.arange(len(prefix_errors)) % horizon > 0)[:, None]
-    reward_errors = prefix_errors - continues * np.roll(prefix_errors, 1, 0)  # a reward is a difference of prefixes
+    value_errors = (unroll.values - batch.values).numpy()
+    reward_errors = per_step(unroll.value_prefixes - batch.prefixes, horizon).numpy()
 
     def mean(errors: np.ndarray, is_real: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):

@@ -60,7 +60,8 @@ class Overlay:
             _write(pen, _MARGIN, y + 13, _fitted(self._name(plan.actions[a]), _BAR_LEFT - _MARGIN - 6))
             for at, share, colour in ((5, plan.priors[a], _PRIOR), (15, plan.visits[a] / plan.visits.sum(), _VISITS)):
                 pen.rectangle((_BAR_LEFT, y + at, _BAR_LEFT + round(share * _BAR_WIDTH), y + at + 7), colour)
-            _write(pen, _WIDTH - _MARGIN, y + 13, f"{plan.q_values[a]:.4g}" if plan.visits[a] else "-", anchor="rm")
+            q = plan.q_values[a]
+            _write(pen, _WIDTH - _MARGIN, y + 13, "-" if np.isnan(q) else f"{q:.4g}", anchor="rm")
 
     def _draw_values(self, pen: ImageDraw.ImageDraw, value: float, top: int, bottom: int) -> None:
         self._values.append(value)

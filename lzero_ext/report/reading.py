@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.algorithm.outlook import NO_PROGRESS
+from lzero_ext.algorithm.progress import NO_PROGRESS
 from lzero_ext.config.files import read_config_file
 from lzero_ext.config.nested import flatten
 from lzero_ext.errors import CheckpointError, ConfigError

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from lzero_ext.algorithm.outlook import Outlook
+from lzero_ext.algorithm.progress import ProgressCheck
 from lzero_ext.config.nested import merge, plain
 from lzero_ext.messages import logger
 from lzero_ext.model.q_heads import with_todays_buffers
@@ -74,7 +74,7 @@ def migrate_save(saved: dict[str, Any]) -> None:
         collector["exploration_clock"] = counts | {"finds": 0}
         trainer |= {
             "offline_updates": 0,
-            "outlook": Outlook(knows_start=False).state(),
+            "outlook": ProgressCheck(knows_start=False).state(),
         }
         trainer["evaluated_updates"] = (trainer.pop("next_evaluation") - 1) * policy["eval_freq"]
     if version < 4:

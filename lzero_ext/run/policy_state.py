@@ -14,6 +14,7 @@ from lzero_ext.envs.space_records import require_same_spaces
 from lzero_ext.errors import CheckpointError
 from lzero_ext.locks import in_turn
 from lzero_ext.model import StateModel
+from lzero_ext.model.q_heads import with_spread_head
 from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, CheckpointSource, architecture_settings, load_checkpoint
 
 
@@ -53,8 +54,9 @@ def load_into(policy: EfficientZero, source: CheckpointSource, with_learner: boo
     model, learner, scale = policy.network.model, policy.learner, policy.reward_scale
     state = load_checkpoint(source)
     _check_settings(state, policy.settings)
-    for copy in ("model", "latest_model", "target_model"):
-        _check_shapes(state.get(copy, state["model"]), model)
+    for copy in (name for name in ("model", "latest_model", "target_model") if name in state):
+        state = {**state, copy: with_spread_head(state[copy], model)}
+        _check_shapes(state[copy], model)
     require_same_spaces(state.get("spaces"), policy.spaces, "checkpoint", policy.spaces_may_differ)
     _check_finite(state, model)
     policy.network.closeness.set(float(state.get("closeness", 0)))

@@ -4,13 +4,10 @@ The best of a few samples is mostly noise, in every direction but the one in whi
 mirrored pairs that noise cancels, and where Q prefers none of them, what is left is the policy's mode.
 """
 
-import dataclasses
-
 import numpy as np
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.network import Network
-from lzero_ext.search.lookahead import Plan, own_policy
 from lzero_ext.search.searcher import Searcher
 from lzero_ext.search.steps import SearchResult
 from lzero_ext.search.world import LatentWorld
@@ -34,21 +31,8 @@ class BlendingSearcher(Searcher):
         draws = mirrored_draws(pairs, self._actions.size).ravel()
         self._no_noise[0, self._slots : self._slots + len(draws)] = draws
 
-    def look_ahead(self, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
-        """The blend comes after the candidates, as an action without visits."""
-        result = self._search_slots(observation, legal, None)
-        plan, (blend,) = self._as_plan(result, observation, legal, reward_scale), self._as_actions(result).action
-        actions = np.vstack([plan.actions, blend])
-        return dataclasses.replace(
-            plan,
-            action=blend,
-            actions=actions,
-            priors=own_policy(self.world, observation, legal, actions),
-            visits=np.append(plan.visits, 0),
-            q_values=np.append(plan.q_values, np.nan),
-            best_line=[blend, *plan.best_line[1:]],
-            choice=len(plan.actions),
-        )
+    def _outside_choice(self, result: SearchResult) -> np.ndarray:
+        return self._as_actions(result).action[0]
 
     def _as_actions(self, result: SearchResult) -> SearchResult:
         unsquashed = (result.policy[..., None] * np.arctanh(result.candidates)).sum(1)

@@ -1,6 +1,7 @@
 """Reads what a finished search thought, for people to look at."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from lzero_ext.display import html_table
 from lzero_ext.model.actions import Continuous, Sampled
 from lzero_ext.search.tree import Trees
-from lzero_ext.search.world import LatentWorld
+from lzero_ext.search.world import LatentWorld, Root
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Plan:
     actions: Any  # all of them, or the sampled candidates; the next three have one entry for each
     priors: np.ndarray  # the network's own policy, before any search; 0 where illegal
     visits: np.ndarray
-    q_values: np.ndarray  # NaN where unvisited
+    q_values: np.ndarray  # after one step of the model where unvisited, and NaN where illegal
     value: float  # that of the improved policy, or with `backup: mean`, the mean of the simulations' returns
     network_value: float  # the estimate before searching
     best_line: list[Any]  # `action`, and then the most visited continuation
@@ -28,7 +29,7 @@ class Plan:
 
     def _repr_html_(self) -> str:
         columns = zip(self.actions, self.priors.tolist(), self.visits.tolist(), self.q_values.tolist(), strict=True)
-        rows = [("→" * (i == self.choice), *row) for i, row in enumerate(columns) if row[2] or i == self.choice]
+        rows = [("→" * (i == self.choice), *row) for i, row in enumerate(columns) if not math.isnan(row[3])]
         whole = [("Value", self.value), ("Best line", ", ".join(map(str, self.best_line)))]
         return html_table(rows, ("", "Action", "Prior", "Visits", "Q")) + html_table(whole)
 
@@ -47,10 +48,19 @@ def best_line(trees: Trees, first_slot: int, inner_slots: int) -> list[np.ndarra
         slot = max(np.flatnonzero(children).tolist(), key=lambda a: nodes[children[a]][["visits", "q"]].tolist())
 
 
-def own_policy(world: LatentWorld, observation: np.ndarray, legal: np.ndarray, actions: np.ndarray) -> np.ndarray:
+def one_step_q(world: LatentWorld, root: Root, actions: np.ndarray, rule: Any) -> np.ndarray:
+    """The Q that one visit would give each of these actions of a single `root`."""
+    given = world.network.to_device(actions)
+    step = world.step(tuple(part.expand(len(given), *part.shape[1:]) for part in root.state), given)
+    q = step.prefix + float(rule["discount"]) * step.sign * step.value
+    if rule["has_q"]:
+        q = (root.listed_q[0, given] if rule["lists_q"] else step.learnt_q).lerp(q, float(rule["search_weight"]))
+    return q.cpu().numpy()
+
+
+def own_policy(world: LatentWorld, root: Root, legal: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """The policy head's probabilities, without the search's temperature, as shares among the legal `actions`."""
-    kind, root = world.network.actions, world.root(world.network.to_device(observation))
-    outputs = root.logits.detach().float().cpu()
+    kind, outputs = world.network.actions, root.logits.detach().float().cpu()
     if not isinstance(kind, Sampled):
         return outputs[0].masked_fill(torch.from_numpy(~legal[0]), -torch.inf).softmax(0).numpy()
     each_alone = torch.from_numpy(kind.target(actions[:, None], np.ones((len(actions), 1), np.float32)))

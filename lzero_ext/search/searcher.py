@@ -6,7 +6,7 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import Sampled
 from lzero_ext.search.driver import HostLauncher, grow_trees
 from lzero_ext.search.fused import FusedSearch
-from lzero_ext.search.lookahead import Plan, best_line, own_policy
+from lzero_ext.search.lookahead import Plan, best_line, one_step_q, own_policy
 from lzero_ext.search.on_device import DeviceSearch
 from lzero_ext.search.steps import SearchResult, new_result
 from lzero_ext.search.tree import Trees, adapt_rule, first_blind_slot, new_rule, new_trees, slot_counts
@@ -101,17 +101,29 @@ class Searcher:
 
     def _as_plan(self, result: SearchResult, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
         actions = result.candidates[0] if self._actions.vector_size else np.arange(self._slots)
+        choice, visits, q_values = int(result.action[0]), result.visits[0], result.q_values[0]
+        line = best_line(self._trees, choice, slot_counts(self.settings)[1])
+        if (other := self._outside_choice(result)) is not None:
+            actions, choice, line[0] = np.vstack([actions, other]), len(actions), other
+            visits, q_values = np.append(visits, 0), np.append(q_values, np.float32(np.nan))
+        root = self.world.root(self._network.to_device(observation))
+        if (is_unvisited := (visits == 0) & (True if self._actions.vector_size else legal[0])).any():
+            q_values[is_unvisited] = one_step_q(self.world, root, actions[is_unvisited], self._rule[0])
         return Plan(
-            action=actions[result.action[0]],
+            action=line[0],
             actions=actions,
-            priors=own_policy(self.world, observation, legal, actions),
-            visits=result.visits[0],
-            q_values=(result.q_values[0] + self._penalties(legal[0])) * reward_scale,
+            priors=own_policy(self.world, root, legal, actions),
+            visits=visits,
+            q_values=(q_values + self._penalties(legal[0])) * reward_scale,
             value=float(result.value[0] * reward_scale),
             network_value=float(result.network_value[0] * reward_scale),
-            best_line=best_line(self._trees, int(result.action[0]), slot_counts(self.settings)[1]),
-            choice=int(result.action[0]),
+            best_line=line,
+            choice=choice,
         )
+
+    def _outside_choice(self, result: SearchResult) -> np.ndarray | None:
+        """The first tree's action, where that is none of its candidates."""
+        return None
 
     def _penalties(self, legal: np.ndarray) -> np.ndarray | float:
         """[A] what advantage learning has taken off the first tree's root Q."""

@@ -74,11 +74,19 @@ class LatentWorld:
             prefix=network.supports.reward.decode(output.value_prefix),
             learnt_q=model.q_heads(latent, action, after).mean(0) if asks_q else value,
             trust=model.q_heads.trust(after) if network.has_q else value,
-            sign=self._sign(after) if network.has_two_players else torch.ones_like(value),
+            sign=self.sign(after),
             value=value,
             logits=logits,
             state=_state_of(output),
         )
+
+    def sign(self, latent: Tensor) -> Tensor:
+        """`Step.sign`, from the predicted latents."""
+        model = self.network.model
+        if not self.network.has_two_players:
+            return latent.new_ones(len(latent), dtype=torch.float32)
+        sign = 2 * (model.turn_sign(latent) > 0).float() - 1
+        return sign * model.goes_on(latent) if isinstance(model, BoardModel) else sign
 
     def roots(self, observations: np.ndarray) -> np.ndarray:
         """`root`, compiled if it can be: the value, the logits, the latent and `listed_q`, side by side."""
@@ -110,11 +118,6 @@ class LatentWorld:
         if not closeness or isinstance(actions, Continuous):
             return output.policy_logits
         return output.policy_logits - _OUT_OF_REACH * closeness.unlogged(output.policy_logits, actions)
-
-    def _sign(self, latent: Tensor) -> Tensor:
-        model = self.network.model
-        sign = 2 * (model.turn_sign(latent) > 0).float() - 1
-        return sign * model.goes_on(latent) if isinstance(model, BoardModel) else sign
 
     def _value_by_q(self, value: Tensor, output: Any) -> Tensor:
         """[B] Q of the policy's mode, which tells nearby states apart better than the value head's bins do.

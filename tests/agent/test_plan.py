@@ -93,3 +93,22 @@ def test_the_overlay_draws_beside_the_game_and_changes_no_score(env):
     assert abs(both[3, :, :-360].mean() - game[3].mean()) < 10
     is_blue = (np.abs(both[0, :, -360:] - (0x4D, 0xA3, 0xFF)) < 40).all(-1)
     assert is_blue.sum() > 200  # the visits' bars
+
+
+@pytest.mark.parametrize("preset", [{}, {"preset": "classic"}])
+@pytest.mark.parametrize("space", [spaces.Discrete(21), spaces.MultiDiscrete([70, 70])])
+def test_an_unvisited_action_has_the_value_that_one_visit_gives(space, preset):
+    target = [0, 0] if space.shape == () else [[0, 0]] * 2
+    agent = quick_agent(lambda: Aim(space, target), preset, exp_name="run")
+    agent.train(80)
+
+    def plan(simulations):
+        cfg = {"policy.eval_num_simulations": simulations}
+        cfg |= {} if space.shape else {"policy.max_num_considered_actions": 21}
+        return EfficientZeroAgent.from_pretrained("run", env=lambda: Aim(space, target), cfg=cfg).plan(0)
+
+    few = plan(2)
+    each_once = plan(len(few.actions))
+    assert (few.visits.sum(), set(each_once.visits)) == (2, {1})
+    assert few.q_values == pytest.approx(each_once.q_values, abs=1e-4)
+    assert np.ptp(few.q_values) > 1e-3

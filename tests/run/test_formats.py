@@ -63,7 +63,9 @@ def resumed(release, name):
 def assert_plans_as_stored(agent, release, name):
     expected = json.loads((DATA / release / name / "expected.json").read_text())
     for field, values in plans(agent).items():
-        np.testing.assert_allclose(values, expected["plans"][field], rtol=2e-4, atol=2e-5, err_msg=field)
+        stored = np.array(expected["plans"][field])
+        was_given = ~np.isnan(stored)  # those releases gave no Q for an unvisited action
+        np.testing.assert_allclose(np.array(values)[was_given], stored[was_given], rtol=2e-4, atol=2e-5, err_msg=field)
     return expected
 
 

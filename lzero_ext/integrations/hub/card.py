@@ -57,7 +57,7 @@ def model_card(
         *([result.cut_note] if result.cut_note else []),
         *(["Against {}: {} won, {} drawn and {} lost.".format(opponent, *record)] if record else []),
         *([f"It was trained for {steps:,} steps with {LIBRARY}."] if steps else []),
-        _algorithm(checkpoint["settings"]["policy"]),
+        _algorithm(checkpoint["settings"]["policy"], is_own_model="model" in needs),
         *([f"[{VIDEO}]({VIDEO}) shows seed {seeds[0]}."] if result.videos else []),
         "```python\nfrom lzero_ext import EfficientZeroAgent\n\n"
         f"agent = EfficientZeroAgent.from_pretrained({', '.join(arguments)})\n"
@@ -66,7 +66,7 @@ def model_card(
     return _with_checksum("\n\n".join(paragraphs) + "\n")
 
 
-def _algorithm(policy: Mapping[str, Any]) -> str:
+def _algorithm(policy: Mapping[str, Any], is_own_model: bool) -> str:
     """How these settings differ from the paper whose name the agent carries."""
     model, corrects = policy["model"], policy["off_policy_correction"]
     added = {
@@ -75,7 +75,7 @@ def _algorithm(policy: Mapping[str, Any]) -> str:
         "Gumbel search": policy["search"] == "gumbel",
         "off-policy correction by traces": corrects and policy["off_policy_method"] == "trace",
         "held random actions": policy["random_action_share"],
-        "averaged weights": policy["weight_averaging"],
+        "averaged weights": policy["weight_averaging"] and not is_own_model,
     }
     used = {
         "value prefix": policy["use_value_prefix"],

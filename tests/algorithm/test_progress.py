@@ -35,7 +35,7 @@ def clock(time, rng):
 
 @pytest.fixture(autouse=True)
 def _less_patience(monkeypatch):
-    monkeypatch.setattr("lzero_ext.algorithm.outlook._PATIENCE", 200)
+    monkeypatch.setattr("lzero_ext.algorithm.progress._PATIENCE", 200)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ class Trend(Resumable):
         return bool(latest.mean() - first.mean() > 2 * (first.var() / len(first) + latest.var() / len(latest)) ** 0.5)
 
 
-class Outlook(Resumable):
+class ProgressCheck(Resumable):
     saved = (
         *("_rewards", "_returns", "_running", "_reward_range", "_paid_steps"),
         *("_has_terminated", "_has_varied", "_knows_start"),
