@@ -1,10 +1,11 @@
-"""A whole network as a user might write it, in plain torch, and its scores. It takes half an hour on one core."""
+"""A whole network as a user might write it, in plain torch, and its scores. It skips the runs that it already has."""
 
+import itertools
 import tempfile
 
 import torch
-from ablation import QUIET, SEEDS, STUDIES
-from scores import number
+from ablation import QUIET, SEEDS, STUDIES, cell, record, saved
+from scores import Task
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -37,12 +38,33 @@ class PlainNetwork(nn.Module):
         return NetworkOutput(latent, self.policy(latent), self.value(latent), self.reward(both))
 
 
+SIZES = {"frozenlake": (16, 4, False), "walker": (24, 6, True)}
+TASKS = {
+    "frozenlake": Task("FrozenLake-v1", "FrozenLake-v1", 20_000, 500),
+    "walker": STUDIES["default"].tasks["walker"],
+}
+MODELS = "The built-in model", "A plain network"
+
+
+def score(name: str, is_own: bool, seed: int) -> float:
+    torch.manual_seed(seed)
+    task, model = TASKS[name], PlainNetwork(*SIZES[name]) if is_own else None
+    with tempfile.TemporaryDirectory() as folder:
+        agent = EfficientZeroAgent(str(task.env), seed, folder, model, QUIET)
+        agent.train(task.steps)
+        return agent.batch_evaluate(seeds=range(task.episodes)).eval_value
+
+
+def tables() -> list[str]:
+    rows = [["", *(f"{task.title}, {task.steps:,} steps" for task in TASKS.values())], ["---"] * 3]
+    for model in MODELS:
+        found = (saved().get(f"own-{name}", {}).get(model, {}) for name in TASKS)
+        rows.append([model, *(cell([score for _, score in sorted(scores.items())]) for scores in found)])
+    return ["\n".join(f"| {' | '.join(row)} |" for row in rows)]
+
+
 if __name__ == "__main__":
-    for name, sizes in (("frozenlake", (16, 4, False)), ("walker", (24, 6, True))):
-        task = STUDIES["default"].tasks[name]
-        for seed in SEEDS:
-            torch.manual_seed(seed)
-            with tempfile.TemporaryDirectory() as folder:
-                agent = EfficientZeroAgent(str(task.env), seed, folder, PlainNetwork(*sizes), QUIET)
-                agent.train(task.steps)
-                print(task.title, seed, number(agent.batch_evaluate(seeds=range(task.episodes)).eval_value), flush=True)
+    for name, seed, model in itertools.product(TASKS, SEEDS, MODELS):
+        if str(seed) not in saved().get(f"own-{name}", {}).get(model, {}):
+            record(f"own-{name}", {model: score(name, model == MODELS[1], seed)}, seed)
+    print(*tables())

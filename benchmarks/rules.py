@@ -48,6 +48,7 @@ RULES = {
             Task("FrozenLake 8×8, not slippery", partial(gymnasium.make, "FrozenLake8x8-v1", is_slippery=False), 6000),
             Task("Acrobot-v1", "Acrobot-v1", 4000),
             Task("Corridor", Corridor, 4000, 1),
+            control("ball_in_cup-catch", 6000),
         ],
         {"policy.random_action_share": 0},
     ),

@@ -62,6 +62,8 @@ TASKS = {
     "mountaincar": Task("MountainCarContinuous-v0", "MountainCarContinuous-v0", 15_000),
     "hopper": Task("Hopper-v5", "Hopper-v5", 50_000),
     "halfcheetah": Task("HalfCheetah-v5", "HalfCheetah-v5", 50_000),
+    "walker2d": Task("Walker2d-v5", "Walker2d-v5", 50_000),
+    "ant": Task("Ant-v5", "Ant-v5", 50_000),
     **{name: control(name) for name in f"{CONTROL} {OTHER_CONTROL}".split()},
     **{game.lower(): Task(f"Atari {game}", f"ALE/{game}-v5", 100_000) for game in ATARI},
 }

@@ -13,8 +13,8 @@ policy:
   replay_ratio: 1
   batch_size: 128
   num_unroll_steps: 2
-  td_steps: 3
-  td_lambda: 0.9
+  td_steps: 6
+  td_lambda: 0.95
   target_update_freq: 25
   learning_rate: 1.5e-3
   lr_decay_updates: 5000

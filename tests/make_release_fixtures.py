@@ -49,6 +49,7 @@ CASES_WITH_Q = {
     "spatial": (None, {"model": SIZES | {"spatial_latent": True}, "num_simulations": 4}, CASES["pixels"][2]),
     "game": ("pettingzoo/tictactoe_v3", {"model": Q_SIZES}, dict),
     "board": ("pettingzoo/connect_four_v3", {"model": SIZES, "eval_num_simulations": 30}, dict),
+    "counts": ("open_spiel/pig", {"model": Q_SIZES}, dict),
     "logs": ("CartPole-v1", {"model": Q_SIZES}, dict),
     "paper": CASES["paper"],
     "own_network": ("CartPole-v1", {"model": {}}, lambda: {"model": OwnModel(4, 2)}),

@@ -12,7 +12,7 @@ from lzero_ext.model.actions import Continuous
 from lzero_ext.model.network import Network
 from lzero_ext.replay.records import Batch
 
-_NEAR = 0.5  # continuous actions agree by exp(−mean squared distance / this)
+_NEAR = 2.0  # continuous actions agree by exp(−mean squared distance / this)
 # Under pure chance, errors are not Q's own and a long return is noisy. These shares of each are then taken off.
 _DOUBT_CUT, _AGREEMENT_CUT = 0.8, 0.6
 

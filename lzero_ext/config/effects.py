@@ -121,6 +121,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
             "the model predicts the board itself",
             "model.num_res_blocks model.normalize_* model.reward_from_action *augmentation motion_*",
         ),
+        (not model.counts, "the observation has no counts", "model.counts_as"),
         (not settings.save.keep, "save.keep is 0", "save.interval_* save.max_replayed_steps"),
         (not settings.ray.address, "ray.address is unset (--ray sets it)", "ray.*"),
         (settings.ray.address, "episodes are not rebuilt on Ray", "save.*replay*"),

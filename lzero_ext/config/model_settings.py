@@ -41,7 +41,10 @@ class ModelSettings(Section):
         None, "Games: the model is told whose turn it is. Unset: if nothing else shows it."
     )
     counts: tuple[tuple[Natural, Natural], ...] | None = setting(
-        None, "One-hot stretches [start, stop] of the flat observation to read as numbers. Unset: a game's long rows."
+        None, "One-hot stretches [start, stop] of the flat observation that are counts. Unset: a game's long rows."
+    )
+    counts_as: Literal["thermometer", "number"] = setting(
+        "thermometer", "A count is read as a `thermometer`, with all flags up to its own set, or as one `number`."
     )
     learns_rules: bool | None = setting(
         None, "Games: predict the board itself. Unset: if it is a small grid of flags, and there is no chance."

@@ -93,7 +93,7 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
     if model.learns_rules:
         sentences = ["The observation is a board, and the model learns to predict it cell by cell."]
     if model.counts:
-        sentences.append(f"The observation has {len(model.counts)} long one-hot rows, which are read as numbers.")
+        sentences.append(f"The observation has {len(model.counts)} long one-hot rows, which are read as counts.")
     return sentences + list(filter(None, [env.actions.describe()]))
 
 

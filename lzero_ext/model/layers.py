@@ -36,16 +36,17 @@ class Encoder(nn.Module):
 
 
 class CountReader(nn.Module):
-    """Replaces each one-hot stretch of an observation by its position, so that what is learnt at 61 holds at 62."""
+    """Sets all flags of a one-hot stretch up to its own, so that 61 looks like 62 and can still be told from it."""
 
     matrix: torch.Tensor
 
-    def __init__(self, size: int, counts: Sequence[tuple[int, int]], frames: int) -> None:
+    def __init__(self, size: int, counts: Sequence[tuple[int, int]], frames: int, as_number: bool = False) -> None:
         super().__init__()
         blocks: list[torch.Tensor] = []
         done = 0
         for start, stop in counts:
-            blocks += [torch.eye(start - done), torch.arange(float(stop - start))[:, None]]
+            thermometer = torch.ones(stop - start, stop - start).tril()
+            blocks += [torch.eye(start - done), thermometer[:, 1:].sum(1, keepdim=True) if as_number else thermometer]
             done = stop
         matrix = torch.block_diag(*[*blocks, torch.eye(size - done)] * frames)
         self.register_buffer("matrix", matrix, persistent=False)

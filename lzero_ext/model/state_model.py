@@ -38,7 +38,8 @@ class StateModel(ComposedModel):
         standardises = sizes.normalize_observations and not sizes.images  # the image encoder does its own
         inputs, self.count_reader = self.observation_size, None
         if sizes.counts:
-            self.count_reader = CountReader(inputs // sizes.frame_stack_num, sizes.counts, sizes.frame_stack_num)
+            frames = sizes.frame_stack_num
+            self.count_reader = CountReader(inputs // frames, sizes.counts, frames, sizes.counts_as == "number")
             inputs = self.count_reader.matrix.shape[1]
         self.normaliser = Normaliser(inputs) if standardises else None
         self.encoder: Any = ImageEncoder(sizes, augmentation) if sizes.images else Encoder(inputs, width)

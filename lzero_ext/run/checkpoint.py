@@ -16,7 +16,7 @@ from lzero_ext.disk.store import require_format
 from lzero_ext.errors import CheckpointError, DamagedError
 from lzero_ext.messages import logger
 from lzero_ext.run.folder import RunFolder
-from lzero_ext.run.migrations import before_q_heads, checkpoint_settings, with_fixed_discount
+from lzero_ext.run.migrations import before_format_4, before_q_heads, checkpoint_settings
 
 CHECKPOINT_FORMAT = 4
 ARCHITECTURE = (
@@ -63,7 +63,7 @@ def load_checkpoint(source: CheckpointSource) -> Mapping[str, Any]:
         settings = {"policy": {"model": {"model_type": "mlp"}}} if "encoder.mlp.layers.0.weight" in names else {}
         has_q_heads = any(name.startswith("q_heads.") for name in names)
         state = {**state, "settings": settings if has_q_heads else before_q_heads(settings)}
-    return with_fixed_discount(state)
+    return before_format_4(state)
 
 
 def _read(path: Path) -> Any:

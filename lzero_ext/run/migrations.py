@@ -42,12 +42,14 @@ def checkpoint_settings(settings: Mapping[str, Any], version: int) -> dict[str, 
     return before_q_heads(merge(_BEFORE_IMAGES if version == 1 else {}, plain(settings)))
 
 
-def with_fixed_discount(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Before format 4 the discount followed a record in the Q heads. The agent keeps the one that it had reached."""
+def before_format_4(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The discount followed a record in the Q heads, and the agent keeps the one that it had reached."""
     settings, weights = plain(checkpoint.get("settings", {})), checkpoint["model"]
     policy = settings.setdefault("policy", {})
     if "adapt_discount" not in policy and "q_heads.time_limit" not in weights:
         return checkpoint
+    if policy.get("model", {}).get("counts"):
+        policy["model"]["counts_as"] = "number"
     if policy.pop("adapt_discount", True) and "q_heads.time_limit" in weights:
         limit, discount = float(weights["q_heads.time_limit"]), policy.get("discount_factor", 0.99)
         fitting = 1 - 3 / limit if limit else 1.0
@@ -82,7 +84,7 @@ def migrate_save(saved: dict[str, Any]) -> None:
         saved["settings"]["policy"]["episode_cut_share"] = 0.0
     if version < 5:
         stored = {"settings": saved["settings"], "model": trainer["policy"]["checkpoint"]["model"]}
-        saved["settings"] = with_fixed_discount(stored)["settings"]
+        saved["settings"] = before_format_4(stored)["settings"]
         trainer["outlier_filter"] = {"held": None, "inputs": {}}
         collector["exploration_clock"]["last"] = {}
         trainer["time_limit"] = {"ongoing": -math.inf, "final": -math.inf, "counts": 0}

@@ -15,7 +15,7 @@ from lzero_ext.disk.outputs import LIBRARY, is_replaceable, require_folder
 from lzero_ext.disk.store import require_format
 from lzero_ext.errors import CheckpointError, ConfigError
 from lzero_ext.run.checkpoint import CHECKPOINT_FORMAT, portable
-from lzero_ext.run.migrations import before_q_heads, with_fixed_discount
+from lzero_ext.run.migrations import before_format_4, before_q_heads
 from lzero_ext.version import __version__
 
 AGENT_FORMAT = 3
@@ -70,7 +70,7 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
             "closeness": float(config.get("closeness", 0)),
             "columns": {role: list(map(str, names)) for role, names in dict(config.get("columns") or {}).items()},
         }
-        return dict(with_fixed_discount(checkpoint))
+        return dict(before_format_4(checkpoint))
     except CheckpointError:
         raise
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Games whose rules the model learns, and rows of counters that are read as numbers."""
+"""Games whose rules the model learns, and rows of counters that are read as counts."""
 
 import numpy as np
 import onnxruntime
@@ -106,10 +106,10 @@ def test_rules_are_refused_where_there_is_no_board(env_id):
         quick_agent(env_id, {"policy.model.learns_rules": True})
 
 
-def test_pigs_three_scores_are_read_as_numbers():
+def test_pigs_three_scores_are_read_as_thermometers():
     agent = quick_agent("open_spiel/pig")
     assert [tuple(row) for row in agent.cfg.policy.model.counts] == [(0, 101), (101, 202), (202, 303)]
     reader = next(part for part in agent.policy.network.model.modules() if type(part).__name__ == "CountReader")
     seen = torch.zeros(1, 305)
     seen[0, [7, 101 + 61, 202 + 100, 304]] = 1
-    assert reader(seen).tolist() == [[7, 61, 100, 0, 1]]
+    assert reader(seen).tolist() == [[*(k <= count for count in (7, 61, 100) for k in range(101)), 0, 1]]
