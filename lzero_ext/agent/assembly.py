@@ -125,7 +125,8 @@ class Assembly:
             settings.env.allow_changed_spaces,
         )
         self._code, self._envs, self._description = code, envs, description
-        self._player, self._evaluating = Player(self.policy, description), threading.RLock()
+        self._player = Player(self.policy, description, action_repeat=settings.env.action_repeat)
+        self._evaluating = threading.RLock()
 
     def _connect(self, settings: Settings, folder: RunFolder, replay: ReplayBuffer) -> None:
         """Make the parts that work in the run folder."""

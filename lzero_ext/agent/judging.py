@@ -19,7 +19,8 @@ from lzero_ext.algorithm.results import Episode, EvalReturn
 from lzero_ext.display import html_table
 from lzero_ext.errors import ConfigError
 
-Controller = Callable[..., Any]  # from an observation, its mask and whether an episode starts, to an action
+# From an observation, its mask, whether an episode starts, and a function that gives the live environment.
+Controller = Callable[..., Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,10 +82,12 @@ def as_controller(baseline: Any) -> Controller:
         if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
     ]
 
-    def control(observation: Any, mask: Any, is_new: bool, **more: Any) -> Any:
+    def control(observation: Any, mask: Any, is_new: bool, env: Callable[[], Any], **more: Any) -> Any:
         if is_new and hasattr(baseline, "reset"):
             baseline.reset()
         offered = {"action_mask": mask, "new_episode": is_new, **more}
+        if getattr(getattr(getattr(baseline, "policy", None), "settings", None), "uses_simulator", False):
+            offered["env"] = env()
         if len(needed) == 2 and needed[1].name not in offered:
             return function(observation, mask)
         return function(observation, **{name: value for name, value in offered.items() if name in parameters})
@@ -102,7 +105,8 @@ def play_each(envs: EnvironmentSource, controller: Controller, seeds: Sequence[i
 
     def decide(seed: int, own: Isolation, seen: Observations, rewards: list[list[float]]) -> np.ndarray:
         with own.active():
-            chosen, action = controller(pool.raw[0], pool.raw[1], not rewards[0]), np.empty(1, object)
+            chosen = controller(pool.raw[0], pool.raw[1], not rewards[0], lambda: pool.simulators([0])[0].env)
+        action = np.empty(1, object)
         try:
             action[0] = pool.description.actions.checked(chosen, seen.legal[0])
         except (TypeError, ValueError) as error:

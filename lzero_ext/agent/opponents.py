@@ -29,7 +29,9 @@ def as_opponent(given: Any) -> Opponent | None:
     def move(turn: Turn) -> Any:
         actions = ActionCodec(turn.game.action_space(turn.game.agent_selection))
         legal = actions.legal(turn.mask)
-        chosen = control(turn.observation, turn.mask, turn.number == 0, player=turn.player, game=turn.game)
+        chosen = control(
+            turn.observation, turn.mask, turn.number == 0, lambda: turn.game, player=turn.player, game=turn.game
+        )
         try:
             return actions.checked(chosen, legal)
         except (TypeError, ValueError) as error:
@@ -58,4 +60,5 @@ class EarlierSelf:
             load_into(self._policy, best, with_learner=False)
         if turn.number < _RANDOM_OPENING and np.count_nonzero(turn.mask) > 2:
             return random_move(self._env.action_space, turn.mask, turn.rng)
-        return self._player.act(self._player.see(turn.observation, turn.mask, False, turn.player))
+        game = turn.game if self._policy.settings.uses_simulator else None
+        return self._player.act(self._player.see(turn.observation, turn.mask, False, turn.player, game))

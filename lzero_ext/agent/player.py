@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lzero_ext.agent.live_envs import LiveEnvs
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.envs.codecs import FrameStack
@@ -23,23 +24,32 @@ class _Episode(FrameStack):
 
 
 class Player:
-    def __init__(self, policy: EfficientZero, env: EnvDescription, needs_masks: bool = True) -> None:
-        """Without `needs_masks`, a missing mask means that the environment gave none."""
+    def __init__(
+        self, policy: EfficientZero, env: EnvDescription, needs_masks: bool = True, action_repeat: int = 1
+    ) -> None:
+        """Without `needs_masks`, a missing mask means that the environment gave none.
+
+        `action_repeat` is what a live environment that the user passes must have.
+        """
         self._policy, self._env, self._needs_masks = policy, env, needs_masks
+        self._simulators = LiveEnvs(env, policy.settings.uses_simulator, action_repeat)
         self._batch = FrameStack(policy.settings.model.frame_stack_num)
         self._latest, self._of_thread = _Episode(policy.settings.model.frame_stack_num), threading.local()
 
-    def see(self, observation: Any, action_mask: Any, new_episode: bool, player: int | None = None) -> Observations:
+    def see(
+        self, observation: Any, action_mask: Any, new_episode: bool, player: int | None = None, env: Any = None
+    ) -> Observations:
         encoded, mask, legal = self._read(observation, action_mask, player)
+        simulators = self._simulators.of(None if env is None else [env], 1)
         if mask is None:
             self._refuse_missing_mask()
         with self._policy.lock:
-            return Observations(self._episode(new_episode).add(encoded)[None], legal[None])
+            return Observations(self._episode(new_episode).add(encoded)[None], legal[None], simulators)
 
     def act(self, seen: Observations) -> Any:
         return self._env.actions.decode(self._policy.search(seen).action[0])
 
-    def act_on_batch(self, observations: Any, action_masks: Any, new_episodes: Any) -> np.ndarray:
+    def act_on_batch(self, observations: Any, action_masks: Any, new_episodes: Any, live: Any = None) -> np.ndarray:
         env = self._env
         try:
             frames, masks = (
@@ -54,12 +64,13 @@ class Player:
             legal = np.array([env.actions.legal(mask) for mask in masks])
             if any(mask is None for mask in masks):  # before the frames are remembered
                 self._refuse_missing_mask()
+            simulators = self._simulators.of(live, len(frames))
             if self._batch.length > 1:
                 with self._policy.lock:
                     frames = self._batch.add_batch(frames, new_episodes)
         except (LookupError, TypeError, ValueError) as error:
             raise ConfigError(f"Cannot act: {str(error).rstrip('.')}.") from None
-        return np.asarray(env.actions.decode_batch(self._policy.search(Observations(frames, legal)).action))
+        return np.asarray(env.actions.decode_batch(self._policy.search(Observations(frames, legal, simulators)).action))
 
     def plan(self, seen: Observations) -> tuple[np.ndarray, Plan]:
         """Also returns the action as the search has it."""
@@ -68,7 +79,7 @@ class Player:
         actions = [decode(action) for action in found.actions]
         return found.best_line[0], dataclasses.replace(found, action=line[0], actions=actions, best_line=line)
 
-    def imagine(self, observation: Any, actions: Any, new_episode: bool, player: int | None) -> Forecast:
+    def imagine(self, observation: Any, actions: Any, new_episode: bool, player: int | None, env: Any) -> Forecast:
         """It leaves the remembered frames as they are."""
         frame, _, legal = self._read(observation, None, player, "imagine")
         codec, encoded = self._env.actions, []
@@ -82,8 +93,9 @@ class Player:
                 raise ConfigError(f"Cannot imagine actions[{step}] = {action!r}: {error}.") from None
         with self._policy.lock:
             stack = np.tile(frame, self._latest.length) if new_episode else self._running_episode().ending_with(frame)
-        found = self._policy.imagine(stack[None], np.array(encoded))
-        if (boards := found.observations) is not None:
+        simulators = None if env is None else self._simulators.of([env], 1)
+        found = self._policy.imagine(Observations(stack[None], legal[None], simulators), np.array(encoded))
+        if isinstance(boards := found.observations, np.ndarray):
             space = self._env.observations.parts[0].space
             boards = boards.reshape(-1, *space.shape).astype(space.dtype)
         return dataclasses.replace(found, actions=actions, observations=boards)

@@ -1,6 +1,7 @@
 """The agent's methods that act and evaluate."""
 
 import contextlib
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -87,31 +88,51 @@ class Playing(Assembly):
         return self._compare(self._as_controller(), theirs, self._seeds_to_compare(seeds), env, name)
 
     def act(
-        self, observation: Any, action_mask: Any = None, *, new_episode: Any = False, player: int | None = None
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        *,
+        new_episode: Any = False,
+        player: int | None = None,
+        env: Any = None,
     ) -> Any:
         """The search's best action, in the environment's own space. A batch of observations gets an array of them.
 
         With frame stacking, the agent remembers the observations of earlier calls until `new_episode` is set, which
         for a batch may be done row by row. `player` is the mover's seat, for a game whose observation does not show it.
+        `env` is the live environment, or a list of them, for an agent with `policy.plan_with: environment`.
         """
         if player is None and is_batch(observation, self._description.observation_space):
-            return self._player.act_on_batch(observation, action_mask, new_episode)
-        return self._player.act(self._player.see(observation, action_mask, new_episode, player))
+            return self._player.act_on_batch(observation, action_mask, new_episode, env)
+        return self._player.act(self._player.see(observation, action_mask, new_episode, player, env))
 
     def plan(
-        self, observation: Any, action_mask: Any = None, *, new_episode: bool = False, player: int | None = None
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        *,
+        new_episode: bool = False,
+        player: int | None = None,
+        env: Any = None,
     ) -> Plan:
         """In place of `act`: its action, with what the search found on the way."""
-        return self._player.plan(self._player.see(observation, action_mask, new_episode, player))[1]
+        return self._player.plan(self._player.see(observation, action_mask, new_episode, player, env))[1]
 
     def imagine(
-        self, observation: Any, actions: Iterable[Any], *, new_episode: bool = False, player: int | None = None
+        self,
+        observation: Any,
+        actions: Iterable[Any],
+        *,
+        new_episode: bool = False,
+        player: int | None = None,
+        env: Any = None,
     ) -> Forecast:
         """What the model expects if these actions are taken in turn: the rewards and values, with their spreads.
 
-        It changes nothing, so it may come before or after `act`, and any number of times.
+        It changes nothing, so it may come before or after `act`, and any number of times. With the live `env`, an agent
+        that plans there tries the actions in copies of it.
         """
-        return self._player.imagine(observation, actions, new_episode, player)
+        return self._player.imagine(observation, actions, new_episode, player, env)
 
     def make_env(self, render: bool = False) -> gymnasium.Env:
         """An environment as evaluation plays it, with action repeat and Atari's preprocessing, for use with `act`."""
@@ -152,14 +173,20 @@ class Playing(Assembly):
         opponent: Any = None,
     ) -> EvalReturn:
         with self._evaluating_in(env, seeds, opponent) as evaluator:
+            earlier_steps = self.policy.acting_simulator_steps
             if video_folder is None:
-                return evaluator.score(evaluator.play(seeds))
-            decide = self._player.plan if overlay else lambda seen: (self.policy.search(seen).action[0], None)
-            return evaluator.score(*film_episodes(self._envs, decide, seeds, video_folder, join))
+                result = evaluator.score(evaluator.play(seeds))
+            else:
+                decide = self._player.plan if overlay else lambda seen: (self.policy.search(seen).action[0], None)
+                result = evaluator.score(*film_episodes(self._envs, decide, seeds, video_folder, join))
+            return dataclasses.replace(result, simulator_steps=self.policy.acting_simulator_steps - earlier_steps)
 
     def _as_controller(self) -> Controller:
         player = Player(self.policy, self._description, needs_masks=False)
-        return lambda observation, mask, is_new: player.act(player.see(observation, mask, is_new))
+        plans = self._settings.policy.uses_simulator
+        return lambda observation, mask, is_new, env: player.act(
+            player.see(observation, mask, is_new, env=env() if plans else None)
+        )
 
     def _seeds_to_compare(self, seeds: int | Iterable[int]) -> list[int]:
         chosen = (

@@ -24,7 +24,7 @@ def check_values(name: str, given: Any, network: Network, *rows: int | None) -> 
 
 
 def check_observations(given: Any, network: Network) -> Observations:
-    if not isinstance(given, tuple) or len(given) != 2:
+    if not isinstance(given, tuple) or len(given) not in (2, 3):
         raise ConfigError(f"Expected observations and their action masks, but got {type(given).__name__}.")
     values = check_values("The observation", given[0], network, None)
     legal = check_array("The action mask", given[1], np.float32, (len(values), network.actions.size)) > 0
@@ -33,7 +33,7 @@ def check_observations(given: Any, network: Network) -> Observations:
         raise ConfigError("There is no observation to search from. Give at least one.")
     if len(starts) and not np.logical_or.reduceat(legal, starts, 1).all():
         raise ConfigError("An action mask allows no action.")
-    return Observations(values, legal)
+    return Observations(values, legal, *given[2:])
 
 
 def check_batch(given: Any, network: Network, settings: PolicySettings) -> Batch:

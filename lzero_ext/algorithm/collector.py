@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.algorithm.context import Environments, EnvironmentSource, Observations
+from lzero_ext.algorithm.context import Environments, EnvironmentSource, seen_in
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.exploration import ExplorationClock, RandomHolds, Strength
 from lzero_ext.algorithm.randomness import Isolation, Stream, episode_seeds, generator
@@ -43,7 +43,7 @@ class Collector(Resumable):
         """One step in each environment, at random if there is no `exploration`. `strength` overrules the clock's."""
         self._is_mid_step = True
         pool, count = self._pool or self._open(), self._count
-        seen = Observations(pool.current.values.copy(), pool.current.legal.copy())
+        seen = seen_in(pool, list(range(count)))
         if exploration:
             action, policy, search_value, network_value, *_ = self._policy.explore(seen, **exploration)
         else:

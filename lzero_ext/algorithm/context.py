@@ -9,6 +9,7 @@ import numpy as np
 
 from lzero_ext.algorithm.results import Episode, EvalReturn
 from lzero_ext.replay import Batch, Transitions
+from lzero_ext.search.simulator_world import Simulator
 
 
 @dataclass
@@ -63,6 +64,7 @@ class Evaluations(Protocol):
 class Observations(NamedTuple):
     values: np.ndarray  # [B, size]
     legal: np.ndarray  # [B, A]
+    simulators: Callable[[], Sequence[Simulator]] | None = None  # gives those of the live environments, if asked
 
 
 class Environments(Protocol):
@@ -81,7 +83,14 @@ class Environments(Protocol):
         None for one that has only started its next episode.
         """
 
+    def simulators(self, env_ids: Sequence[int]) -> Sequence[Simulator]: ...
+
     def close(self) -> None: ...
+
+
+def seen_in(pool: Environments, env_ids: Sequence[int]) -> Observations:
+    """Copies of what these environments show now."""
+    return Observations(pool.current.values[env_ids], pool.current.legal[env_ids], lambda: pool.simulators(env_ids))
 
 
 class EnvironmentSource(Protocol):

@@ -2,7 +2,8 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
-from lzero_ext.algorithm.randomness import Stream, generator
+from lzero_ext.algorithm.randomness import Stream, generator, globals_kept
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
@@ -27,15 +28,18 @@ from lzero_ext.replay import Batch
 from lzero_ext.resumable import Resumable
 from lzero_ext.search import Forecast, LatentWorld, Plan, Searcher, SearchResult
 from lzero_ext.search.blending import searcher_for_acting
-from lzero_ext.search.imagination import forecast
+from lzero_ext.search.imagination import forecast, forecast_in_copies
+from lzero_ext.search.simulator_world import Copies, Simulator
 
 _SMALL_MODEL = 1_000_000  # parameters; below this, torch's threads spend more time waiting than working
+_SEEDING = threading.RLock()  # copies draw from the global generators, which all agents share
 
 
 class EfficientZero(Resumable):
     """It explores with the latest weights, and otherwise acts with their average. Values are in the user's units."""
 
-    saved = ("reward_scale", "_exploration")
+    saved = ("reward_scale", "_exploration", "simulator_steps")
+    simulator_steps = acting_simulator_steps = 0  # those taken in copies of the environment, to explore and to act
     spaces: dict[str, Any] | None = None  # the environment's, which are stored with the weights
     spaces_may_differ = False  # from those of weights that are loaded
     columns: dict[str, list[str]] | None = None  # of the tables that it has learnt from, by their roles
@@ -68,7 +72,9 @@ class EfficientZero(Resumable):
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
         self._searcher = Searcher(LatentWorld(self.network), settings, self.search_threads)
-        self.acting_searcher = searcher_for_acting((self.average or self).network, settings, self.search_threads)
+        for_acting = partial(searcher_for_acting, (self.average or self).network, threads=self.search_threads)
+        self.acting_searcher = for_acting(settings)
+        self._monitoring_searcher = for_acting(settings.for_monitoring) if settings.rolls_out else None
 
     @property
     def chance(self) -> float:
@@ -92,24 +98,36 @@ class EfficientZero(Resumable):
     @in_turn
     def explore(self, seen: Observations, temperature: float = 1.0, epsilon: float = 0.0) -> SearchResult:
         temperature *= 1 + self.chance  # an action may look bad only because its few tries were unlucky
-        return self._in_users_units(self._searcher.explore(*seen, self._exploration, temperature, epsilon))
+        with self._copies(seen.simulators) as copies:
+            found = self._searcher.explore(seen.values, seen.legal, self._exploration, temperature, epsilon, copies)
+        self.simulator_steps += copies.steps if copies else 0
+        return self._in_users_units(found)
 
     @in_turn
-    def search(self, seen: Observations) -> SearchResult:
-        """Without noise."""
-        with self.playing():
-            return self._in_users_units(self.acting_searcher.search(*seen))
+    def search(self, seen: Observations, monitors: bool = False) -> SearchResult:
+        """Without noise. `monitors` is for the evaluations in training."""
+        searcher = (monitors and self._monitoring_searcher) or self.acting_searcher
+        with self.playing(), self._copies(seen.simulators) as copies:
+            found = searcher.search(seen.values, seen.legal, None, copies)
+        self.acting_simulator_steps += copies.steps if copies else 0
+        return self._in_users_units(found)
 
     @in_turn
-    def plan(self, observation: Observations) -> Plan:
+    def plan(self, seen: Observations) -> Plan:
         """What `search` finds for one observation, in detail."""
-        with self.playing():
-            return self.acting_searcher.look_ahead(*observation, self.reward_scale.value)
+        with self.playing(), self._copies(seen.simulators) as copies:
+            found = self.acting_searcher.look_ahead(seen.values, seen.legal, self.reward_scale.value, copies)
+        self.acting_simulator_steps += copies.steps if copies else 0
+        return found
 
     @in_turn
-    def imagine(self, observation: np.ndarray, actions: np.ndarray) -> Forecast:
-        with self.playing():
-            return forecast(self.acting_searcher.world, observation, actions, self.settings, self.reward_scale.value)
+    def imagine(self, seen: Observations, actions: np.ndarray) -> Forecast:
+        """In the simulator if there is one, and otherwise in the model."""
+        world, scale = self.acting_searcher.world, self.reward_scale.value
+        with self.playing(), self._copies(seen.simulators) if seen.simulators else contextlib.nullcontext() as copies:
+            if copies:
+                return forecast_in_copies(world, seen.values, seen.legal[0], actions, self.settings, copies)
+            return forecast(world, seen.values, actions, self.settings, scale)
 
     @in_turn
     def describe(self) -> str:
@@ -118,8 +136,9 @@ class EfficientZero(Resumable):
             self.network.compiler.doubt()
         search = "fused search" if self._searcher.is_fused else "search through torch"
         update = "fused updates" if self.learner.is_fused else "autograd updates"
+        search = "search in the simulator" if self.settings.uses_simulator else search
         obstacle = self.network.why_not_compiled()
-        if self._searcher.on_device.is_usable:
+        if self._searcher.on_device.is_usable and not self.settings.uses_simulator:
             search, obstacle = "the search's trees there too", None
         if self.learner.is_captured:
             update = "updates as a CUDA graph"
@@ -146,6 +165,19 @@ class EfficientZero(Resumable):
         """In a run, after code of the user's that may have changed the model."""
         if self.network.compiler:
             self.network.compiler.expect_change()
+
+    @contextlib.contextmanager
+    def _copies(self, simulators: Callable[[], Sequence[Simulator]] | None) -> Iterator[Copies | None]:
+        if not self.settings.uses_simulator:
+            yield None
+            return
+        if simulators is None:
+            raise ConfigError(
+                "This policy plans in copies of the environment, which DI-engine's modes do not give it. Use "
+                "agent.act(observation, env=env), or set policy.plan_with to model."
+            )
+        with _SEEDING, globals_kept():
+            yield Copies(simulators(), self.reward_scale.value)
 
     def _in_users_units(self, result: SearchResult) -> SearchResult:
         scale = np.array(self.reward_scale.value, np.float32)  # a Python number would be converted three times

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lzero_ext.algorithm.context import Environments, EnvironmentSource, Observations
+from lzero_ext.algorithm.context import Environments, EnvironmentSource, Observations, seen_in
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.randomness import Isolation, Stream, episode_seeds, generator
 from lzero_ext.algorithm.results import Episode, EvalReturn, Record
@@ -33,8 +33,7 @@ def play_episodes(pool: Environments, seeds: Sequence[int], decide: Decide) -> l
             pool.reset({env_id: seeds[episode] for env_id, episode in starting.items()})
             playing |= starting
         env_ids, idle = sorted(playing), []
-        seen = Observations(pool.current.values[env_ids], pool.current.legal[env_ids])
-        actions = decide(seen, [rewards[playing[env_id]] for env_id in env_ids])
+        actions = decide(seen_in(pool, env_ids), [rewards[playing[env_id]] for env_id in env_ids])
         for env_id, step in zip(env_ids, pool.step(env_ids, actions), strict=True):
             rewards[playing[env_id]].append(step.reward)
             if step.done:
@@ -75,12 +74,14 @@ class Evaluator:
     def isolated(self, seeds: Sequence[int]) -> AbstractContextManager[None]:
         return Isolation(np.random.default_rng(seeds), self.policy.torch_threads).active()
 
-    def play(self, seeds: Sequence[int], each_step: Callable[[], None] = lambda: None) -> list[Episode]:
+    def play(
+        self, seeds: Sequence[int], each_step: Callable[[], None] = lambda: None, monitors: bool = False
+    ) -> list[Episode]:
         """One whole episode for each seed, so that short ones weigh no more than long ones. `each_step` may raise."""
 
         def decide(seen: Observations, _: object) -> np.ndarray:
             each_step()
-            return self.policy.search(seen).action
+            return self.policy.search(seen, monitors).action
 
         with self.isolated(seeds):
             width = min(self._settings.env.evaluator_env_num, len(seeds))

@@ -82,3 +82,8 @@ class Isolation(Resumable):
         torch.set_rng_state(state["cpu"])
         if self._cuda:
             torch.cuda.set_rng_state(state["cuda"])
+
+
+def globals_kept() -> contextlib.AbstractContextManager[None]:
+    """For a block that seeds the global generators."""
+    return Isolation(np.random.default_rng(0)).active()

@@ -50,6 +50,7 @@ class EvalReturn:
     record: Record | None = None  # in a game: the agent's, from both seats
     elo: float | None = None  # in a game: above the opponent's, or in training against itself, above its first self's
     cut_returns: list[float] = dataclasses.field(default_factory=list)  # what each cut episode had earned by then
+    simulator_steps: int = 0  # that the search took in copies of the environment; `lengths` are the real ones
 
     @property
     def scored_episodes(self) -> int:
@@ -88,6 +89,8 @@ class EvalReturn:
             lines.append("{} wins, {} draws and {} losses: Elo {:+.0f}".format(*self.record, self.record.elo))
         if self.human_normalized_score is not None:
             lines.append(f"Human-normalised: {self.human_normalized_score:.3f}")
+        if self.simulator_steps:
+            lines.append(f"{sum(self.lengths):,} real steps, and {self.simulator_steps:,} in the simulator")
         return "\n".join(filter(None, [*lines, self.cut_note, *(f"Video: {video}" for video in self.videos)]))
 
     def _repr_html_(self) -> str:

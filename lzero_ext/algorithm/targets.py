@@ -30,7 +30,7 @@ def lambda_return(rewards: Tensor, discounts: Tensor, values: Tensor, traces: Te
 def make_targets(batch: Batch, bootstrap: Bootstrap, settings: PolicySettings) -> Targets:
     steps, states = slice(settings.unroll_length), slice(settings.unroll_length + 1)
     values, first_q = _value_targets(batch, bootstrap, settings)
-    policies = batch.policies if bootstrap.policies is None or settings.use_reanalyze else bootstrap.policies
+    policies = batch.policies if bootstrap.policies is None or settings.imitates_search else bootstrap.policies
     is_reached = torch.cat([batch.is_step[:1], batch.is_step[steps]])
     return Targets(
         observations=batch.observations[states],

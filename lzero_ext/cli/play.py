@@ -26,7 +26,7 @@ def _play(agent: Any, game: Any, seat: int, seed: int | None) -> None:
     print(f"You move {('first', 'second')[seat]}. Type a move's number, ? for a hint, or q to leave.")
     while not is_over:
         mover, mask = game.player, find_mask(observation, info)
-        plan = agent.plan(observation, mask)
+        plan = agent.plan(observation, mask, env=game if agent.policy.settings.uses_simulator else None)
         legal = {str(move): move for index, move in enumerate(plan.actions) if mask is None or mask[index]}
         print(f"\n{game.as_text()}")
         move = _ask(legal, plan, game) if mover == seat else plan.action

@@ -8,6 +8,7 @@ from lzero_ext.config.model_settings import ModelSettings
 from lzero_ext.config.section import Count, Fraction, Natural, NonNegative, Positive, Section, setting
 
 _SCALED_WIN = 10.0  # about what the reward scale makes of a game's one reward
+_ACTING_SIMULATIONS = {"graph": 5000, "rollouts": 256}  # a graph's search stops when it has found a way
 
 
 class EpsilonSettings(Section):
@@ -31,10 +32,17 @@ class PolicySettings(Section):
     fused_update: bool = setting(True, "Compile the update, or make it a CUDA graph. `false`: use plain autograd.")
     mixed_precision: bool = setting(True, "On CUDA, run the update in bfloat16 if the GPU supports it.")
 
+    plan_with: Literal["model", "environment"] = setting(
+        "model", "Search in the learnt `model`, or in copies of the `environment`."
+    )
+    simulator_search: Literal["tree", "graph", "rollouts"] | None = setting(
+        None, "The search in those copies: a `tree`, a `graph` or `rollouts`. Unset: found by trying the copies."
+    )
+    rollout_steps: Count = setting(8, "`rollouts`: the steps that a simulation plays, before a value takes over.")
     search: Literal["gumbel", "puct"] = setting("gumbel", "The search algorithm: `gumbel` or `puct`.")
     num_simulations: Annotated[int, Field(ge=1, le=10_000)] = setting(16, "Simulations per search.")
     eval_num_simulations: Annotated[int, Field(ge=1, le=10_000)] | None = setting(
-        None, "The same in evaluation, `deploy` and `act`. Unset: as many."
+        None, "The same in evaluation, `deploy` and `act`. Unset: as many, or more in a simulator."
     )
     backup: Literal["improved", "mean"] = setting(
         "improved",
@@ -192,11 +200,33 @@ class PolicySettings(Section):
 
     @property
     def for_acting(self) -> "PolicySettings":
-        changes: dict[str, object] = {"num_simulations": self.eval_num_simulations or self.num_simulations}
+        least = _ACTING_SIMULATIONS.get(self.simulator_search or "", 1) if self.uses_simulator else 1
+        changes: dict[str, object] = {"num_simulations": self.eval_num_simulations or max(self.num_simulations, least)}
         if self.model.learns_rules and self.model.players == 2:
             # Deep in a tree, the best of many noisy values is too hopeful, and a small lead must not end the looking.
             changes |= {"backup": "mean", "value_delta_max": max(self.value_delta_max, _SCALED_WIN)}
+        if self.rolls_out and self.model.num_q_heads and not self.model.samples_actions:
+            changes["gumbel_value_scale"] = 1000 * self.gumbel_value_scale  # Q has had its say, so the prior has none
         return self.model_copy(update=changes)
+
+    @property
+    def for_monitoring(self) -> "PolicySettings":
+        """For the evaluations in training. With as many rollouts as in acting, they would take most of its time."""
+        count = self.eval_num_simulations or self.num_simulations
+        return self.model_copy(update={"eval_num_simulations": count}) if self.rolls_out else self
+
+    @property
+    def rolls_out(self) -> bool:
+        return self.uses_simulator and self.simulator_search == "rollouts"
+
+    @property
+    def uses_simulator(self) -> bool:
+        return self.plan_with == "environment"
+
+    @property
+    def imitates_search(self) -> bool:
+        """Whether the policy learns from the search although there are Q heads."""
+        return self.use_reanalyze or (self.uses_simulator and self.simulator_search == "graph")
 
     @property
     def climbs_q(self) -> bool:

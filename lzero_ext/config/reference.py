@@ -16,8 +16,8 @@ _COMMON = {
     "Evaluation": "env.n_evaluator_episode env.eval_seeds env.eval_kwargs env.eval_max_episode_steps policy.eval_freq",
     "Learning": "policy.discount_factor policy.learning_rate policy.batch_size policy.replay_ratio policy.td_steps "
     "policy.weight_decay policy.replay_buffer_size policy.model.latent_state_dim",
-    "Search and exploration": "policy.num_simulations policy.eval_num_simulations policy.random_collect_steps "
-    "policy.random_action_share",
+    "Search and exploration": "policy.plan_with policy.num_simulations policy.eval_num_simulations "
+    "policy.random_collect_steps policy.random_action_share",
     "Saves": "save.interval_seconds save.keep",
 }
 _HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"

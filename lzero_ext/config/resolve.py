@@ -250,5 +250,15 @@ def _check_together(settings: Settings) -> None:
             "A game of two players needs the built-in model with its Q heads, and no value prefix. Leave out the "
             "preset, the model or the settings that change that."
         )
+    if policy.uses_simulator and (ray.address or settings.env.manager.type != "base"):
+        raise ConfigError(
+            "policy.plan_with: environment copies the environments in this process, so it cannot be used on Ray or "
+            "with env.manager.type subprocess. Remove one of them."
+        )
+    can_merge = model.players == 1 and not model.samples_actions and policy.search == "gumbel"
+    if policy.uses_simulator and policy.simulator_search == "graph" and not can_merge:
+        raise ConfigError(
+            "policy.simulator_search: graph needs one player, listed actions and policy.search: gumbel. Use tree."
+        )
     if policy.device == "cuda" and not policy.cuda:
         raise ConfigError("policy.device is cuda, but policy.cuda is false. Remove one of them.")

@@ -81,8 +81,8 @@ class EfficientZeroPolicy(Policy, EfficientZero):  # DI-engine takes default set
         noise = real_number("temperature", temperature, least=0), real_number("epsilon", epsilon, least=0)
         return super().explore(check_observations(seen, self.network), *noise)
 
-    def search(self, seen: Observations) -> SearchResult:
-        return super().search(check_observations(seen, self.network))
+    def search(self, seen: Observations, monitors: bool = False) -> SearchResult:
+        return super().search(check_observations(seen, self.network), monitors)
 
     def plan(self, observation: Observations) -> Plan:
         if len((checked := check_observations(observation, self.network)).values) > 1:

@@ -92,6 +92,12 @@ class ActionCodec:
         parts = np.split(legal, self._offsets[1:])
         return self.decode(np.concatenate([np.arange(len(part)) == part.argmax() for part in parts]))
 
+    def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A legal action, not decoded."""
+        if self.is_continuous:
+            return rng.uniform(-_UNIT_LIMIT, _UNIT_LIMIT, self.count)
+        return np.asarray(self.encode(self.any_legal(legal * (1 + rng.random(self.count)))))
+
     def encode(self, action: Any) -> Any:
         """The inverse of `decode`. A Box that is discretised gets its nearest value."""
         space, values = self._space, np.asarray(action)

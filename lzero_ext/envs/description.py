@@ -40,6 +40,7 @@ class EnvDescription(NamedTuple):
     counts: tuple[tuple[int, int], ...] = ()  # these two are from `game_survey.py`, unless the settings have them
     is_plain_board: bool = False
     hides_information: bool = False
+    simulator_search: str | None = None  # what suits its copies, if they have been tried
     vector_size: int | None = None  # a VectorEnv's number of environments
 
     @property

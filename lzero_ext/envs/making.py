@@ -41,7 +41,7 @@ def make_configured_env(cfg: Mapping[str, Any], function: EnvFunction | None, re
         env = MinAtarFixes(env)
     elif suite == "dmc":
         env.metadata = {**env.metadata, "render_fps": 1 / env.get_wrapper_attr("dt")}
-    return _ActionRepeat(env, repeats) if repeats > 1 else env
+    return ActionRepeat(env, repeats) if repeats > 1 else env
 
 
 def _wrap_game(game: Any, cfg: Mapping[str, Any], render: bool) -> gymnasium.Env:
@@ -154,7 +154,7 @@ def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env:
         raise ConfigError(f"{env_id} does not take the arguments {dict(kwargs)}; see env.kwargs. {error}") from error
 
 
-class _ActionRepeat(gymnasium.Wrapper):
+class ActionRepeat(gymnasium.Wrapper):
     """Stops early at the episode's end, and when the action mask changes, since the action may no longer be legal."""
 
     def __init__(self, env: gymnasium.Env, repeats: int) -> None:

@@ -1,6 +1,7 @@
 """The adapter as our own pools run it, in this process or in a worker."""
 
 import contextlib
+import functools
 import math
 import multiprocessing
 import os
@@ -21,6 +22,7 @@ from lzero_ext.envs.game import SelfPlay
 from lzero_ext.envs.interface import layers_of
 from lzero_ext.envs.making import EnvFunction, register_again
 from lzero_ext.envs.rendering import headless, lacks_rgb_array, render_frame, switch_to_pictures
+from lzero_ext.envs.simulator import EnvSimulator
 from lzero_ext.errors import ConfigError, LzeroError, VideoError
 
 ONE_INSTANCE = "set env.collector_env_num and env.evaluator_env_num to 1, which trains with a single instance"
@@ -68,6 +70,10 @@ class ManagedEnv:
             except BaseException as error:
                 self._made = self._failure(error, "when it was made")
         return self._made
+
+    @functools.cached_property
+    def simulator(self) -> EnvSimulator:
+        return EnvSimulator(self._adapter.env, self._adapter.description)
 
     def reset(self, seed: int | None = None, limit: int | None = None, films: bool = False, raw: bool = False) -> Any:
         """Without a seed, this is the manager's launch. The other arguments are those of `PoolOptions`."""

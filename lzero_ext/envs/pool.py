@@ -115,6 +115,10 @@ class EnvPool:
                 self._show(env_id, self._unless_failed(env_id, timesteps[env_id].obs))
         return [timesteps[env_id] for env_id in env_ids]
 
+    def simulators(self, env_ids: Sequence[int]) -> list[Any]:
+        """Only for environments in this process."""
+        return [self._manager._envs[env_id].simulator for env_id in env_ids]
+
     def close(self) -> None:
         if not self._is_lent:
             self._shut()

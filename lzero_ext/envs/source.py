@@ -26,6 +26,8 @@ from lzero_ext.envs.spaces import default_evaluation_limit, require_learnable, r
 from lzero_ext.envs.vector import VectorPool
 from lzero_ext.errors import ConfigError, EnvError
 
+_TRIED_STARTS = 2
+
 
 class EnvSource:
     """An agent that has no environment to train in gives its observation and action space as `spaces`."""
@@ -77,6 +79,8 @@ class EnvSource:
 
     def describe(self, checkpoint: Mapping[str, Any] | None = None) -> EnvDescription:
         """Makes an environment to read. A single instance or a VectorEnv stays open. `checkpoint` is being loaded."""
+        if self.spaces and self.settings.policy.uses_simulator:
+            raise ConfigError("policy.plan_with: environment needs an environment. Pass env=, or set it to model.")
         with Isolation(generator(self.settings.seed, Stream.WEIGHTS)).active():
             description = (
                 describe_spaces(adapter_config(self.settings), *self.spaces) if self.spaces else self._probe(checkpoint)
@@ -133,6 +137,11 @@ class EnvSource:
     def _probe(self, checkpoint: Mapping[str, Any] | None) -> EnvDescription:
         """Resets first, which may change the spaces, unless it may be a rig or the checkpoint fits as it is."""
         made = self._make_first(self._function, is_train=True)
+        if self.settings.policy.uses_simulator and self.is_single:
+            raise ConfigError(
+                "policy.plan_with: environment makes copies, but env.collector_env_num and env.evaluator_env_num are "
+                "1, which says that only one instance can exist. Raise one of them."
+            )
         cfg = adapter_config(self.settings) | {"kwargs": self.settings.env.kwargs, "surveys": True}
         pool = self._new_pool(made, 1, cfg, PoolOptions())
         self._vector, self._only = made if isinstance(made, VectorEnv) else None, pool if self.is_single else None
@@ -140,9 +149,22 @@ class EnvSource:
         if not (self.may_be_a_rig or self._keeps_declared_spaces):
             with contextlib.suppress(EnvError):  # the first episode will report it
                 pool.reset({0: 0})
-        if not (self._only or self._vector):
-            pool.close()
-        return pool.description._replace(has_masks=pool.description.has_masks or not pool.current.legal.all())
+        try:
+            suited = self._try_copies(pool) if self.settings.policy.uses_simulator else None
+        finally:
+            if not (self._only or self._vector):
+                pool.close()
+        has_masks = pool.description.has_masks or not pool.current.legal.all()
+        return pool.description._replace(has_masks=has_masks, simulator_search=suited)
+
+    def _try_copies(self, pool: Any) -> str:
+        """From a few episodes' starts, since chance need not show near each."""
+        found = set()
+        for seed in range(_TRIED_STARTS):
+            pool.reset({0: seed})
+            frame = pool.current.values[0, -pool.description.observations.size :]
+            found.add(pool.simulators([0])[0].survey(frame, pool.current.legal[0].copy()))
+        return next(kind for kind in ("rollouts", "tree", "graph") if kind in found)
 
     def _make_first(self, function: EnvFunction | None, is_train: bool, films: bool = False) -> Any:
         """Calls it to see what it makes. Returns the VectorEnv, or else a function that hands out that result first."""
@@ -159,6 +181,8 @@ class EnvSource:
 
     def _new_pool(self, made: Any, count: int, cfg: dict[str, Any], options: PoolOptions) -> Any:
         """`made` is a VectorEnv, a function that makes one environment, or None for the id."""
+        if isinstance(made, VectorEnv) and self.settings.policy.uses_simulator:
+            raise ConfigError("policy.plan_with: environment cannot copy a VectorEnv's members. Pass one environment.")
         if isinstance(made, VectorEnv):
             return VectorPool(made, cfg, options)
         env = self.settings.env

@@ -15,6 +15,11 @@ from lzero_ext.errors import ConfigError
 from lzero_ext.model.image_inputs import stacked_shape
 
 _DEFAULT_EVALUATION_LIMIT = 10_000
+_SEARCHES: dict[Any, str] = {
+    "tree": "by tree search",
+    "graph": "and takes equal observations for one state",
+    "rollouts": "by rollouts that sample its chance",
+}
 
 
 def default_evaluation_limit(env: EnvDescription) -> int:
@@ -48,7 +53,9 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
     found |= {"counts": _checked_counts(settings, env), "learns_rules": _learns_rules(settings, env)}
     found["model_type"] = "conv" if env.observations.images else "mlp"
     limit = settings.env.eval_max_episode_steps or default_evaluation_limit(env)
-    decided = {"env.eval_max_episode_steps": limit, "env.collector_env_num": env.vector_size}
+    decided: dict[str, Any] = {"env.eval_max_episode_steps": limit, "env.collector_env_num": env.vector_size}
+    suited = "tree" if env.simulator_search == "graph" and settings.policy.search == "puct" else env.simulator_search
+    decided["policy.simulator_search"] = settings.policy.simulator_search or suited
     return {f"policy.model.{key}": value for key, value in found.items()} | decided
 
 
@@ -94,6 +101,8 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
         sentences = ["The observation is a board, and the model learns to predict it cell by cell."]
     if model.counts:
         sentences.append(f"The observation has {len(model.counts)} long one-hot rows, which are read as counts.")
+    if settings.policy.uses_simulator:
+        sentences.append(f"It plans in copies of the environment, {_SEARCHES[settings.policy.simulator_search]}.")
     return sentences + list(filter(None, [env.actions.describe()]))
 
 

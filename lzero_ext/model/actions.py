@@ -50,7 +50,11 @@ class Listed:
         return (actions.unsqueeze(-1) == torch.arange(self.size, device=actions.device)).float()
 
     def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return np.where(legal, rng.random(legal.shape), -1).argmax(1)
+        return self.best(rng.random(legal.shape), legal)
+
+    def best(self, scores: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """[B, size] each: the legal choices with the highest scores."""
+        return np.where(legal, scores, -np.inf).argmax(1)
 
     def bold(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Random ones that get far when they are held."""
@@ -99,8 +103,8 @@ class Factored(Sampled):
         self.size = self.policy_size = self.vector_size = sum(counts)
         self.parts = np.cumsum([0, *counts])
 
-    def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        scores, actions = np.where(legal, rng.random(legal.shape), -1), np.zeros(legal.shape, np.float32)
+    def best(self, scores: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        scores, actions = np.where(legal, scores, -np.inf), np.zeros(legal.shape, np.float32)
         for start, stop in itertools.pairwise(self.parts):
             actions[np.arange(len(legal)), start + scores[:, start:stop].argmax(1)] = 1
         return actions

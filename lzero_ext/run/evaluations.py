@@ -128,7 +128,11 @@ class Evaluations(Resumable):
     def _finish(self, ctx: TrainingContext, while_waiting: Callable[[], None], remote: RemoteEvaluator | None) -> None:
         assert self._running
         with self._monitor.timed["test"]:
-            episodes = remote.finish(while_waiting) if remote else self._evaluator.play(self._seeds, while_waiting)
+            episodes = (
+                remote.finish(while_waiting)
+                if remote
+                else self._evaluator.play(self._seeds, while_waiting, monitors=True)
+            )
             result = self._evaluator.score(episodes)
             if self.plays_best and result.elo is not None:
                 result = dataclasses.replace(result, elo=result.elo + self._monitor.best.get("merit", 0))

@@ -85,6 +85,7 @@ def migrate_save(saved: dict[str, Any]) -> None:
     if version < 5:
         stored = {"settings": saved["settings"], "model": trainer["policy"]["checkpoint"]["model"]}
         saved["settings"] = before_format_4(stored)["settings"]
+        trainer["policy"]["simulator_steps"] = 0
         trainer["outlier_filter"] = {"held": None, "inputs": {}}
         collector["exploration_clock"]["last"] = {}
         trainer["time_limit"] = {"ongoing": -math.inf, "final": -math.inf, "counts": 0}

@@ -215,7 +215,7 @@ class Monitor(Resumable):
         scalars |= {f"time/{name}": stopwatch.seconds for name, stopwatch in self.timed.items()} | dict(others)
         self.curves.write(step, scalars | {f"train/{name}": value for name, value in {**losses, **state}.items()})
 
-    def summary(self, steps: int, episodes: int, updates: int, stopped_early: bool) -> TrainingReturn:
+    def summary(self, steps: int, episodes: int, updates: int, simulated: int, stopped_early: bool) -> TrainingReturn:
         duration, test_time = self.timed["all"].seconds, self.timed["test"].seconds
         return TrainingReturn(
             wandb_url=self._wandb_url,
@@ -231,6 +231,7 @@ class Monitor(Resumable):
             best_reward_std=self.best.get("std"),
             best_step=None if self.best.get("score") is None else self.best["step"],
             stopped_early=stopped_early,
+            simulator_steps=simulated,
         )
 
     def _take_losses(self) -> dict[str, float]:

@@ -36,10 +36,12 @@ class TrainingReturn:
     best_step: int | None
     stopped_early: bool  # this call, by `env.stop_value`, by a middleware or by a signal
     save_time: float = 0.0
+    simulator_steps: int = 0  # that collection's search took in copies of the environment. They are no `train_steps`
 
     def _repr_html_(self) -> str:
         rows = {"Steps": self.train_steps, "Episodes": self.train_episodes, "Updates": self.updates}
         others = {"Seconds": self.duration, "Best score": self.best_reward, "At step": self.best_step}
+        others["Simulator steps"] = self.simulator_steps or None
         return html_table((name, value) for name, value in (rows | others).items() if value is not None)
 
     def save(self, path: Path) -> None:

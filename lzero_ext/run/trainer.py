@@ -135,7 +135,8 @@ class Trainer(Resumable):
                 self._run_passes()
             self._save()
         stopped_early = collector.steps < last_step or bool(self.loop.offline_updates)
-        summary = monitor.summary(collector.steps, collector.episodes, self._policy.learner.updates, stopped_early)
+        counts = collector.steps, collector.episodes, self._policy.learner.updates, self._policy.simulator_steps
+        summary = monitor.summary(*counts, stopped_early)
         summary.save(self._folder.summary)
         self.intake.note_return(self.loop)
         if self.stop.is_set():
@@ -200,6 +201,7 @@ class Trainer(Resumable):
         scale = self._policy.reward_scale
         state = {"updates": updates, "learning_rate": loop.learning_rate(ctx), "reward_scale": scale.value}
         state |= loop.schedules.exploration(step, updates) | {"beta": loop.schedules.beta(step)}
+        state |= {"simulator_steps": self._policy.simulator_steps} if self._settings.policy.uses_simulator else {}
         monitor.write_point(step, self.replay.statistics(updates), state | loop.adaptations(), loop.measures())
         if updates and not scale.reward_seen:
             monitor.warn_once("No reward has been seen yet, so there is nothing to learn from.")

@@ -3,6 +3,7 @@
 A launcher runs the kernels of `steps.py` where its trees are. `fused.py` is this loop with a compiled world inside.
 """
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -10,7 +11,6 @@ import torch
 from torch import Tensor
 
 from lzero_ext.fast.jit import kernel
-from lzero_ext.model.network import Network
 from lzero_ext.search import steps
 from lzero_ext.search.steps import SearchResult
 from lzero_ext.search.tree import Trees
@@ -26,8 +26,8 @@ _start, _select, _expand, _conclude = (
 class Launcher(Protocol):
     def start(self, root: Root) -> None: ...
 
-    def select(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Each tree's node to step from [B], its action, and 0 where the value prefix is reset there [B]."""
+    def select(self) -> tuple[Tensor, Tensor, Tensor] | None:
+        """Each tree's node to step from [B], its action, and 0 where the prefix is reset. None ends the search."""
 
     def expand(self, node: int, step: Step) -> None: ...
 
@@ -40,7 +40,9 @@ def grow_trees(world: World, launcher: Launcher, observations: Tensor, simulatio
     latents, *memories = (part.new_zeros(simulations + 1, *part.shape) for part in root.state)  # each [S + 1, B, ...]
     latents[0] = root.state[0]
     for node in range(1, simulations + 1):
-        parents, actions, kept = launcher.select()
+        if not (chosen := launcher.select()):
+            return
+        parents, actions, kept = chosen
         sources = parents * kept  # a reset reads the root's memory, which is zero
         step = world.step((latents[parents, rows], *(memory[sources, rows] for memory in memories)), actions)
         for stored, part in zip((latents, *memories), step.state, strict=True):
@@ -51,25 +53,29 @@ def grow_trees(world: World, launcher: Launcher, observations: Tensor, simulatio
 class HostLauncher:
     """Trees on the CPU. For a model on a GPU, each simulation takes one transfer each way."""
 
-    def __init__(self, network: Network, rule: np.ndarray, trees: Trees, legal: np.ndarray, noise: np.ndarray) -> None:
-        self._network, self._rule, self._trees, self._given = network, rule, trees, (legal, noise)
-        self._rows, self._choices = len(legal), np.zeros((3, len(legal)), np.int64)
+    def __init__(self, to_device: Callable, rule: np.ndarray, trees: Trees, *given: np.ndarray) -> None:
+        """`given` are the masks and the noise."""
+        self._to_device, self._rule, self._trees, self._given = to_device, rule, trees, given
+        self._rows, self._choices = len(given[0]), np.zeros((3, len(given[0])), np.int64)
 
     def start(self, root: Root) -> None:
         _start(self._rule, self._trees, _to_host(*root[:-1]), self._given)
 
     def select(self) -> tuple[Tensor, Tensor, Tensor]:
         _select(self._rule, self._trees, self._rows, self._choices)
-        parents, actions, kept = self._network.to_device(self._choices)
-        if self._network.actions.vector_size:
-            actions = self._network.to_device(self._trees.samples[np.arange(self._rows), self._choices[1]])
-        return parents, actions, kept
+        return self._chosen()
 
     def expand(self, node: int, step: Step) -> None:
         _expand(self._rule, self._trees, node, _to_host(*step[:-1]))
 
     def conclude(self, result: SearchResult) -> None:
         _conclude(self._rule, self._trees, self._rows, result, 0)
+
+    def _chosen(self) -> tuple[Tensor, Tensor, Tensor]:
+        parents, actions, kept = self._to_device(self._choices)
+        if self._trees.samples.shape[2]:
+            actions = self._to_device(self._trees.samples[np.arange(self._rows), self._choices[1]])
+        return parents, actions, kept
 
 
 def _to_host(*tensors: Tensor) -> tuple[np.ndarray, ...]:

@@ -1,5 +1,6 @@
 """What the model expects of actions that the user proposes."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -8,9 +9,13 @@ import torch
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.display import html_table
+from lzero_ext.errors import ConfigError
 from lzero_ext.model.board_model import BoardModel
 from lzero_ext.model.unroll import per_step
+from lzero_ext.search.simulator_world import Copies, SimulatorWorld
 from lzero_ext.search.world import LatentWorld
+
+_TRIES = 64  # in a simulator with chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Forecast:
     values: np.ndarray  # [T] the discounted return that the agent expects after each step
     value_spreads: np.ndarray  # [T]
     value: float  # the discounted return of taking these actions, and then leaving the rest to the agent
-    observations: np.ndarray | None  # [T, ...] after each step, if the model predicts them
+    observations: Any  # after each step, if the model predicts them; in a simulator, those of one try
 
     def _repr_html_(self) -> str:
         numbers = self.rewards, self.reward_spreads, self.values, self.value_spreads
@@ -36,7 +41,7 @@ def forecast(
     world: LatentWorld, observation: np.ndarray, actions: np.ndarray, settings: PolicySettings, scale: float
 ) -> Forecast:
     """From one stored observation [1, size]. `scale` is the rewards'."""
-    horizon, discount = settings.prefix_horizon, settings.discount_factor
+    horizon = settings.prefix_horizon
     network, model, taken = world.network, world.network.model, world.network.to_device(actions)
     outputs = [model.initial_inference(network.as_input(observation))]
     for depth, action in enumerate(taken):
@@ -49,6 +54,45 @@ def forecast(
     means = torch.stack([per_step(prefixes, horizon) * sides[:-1], values * sides[1:]], -1)  # [T, 2]
     spreads = model.q_heads.spread(model.q_heads.read(latents[:-1]), taken) if network.has_q else means * torch.nan
     rewards, worth, reward_spreads, value_spreads = (scale * torch.cat([means, spreads], -1).T).cpu().numpy()
-    total = float(np.append(rewards, worth[-1]) @ discount ** np.arange(len(taken) + 1))
+    total = _discounted(rewards, worth, settings)
     boards = model.boards_in(latents[1:]).cpu().numpy() if isinstance(model, BoardModel) else None
     return Forecast(actions, rewards, reward_spreads, worth, value_spreads, total, boards)
+
+
+def forecast_in_copies(
+    latent: LatentWorld,
+    observation: np.ndarray,
+    legal: np.ndarray,
+    actions: np.ndarray,
+    settings: PolicySettings,
+    copies: Copies,
+) -> Forecast:
+    """The means and the standard deviations of several tries."""
+    world, tries = (
+        SimulatorWorld(latent, settings, copies, actions[None]),
+        _TRIES if settings.rolls_out else 1,
+    )
+    world.root(torch.from_numpy(observation))
+    found, observations = np.zeros((2, tries, len(actions))), []  # rewards and values
+    for count in range(tries):
+        stack, side, allowed = world.start_try(0, count), 1, legal
+        for step, action in enumerate(actions):
+            if not latent.network.actions.allowed(action[None], allowed[None])[0]:
+                raise ConfigError(f"Cannot imagine actions[{step}]: the action mask forbids it by then.")
+            outcome, stack = world.advance(0, stack, action)
+            found[0, count, step], side, allowed = side * outcome.reward, side * outcome.sign, outcome.legal
+            found[1, count, step] = side * copies.reward_scale * latent.leaves(stack[None])[0][0]
+            observations += [] if count else [copy.deepcopy(outcome.observation)]
+            if outcome.is_over:
+                found[1, count, step:] = found[1, count, step] / settings.discount_factor ** np.arange(
+                    len(actions) - step
+                )
+                break
+    (rewards, values), spreads = found.mean(1), found.std(1)
+    return Forecast(
+        actions, rewards, spreads[0], values, spreads[1], _discounted(rewards, values, settings), observations
+    )
+
+
+def _discounted(rewards: np.ndarray, values: np.ndarray, settings: PolicySettings) -> float:
+    return float(np.append(rewards, values[-1]) @ settings.discount_factor ** np.arange(len(rewards) + 1))

@@ -10,7 +10,7 @@ import torch
 from lzero_ext.display import html_table
 from lzero_ext.model.actions import Continuous, Sampled
 from lzero_ext.search.tree import Trees
-from lzero_ext.search.world import LatentWorld, Root
+from lzero_ext.search.world import LatentWorld, Root, World
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +48,9 @@ def best_line(trees: Trees, first_slot: int, inner_slots: int) -> list[np.ndarra
         slot = max(np.flatnonzero(children).tolist(), key=lambda a: nodes[children[a]][["visits", "q"]].tolist())
 
 
-def one_step_q(world: LatentWorld, root: Root, actions: np.ndarray, rule: Any) -> np.ndarray:
+def one_step_q(world: World, root: Root, actions: np.ndarray, rule: Any) -> np.ndarray:
     """The Q that one visit would give each of these actions of a single `root`."""
-    given = world.network.to_device(actions)
+    given = torch.from_numpy(actions).to(root.value.device)
     step = world.step(tuple(part.expand(len(given), *part.shape[1:]) for part in root.state), given)
     q = step.prefix + float(rule["discount"]) * step.sign * step.value
     if rule["has_q"]:

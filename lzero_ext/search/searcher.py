@@ -6,15 +6,17 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import Sampled
 from lzero_ext.search.driver import HostLauncher, grow_trees
 from lzero_ext.search.fused import FusedSearch
+from lzero_ext.search.in_simulator import SimulatorSearch
 from lzero_ext.search.lookahead import Plan, best_line, one_step_q, own_policy
 from lzero_ext.search.on_device import DeviceSearch
+from lzero_ext.search.simulator_world import Copies
 from lzero_ext.search.steps import SearchResult, new_result
 from lzero_ext.search.tree import Trees, adapt_rule, first_blind_slot, new_rule, new_trees, slot_counts
 from lzero_ext.search.world import LatentWorld
 
 
 class Searcher:
-    """Values are in scaled rewards. All randomness comes in as arguments."""
+    """Values are in scaled rewards. All randomness comes in as arguments. With `copies`, it plans in those."""
 
     def __init__(self, world: LatentWorld, settings: PolicySettings, threads: int = 1) -> None:
         self.world, network, self._rule = world, world.network, new_rule(settings)
@@ -36,13 +38,17 @@ class Searcher:
     def is_fused(self) -> bool:
         return bool(self.world.step_program(1))
 
-    def search(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray | None = None) -> SearchResult:
+    def search(
+        self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray | None = None, copies: Copies | None = None
+    ) -> SearchResult:
         """For flat observations [B, size], their masks, and noise from `draw_noise`."""
-        return self._as_actions(self._search_slots(observations, legal, noise))
+        return self._as_actions(self._search_slots(observations, legal, noise, copies))
 
-    def look_ahead(self, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
+    def look_ahead(
+        self, observation: np.ndarray, legal: np.ndarray, reward_scale: float, copies: Copies | None = None
+    ) -> Plan:
         """`search` for one observation [1, size], with values in the user's units."""
-        return self._as_plan(self._search_slots(observation, legal, None), observation, legal, reward_scale)
+        return self._as_plan(self._search_slots(observation, legal, None, copies), observation, legal, reward_scale)
 
     def candidate_noise(self) -> np.ndarray:
         """[A, F] what a search without noise adds to a continuous policy's mean, in standard deviations."""
@@ -59,13 +65,19 @@ class Searcher:
         return np.concatenate([noise, draws.reshape(rows, -1)], 1, dtype=np.float32)
 
     def explore(
-        self, observations: np.ndarray, legal: np.ndarray, rng: np.random.Generator, temperature: float, epsilon: float
+        self,
+        observations: np.ndarray,
+        legal: np.ndarray,
+        rng: np.random.Generator,
+        temperature: float,
+        epsilon: float,
+        copies: Copies | None = None,
     ) -> SearchResult:
         """Search with noise, and sample the action to play."""
         noise, is_gumbel = self.draw_noise(rng, len(legal)), self.settings.search == "gumbel"
         if is_gumbel:  # argmax(T·g + x) samples from softmax(x / T), so the temperature scales the noise
             noise[:, : self._slots] *= temperature
-        result = self._search_slots(observations, legal, noise)
+        result = self._search_slots(observations, legal, noise, copies)
         if not is_gumbel and temperature > 0:
             with np.errstate(divide="ignore"):
                 scores = np.log(result.visits) + temperature * rng.gumbel(size=result.visits.shape)
@@ -76,7 +88,9 @@ class Searcher:
             result.action[at_random] = self._actions.random(legal[at_random], rng)
         return result
 
-    def _search_slots(self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray | None) -> SearchResult:
+    def _search_slots(
+        self, observations: np.ndarray, legal: np.ndarray, noise: np.ndarray | None, copies: Copies | None
+    ) -> SearchResult:
         rows, sizes = len(observations), (self._observation_size, self._actions.size, self._no_noise.shape[1])
         if noise is None:  # an agent that knows only its logs has no ground to stray from its policy's mode
             noise = self._no_noise.repeat(rows, 0)
@@ -89,12 +103,16 @@ class Searcher:
         result = new_result(rows, self._slots, self._actions.vector_size)
         inputs = observations, np.ascontiguousarray(legal, np.bool_), noise
         adapt_rule(self._rule, self._network, self.settings)
-        self._trees = self.on_device(inputs, result) or self._fused(inputs, result) or self._on_host(inputs, result)
+        self._simulated = SimulatorSearch(self.world, self.settings, self._rule, inputs, copies) if copies else None
+        if self._simulated:
+            self._trees = self._simulated.conclude(result)
+        else:
+            self._trees = self.on_device(inputs, result) or self._fused(inputs, result) or self._on_host(inputs, result)
         return result
 
     def _on_host(self, inputs: tuple, result: SearchResult) -> Trees:
         (observations, legal, noise), trees = inputs, new_trees(len(result.action), self.settings)
-        launcher = HostLauncher(self._network, self._rule, trees, legal, noise)
+        launcher = HostLauncher(self._network.to_device, self._rule, trees, legal, noise)
         grow_trees(self.world, launcher, self._network.to_device(observations), self.settings.num_simulations)
         launcher.conclude(result)
         return trees
@@ -102,13 +120,15 @@ class Searcher:
     def _as_plan(self, result: SearchResult, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
         actions = result.candidates[0] if self._actions.vector_size else np.arange(self._slots)
         choice, visits, q_values = int(result.action[0]), result.visits[0], result.q_values[0]
-        line = best_line(self._trees, choice, slot_counts(self.settings)[1])
+        simulated, inner_slots = self._simulated, slot_counts(self.settings)[1]
+        line = simulated.best_line(choice) if simulated else best_line(self._trees, choice, inner_slots)
         if (other := self._outside_choice(result)) is not None:
             actions, choice, line[0] = np.vstack([actions, other]), len(actions), other
             visits, q_values = np.append(visits, 0), np.append(q_values, np.float32(np.nan))
-        root = self.world.root(self._network.to_device(observation))
+        world, rule = (simulated.world, simulated.rule) if simulated else (self.world, self._rule)
+        root = world.root(self._network.to_device(observation))
         if (is_unvisited := (visits == 0) & (True if self._actions.vector_size else legal[0])).any():
-            q_values[is_unvisited] = one_step_q(self.world, root, actions[is_unvisited], self._rule[0])
+            q_values[is_unvisited] = one_step_q(world, root, actions[is_unvisited], rule[0])
         return Plan(
             action=line[0],
             actions=actions,
@@ -127,7 +147,7 @@ class Searcher:
 
     def _penalties(self, legal: np.ndarray) -> np.ndarray | float:
         """[A] what advantage learning has taken off the first tree's root Q."""
-        if not self._rule["lists_q"][0]:
+        if self._simulated or not self._rule["lists_q"][0]:
             return 0.0
         learnt = self._trees.edges[0, 0]["learnt_q"]
         penalties = self._network.model.q_heads.penalty(self._network.to_device(learnt[legal].max() - learnt))

@@ -16,7 +16,7 @@ from lzero_ext.model.network import Network
 from lzero_ext.model.own_network import WithQHeads
 
 
-def _record(integers: str, floats: str) -> np.dtype:
+def record(integers: str, floats: str) -> np.dtype:
     fields = [(name, np.float32) for name in floats.split()] + [(name, np.int32) for name in integers.split()]
     return np.dtype(fields, align=True)
 
@@ -24,14 +24,14 @@ def _record(integers: str, floats: str) -> np.dtype:
 # `visits` and `value_sum` include the network's own estimate, `raw_value`. `q` is that of the edge into the node.
 # `trust` is the share of what is found below it that counts, for a model with Q heads. Values are those of the
 # player to move, so the `discount` into a node is negative where the turn passes.
-NODE = _record("parent action depth visits", "raw_value value_sum prefix reward q trust discount")
+NODE = record("parent action depth visits", "raw_value value_sum prefix reward q trust discount")
 # `child` is 0 until the edge is expanded. `logit` is −inf for an illegal action. `score` is scratch space.
 # `learnt_q` is from the Q heads, and is read only at the root. A sampled action gets it when it is expanded.
-EDGE = _record("child", "logit prior score learnt_q")
+EDGE = record("child", "logit prior score learnt_q")
 # Gumbel's root actions, best first.
-CANDIDATE = _record("action", "gumbel")
+CANDIDATE = record("action", "gumbel")
 # The edge chosen for this simulation, the bounds on Q, and the state of sequential halving.
-ROOT = _record("leaf action considered survivors turn phase_length", "q_low q_high")
+ROOT = record("leaf action considered survivors turn phase_length", "q_low q_high")
 
 
 class Trees(NamedTuple):
@@ -78,9 +78,9 @@ def new_rule(settings: PolicySettings) -> np.ndarray:
     floats = {"discount": settings.discount_factor, "logit_scale": 1 / settings.prior_temperature}
     floats |= {"min_range": settings.value_delta_max, "noise_weight": settings.root_noise_weight}
     floats |= {"c_visit": settings.gumbel_visit_offset, "c_scale": settings.gumbel_value_scale}
-    floats |= {"search_weight": settings.search_weight}
+    floats |= {"search_weight": settings.search_weight, "doubt": 0}
     floats |= {"c_init": settings.pb_c_init, "c_base": settings.pb_c_base}
-    return np.array([(*floats.values(), *integers.values())], _record(" ".join(integers), " ".join(floats)))
+    return np.array([(*floats.values(), *integers.values())], record(" ".join(integers), " ".join(floats)))
 
 
 def adapt_rule(rule: np.ndarray, network: Network, settings: PolicySettings) -> None:

@@ -93,6 +93,21 @@ class LatentWorld:
         found = self.network.over_rows(self._root_rows, observations, rows_per_pass(len(observations)))
         return self._root_rows(self.network.to_device(observations))[0].cpu().numpy() if found is None else found
 
+    def leaves(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For a world that has real observations below the root: their values, logits and `listed_q`."""
+        network, size = self.network, self.network.actions.policy_size
+        function = self._leaf_rows_by_q if self.values_by_q else self._leaf_rows
+        if (found := network.over_rows(function, observations, rows_per_pass(len(observations)))) is None:
+            found = function(network.to_device(observations))[0].cpu().numpy()
+        return found[:, 0].copy(), found[:, 1 : 1 + size].copy(), found[:, 1 + size :].copy()
+
+    def greedy(self, observation: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """The action for one observation [size] without a search: the best by Q, or else the policy's mode."""
+        (_, logits, listed_q), actions = self.leaves(observation[None]), self.network.actions
+        if isinstance(actions, Continuous):
+            return actions.mode(torch.from_numpy(logits[0])).numpy()
+        return actions.best(listed_q if listed_q.size and not self.network.closeness else logits, legal[None])[0]
+
     def step_program(self, rows: int, thread: int = 0) -> Program | None:
         """`step` for this many rows, if it can be compiled. Each thread needs its own."""
         if not (self.network.compiler and self.network.fuses_search):
@@ -103,6 +118,16 @@ class LatentWorld:
     def _root_rows(self, observations: Tensor) -> list[Tensor]:
         root = self.root(observations)
         return [torch.cat([root.value[:, None], root.logits, root.state[0].flatten(1), root.listed_q], 1).float()]
+
+    def _leaf_rows(self, observations: Tensor) -> list[Tensor]:
+        root = self.root(observations)
+        return [torch.cat([root.value[:, None], root.logits, root.listed_q], 1).float()]
+
+    @torch.no_grad()
+    def _leaf_rows_by_q(self, observations: Tensor) -> list[Tensor]:
+        output = self.network.model.initial_inference(self.network.as_input(observations))
+        value = self._value_by_q(self.network.supports.value.decode(output.value), output)
+        return [torch.cat([value[:, None], output.policy_logits], 1).float()]
 
     def _flat_step(self, action: Tensor, *state: Tensor) -> list[Any]:
         step = self.step(state, action)

@@ -72,6 +72,7 @@ def _algorithm(policy: Mapping[str, Any], is_own_model: bool) -> str:
     added = {
         "Q heads, which learn from real steps and which the search starts from": model["num_q_heads"],
         "a model that predicts the next board": model["learns_rules"],
+        "a search in copies of the environment": policy["plan_with"] == "environment",
         "Gumbel search": policy["search"] == "gumbel",
         "off-policy correction by traces": corrects and policy["off_policy_method"] == "trace",
         "held random actions": policy["random_action_share"],

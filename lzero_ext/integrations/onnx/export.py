@@ -42,12 +42,12 @@ def write_onnx(path: Path, policy: EfficientZero, env: EnvDescription) -> None:
         file.write(model.SerializeToString())
 
 
-def as_function(path: Path, env: EnvDescription, policy: EfficientZero) -> Callable[[Any, Any, bool], Any]:
+def as_function(path: Path, env: EnvDescription, policy: EfficientZero) -> Callable[..., Any]:
     """The file, played as a user's program would: from an observation, its mask, and whether an episode starts."""
     session, stack, history = _session(path.read_bytes()), policy.settings.model.frame_stack_num, list[Any]()
     inputs = ports.observation_ports(env, stack)
 
-    def act(observation: Any, mask: Any, is_new: bool) -> Any:
+    def act(observation: Any, mask: Any, is_new: bool, *_: Any) -> Any:
         values = [np.ravel(_at(observation, part.path)).copy() for part in env.observations.parts]
         history[:] = [values] * stack if is_new else [*history[1:], values]
         feed = {

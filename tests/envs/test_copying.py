@@ -1,0 +1,189 @@
+"""A copy goes on as the environment would, leaves it alone, and does not know its future."""
+
+import copy
+import random
+import threading
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import quick_agent
+
+from lzero_ext.envs.masks import find_mask
+from lzero_ext.errors import ConfigError
+
+SIMULATED = {"policy.plan_with": "environment", "policy.eval_num_simulations": 8}
+
+
+@pytest.mark.parametrize(
+    ("env_id", "search"),
+    [
+        ("CartPole-v1", "tree"),
+        ("CliffWalking-v1", "graph"),
+        ("Ant-v5", "tree"),
+        ("dm_control/reacher-easy-v0", "tree"),
+        ("ALE/Breakout-v5", "tree"),
+        ("open_spiel/connect_four", "tree"),
+        ("pettingzoo/connect_four_v3", "tree"),
+    ],
+)
+def test_copies_go_on_as_the_environment_does_and_leave_it_alone(env_id, search):
+    agent = quick_agent(env_id, SIMULATED)
+    assert agent.cfg.policy.simulator_search == search
+    is_game = agent.cfg.policy.model.players == 2
+    live, undisturbed = (agent.make_env().unwrapped if is_game else agent.make_env() for _ in range(2))
+    live.action_space.seed(0)
+    actions = [live.action_space.sample() for _ in range(6)]
+    for env in (live, undisturbed):
+        env.reset(seed=3)
+        observation, *_, info = [env.step(action) for action in actions[:3]][-1]
+    agent.act(observation, find_mask(observation, info), env=live)
+    found = agent.imagine(observation, actions[3:], env=live)
+    for action, reward, imagined in zip(actions[3:], found.rewards, found.observations, strict=True):
+        (real, true_reward, *_), (other, *_) = live.step(action), undisturbed.step(action)
+        real, other, imagined = (spaces.flatten(live.observation_space, x) for x in (real, other, imagined))
+        assert np.array_equal(real, other)
+        np.testing.assert_allclose(imagined, real, atol=1e-6)
+        assert reward == pytest.approx(true_reward, abs=1e-6)
+
+
+class Coin(gymnasium.Env):
+    """Guess the next toss."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        self.prepare(seed)
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        return 0, float(action == (self.toss() < 0.5)), False, self.time == 50, {}
+
+    def prepare(self, seed):
+        pass
+
+    def toss(self):
+        return self.np_random.random()
+
+
+def coin_of(make, toss):
+    class Other(Coin):
+        def prepare(self, seed):
+            self.source = make(seed)
+
+        def toss(self):
+            return toss(self.source)
+
+    return Other
+
+
+class Mint:
+    def __init__(self, seed):
+        self.rng, self.owner = np.random.default_rng(seed), self
+
+    def __deepcopy__(self, memo):
+        other = Mint(0)
+        other.rng = copy.deepcopy(self.rng)
+        return other
+
+
+class SharesItsLock(Coin):
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    def __deepcopy__(self, memo):
+        return copy.copy(self)
+
+
+class SavesItsState(Coin):
+    def clone_state(self):
+        return self.time, self.np_random
+
+    def restore_state(self, state):
+        self.time, self.np_random = state
+
+
+class PicklesItsGenerator(Coin):
+    def __getstate__(self):
+        return self.time, self.np_random.bit_generator.state
+
+    def __setstate__(self, state):
+        self.np_random = np.random.default_rng()
+        self.time, self.np_random.bit_generator.state = state
+
+
+COINS = {
+    "np_random": Coin,
+    "NumPy's global": coin_of(lambda seed: None, lambda _: np.random.random()),  # noqa: NPY002
+    "Python's global": coin_of(lambda seed: None, lambda _: random.random()),
+    "torch's global": coin_of(lambda seed: None, lambda _: torch.rand(()).item()),
+    "a nested Random": coin_of(lambda seed: {"dice": [random.Random(seed)]}, lambda x: x["dice"][0].random()),
+    "a bound method": coin_of(lambda seed: np.random.RandomState(seed).rand, lambda draw: draw()),
+    "a space": coin_of(lambda seed: spaces.Discrete(2, seed=seed), lambda space: space.sample()),
+    "a part's __deepcopy__": coin_of(Mint, lambda mint: mint.owner.rng.random()),
+    "__deepcopy__": SharesItsLock,
+    "clone_state": SavesItsState,
+    "__getstate__": PicklesItsGenerator,
+}
+
+
+@pytest.mark.parametrize("name", COINS)
+def test_no_copy_knows_the_next_toss(name):
+    """Untrained, and with two simulations, it plays whichever guess was right in its copies."""
+    cfg = {"policy.eval_num_simulations": 2, "policy.rollout_steps": 1}
+    agent = quick_agent(COINS[name], SIMULATED | cfg)
+    assert agent.cfg.policy.simulator_search == "rollouts"
+    assert agent.batch_evaluate(seeds=range(4)).eval_value == pytest.approx(25, abs=6)
+    env = COINS[name]()
+    found = agent.imagine(env.reset(seed=0)[0], [1], env=env)
+    assert (found.rewards[0], found.reward_spreads[0]) == pytest.approx((0.5, 0.5), abs=0.2)
+
+
+def test_planning_leaves_the_global_generators_as_they_were():
+    agent, env = quick_agent(COINS["Python's global"], SIMULATED), COINS["Python's global"]()
+    env.reset(seed=0)
+    before = random.getstate(), torch.get_rng_state().tolist()
+    agent.act(0, env=env)
+    assert (random.getstate(), torch.get_rng_state().tolist()) == before
+
+
+class Locked(Coin):
+    def __init__(self):
+        self.guard = threading.Lock()
+
+
+class Ledger(Coin):
+    tosses = [0]  # noqa: RUF012
+
+    def toss(self):
+        self.tosses[0] += 1
+        return self.tosses[0] % 7 / 7
+
+
+def in_a_closure():
+    env, position = Coin(), [0]
+    env.toss = lambda: position.append(0) or len(position) % 7 / 7
+    return env
+
+
+@pytest.mark.parametrize(
+    ("env", "cfg", "message"),
+    [
+        (Locked, {}, "Locked cannot be copied, because of Locked.guard"),
+        ("LunarLander-v3", {}, "LunarLander cannot be copied, because of LunarLander.world"),
+        (Ledger, {}, "copies of Ledger played differently"),
+        (in_a_closure, {}, "copies of Coin played differently"),
+        (Coin, {"env.collector_env_num": 1, "env.evaluator_env_num": 1}, "only one instance"),
+        (Coin, {"env.manager.type": "subprocess"}, "in this process"),
+        (lambda: gymnasium.make_vec("CartPole-v1", 2), {}, "VectorEnv"),
+        ("Pendulum-v1", {"policy.simulator_search": "graph"}, "listed actions"),
+    ],
+)
+def test_what_cannot_be_copied_is_refused_by_name(env, cfg, message):
+    with pytest.raises(ConfigError, match=message):
+        quick_agent(env, SIMULATED | cfg)
