@@ -39,8 +39,10 @@ class Player:
     def see(
         self, observation: Any, action_mask: Any, new_episode: bool, player: int | None = None, env: Any = None
     ) -> Observations:
-        encoded, mask, legal = self._read(observation, action_mask, player)
         simulators = self._simulators.of(None if env is None else [env], 1)
+        if action_mask is None and simulators and (method := simulators()[0].mask_method):
+            action_mask = find_mask(observation, {}, method)
+        encoded, mask, legal = self._read(observation, action_mask, player)
         if mask is None:
             self._refuse_missing_mask()
         with self._policy.lock:

@@ -134,7 +134,8 @@ class Learner:
         targets = make_targets(batch, bootstrap, self._settings)
         if self._own_targets is None:
             return targets
-        return with_own_targets(self._own_targets, batch, bootstrap.values * (1 - batch.is_terminal), targets)
+        values = bootstrap.values * (1 - batch.is_terminal)
+        return with_own_targets(self._own_targets, batch, values, targets, self.network.has_q)
 
     def _replay(self, inputs: list[Tensor]) -> Tensor:
         """`_backward`, for weights that have no gradient yet. A graph writes the gradients to tensors of its own."""

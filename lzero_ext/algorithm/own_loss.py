@@ -48,7 +48,7 @@ def extra_term(function: ExtraLoss) -> Term:
     return Term("extra_loss", 1.0, compute)
 
 
-def with_own_targets(function: OwnTargets, batch: Batch, values: Tensor, targets: Targets) -> Targets:
+def with_own_targets(function: OwnTargets, batch: Batch, values: Tensor, targets: Targets, has_q: bool) -> Targets:
     """`values` [L + 1, B] are those that a return would bootstrap from."""
     shapes = {name: getattr(targets, name).shape for name in _REPLACEABLE}
     sizes = [shape.numel() for shape in shapes.values()]
@@ -59,6 +59,8 @@ def with_own_targets(function: OwnTargets, batch: Batch, values: Tensor, targets
         if not isinstance(own, Mapping) or not own.keys() <= shapes.keys():
             found = str(list(own)) if isinstance(own, Mapping) else type(own).__name__
             raise ConfigError(f"targets must return a dict with any of {', '.join(shapes)}, not {found}.")
+        if own.keys() == {"first_q"} and not has_q:
+            raise ConfigError("targets gave only first_q, but this model has no Q heads. Give values too.")
         for name, tensor in own.items():
             if not isinstance(tensor, Tensor) or tensor.shape != shapes[name]:
                 found = f"one of shape {tuple(tensor.shape)}" if isinstance(tensor, Tensor) else type(tensor).__name__

@@ -58,7 +58,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
             "search_weight q_* model.q_head_* advantage_learning adapt_to_chance",
         ),
         (not p.uses_simulator, "policy.plan_with is model", "simulator_search rollout_steps"),
-        (p.simulator_search in ("tree", "graph"), f"policy.simulator_search is {p.simulator_search}", "rollout_steps"),
+        (p.uses_simulator and not p.rolls_out, f"the simulator is searched as a {p.search_in_copies}", "rollout_steps"),
         (p.uses_simulator and not p.use_reanalyze, "policy.plan_with is environment", "search_weight"),
         (model.num_q_heads, "the model has Q heads", "model.reward_from_action"),
         (p.climbs_q and not p.use_reanalyze, "the policy climbs Q", "sampled_policy_target policy_entropy_weight"),

@@ -8,7 +8,10 @@ from lzero_ext.config.model_settings import ModelSettings
 from lzero_ext.config.section import Count, Fraction, Natural, NonNegative, Positive, Section, setting
 
 _SCALED_WIN = 10.0  # about what the reward scale makes of a game's one reward
-_ACTING_SIMULATIONS = {"graph": 5000, "rollouts": 256}  # a graph's search stops when it has found a way
+_ACTING_SIMULATIONS: dict[str | None, int] = {
+    "graph": 5000,
+    "rollouts": 256,
+}  # a graph's search stops when it has found a way
 
 
 class EpsilonSettings(Section):
@@ -36,7 +39,10 @@ class PolicySettings(Section):
         "model", "Search in the learnt `model`, or in copies of the `environment`."
     )
     simulator_search: Literal["tree", "graph", "rollouts"] | None = setting(
-        None, "The search in those copies: a `tree`, a `graph` or `rollouts`. Unset: found by trying the copies."
+        None, "The search in those copies: a `tree`, a `graph` or `rollouts`. Unset: as `suitable_search` says."
+    )
+    suitable_search: Literal["tree", "graph", "rollouts"] | None = setting(
+        None, "Read from the environment, by trying its copies."
     )
     rollout_steps: Count = setting(8, "`rollouts`: the steps that a simulation plays, before a value takes over.")
     search: Literal["gumbel", "puct"] = setting("gumbel", "The search algorithm: `gumbel` or `puct`.")
@@ -200,8 +206,12 @@ class PolicySettings(Section):
 
     @property
     def for_acting(self) -> "PolicySettings":
-        least = _ACTING_SIMULATIONS.get(self.simulator_search or "", 1) if self.uses_simulator else 1
-        changes: dict[str, object] = {"num_simulations": self.eval_num_simulations or max(self.num_simulations, least)}
+        count = self.eval_num_simulations or max(
+            self.num_simulations, _ACTING_SIMULATIONS.get(self.search_in_copies, 1)
+        )
+        changes: dict[str, object] = {"num_simulations": count}
+        if self.uses_simulator:  # it may well find what the network has ruled out
+            changes["max_num_considered_actions"] = max(self.max_num_considered_actions, count // 8)
         if self.model.learns_rules and self.model.players == 2:
             # Deep in a tree, the best of many noisy values is too hopeful, and a small lead must not end the looking.
             changes |= {"backup": "mean", "value_delta_max": max(self.value_delta_max, _SCALED_WIN)}
@@ -217,7 +227,11 @@ class PolicySettings(Section):
 
     @property
     def rolls_out(self) -> bool:
-        return self.uses_simulator and self.simulator_search == "rollouts"
+        return self.search_in_copies == "rollouts"
+
+    @property
+    def search_in_copies(self) -> str | None:
+        return (self.simulator_search or self.suitable_search or "tree") if self.uses_simulator else None
 
     @property
     def uses_simulator(self) -> bool:
@@ -226,7 +240,7 @@ class PolicySettings(Section):
     @property
     def imitates_search(self) -> bool:
         """Whether the policy learns from the search although there are Q heads."""
-        return self.use_reanalyze or (self.uses_simulator and self.simulator_search == "graph")
+        return self.use_reanalyze or self.search_in_copies == "graph"
 
     @property
     def climbs_q(self) -> bool:

@@ -87,6 +87,8 @@ def _automatic(known: Mapping[str, Any], suite: str | None) -> list[str]:
     continuous, images = model.get("continuous_action_space"), model.get("images")
     by_default = not (model.get("spatial_latent") and images)  # the paper's model has Q heads only if asked
     has_q = model.get("num_q_heads", by_default) != 0 and can_have_q_heads(known)
+    if known.get("preset") and flatten(recipe(known["preset"])).get("policy.model.num_q_heads") == 0:
+        has_q = False  # Q heads that are added to such a recipe change nothing else in it
     applies = {
         "continuous": has_q and continuous,
         "pixels": has_q and images,

@@ -14,7 +14,7 @@ from lzero_ext.config.effects import idle_settings, is_framework_key
 from lzero_ext.config.files import read_config_file
 from lzero_ext.config.lightzero_keys import REANALYZE_RATIO, reanalysis_settings, successor_of, translate
 from lzero_ext.config.nested import ENV_ARGUMENT_KEYS, flatten, leaves, merge, plain, unflatten
-from lzero_ext.config.presets import can_have_q_heads, presets_for
+from lzero_ext.config.presets import can_have_q_heads, presets_for, recipe
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import ConfigError
 
@@ -94,6 +94,13 @@ class Config:
         before, after, policy = flatten(below.model_dump()), flatten(settings.model_dump()), settings.policy
         changed = [key for key in self._given if before[key] != after[key]]
         yield from self._notes + idle_settings(settings, changed, self._own_model, self._own_env)
+        if self._own_model and settings.preset:
+            wanted = flatten(recipe(settings.preset))
+            if lost := [key for key in wanted if key in self._stored and plain(after[key]) != plain(wanted[key])]:
+                yield (
+                    f"The model that was given decides {', '.join(lost)}, against the preset {settings.preset}. Build "
+                    "it with the preset's values."
+                )
         is_chosen = self._given.keys() & {"policy.lstm_horizon_len", "policy.num_unroll_steps"}
         if is_chosen and policy.prefix_horizon > policy.num_unroll_steps:
             yield (

@@ -24,9 +24,10 @@ from gymnasium.envs.registration import EnvSpec
 from lzero_ext.envs.interface import layers_of
 
 _GENERATORS = np.random.Generator, np.random.RandomState, random.Random, torch.Generator
-_CONSTANTS = type, types.FunctionType, types.ModuleType, weakref.ref, np.dtype, np.ufunc, EnvSpec
+_CONSTANTS = type, types.CodeType, types.ModuleType, weakref.ref, np.dtype, np.ufunc, EnvSpec
 _FOREIGN_CONSTANTS = ("mujoco", "MjModel"), ("pyspiel", "Game")
 _DISPLAYS = "pygame", "glfw", "gymnasium.envs.mujoco.mujoco_rendering", "matplotlib"  # a copy is never rendered
+_PLAIN = int, float, str, bytes, tuple, list, dict, set, np.ndarray, types.FunctionType, types.MethodType, *_GENERATORS
 
 Part = Callable[[], Any]  # gives a copy something that is not in the pickle
 
@@ -42,7 +43,7 @@ class Copier:
     def __init__(self) -> None:
         self._generators = [np.random.default_rng(0), np.random.RandomState(0), random.Random(0), torch.Generator()]
         self._spares: dict[int, tuple[Any, Any]] = {}  # by the id of an engine, which is kept alive beside its spare
-        self._in_use, self._seed = set[int](), 0
+        self._in_use, self.seed = set[int](), 0
 
     def save(self, env: Any) -> Snapshot:
         file = io.BytesIO()
@@ -68,12 +69,27 @@ class Copier:
 
     def reseed(self, seed: int) -> None:
         """The global generators of Python and NumPy too, so the caller has to restore them."""
-        self._seed = seed
+        self.seed = seed
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
         torch.default_generator.manual_seed(seed)
         for index in self._in_use:
             self._reseed(index)
+
+    def new_seed(self) -> int:
+        return int(self.own(self._generators[0]).integers(2**32))
+
+    def has_drawn(self) -> bool:
+        def next_numbers() -> list[float]:
+            ours: list[Any] = [self._generators[index] for index in self._in_use]
+            return [
+                torch.rand((), generator=each).item() if isinstance(each, torch.Generator) else each.random()
+                for each in (*ours, random, np.random, torch.default_generator)
+            ]
+
+        now = next_numbers()
+        self.reseed(self.seed)
+        return now != next_numbers()
 
     def spare_for(self, engine: Any, make: Callable[[Any], Any]) -> Any:
         if id(engine) not in self._spares:
@@ -83,7 +99,7 @@ class Copier:
 
     def _reseed(self, index: int) -> None:
         generator: Any = self._generators[index]
-        seed = self._seed ^ 0x5BD1E995  # or it would repeat the global one of its kind
+        seed = self.seed ^ 0x5BD1E995  # or it would repeat the global one of its kind
         if isinstance(generator, np.random.Generator):
             generator.bit_generator.state = np.random.PCG64(seed).state
         else:
@@ -106,14 +122,16 @@ class _Loader(pickle.Unpickler):
 
 class _Saver(pickle.Pickler):
     def __init__(self, file: io.BytesIO, copier: Copier) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        super().__init__(file, protocol=4)  # the next one would make each array a view
         self.copier, self.parts = copier, list[Part]()
+        self.seen = set[int]()  # the ids of the objects that are being copied
         self.originals: dict[int, tuple[Any, Any]] = {}  # by the id of a deep copy that is saved in an object's place
 
     def reducer_override(self, obj: Any) -> Any:
         if id(obj) in self.originals:  # one of its own parts refers to it
             return _same, (self.originals[id(obj)][0],)
         way = _way_for(type(obj))  # type: ignore[arg-type]
+        self.seen.add(id(obj))
         if way is None or obj is _take or (found := way(obj, self)) is None:
             return NotImplemented
         if isinstance(found, tuple):
@@ -128,8 +146,13 @@ def _way_for(kind: type) -> Callable[[Any, _Saver], Part | tuple | None] | None:
     ways: list[tuple[Any, Any]] = [
         (issubclass(kind, _CONSTANTS) or any(_is_a(kind, *name) for name in _FOREIGN_CONSTANTS), _shared),
         (kind is types.BuiltinFunctionType, _shared_unless_bound),
+        (kind is types.FunctionType, _with_own_closure),
+        (kind is types.CellType, _by_contents),
+        (kind is _Kept, lambda kept, saver: _shared(kept.value, saver)),
+        (kind is np.ndarray, _as_view),
         (issubclass(kind, np.ndarray | np.generic), None),
         (kind in _GENERATORS, lambda generator, saver: functools.partial(saver.copier.own, generator)),
+        (issubclass(kind, (*_GENERATORS[:3], np.random.BitGenerator, np.random.SeedSequence)), _seeded_anew),
         (kind.__module__.startswith(_DISPLAYS), lambda *_: lambda: None),
         (_is_a(kind, "mujoco", "MjData") or _is_a(kind, "dm_control.mujoco", "Physics"), _by_mujoco),
         (hasattr(kind, "clone_state") and hasattr(kind, "restore_state"), _by_state),
@@ -151,6 +174,68 @@ def _shared_unless_bound(function: Any, saver: _Saver) -> Part | None:
     return _shared(function, saver) if isinstance(function.__self__, types.ModuleType | type | None) else None
 
 
+def _with_own_closure(function: Any, saver: _Saver) -> Part | tuple:
+    """A lambda that refers to the environment has to refer to the copy. `copy.deepcopy` leaves it with the original."""
+    for name in function.__code__.co_names:
+        if isinstance(function.__globals__.get(name), gymnasium.Env):
+            raise ValueError(f"{function.__name__} refers to the original by the global name {name}")
+    defaults = [value if _is_copied(value, saver) else _Kept(value) for value in function.__defaults__ or ()]
+    if not (function.__closure__ or any(hasattr(value, "step") for value in defaults)):
+        return _shared(function, saver)
+    return _rebuilt, (_Kept(function), function.__closure__, tuple(defaults))
+
+
+def _rebuilt(function: Any, closure: Any, defaults: tuple) -> Any:
+    other = types.FunctionType(function.__code__, function.__globals__, function.__name__, defaults, closure)
+    other.__kwdefaults__ = function.__kwdefaults__
+    return functools.update_wrapper(other, function)
+
+
+def _by_contents(cell: Any, saver: _Saver) -> Part | tuple:
+    if cell == types.CellType() or not _is_copied(cell.cell_contents, saver):
+        return _shared(cell, saver)
+    return types.CellType, (), [cell.cell_contents], None, None, _fill
+
+
+def _fill(cell: Any, contents: list[Any]) -> None:
+    (cell.cell_contents,) = contents
+
+
+def _is_copied(value: Any, saver: _Saver) -> bool:
+    """Of what a function refers to. Any other object is taken for a tool, such as a logger or an agent."""
+    return isinstance(value, _PLAIN) or id(value) in saver.seen or isinstance(value, gymnasium.Env)
+
+
+def _as_view(array: np.ndarray, _: _Saver) -> tuple | None:
+    """So that `self.position = self.state[:2]` goes on following the state."""
+    base = array.base
+    if type(base) is not np.ndarray or not base.flags.forc or array.dtype.hasobject or not array.size:
+        return None
+    return np.ndarray, (array.shape, array.dtype, base, array.ctypes.data - base.ctypes.data, array.strides)
+
+
+def _seeded_anew(source: Any, saver: _Saver) -> tuple:
+    """A user's own class of generator, or what generators are made from."""
+    return (
+        _made_anew,
+        (type(source), _Kept(saver.copier)),
+        getattr(source, "__dict__", None),
+        None,
+        None,
+        _set_attributes,
+    )
+
+
+def _made_anew(kind: Any, copier: Copier) -> Any:
+    seed = copier.new_seed()
+    base: Any = next((base for base in _GENERATORS if issubclass(kind, base)), None)
+    if base is None:
+        return kind(seed)
+    made = base.__new__(kind)
+    base.__init__(made, np.random.PCG64(seed) if base is np.random.Generator else seed)
+    return made
+
+
 def _by_attributes(obj: Any, _: _Saver, attributes: dict[str, Any] | None = None) -> tuple:
     state = attributes or {name: value for name, value in vars(obj).items() if not name.startswith("_ezpickle_")}
     return copyreg.__newobj__, (type(obj),), state, None, None, _set_attributes  # type: ignore[attr-defined]
@@ -165,16 +250,9 @@ class _Kept(NamedTuple):
 
     value: Any
 
-    def __reduce__(self) -> tuple:
-        return _call, (lambda: self.value,)
-
 
 def _same(obj: Any) -> Any:
     return obj
-
-
-def _call(part: Part) -> Any:
-    return part()
 
 
 def _by_deepcopy(obj: Any, saver: _Saver) -> Part | tuple:
@@ -190,10 +268,12 @@ def _by_deepcopy(obj: Any, saver: _Saver) -> Part | tuple:
 
 
 def _by_state(engine: Any, saver: _Saver) -> Part:
-    spare, state = saver.copier.spare_for(engine, copy.deepcopy), copy.deepcopy(engine.clone_state())
+    copier, state = saver.copier, copy.deepcopy(engine.clone_state())
+    spare = copier.spare_for(engine, copy.deepcopy)
 
     def restored() -> Any:
         spare.restore_state(copy.deepcopy(state))
+        copier.reseed(copier.seed)  # the state may hold that of its generator
         return spare
 
     return restored

@@ -21,12 +21,11 @@ from lzero_ext.envs.game import Opponent
 from lzero_ext.envs.making import EnvFunction, call_env_function, import_suite, registration_of
 from lzero_ext.envs.managed import Blueprint
 from lzero_ext.envs.pool import EnvPool, PoolOptions
+from lzero_ext.envs.simulator_survey import suitable_search
 from lzero_ext.envs.space_records import changes_between, record_spaces, require_same_spaces, was_trained_on
 from lzero_ext.envs.spaces import default_evaluation_limit, require_learnable, running_statistics_fault
 from lzero_ext.envs.vector import VectorPool
 from lzero_ext.errors import ConfigError, EnvError
-
-_TRIED_STARTS = 2
 
 
 class EnvSource:
@@ -150,21 +149,12 @@ class EnvSource:
             with contextlib.suppress(EnvError):  # the first episode will report it
                 pool.reset({0: 0})
         try:
-            suited = self._try_copies(pool) if self.settings.policy.uses_simulator else None
+            suited = suitable_search(pool) if self.settings.policy.uses_simulator else None
         finally:
             if not (self._only or self._vector):
                 pool.close()
         has_masks = pool.description.has_masks or not pool.current.legal.all()
         return pool.description._replace(has_masks=has_masks, simulator_search=suited)
-
-    def _try_copies(self, pool: Any) -> str:
-        """From a few episodes' starts, since chance need not show near each."""
-        found = set()
-        for seed in range(_TRIED_STARTS):
-            pool.reset({0: seed})
-            frame = pool.current.values[0, -pool.description.observations.size :]
-            found.add(pool.simulators([0])[0].survey(frame, pool.current.legal[0].copy()))
-        return next(kind for kind in ("rollouts", "tree", "graph") if kind in found)
 
     def _make_first(self, function: EnvFunction | None, is_train: bool, films: bool = False) -> Any:
         """Calls it to see what it makes. Returns the VectorEnv, or else a function that hands out that result first."""

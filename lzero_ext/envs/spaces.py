@@ -55,7 +55,7 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
     limit = settings.env.eval_max_episode_steps or default_evaluation_limit(env)
     decided: dict[str, Any] = {"env.eval_max_episode_steps": limit, "env.collector_env_num": env.vector_size}
     suited = "tree" if env.simulator_search == "graph" and settings.policy.search == "puct" else env.simulator_search
-    decided["policy.simulator_search"] = settings.policy.simulator_search or suited
+    decided["policy.suitable_search"] = suited
     return {f"policy.model.{key}": value for key, value in found.items()} | decided
 
 
@@ -102,7 +102,7 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
     if model.counts:
         sentences.append(f"The observation has {len(model.counts)} long one-hot rows, which are read as counts.")
     if settings.policy.uses_simulator:
-        sentences.append(f"It plans in copies of the environment, {_SEARCHES[settings.policy.simulator_search]}.")
+        sentences.append(f"It plans in copies of the environment, {_SEARCHES[settings.policy.search_in_copies]}.")
     return sentences + list(filter(None, [env.actions.describe()]))
 
 

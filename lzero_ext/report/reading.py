@@ -104,6 +104,7 @@ def _read_run(folder: RunFolder) -> Run:
     except ConfigError as error:
         settings, faults = {}, [str(error)]
     curves = read_curves(folder)
+    settings |= {"own code": code} if (code := _own_code(folder)) else {}
     logged = {tag.removeprefix("time/"): points[-1].value for tag, points in curves.items() if tag.startswith("time/")}
     try:
         diagnosis, reason = diagnose(folder), ""
@@ -113,6 +114,16 @@ def _read_run(folder: RunFolder) -> Run:
     seconds, warnings = logged or read_times(folder.summary), faults + _warnings(folder, curves, diagnosis)
     final = _final_score(folder, settings.get("seed"), curves.get("test/reward", []))
     return Run(folder.name, settings, curves, seconds, next(videos, None), diagnosis, reason, warnings, final)
+
+
+def _own_code(folder: RunFolder) -> str:
+    """Code is never stored, so only runs that `train_seeds` made together are known to have had the same."""
+    with contextlib.suppress(CheckpointError):
+        given = load_checkpoint(folder.latest_checkpoint).get("given", ())
+        if names := [name for name in ("model", "extra_loss", "targets") if name in given]:
+            owner = Path(folder.name).parent if folder.path.name.startswith("seed_") else folder.name
+            return f"{', '.join(names)} of {owner}"
+    return ""
 
 
 def _final_score(folder: RunFolder, seed: int | None, evaluations: list[Point]) -> float | None:

@@ -26,7 +26,11 @@ ARCHITECTURE = (
 )
 _ACTING = (
     *("policy.search", "policy.num_simulations", "policy.backup", "policy.prior_temperature", "policy.discount_factor"),
-    *("policy.eval_num_simulations", "policy.search_weight", "policy.plan_with", "policy.rollout_steps"),
+    *(
+        "policy.eval_num_simulations",
+        "policy.search_weight",
+    ),
+    *("policy.plan_with", "policy.simulator_search", "policy.rollout_steps"),
     *("policy.max_num_considered_actions", "policy.gumbel_", "policy.pb_c_", "policy.value_delta_max"),
     *("policy.num_sampled_actions", "policy.num_inner_sampled_actions", "policy.wide_sample_", "policy.blind_sample_"),
 )

@@ -21,7 +21,8 @@ LINK = np.dtype([("key", np.int64), *record("first next best", "log_chance urge 
 PROGRESS = record("size review is_over", "")
 
 _EVEN_SHARE = 0.2  # of each prior, so that a policy that is sure and wrong only delays the right line
-_MOST_SWEEPS, _SETTLED = 200, 1e-4
+_FIRST_REVIEW = 10  # no search stops before this part of its simulations, or any small reward would end it
+_MOST_SWEEPS, _SETTLED = 3000, 1e-5
 
 
 @kernel_part
@@ -85,7 +86,7 @@ def expand(rules: np.ndarray, trees: Trees, links: np.ndarray, progress: np.ndar
         while index:
             nodes[index].visits, index = nodes[index].visits + 1, nodes[index].parent
         if not (progress[b].review or signs[b]) and rewards[b] > 0:
-            progress[b].review = 2 * progress[b].size + edges.shape[1]
+            progress[b].review = max(2 * progress[b].size + edges.shape[1], rule.simulations // _FIRST_REVIEW)
         if progress[b].size == progress[b].review:
             _iterate_values(rule, nodes, edges, links[b], progress[b])
             progress[b].is_over, progress[b].review = _wins(nodes, edges, links[b], progress[b]), 2 * progress[b].size
@@ -94,11 +95,9 @@ def expand(rules: np.ndarray, trees: Trees, links: np.ndarray, progress: np.ndar
 @kernel_part
 def _iterate_values(rule: Any, nodes: np.ndarray, edges: np.ndarray, links: np.ndarray, progress: Any) -> None:
     """Once an end that pays has been found, a mere estimate must beat it by `doubt`: the best of many is too high."""
-    doubt, lowest = rule.doubt if progress.review else 0.0, 0.0
+    doubt = rule.doubt if progress.review else 0.0
     for index in range(progress.size):
-        lowest = min(lowest, nodes[index].raw_value, nodes[index].reward)
-    for index in range(progress.size):
-        links[index].worth = lowest  # from above, a loop would keep a wrong value for long
+        links[index].worth = 0.0  # not the estimate, which a loop would keep for long
     for _ in range(_MOST_SWEEPS):
         change = 0.0
         for index in range(progress.size - 1, -1, -1):

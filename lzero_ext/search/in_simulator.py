@@ -27,7 +27,7 @@ class SimulatorSearch:
         self.rule, self.trees, self._settings = rule.copy(), new_trees(len(legal), settings), settings
         self.rule["has_q"], self.rule["horizon"] = 0, 1  # the steps are true, and their rewards single
         self.rule["doubt"] = _DOUBT * float(network.model.q_heads.usual_error.sqrt()) if rule["has_q"][0] else 0
-        kind = {"graph": _Graph, "rollouts": _Rollouts}.get(settings.simulator_search or "", _Tree)
+        kind = {"graph": _Graph, "rollouts": _Rollouts}.get(settings.search_in_copies or "", _Tree)
         self._launcher = kind(self.world, self.rule, self.trees, legal, noise)
         grow_trees(self.world, self._launcher, torch.from_numpy(observations), settings.num_simulations)
 

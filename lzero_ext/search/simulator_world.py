@@ -67,7 +67,7 @@ class SimulatorWorld:
         """`salt` [B, ...] decides the randomness, together with the observations."""
         self.network, self._latent, self._copies, self._simulators = latent.network, latent, copies, copies.simulators
         self._discount, self._salt, self._nodes = settings.discount_factor, salt, list[_Node]()
-        self._merges, self._has_chance = (settings.simulator_search == kind for kind in ("graph", "rollouts"))
+        self._merges, self._has_chance = settings.search_in_copies == "graph", settings.rolls_out
         self._numbers, self._tries = dict[tuple, int](), collections.Counter[tuple]()
         self._rollout_steps = settings.rollout_steps
 

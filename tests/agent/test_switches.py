@@ -8,8 +8,11 @@ import pytest
 from helpers import QUICK, curves_of, quick_agent, settings_with, weights_of
 from toys import Pushed, Steady
 
+from lzero_ext import EfficientZeroAgent
 from lzero_ext.algorithm.schedules import Schedules, easing
+from lzero_ext.config.nested import flatten
 from lzero_ext.errors import ConfigError
+from lzero_ext.model import StateModel
 
 PRIORITY, PUCT = {"use_priority": True}, {"search": "puct"}
 CLASSIC, PREFIX, REANALYSE = {"model.num_q_heads": 0}, {"use_value_prefix": True}, {"use_reanalyze": True}
@@ -202,3 +205,13 @@ def test_the_papers_schedules_span_the_train_call_unless_a_length_is_given():
     assert weights.equal(trained({"max_env_step": 120})[0])
     assert not weights.equal(trained({"policy.off_policy_correction": False})[0])
     assert trained({"max_env_step": 1000})[1] == 1
+
+
+def test_q_heads_change_nothing_else_in_the_paper_preset_and_a_model_that_overrules_it_is_named():
+    paper, with_q = (
+        flatten(quick_agent(values={"preset": "paper"} | more).policy.settings.model_dump())
+        for more in ({}, {"policy.model.num_q_heads": 2})
+    )
+    assert [key for key in paper if paper[key] != with_q[key]] == ["model.num_q_heads"]
+    with pytest.warns(UserWarning, match="decides policy.use_value_prefix, policy.model.num_q_heads.* preset muzero"):
+        EfficientZeroAgent("CartPole-v1", model=StateModel(4, 2), cfg={"preset": "muzero"})

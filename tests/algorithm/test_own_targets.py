@@ -66,3 +66,8 @@ def test_several_seeds_and_sweeps_take_the_users_code():
     calls.clear()
     assert sweep(None, 2, 44, "tuned", QUICK, check_seeds=[9], episodes=1, **code).winner.mean.value == 5
     assert calls.count("targets") == calls.count("loss") >= 6
+
+
+def test_a_target_for_q_heads_that_are_not_there_is_refused():
+    with pytest.raises(ConfigError, match="has no Q heads"):
+        quick_agent(values={"preset": "classic"}, targets=lambda steps, values, usual: {"first_q": values[1]}).train(80)

@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from helpers import quick_agent
 
+from lzero_ext import EfficientZeroAgent
 from lzero_ext.envs.masks import find_mask
 from lzero_ext.errors import ConfigError
 
@@ -31,7 +32,7 @@ SIMULATED = {"policy.plan_with": "environment", "policy.eval_num_simulations": 8
 )
 def test_copies_go_on_as_the_environment_does_and_leave_it_alone(env_id, search):
     agent = quick_agent(env_id, SIMULATED)
-    assert agent.cfg.policy.simulator_search == search
+    assert agent.cfg.policy.suitable_search == search
     is_game = agent.cfg.policy.model.players == 2
     live, undisturbed = (agent.make_env().unwrapped if is_game else agent.make_env() for _ in range(2))
     live.action_space.seed(0)
@@ -117,7 +118,23 @@ class PicklesItsGenerator(Coin):
         self.time, self.np_random.bit_generator.state = state
 
 
+class SavesItsGenerator(Coin):
+    def clone_state(self):
+        return self.time, self.np_random.bit_generator.state
+
+    def restore_state(self, state):
+        self.time, self.np_random.bit_generator.state = state
+
+
+class Dice(random.Random):
+    pass
+
+
 COINS = {
+    "a subclass": coin_of(Dice, lambda dice: dice.random()),
+    "spawned": coin_of(np.random.SeedSequence, lambda seeds: np.random.default_rng(seeds.spawn(1)[0]).random()),
+    "a closure": coin_of(lambda seed: (lambda rng: lambda: rng.random())(np.random.default_rng(seed)), lambda f: f()),
+    "a generator in clone_state": SavesItsGenerator,
     "np_random": Coin,
     "NumPy's global": coin_of(lambda seed: None, lambda _: np.random.random()),  # noqa: NPY002
     "Python's global": coin_of(lambda seed: None, lambda _: random.random()),
@@ -137,7 +154,7 @@ def test_no_copy_knows_the_next_toss(name):
     """Untrained, and with two simulations, it plays whichever guess was right in its copies."""
     cfg = {"policy.eval_num_simulations": 2, "policy.rollout_steps": 1}
     agent = quick_agent(COINS[name], SIMULATED | cfg)
-    assert agent.cfg.policy.simulator_search == "rollouts"
+    assert agent.cfg.policy.suitable_search == "rollouts"
     assert agent.batch_evaluate(seeds=range(4)).eval_value == pytest.approx(25, abs=6)
     env = COINS[name]()
     found = agent.imagine(env.reset(seed=0)[0], [1], env=env)
@@ -165,10 +182,61 @@ class Ledger(Coin):
         return self.tosses[0] % 7 / 7
 
 
-def in_a_closure():
-    env, position = Coin(), [0]
-    env.toss = lambda: position.append(0) or len(position) % 7 / 7
-    return env
+def by_a_global_name():
+    env = globals()["LIVE"] = Coin()
+    return gymnasium.wrappers.TransformReward(env, lambda reward: reward + LIVE.time)  # noqa: F821
+
+
+class Rail(gymnasium.Env):
+    """It reaches its own state through lambdas and a view."""
+
+    observation_space, action_space = spaces.Box(-99, 99, (1,)), spaces.Discrete(2)
+
+    def __init__(self):
+        self.state = np.zeros(2, np.float32)
+        self.place, self.moves = self.state[1:], [lambda: self.move(-1), lambda env=self: env.move(1)]
+
+    def move(self, distance):
+        self.state[1] += distance
+
+    def reset(self, *, seed=None, options=None):
+        self.state[:] = 0
+        return self.place.copy(), {}
+
+    def step(self, action):
+        self.moves[action]()
+        return self.place.copy(), 0.0, False, False, {}
+
+    def action_masks(self):
+        return [self.place[0] > 0, True]
+
+
+def test_lambdas_and_views_follow_the_copy():
+    def make():
+        rail = Rail()
+        return gymnasium.wrappers.TransformReward(rail, lambda reward: -abs(rail.place[0] - 2))
+
+    agent, env = quick_agent(make, SIMULATED), make()
+    observation, _ = env.reset()
+    found = agent.imagine(observation, [1, 1, 1, 0], env=env)
+    assert (np.ravel(found.observations).tolist(), found.rewards.tolist()) == ([1, 2, 3, 2], [-1, 0, -1, 0])
+    assert np.isnan(agent.plan(observation, env=env).q_values).tolist() == [True, False]
+    assert not env.unwrapped.state.any()
+
+
+def test_a_future_that_reset_has_decided_gets_a_warning():
+    with pytest.warns(UserWarning, match="its copies know how"):
+        quick_agent(coin_of(lambda seed: list(np.random.default_rng(seed).random(50)), list.pop), SIMULATED)
+
+
+def test_rare_chance_is_found_and_a_loaded_agent_looks_again():
+    def rare(risk):
+        return coin_of(np.random.default_rng, lambda rng: float(rng.random() < risk))
+
+    agent = quick_agent(rare(0), SIMULATED)
+    agent.save_pretrained("saved", seeds=0, video=False)
+    assert not agent.policy.settings.rolls_out
+    assert EfficientZeroAgent.from_pretrained("saved", env=rare(0.0005)).policy.settings.rolls_out
 
 
 @pytest.mark.parametrize(
@@ -176,8 +244,8 @@ def in_a_closure():
     [
         (Locked, {}, "Locked cannot be copied, because of Locked.guard"),
         ("LunarLander-v3", {}, "LunarLander cannot be copied, because of LunarLander.world"),
-        (Ledger, {}, "copies of Ledger played differently"),
-        (in_a_closure, {}, "copies of Coin played differently"),
+        (Ledger, {}, "Copies of Ledger changed the original, or played differently"),
+        (by_a_global_name, {}, "TransformReward.*: <lambda> refers to the original by the global name LIVE"),
         (Coin, {"env.collector_env_num": 1, "env.evaluator_env_num": 1}, "only one instance"),
         (Coin, {"env.manager.type": "subprocess"}, "in this process"),
         (lambda: gymnasium.make_vec("CartPole-v1", 2), {}, "VectorEnv"),

@@ -177,3 +177,14 @@ def test_the_table_of_variants_has_the_scores_that_the_seeds_reported():
         figures = result.mean.value, *result.mean.interval, *(run.score for run in result.runs)
         assert "{} (2 runs) CartPole-v1 80 {:.5g} {:.5g} to {:.5g} {:.5g}; {:.5g}".format(name, *figures) in text
     assert f"alone CartPole-v1 80 {alone.best_reward:.5g} needs more seeds" in text
+
+
+def test_variants_that_differ_only_in_their_code_are_not_pooled():
+    codes = {
+        "plain": None,
+        "small": lambda unroll: unroll.latents.mean(),
+        "large": lambda unroll: -unroll.latents.mean(),
+    }
+    for name, code in codes.items():
+        train_seeds("CartPole-v1", [1, 2], 16, name, QUICK, episodes=1, jobs=1, extra_loss=code)
+    assert [group.name for group in read_groups(codes)] == [f"{name} (2 runs)" for name in codes]

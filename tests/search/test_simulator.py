@@ -44,7 +44,7 @@ class Web(gymnasium.Env):
 
 def test_a_graph_gives_the_exact_values_and_steps_once_from_each_state():
     agent = quick_agent(Web, SIMULATED | {"policy.discount_factor": DISCOUNT})
-    assert agent.cfg.policy.simulator_search == "graph"
+    assert agent.cfg.policy.suitable_search == "graph"
 
     @settings(max_examples=25, derandomize=True, deadline=None)
     @given(st.integers(0, 10**6))
@@ -100,6 +100,24 @@ def test_a_far_goal_is_reached_by_the_shortest_way_although_estimates_promise_mo
     assert 14 < result.simulator_steps < 14 * 4 * 64
     assert f"14 real steps, and {result.simulator_steps:,} in the simulator" in str(result)
     assert agent.compare(lambda observation: 2, 2).difference == 1
+
+
+def test_a_free_loop_is_worth_nothing_and_a_small_reward_does_not_end_the_search():
+    agent, env = quick_agent(Web, SIMULATED), Web()
+    env.masks[:], env.moves[:], env.costs[:] = True, (0, STATES - 1, STATES - 1), (0, 100, 0.5)
+    assert agent.plan(env.reset()[0], env.masks[0], env=env).q_values == pytest.approx([0, -100, -0.5], abs=1e-3)
+    env.moves[:, 0], env.costs[:], env.costs[STATES - 2, 0] = np.arange(STATES) + 1, (0, -0.1, 0), -100
+    assert agent.plan(0, env.masks[0], env=env).best_line == [0] * (STATES - 1)
+
+
+def test_acting_tries_more_actions_than_training_considers():
+    def make():
+        env = Wager(right=10)
+        env.action_space = spaces.Discrete(12)
+        return env
+
+    (env := make()).reset(seed=0)
+    assert quick_agent(make, SIMULATED).act(0, env=env) == 10
 
 
 class Wager(gymnasium.Env):
