@@ -184,7 +184,7 @@ class Playing(Assembly):
     def _as_controller(self) -> Controller:
         player = Player(self.policy, self._description, needs_masks=False)
         plans = self._settings.policy.uses_simulator
-        return lambda observation, mask, is_new, env: player.act(
+        return lambda observation, mask, is_new, env=None: player.act(
             player.see(observation, mask, is_new, env=env() if plans else None)
         )
 
