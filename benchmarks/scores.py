@@ -67,6 +67,8 @@ TASKS = {
     **{name: control(name) for name in f"{CONTROL} {OTHER_CONTROL}".split()},
     **{game.lower(): Task(f"Atari {game}", f"ALE/{game}-v5", 100_000) for game in ATARI},
 }
+# Those whose files are from commit 293ec86. Take a task out when you have run it again.
+EARLIER = {"halfcheetah", *f"{CONTROL} {OTHER_CONTROL}".split(), *(game.lower() for game in ATARI)}
 
 
 def train(name: str, seeds: list[int] | None, jobs: int | None) -> None:
@@ -100,7 +102,8 @@ def tables() -> list[str]:
             saved = json.loads(path.read_text())
             each = "; ".join(number(run["score"]) for run in saved["runs"])
             minutes = statistics.mean(run["duration"] for run in saved["runs"]) / 60
-            rows.append(f"| {task.title} | {task.steps:,} | {estimate(saved['mean'])} | {each} | {minutes:.1f} |")
+            title = task.title + " †" * (name in EARLIER)
+            rows.append(f"| {title} | {task.steps:,} | {estimate(saved['mean'])} | {each} | {minutes:.1f} |")
     return ["\n".join(rows), control_means(), atari_beside_published()]
 
 
