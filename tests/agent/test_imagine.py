@@ -28,7 +28,7 @@ class Bets(gymnasium.Env):
         return self.time, reward, self.time == 3, False, {}
 
 
-@pytest.mark.parametrize("use_value_prefix", [False, True])
+@pytest.mark.parametrize("use_value_prefix", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_rewards_values_and_spreads_are_the_true_ones(use_value_prefix):
     cfg = {"policy.discount_factor": 0.9, "policy.batch_size": 64, "policy.replay_ratio": 0.5}
     cfg |= {"policy.eps.eps_greedy_exploration_in_collect": True, "policy.eps.end": 1.0}

@@ -159,7 +159,7 @@ def test_an_untrained_agent_blocks_and_wins_with_a_games_own_rules():
 @pytest.mark.parametrize(
     ("env", "cfg"),
     [
-        (Wager, {}),
+        pytest.param(Wager, {}, marks=pytest.mark.slow),
         pytest.param("Pendulum-v1", {}, marks=pytest.mark.slow),
         pytest.param(Maze, {"policy.model.frame_stack_num": 2}, marks=pytest.mark.slow),
     ],
