@@ -9,7 +9,7 @@ import numpy as np
 from lzero_ext.algorithm.context import Environments, EnvironmentSource, seen_in
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.exploration import ExplorationClock, RandomHolds, Strength
-from lzero_ext.algorithm.randomness import Isolation, Stream, episode_seeds, generator
+from lzero_ext.algorithm.randomness import Stream, episode_seeds, generator, globals_kept
 from lzero_ext.algorithm.trajectories import Trajectories
 from lzero_ext.config.settings import Settings
 from lzero_ext.errors import EnvError
@@ -165,7 +165,7 @@ class Collector(Resumable):
 
     def _rebuild(self, episodes: list[Any]) -> tuple[Environments, list[int]]:
         """Returns the environments that need a new episode, too."""
-        with Isolation(np.random.default_rng(0)).active():  # an unbroken run would draw nothing here
+        with globals_kept():  # an unbroken run would draw nothing here
             pool = self._new_pool()
             try:
                 lost = self._trajectories.rebuild(pool, episodes, self._actions)

@@ -85,5 +85,5 @@ class Isolation(Resumable):
 
 
 def globals_kept() -> contextlib.AbstractContextManager[None]:
-    """For a block that seeds the global generators."""
+    """For a block that seeds or draws from the global generators."""
     return Isolation(np.random.default_rng(0)).active()

@@ -223,7 +223,7 @@ class PolicySettings(Section):
     def for_monitoring(self) -> "PolicySettings":
         """For the evaluations in training. With as many rollouts as in acting, they would take most of its time."""
         count = self.eval_num_simulations or self.num_simulations
-        return self.model_copy(update={"eval_num_simulations": count}) if self.rolls_out else self
+        return self.model_copy(update={"eval_num_simulations": count})
 
     @property
     def rolls_out(self) -> bool:

@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -104,26 +104,28 @@ def _read_run(folder: RunFolder) -> Run:
     except ConfigError as error:
         settings, faults = {}, [str(error)]
     curves = read_curves(folder)
-    settings |= {"own code": code} if (code := _own_code(folder)) else {}
+    try:
+        latest, damage = load_checkpoint(folder.latest_checkpoint) if folder.latest_checkpoint.exists() else {}, []
+    except CheckpointError as error:
+        latest, damage = {}, [str(error)]
+    settings |= {"own code": code} if (code := _own_code(folder, latest.get("given", ()))) else {}
     logged = {tag.removeprefix("time/"): points[-1].value for tag, points in curves.items() if tag.startswith("time/")}
     try:
         diagnosis, reason = diagnose(folder), ""
     except (CheckpointError, ConfigError) as error:
         diagnosis, reason = None, str(error)
     videos = itertools.chain(folder.videos.glob("deploy.mp4"), sorted(folder.videos.glob("seed_*.mp4")))
-    seconds, warnings = logged or read_times(folder.summary), faults + _warnings(folder, curves, diagnosis)
+    seconds = logged or read_times(folder.summary)
+    warnings = faults + _outcome_warnings(folder, curves) + damage + _warnings(latest, curves, diagnosis)
     final = _final_score(folder, settings.get("seed"), curves.get("test/reward", []))
     return Run(folder.name, settings, curves, seconds, next(videos, None), diagnosis, reason, warnings, final)
 
 
-def _own_code(folder: RunFolder) -> str:
+def _own_code(folder: RunFolder, given: Sequence[str]) -> str:
     """Code is never stored, so only runs that `train_seeds` made together are known to have had the same."""
-    with contextlib.suppress(CheckpointError):
-        given = load_checkpoint(folder.latest_checkpoint).get("given", ())
-        if names := [name for name in ("model", "extra_loss", "targets") if name in given]:
-            owner = Path(folder.name).parent if folder.path.name.startswith("seed_") else folder.name
-            return f"{', '.join(names)} of {owner}"
-    return ""
+    names = [name for name in ("model", "extra_loss", "targets") if name in given]
+    owner = Path(folder.name).parent if folder.path.name.startswith("seed_") else folder.name
+    return f"{', '.join(names)} of {owner}" if names else ""
 
 
 def _final_score(folder: RunFolder, seed: int | None, evaluations: list[Point]) -> float | None:
@@ -151,12 +153,8 @@ def _outcome_warnings(folder: RunFolder, curves: dict[str, list[Point]]) -> list
     return found + [f"It has learnt nothing. {text}" for text in outcome.get("warnings", ()) if NO_PROGRESS in text]
 
 
-def _warnings(folder: RunFolder, curves: dict[str, list[Point]], diagnosis: Diagnosis | None) -> list[str]:
-    warnings = _outcome_warnings(folder, curves)
-    try:
-        latest = load_checkpoint(folder.latest_checkpoint) if folder.latest_checkpoint.exists() else None
-    except CheckpointError as error:
-        latest, warnings = None, [*warnings, str(error)]
+def _warnings(latest: Mapping[str, Any], curves: dict[str, list[Point]], diagnosis: Diagnosis | None) -> list[str]:
+    warnings = []
     if latest and not latest["last_iter"]:
         warnings.append("No update has run: the warm-up or the first collect is longer than the run.")
     elif latest and not latest["reward_scale"]["settled"]:
