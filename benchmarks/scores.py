@@ -64,6 +64,7 @@ TASKS = {
     "halfcheetah": Task("HalfCheetah-v5", "HalfCheetah-v5", 50_000),
     "walker2d": Task("Walker2d-v5", "Walker2d-v5", 50_000),
     "ant": Task("Ant-v5", "Ant-v5", 50_000),
+    "ant-v4": Task("Ant-v4", "Ant-v4", 50_000),  # that of the published scores: it shows no contact forces
     **{name: control(name) for name in f"{CONTROL} {OTHER_CONTROL}".split()},
     **{game.lower(): Task(f"Atari {game}", f"ALE/{game}-v5", 100_000) for game in ATARI},
 }
