@@ -23,6 +23,7 @@ from lzero_ext.engine.config import ding_config
 from lzero_ext.engine.policy import EfficientZeroPolicy
 from lzero_ext.envs.atari import human_normalised
 from lzero_ext.envs.description import EnvDescription
+from lzero_ext.envs.rule_parts import rule_parts
 from lzero_ext.envs.source import EnvSource
 from lzero_ext.envs.space_records import record_spaces, spaces_to_play_without
 from lzero_ext.envs.spaces import read_spaces
@@ -124,6 +125,7 @@ class Assembly:
             record_spaces(description) | {"stand_alone": bool(envs.spaces)},
             settings.env.allow_changed_spaces,
         )
+        self.policy.parts = rule_parts(description.observations)
         self._code, self._envs, self._description = code, envs, description
         self._player = Player(self.policy, description, action_repeat=settings.env.action_repeat)
         self._evaluating = threading.RLock()

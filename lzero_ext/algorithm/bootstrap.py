@@ -91,7 +91,11 @@ class ByBestChoice(_ByQHeads):
         if target.closeness:  # the policy then says what the logs did, and Q chooses among that
             logged = taken * batch.is_step[:-1, :, None]
             policies = torch.cat([policies[:-1].lerp(logged, target.closeness.tensor), policies[-1:] * 0])
-        return Bootstrap(best, self._agreement(batch, best, stored, chance), policies, latents, penalty[0])
+        agreement = self._agreement(batch, best, stored, chance)
+        if self._settings.learns_from_imagined:  # a solved state needs no return
+            best, agreement = best.lerp(batch.search_values, batch.is_solved), agreement * (1 - batch.is_solved[:-1])
+            policies = policies.lerp(batch.policies, batch.is_solved[..., None])
+        return Bootstrap(best, agreement, policies, latents, penalty[0])
 
     def _best_of(self, scores: Tensor) -> Tensor:
         """One-hot in each part of the action, with ties shared."""

@@ -10,9 +10,11 @@ import numpy as np
 import torch
 
 from lzero_ext.algorithm.context import Observations
+from lzero_ext.algorithm.imagined import ImaginedPaths
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
 from lzero_ext.algorithm.randomness import Stream, generator, globals_kept
+from lzero_ext.algorithm.rule_planner import RulePlanner
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
@@ -26,9 +28,10 @@ from lzero_ext.model.protocol import check_model
 from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.replay import Batch
 from lzero_ext.resumable import Resumable
+from lzero_ext.rules.layout import Part
 from lzero_ext.search import Forecast, LatentWorld, Plan, Searcher, SearchResult
 from lzero_ext.search.blending import searcher_for_acting
-from lzero_ext.search.imagination import forecast, forecast_in_copies
+from lzero_ext.search.imagination import TRIES, forecast, forecast_in_copies
 from lzero_ext.search.simulator_world import Copies, Simulator
 
 _SMALL_MODEL = 1_000_000  # parameters; below this, torch's threads spend more time waiting than working
@@ -38,10 +41,11 @@ _SEEDING = threading.RLock()  # copies draw from the global generators, which al
 class EfficientZero(Resumable):
     """It explores with the latest weights, and otherwise acts with their average. Values are in the user's units."""
 
-    saved = ("reward_scale", "_exploration", "simulator_steps")
+    saved = ("reward_scale", "_exploration", "simulator_steps", "planner", "imagined")
     simulator_steps = acting_simulator_steps = 0  # those taken in copies of the environment, to explore and to act
     spaces: dict[str, Any] | None = None  # the environment's, which are stored with the weights
     spaces_may_differ = False  # from those of weights that are loaded
+    parts: Sequence[Part] = ()  # of the stored observation, for learning its rules
     columns: dict[str, list[str]] | None = None  # of the tables that it has learnt from, by their roles
     was_masked = False  # whether training has seen a mask that forbids something
 
@@ -71,6 +75,8 @@ class EfficientZero(Resumable):
         self.learner = Learner(self.network, settings, extra_loss, targets)
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
+        self.imagined = ImaginedPaths(settings, self.network)
+        self.planner = RulePlanner(settings, self.network, self.reward_scale, self.imagined)
         self._searcher = Searcher(LatentWorld(self.network), settings, self.search_threads)
         for_acting = partial(searcher_for_acting, (self.average or self).network, threads=self.search_threads)
         self.acting_searcher = for_acting(settings)
@@ -101,6 +107,10 @@ class EfficientZero(Resumable):
         with self._copies(seen.simulators) as copies:
             found = self._searcher.explore(seen.values, seen.legal, self._exploration, temperature, epsilon, copies)
         self.simulator_steps += copies.steps if copies else 0
+        for search in self._searcher.graphs:
+            self.imagined.add_from(search, self.reward_scale.value, self._exploration)
+        if self.planner.is_ready:
+            self.planner.explore(seen, found, temperature, epsilon, self._exploration)
         return self._in_users_units(found)
 
     @in_turn
@@ -108,7 +118,8 @@ class EfficientZero(Resumable):
         """Without noise. `monitors` is for the evaluations in training."""
         searcher = (monitors and self._monitoring_searcher) or self.acting_searcher
         with self.playing(), self._copies(seen.simulators) as copies:
-            found = searcher.search(seen.values, seen.legal, None, copies)
+            in_rules = self.planner.is_ready and self.planner.act(searcher, seen, monitors)
+            found = in_rules or searcher.search(seen.values, seen.legal, None, copies)
         self.acting_simulator_steps += copies.steps if copies else 0
         return self._in_users_units(found)
 
@@ -116,17 +127,22 @@ class EfficientZero(Resumable):
     def plan(self, seen: Observations) -> Plan:
         """What `search` finds for one observation, in detail."""
         with self.playing(), self._copies(seen.simulators) as copies:
-            found = self.acting_searcher.look_ahead(seen.values, seen.legal, self.reward_scale.value, copies)
+            in_rules = self.planner.is_ready and self.planner.plan(self.acting_searcher, seen)
+            found = in_rules or self.acting_searcher.look_ahead(
+                seen.values, seen.legal, self.reward_scale.value, copies
+            )
         self.acting_simulator_steps += copies.steps if copies else 0
         return found
 
     @in_turn
     def imagine(self, seen: Observations, actions: np.ndarray) -> Forecast:
-        """In the simulator if there is one, and otherwise in the model."""
+        """In the simulator if there is one, or else in the rules if they can be trusted, or else in the model."""
         world, scale = self.acting_searcher.world, self.reward_scale.value
         with self.playing(), self._copies(seen.simulators) if seen.simulators else contextlib.nullcontext() as copies:
-            if copies:
-                return forecast_in_copies(world, seen.values, seen.legal[0], actions, self.settings, copies)
+            in_rules = None if copies else self.planner.copies(seen)
+            if chosen := copies or in_rules:
+                tries = TRIES if self.settings.rolls_out or in_rules else 1
+                return forecast_in_copies(world, seen.values, seen.legal[0], actions, self.settings, chosen, tries)
             return forecast(world, seen.values, actions, self.settings, scale)
 
     @in_turn

@@ -14,6 +14,7 @@ from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.progress import ProgressCheck
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.reanalyser import Reanalyser
+from lzero_ext.algorithm.rule_learner import RuleLearner
 from lzero_ext.algorithm.schedules import Schedules, UpdateClock, easing
 from lzero_ext.algorithm.time_limit import TimeLimit
 from lzero_ext.algorithm.update_result import UpdateResult
@@ -46,14 +47,14 @@ class Loop(Resumable):
 
     saved = (
         *("last_step", "owed_updates", "offline_updates", "collector", "warm_up", "outlook"),
-        *("_clock", "_reanalyser", "_sampling", "_outlier_filter", "_time_limit"),
+        *("_clock", "_reanalyser", "_sampling", "_outlier_filter", "_time_limit", "_rule_learner"),
     )
 
     def __post_init__(self) -> None:
         self.schedules, self._clock = Schedules(self.settings), UpdateClock(self.settings)
         self._reanalyser = Reanalyser(self.policy, self.settings.seed)
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
-        self.outlook = ProgressCheck()
+        self.outlook, self._rule_learner = ProgressCheck(), RuleLearner(self.policy.planner, self.policy.parts)
         self._outlier_filter, self._time_limit = OutlierFilter(self.settings.policy), TimeLimit(self.settings.policy)
 
     def collect(self, ctx: Context) -> None:
@@ -80,6 +81,8 @@ class Loop(Resumable):
             if self.settings.policy.model.players == 1:  # against itself, a better agent earns no more
                 self.outlook.note(new)
             self._take_in(new)
+        with self.monitor.timed["model"], self.policy.lock:
+            self._rule_learner.take_in(new, self.replay, self.policy.was_masked, self._time_limit.clocks())
 
     def learn(self, ctx: Context) -> None:
         """Reanalyse, sample, update, and hand the new priorities back."""
@@ -97,8 +100,9 @@ class Loop(Resumable):
                     workers.reanalyse()
             with timed["batch"]:
                 ctx.train_data = batch = workers.sample(beta, facts)
+                real_rows = self.policy.imagined.mix_into(batch, self.policy.reward_scale.value, self._sampling)
             with timed["model"]:
-                unread.append((batch.slots, workers.update(batch, self.learning_rate(ctx))))
+                unread.append((batch.slots[:real_rows], workers.update(batch, self.learning_rate(ctx))))
             ctx.train_iter, owed = self.policy.learner.updates, owed - 1
             if len(unread) > (self.policy.network.device.type == "cuda"):  # a GPU works while the next batch is built
                 self._take_result(ctx, *unread.popleft())
@@ -158,6 +162,9 @@ class Loop(Resumable):
         found |= {"episode_cut": strength.longest_episode} if strength.longest_episode < math.inf else {}
         if policy.settings.climbs_q:
             found["min_q_share"] = float(policy.network.model.q_heads.caution)
+        if (planner := policy.planner).rules:
+            found |= {"rules_exact": planner.trust.exact, "rules_trust": planner.trust.value}
+            found["planned_share"] = planner.planned_share * planner.is_ready
         return found
 
     def learning_rate(self, ctx: Context) -> float:
@@ -181,7 +188,7 @@ class Loop(Resumable):
         with self.monitor.timed["model"]:
             ctx.train_output = result.by_name
         self.monitor.note_update(ctx.env_step, ctx.train_iter, ctx.train_output)
-        self.workers.update_priorities(slots, result.priorities)
+        self.workers.update_priorities(slots, result.priorities[: len(slots)])
 
     def _stop_if_asked(self, owed_updates: int = 0) -> None:
         """Stop in the middle of a pass: its updates or its evaluation can take longer than a job scheduler waits."""

@@ -35,8 +35,15 @@ class PolicySettings(Section):
     fused_update: bool = setting(True, "Compile the update, or make it a CUDA graph. `false`: use plain autograd.")
     mixed_precision: bool = setting(True, "On CUDA, run the update in bfloat16 if the GPU supports it.")
 
-    plan_with: Literal["model", "environment"] = setting(
-        "model", "Search in the learnt `model`, or in copies of the `environment`."
+    plan_with: Literal["auto", "model", "environment"] = setting(
+        "auto",
+        "Search in the latent `model`, or in copies of the `environment`. `auto`: in learnt rules that are right.",
+    )
+    rule_simulations: Annotated[int, Field(ge=1, le=10_000)] = setting(
+        128, "The most steps in the learnt rules for each real step of training, on average."
+    )
+    imagined_share: Annotated[float, Field(ge=0, lt=1)] = setting(
+        0.5, "The most of a batch that is steps from the searches in learnt rules or a simulator."
     )
     simulator_search: Literal["tree", "graph", "rollouts"] | None = setting(
         None, "The search in those copies: a `tree`, a `graph` or `rollouts`. Unset: as `suitable_search` says."
@@ -47,8 +54,8 @@ class PolicySettings(Section):
     rollout_steps: Count = setting(8, "`rollouts`: the steps that a simulation plays, before a value takes over.")
     search: Literal["gumbel", "puct"] = setting("gumbel", "The search algorithm: `gumbel` or `puct`.")
     num_simulations: Annotated[int, Field(ge=1, le=10_000)] = setting(16, "Simulations per search.")
-    eval_num_simulations: Annotated[int, Field(ge=1, le=10_000)] | None = setting(
-        None, "The same in evaluation, `deploy` and `act`. Unset: as many, or more in a simulator."
+    eval_num_simulations: Annotated[int, Field(ge=1, le=100_000)] | None = setting(
+        None, "The same in evaluation, `deploy` and `act`. Unset: as many, or more in rules or a simulator."
     )
     backup: Literal["improved", "mean"] = setting(
         "improved",
@@ -236,6 +243,16 @@ class PolicySettings(Section):
     @property
     def uses_simulator(self) -> bool:
         return self.plan_with == "environment"
+
+    @property
+    def plans_in_rules(self) -> bool:
+        """If the observations turn out to be discrete, and the rules right."""
+        is_default = self.model.num_q_heads > 0 and self.search == "gumbel" and self.model.frame_stack_num == 1
+        return self.plan_with == "auto" and is_default and not self.model.samples_actions
+
+    @property
+    def learns_from_imagined(self) -> bool:
+        return self.imagined_share > 0 and self.model.num_q_heads > 0 and (self.plans_in_rules or self.uses_simulator)
 
     @property
     def imitates_search(self) -> bool:

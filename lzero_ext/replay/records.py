@@ -84,6 +84,7 @@ class Batch(NamedTuple):
     policies: Any  # [L + 1, B, P] the latest search's; zeros where there was none
     search_values: Any  # [L + 1, B] likewise
     is_searched: Any  # [L + 1, B]
+    is_solved: Any  # [L + 1, B] 1 where that search knows a sure way to the end. Only imagined steps have it
     head_values: Any  # [L + 1, B] zeros, for the learner to fill in if it bootstraps from the value head
     ages: Any  # [L + 1, B] the steps that have been stored since
     stored_steps: Any  # [1] all that have ever been stored

@@ -85,7 +85,11 @@ def migrate_save(saved: dict[str, Any]) -> None:
     if version < 5:
         stored = {"settings": saved["settings"], "model": trainer["policy"]["checkpoint"]["model"]}
         saved["settings"] = before_format_4(stored)["settings"]
-        trainer["policy"]["simulator_steps"] = 0
+        planner = {"allowances": {}, "lines": {}, "need": 1.0, "planned_share": 0.0}
+        imagined = {"columns": {}, "written": 0, "uses_left": 0}
+        trainer["policy"] |= {"simulator_steps": 0, "planner": planner, "imagined": imagined}
+        counts = {"steps": collector["steps"], "fitted_at": 0, "regrown_at": 0}
+        trainer["rule_learner"] = counts | {"has_erred": False, "is_discrete": True, "has_told": False}
         trainer["outlier_filter"] = {"held": None, "inputs": {}}
         collector["exploration_clock"]["last"] = {}
         trainer["time_limit"] = {"ongoing": -math.inf, "final": -math.inf, "counts": 0}

@@ -24,7 +24,8 @@ CONFIG, WEIGHTS, CARD, VIDEO = "config.json", "model.safetensors", "README.md", 
 
 def write_agent(folder: Path, checkpoint: Mapping[str, Any], evaluation: Mapping[str, Any]) -> None:
     """It keeps only the weights that the agent acts with, and none of the learner's state."""
-    weights = safetensors.torch.save(checkpoint["model"])
+    rules = {"rules": json.dumps(checkpoint["rules"], separators=(",", ":"))} if checkpoint.get("rules") else None
+    weights = safetensors.torch.save(checkpoint["model"], rules)
     config = {
         "library_name": LIBRARY,
         "format_version": AGENT_FORMAT,
@@ -57,7 +58,10 @@ def read_agent(config_path: Path, weights_path: Path) -> dict[str, Any]:
         if not 0 < scale["value"] < float("inf") or config["updates"] < 0:
             raise ValueError("reward_scale or updates is out of range")
         optimiser = {"type": config["settings"]["policy"]["optim_type"], "steps": int(config["updates"])}
+        with safetensors.safe_open(weights_path, "pt") as file:
+            rules = json.loads((file.metadata() or {}).get("rules", "null"))
         checkpoint: dict[str, Any] = {
+            "rules": rules,
             "format_version": CHECKPOINT_FORMAT,
             "model": safetensors.torch.load(content),
             "optimizer": optimiser | {"first": {}, "second": {}},

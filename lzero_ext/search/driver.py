@@ -26,8 +26,8 @@ _start, _select, _expand, _conclude = (
 class Launcher(Protocol):
     def start(self, root: Root) -> None: ...
 
-    def select(self) -> tuple[Tensor, Tensor, Tensor] | None:
-        """Each tree's node to step from [B], its action, and 0 where the prefix is reset. None ends the search."""
+    def select(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each tree's node to step from [B], its action, and 0 where the prefix is reset."""
 
     def expand(self, node: int, step: Step) -> None: ...
 
@@ -40,9 +40,7 @@ def grow_trees(world: World, launcher: Launcher, observations: Tensor, simulatio
     latents, *memories = (part.new_zeros(simulations + 1, *part.shape) for part in root.state)  # each [S + 1, B, ...]
     latents[0] = root.state[0]
     for node in range(1, simulations + 1):
-        if not (chosen := launcher.select()):
-            return
-        parents, actions, kept = chosen
+        parents, actions, kept = launcher.select()
         sources = parents * kept  # a reset reads the root's memory, which is zero
         step = world.step((latents[parents, rows], *(memory[sources, rows] for memory in memories)), actions)
         for stored, part in zip((latents, *memories), step.state, strict=True):

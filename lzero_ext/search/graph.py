@@ -1,164 +1,225 @@
-"""Best-first search for a world without chance, in which many lines of play lead to the same state.
+"""Best-first search in a world of real observations, where equal ones are one node.
 
-It steps first where the policy finds the whole line likeliest (Levin tree search, arXiv 1811.10928), so a weak policy
-gives a breadth-first search. A state that the tree has already is a *twin*, and is not explored twice. Values are found
-at the end, by value iteration over the graph that the twins make of the tree.
+It steps first where the whole line is likeliest, by the policy and by chance (Levin tree search, arXiv 1811.10928), so
+a weak policy gives a breadth-first search. Values are found afterwards, by value iteration over the graph:
+
+    Q(s, a) = Σ w·τ·(r + γ·V(s′)) + (1 − Σ w·τ)·Q_network(s, a)
+
+over the outcomes that the world gave, with their weights w and its trust τ in each.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lzero_ext.fast.jit import kernel, kernel_inline, kernel_part
-from lzero_ext.search.steps import SearchResult
-from lzero_ext.search.tree import Trees, best_scored, is_legal, open_edges, record, set_priors, softmax_scores
+from lzero_ext.fast.jit import as_int, kernel, kernel_inline, kernel_part
+from lzero_ext.search.tree import record
 
-# `first` is the first node with this node's `key`, which is its own number unless it is a twin. `urge` ranks nodes by
-# their likeliest action that is still to be tried, which is `next`. `best` is the tried action with the highest Q.
-LINK = np.dtype([("key", np.int64), *record("first next best", "log_chance urge worth").descr], align=True)
-# A search is over when it has `size` nodes. It looks whether it may stop early when it has `review` nodes.
-PROGRESS = record("size review is_over", "")
+# `next` is the likeliest action that has not been tried, and `edge` the latest that has. `best` is the edge with the
+# highest Q, `wins` the chance that best play gets to an end that pays, and `reach` that of getting here.
+NODE = record("depth next edge best", "estimate worth wins log_share reach untried")
+EDGE = record("node action sibling first count draws", "prior q")
+OUTCOME = record("edge child", "weight reward sign trust")  # the sign is as in `Step`, and 0 at a termination
+WAITING = record("node", "urge")
+COUNTS = np.dtype([*record("nodes edges outcomes waiting", "").descr, ("best_end", np.float32)])
 
-_EVEN_SHARE = 0.2  # of each prior, so that a policy that is sure and wrong only delays the right line
-_FIRST_REVIEW = 10  # no search stops before this part of its simulations, or any small reward would end it
-_MOST_SWEEPS, _SETTLED = 3000, 1e-5
+MOST_DRAWS = 16  # of an action's outcomes, where it is sure to be reached
+_EVEN_SHARE = 0.1  # of each prior, so that a policy that is sure and wrong only delays the right line
+_MOST_SWEEPS, _SETTLED = 1000, 1e-4
+
+
+class Graph(NamedTuple):
+    nodes: np.ndarray
+    priors: np.ndarray  # [nodes, A] below 0 where an action is illegal or has been tried
+    learnt_q: np.ndarray  # [nodes, A]
+    edges: np.ndarray
+    outcomes: np.ndarray
+    waiting: np.ndarray  # a heap of the nodes that have actions left
+    counts: np.ndarray  # [1]
+
+
+class Outlook(NamedTuple):
+    """How value iteration takes what the graph does not hold. All are in scaled rewards."""
+
+    discount: float
+    least_end: float  # a termination *pays* if its reward is at least this
+    doubt: float = 0.0  # is taken off each estimate, since the best of many is too high,
+    floor: float = 0.0  # but takes none below this
+
+
+def new_graph(capacity: int, actions: int) -> Graph:
+    """Its memory costs nothing until it is used."""
+    tables, counts = np.empty((2, capacity, actions), np.float32), np.zeros(1, COUNTS)
+    counts["best_end"] = -np.inf
+    return Graph(np.empty(capacity, NODE), *tables, *(np.empty(capacity, x) for x in (EDGE, OUTCOME, WAITING)), counts)
+
+
+@kernel
+def select(graph: Graph, count: int) -> int:
+    """Adds up to so many edges, for the world to step along. Returns how many."""
+    counts = graph.counts[0]
+    for added in range(count):
+        if not counts.waiting:
+            return added
+        index = _take_first(graph)
+        node, edge = graph.nodes[index], graph.edges[counts.edges]
+        edge.node, edge.action, edge.sibling, edge.count, edge.draws = index, node.next, node.edge, 0, MOST_DRAWS
+        while edge.draws > 1 and edge.draws > 1.5 * node.reach * MOST_DRAWS:
+            edge.draws //= 2
+        edge.prior, graph.priors[index, node.next] = graph.priors[index, node.next], -1
+        node.edge, node.untried, counts.edges = counts.edges, node.untried - edge.prior, counts.edges + 1
+        _offer(graph, index)
+    return count
+
+
+@kernel
+def expand(graph: Graph, outcomes: int, values: np.ndarray, logits: np.ndarray, learnt_q: np.ndarray) -> None:
+    """Takes in so many new outcomes, and the network's view of the nodes that they were the first to reach."""
+    counts, first = graph.counts[0], graph.counts[0].nodes
+    if not first:
+        graph.nodes[0].depth, graph.nodes[0].log_share, graph.nodes[0].reach = 0, 0, 1
+        _open(graph, values[0], logits[0], learnt_q[0])
+    for index in range(counts.outcomes, counts.outcomes + outcomes):
+        outcome = graph.outcomes[index]
+        edge = graph.edges[outcome.edge]
+        edge.first, edge.count = edge.first if edge.count else index, edge.count + 1
+        if not outcome.sign:
+            counts.best_end = max(counts.best_end, outcome.reward)
+        if outcome.child == counts.nodes:
+            parent, node, row = graph.nodes[edge.node], graph.nodes[outcome.child], outcome.child - first
+            node.depth, node.reach = parent.depth + 1, parent.reach * outcome.weight
+            node.log_share = parent.log_share + math.log(edge.prior * outcome.weight * max(outcome.trust, 1e-6))
+            _open(graph, values[row], logits[row], learnt_q[row])
+    counts.outcomes += outcomes
 
 
 @kernel_part
-def _offer(edges: np.ndarray, link: Any, depth: int) -> None:
-    link.urge, peak = -np.inf, -1.0
-    for a in range(len(edges)):
-        if is_legal(edges[a]) and not edges[a].child and edges[a].prior > peak:
-            link.next, peak = a, edges[a].prior
-    if peak >= 0:
-        link.urge = link.log_chance + _log_share(peak, len(edges)) - math.log(depth + 1) if depth else np.inf
+def _open(graph: Graph, value: float, logits: np.ndarray, learnt_q: np.ndarray) -> None:
+    index, peak, mass, legal = as_int(graph.counts[0].nodes), -np.inf, 0.0, 0
+    node, priors = graph.nodes[index], graph.priors[index]
+    node.estimate, node.edge, node.best, node.untried = value, -1, -1, 1
+    for a in range(len(priors)):
+        peak = max(peak, logits[a])
+    for a in range(len(priors)):
+        priors[a] = math.exp(logits[a] - peak) if logits[a] > -np.inf else -1
+        mass, legal = mass + max(priors[a], 0), legal + (priors[a] >= 0)
+        graph.learnt_q[index, a] = learnt_q[a] if len(learnt_q) else value
+    for a in range(len(priors)):
+        priors[a] = (1 - _EVEN_SHARE) * priors[a] / mass + _EVEN_SHARE / legal if priors[a] >= 0 else -1
+    graph.counts[0].nodes += 1
+    _offer(graph, index)
+
+
+@kernel_part
+def _offer(graph: Graph, index: int) -> None:
+    node, priors, heap, peak = graph.nodes[index], graph.priors[index], graph.waiting, 0.0
+    for a in range(len(priors)):
+        if priors[a] > peak:
+            node.next, peak = a, priors[a]
+    if not peak:
+        node.untried = 0
+        return
+    urge, place = node.log_share + math.log(peak / (node.depth + 1)) if index else np.inf, graph.counts[0].waiting
+    while place and heap[(place - 1) // 2].urge < urge:
+        heap[place], place = heap[(place - 1) // 2], (place - 1) // 2
+    heap[place].node, heap[place].urge = index, urge
+    graph.counts[0].waiting += 1
 
 
 @kernel_inline
-def _log_share(prior: float, actions: int) -> float:
-    return math.log((1 - _EVEN_SHARE) * prior + _EVEN_SHARE / actions)
+def _take_first(graph: Graph) -> int:
+    graph.counts[0].waiting -= 1
+    heap, last, first, place = graph.waiting, graph.counts[0].waiting, as_int(graph.waiting[0].node), 0
+    while 2 * place + 1 < last:
+        child = 2 * place + 1 + (2 * place + 2 < last and heap[2 * place + 2].urge > heap[2 * place + 1].urge)
+        if heap[child].urge <= heap[last].urge:
+            break
+        heap[place], place = heap[child], child
+    heap[place] = heap[last]
+    return first
 
 
 @kernel
-def start(trees: Trees, links: np.ndarray, progress: np.ndarray, keys: np.ndarray) -> None:
-    """After `steps.start`."""
-    for b in range(len(keys)):
-        links[b, 0].key, progress[b].size = keys[b], 1
-        _offer(trees.edges[b, 0], links[b, 0], 0)
-
-
-@kernel
-def select(trees: Trees, links: np.ndarray, progress: np.ndarray, choices: np.ndarray) -> None:
-    """As `steps.select`. The action is −1 for a tree that is finished."""
-    for b in range(len(progress)):
-        leaf = 0
-        for index in range(0 if progress[b].is_over else progress[b].size):
-            if links[b, index].urge > links[b, leaf].urge:
-                leaf = index
-        progress[b].is_over |= links[b, leaf].urge == -np.inf
-        trees.roots[b].leaf, trees.roots[b].action = leaf, links[b, leaf].next
-        choices[0, b], choices[1, b] = leaf, -1 if progress[b].is_over else links[b, leaf].next
-
-
-@kernel
-def expand(rules: np.ndarray, trees: Trees, links: np.ndarray, progress: np.ndarray, outputs: tuple) -> None:
-    rule, (rewards, signs, values, logits, keys, has_ended) = rules[0], outputs
-    for b in range(len(progress)):
-        if progress[b].is_over:
-            continue
-        nodes, edges, root, index = trees.nodes[b], trees.edges[b], trees.roots[b], progress[b].size
-        node, link, edge = nodes[index], links[b, index], edges[root.leaf, root.action]
-        edge.child, node.parent, node.depth = index, root.leaf, nodes[root.leaf].depth + 1
-        node.reward, node.discount, node.raw_value = rewards[b], rule.discount * signs[b], values[b]
-        link.key, link.first, link.urge = keys[b], 0, -np.inf
-        link.log_chance = links[b, root.leaf].log_chance + _log_share(edge.prior, edges.shape[1])
-        while links[b, link.first].key != link.key:
-            link.first += 1
-        if link.first == index and not has_ended[b]:
-            open_edges(rule, edges[index], logits[b])
-            for a in range(edges.shape[1]):
-                edges[index, a].logit = edges[index, a].logit if logits[b, a] > -np.inf else -np.inf
-            set_priors(edges[index])
-            _offer(edges[index], link, node.depth)
-        _offer(edges[root.leaf], links[b, root.leaf], node.depth - 1)
-        progress[b].size += 1
-        while index:
-            nodes[index].visits, index = nodes[index].visits + 1, nodes[index].parent
-        if not (progress[b].review or signs[b]) and rewards[b] > 0:
-            progress[b].review = max(2 * progress[b].size + edges.shape[1], rule.simulations // _FIRST_REVIEW)
-        if progress[b].size == progress[b].review:
-            _iterate_values(rule, nodes, edges, links[b], progress[b])
-            progress[b].is_over, progress[b].review = _wins(nodes, edges, links[b], progress[b]), 2 * progress[b].size
-
-
-@kernel_part
-def _iterate_values(rule: Any, nodes: np.ndarray, edges: np.ndarray, links: np.ndarray, progress: Any) -> None:
-    """Once an end that pays has been found, a mere estimate must beat it by `doubt`: the best of many is too high."""
-    doubt = rule.doubt if progress.review else 0.0
-    for index in range(progress.size):
-        links[index].worth = 0.0  # not the estimate, which a loop would keep for long
+def iterate_values(graph: Graph, outlook: Outlook) -> None:
+    for index in range(graph.counts[0].nodes):
+        graph.nodes[index].worth, graph.nodes[index].wins = outlook.floor, 0  # a loop would keep an estimate for long
     for _ in range(_MOST_SWEEPS):
         change = 0.0
-        for index in range(progress.size - 1, -1, -1):
-            if links[index].first != index:
-                continue
-            raw, best, untried = nodes[index].raw_value, -np.inf, 1.0
-            for a in range(edges.shape[1]):
-                child = edges[index, a].child
-                if child:
-                    node = nodes[child]
-                    node.q = node.reward + node.discount * links[links[child].first].worth
-                    untried -= edges[index, a].prior
-                    if node.q > best:
-                        links[index].best, best = a, node.q
-            estimate = max(raw - doubt, min(raw, 0.0))
-            worth = estimate if best == -np.inf else best + max(untried, 0.0) * max(estimate - best, 0.0)
-            change, links[index].worth = max(change, abs(worth - links[index].worth)), worth
+        for index in range(graph.counts[0].nodes - 1, -1, -1):
+            node, best, wins = graph.nodes[index], -np.inf, 0.0
+            number = node.edge
+            while number >= 0:
+                edge = graph.edges[number]
+                edge_wins = _back_up(graph, edge, outlook)
+                if edge.q >= best:  # of equals, the one that the policy prefers
+                    node.best, best, wins = number, edge.q, edge_wins
+                number = edge.sibling
+            estimate = _doubted(node.estimate, outlook)
+            worth = estimate if node.edge < 0 else best + node.untried * max(estimate - best, 0.0)
+            change = max(change, abs(worth - node.worth), abs(wins - node.wins))
+            node.worth, node.wins = worth, wins
         if change < _SETTLED:
             return
 
 
 @kernel_inline
-def _wins(nodes: np.ndarray, edges: np.ndarray, links: np.ndarray, progress: Any) -> bool:
-    """Whether the best line goes all the way to an end that pays."""
-    index = 0
-    for _ in range(progress.size):
-        child = edges[index, links[index].best].child
-        if not child or nodes[child].discount == 0:
-            return child > 0 and nodes[child].reward > 0
-        index = links[child].first
-    return False
+def _back_up(graph: Graph, edge: Any, outlook: Outlook) -> float:
+    """Sets the edge's Q, and returns its chance of winning."""
+    q, known, wins = 0.0, 0.0, 0.0
+    for outcome in graph.outcomes[edge.first : edge.first + edge.count]:
+        share, onward = outcome.weight * outcome.trust, 0.0
+        if outcome.sign:
+            child = graph.nodes[outcome.child]
+            onward, wins = outlook.discount * outcome.sign * child.worth, wins + outcome.weight * child.wins
+        elif outcome.reward >= outlook.least_end:
+            wins += outcome.weight
+        q, known = q + share * (outcome.reward + onward), known + share
+    edge.q = q + (1 - known) * _doubted(graph.learnt_q[edge.node, edge.action], outlook)
+    return wins
+
+
+@kernel_inline
+def _doubted(estimate: float, outlook: Outlook) -> float:
+    return max(estimate - outlook.doubt, min(estimate, outlook.floor))
 
 
 @kernel
-def conclude(rules: np.ndarray, trees: Trees, links: np.ndarray, progress: np.ndarray, result: SearchResult) -> None:
-    """As `gumbel.conclude`, but Q is not divided by its range: one dead end would hide a wasted step."""
-    rule = rules[0]
-    gain = (rule.c_visit + rule.simulations) * rule.c_scale / rule.min_range
-    for b in range(len(progress)):
-        nodes, edges, candidates = trees.nodes[b], trees.edges[b, 0], trees.candidates[b]
-        _iterate_values(rule, nodes, trees.edges[b], links[b], progress[b])
-        result.value[b], result.network_value[b], legal = links[b, 0].worth, nodes[0].raw_value, 0
-        for a in range(len(edges)):
-            child, legal = edges[a].child, legal + is_legal(edges[a])
-            result.visits[b, a], result.q_values[b, a] = (nodes[child].visits, nodes[child].q) if child else (0, np.nan)
-            edges[a].score = edges[a].logit + gain * (nodes[child].q - result.value[b]) if child else -np.inf
-        softmax_scores(edges)
-        for a in range(len(edges)):
-            result.policy[b, a], edges[a].score = edges[a].score, math.log(edges[a].score)
-        for place in range(legal):
-            edges[candidates[place].action].score += candidates[place].gumbel
-        result.action[b] = best_scored(edges)
+def read_nodes(graph: Graph, indices: np.ndarray, q_values: np.ndarray, priors: np.ndarray) -> None:
+    """Fills [n, A] for the actions that have been tried."""
+    for row in range(len(indices)):
+        number = graph.nodes[indices[row]].edge
+        while number >= 0:
+            edge = graph.edges[number]
+            q_values[row, edge.action], priors[row, edge.action], number = edge.q, edge.prior, edge.sibling
 
 
-def best_line(trees: Trees, links: np.ndarray, action: int) -> list[np.ndarray]:
-    """Of the first tree, until it ends, leaves the tree or comes round."""
-    line, index, seen = [np.array(action)], 0, {0}
-    while (index := int(links[0, trees.edges[0, index, action]["child"]]["first"])) not in seen:
-        seen.add(index)
-        action = int(links[0, index]["best"])
-        if not trees.edges[0, index, action]["child"]:
-            break
-        line.append(np.array(action))
-    return line
+@kernel
+def count_visits(graph: Graph, firsts: np.ndarray, visits: np.ndarray) -> None:
+    """[A] the world's steps that were first reached through each of the root's actions. `firsts` is −1 for each node."""
+    for outcome in graph.outcomes[: graph.counts[0].outcomes]:
+        edge = graph.edges[outcome.edge]
+        action = firsts[edge.node] if edge.node else edge.action
+        visits[action] += 1
+        if outcome.child and firsts[outcome.child] < 0:
+            firsts[outcome.child] = action
+
+
+@kernel
+def follow(graph: Graph, edges: np.ndarray, draws: np.ndarray, taken: np.ndarray) -> None:
+    """From each of these edges [n] on by best play, as far as the graph goes. It fills [L, n] with the outcomes.
+
+    Those are sampled by `draws` [L, n], which are uniform. A draw of 0 takes the first, which is the likeliest if the
+    world has listed them all.
+    """
+    for row in range(len(edges)):
+        number = edges[row]
+        for time in range(len(taken)):
+            edge, left = graph.edges[number], draws[time, row]
+            index = edge.first
+            while index < edge.first + edge.count - 1 and left >= graph.outcomes[index].weight:
+                left, index = left - graph.outcomes[index].weight, index + 1
+            taken[time, row], child = index, graph.outcomes[index].child
+            if graph.nodes[child].edge < 0:
+                break
+            number = graph.nodes[child].best

@@ -15,7 +15,7 @@ from lzero_ext.model.unroll import per_step
 from lzero_ext.search.simulator_world import Copies, SimulatorWorld
 from lzero_ext.search.world import LatentWorld
 
-_TRIES = 64  # in a simulator with chance
+TRIES = 64  # where there may be chance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,12 +66,10 @@ def forecast_in_copies(
     actions: np.ndarray,
     settings: PolicySettings,
     copies: Copies,
+    tries: int,
 ) -> Forecast:
     """The means and the standard deviations of several tries."""
-    world, tries = (
-        SimulatorWorld(latent, settings, copies, actions[None]),
-        _TRIES if settings.rolls_out else 1,
-    )
+    world = SimulatorWorld(latent, settings, copies, actions[None])
     world.root(torch.from_numpy(observation))
     found, observations = np.zeros((2, tries, len(actions))), []  # rewards and values
     for count in range(tries):
@@ -79,7 +77,7 @@ def forecast_in_copies(
         for step, action in enumerate(actions):
             if not latent.network.actions.allowed(action[None], allowed[None])[0]:
                 raise ConfigError(f"Cannot imagine actions[{step}]: the action mask forbids it by then.")
-            outcome, stack = world.advance(0, stack, action)
+            outcome, stack = copies.advance(0, stack, action)
             found[0, count, step], side, allowed = side * outcome.reward, side * outcome.sign, outcome.legal
             found[1, count, step] = side * copies.reward_scale * latent.leaves(stack[None])[0][0]
             observations += [] if count else [copy.deepcopy(outcome.observation)]

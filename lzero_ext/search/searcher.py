@@ -6,10 +6,11 @@ from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import Sampled
 from lzero_ext.search.driver import HostLauncher, grow_trees
 from lzero_ext.search.fused import FusedSearch
+from lzero_ext.search.graph_search import Goal, GraphSearch
 from lzero_ext.search.in_simulator import SimulatorSearch
 from lzero_ext.search.lookahead import Plan, best_line, one_step_q, own_policy
 from lzero_ext.search.on_device import DeviceSearch
-from lzero_ext.search.simulator_world import Copies
+from lzero_ext.search.simulator_world import Copies, CopiesAsGraph
 from lzero_ext.search.steps import SearchResult, new_result
 from lzero_ext.search.tree import Trees, adapt_rule, first_blind_slot, new_rule, new_trees, slot_counts
 from lzero_ext.search.world import LatentWorld
@@ -22,6 +23,7 @@ class Searcher:
         self.world, network, self._rule = world, world.network, new_rule(settings)
         self.settings, self._actions, self._observation_size = settings, network.actions, network.stored_size
         self._network, (self._slots, inner) = network, slot_counts(settings)
+        self.graphs: list[GraphSearch] = []  # those of the latest search, if it made any
         self._is_continuous = bool(settings.model.continuous_action_space)
         self._fused = FusedSearch(world, settings, self._rule, threads)
         self.on_device = DeviceSearch(world, settings, self._rule)
@@ -49,6 +51,12 @@ class Searcher:
     ) -> Plan:
         """`search` for one observation [1, size], with values in the user's units."""
         return self._as_plan(self._search_slots(observation, legal, None, copies), observation, legal, reward_scale)
+
+    def plan_of(self, found: GraphSearch, observation: np.ndarray, legal: np.ndarray, reward_scale: float) -> Plan:
+        """As `look_ahead`, for a search that has been made."""
+        self._simulated, self.graphs, result = None, [found], new_result(1, self._slots)
+        found.conclude(result, 0, np.zeros(self._slots))
+        return self._as_plan(result, observation, legal, reward_scale)
 
     def candidate_noise(self) -> np.ndarray:
         """[A, F] what a search without noise adds to a continuous policy's mean, in standard deviations."""
@@ -103,8 +111,16 @@ class Searcher:
         result = new_result(rows, self._slots, self._actions.vector_size)
         inputs = observations, np.ascontiguousarray(legal, np.bool_), noise
         adapt_rule(self._rule, self._network, self.settings)
-        self._simulated = SimulatorSearch(self.world, self.settings, self._rule, inputs, copies) if copies else None
-        if self._simulated:
+        self._simulated, self.graphs = None, []
+        if copies and self.settings.search_in_copies == "graph":
+            for row, (stack, mask) in enumerate(zip(*inputs[:2], strict=True)):
+                sizes = self.settings.discount_factor, self.settings.num_simulations
+                self.graphs.append(
+                    GraphSearch(CopiesAsGraph(copies, row, stack, mask), self.world, *sizes, Goal(), mask)
+                )
+                self.graphs[-1].conclude(result, row, noise[row])
+        elif copies:
+            self._simulated = SimulatorSearch(self.world, self.settings, self._rule, inputs, copies)
             self._trees = self._simulated.conclude(result)
         else:
             self._trees = self.on_device(inputs, result) or self._fused(inputs, result) or self._on_host(inputs, result)
@@ -121,7 +137,7 @@ class Searcher:
         actions = result.candidates[0] if self._actions.vector_size else np.arange(self._slots)
         choice, visits, q_values = int(result.action[0]), result.visits[0], result.q_values[0]
         simulated, inner_slots = self._simulated, slot_counts(self.settings)[1]
-        line = simulated.best_line(choice) if simulated else best_line(self._trees, choice, inner_slots)
+        line = self.graphs[0].best_line() if self.graphs else best_line(self._trees, choice, inner_slots)
         if (other := self._outside_choice(result)) is not None:
             actions, choice, line[0] = np.vstack([actions, other]), len(actions), other
             visits, q_values = np.append(visits, 0), np.append(q_values, np.float32(np.nan))
@@ -147,7 +163,7 @@ class Searcher:
 
     def _penalties(self, legal: np.ndarray) -> np.ndarray | float:
         """[A] what advantage learning has taken off the first tree's root Q."""
-        if self._simulated or not self._rule["lists_q"][0]:
+        if self._simulated or self.graphs or not self._rule["lists_q"][0]:
             return 0.0
         learnt = self._trees.edges[0, 0]["learnt_q"]
         penalties = self._network.model.q_heads.penalty(self._network.to_device(learnt[legal].max() - learnt))

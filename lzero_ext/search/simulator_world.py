@@ -49,6 +49,12 @@ class Copies:
     reward_scale: float
     steps: int = 0  # that have been taken in them
 
+    def advance(self, row: int, stack: np.ndarray, action: np.ndarray) -> tuple[Outcome, np.ndarray]:
+        """One step in a row's copy, and the stored observation after it."""
+        outcome = self.simulators[row].step(action)
+        self.steps += 1
+        return outcome, np.concatenate([stack[len(outcome.frame) :], outcome.frame])
+
 
 class _Node(NamedTuple):
     row: int
@@ -57,18 +63,17 @@ class _Node(NamedTuple):
 
 
 class SimulatorWorld:
-    """For one search. A state is a node's number, and the action −1 leaves a row out.
+    """For one search. A state is a node's number.
 
-    In a `graph`, equal observations get one number. With `rollouts`, a step goes on for a while by the agent's own
-    choices, and the nth try of every action meets the same randomness, so that luck cancels in their comparison.
+    With `rollouts`, a step goes on for a while by the agent's own choices, and the nth try of every action meets the
+    same randomness, so that luck cancels in their comparison.
     """
 
     def __init__(self, latent: LatentWorld, settings: PolicySettings, copies: Copies, salt: np.ndarray) -> None:
         """`salt` [B, ...] decides the randomness, together with the observations."""
         self.network, self._latent, self._copies, self._simulators = latent.network, latent, copies, copies.simulators
         self._discount, self._salt, self._nodes = settings.discount_factor, salt, list[_Node]()
-        self._merges, self._has_chance = settings.search_in_copies == "graph", settings.rolls_out
-        self._numbers, self._tries = dict[tuple, int](), collections.Counter[tuple]()
+        self._has_chance, self._tries = settings.rolls_out, collections.Counter[tuple]()
         self._rollout_steps = settings.rollout_steps
 
     def root(self, observations: Tensor) -> Root:
@@ -76,7 +81,7 @@ class SimulatorWorld:
         first = len(self._nodes)
         for row, (simulator, stack) in enumerate(zip(self._simulators, stacks, strict=True)):
             self._seeds.append(zlib.crc32(self._salt[row].tobytes(), zlib.crc32(stack.tobytes())))
-            self._add(_Node(row, stack, simulator.snapshot()))
+            self._nodes.append(_Node(row, stack, simulator.snapshot()))
             simulator.reseed(self._seeds[row])
         judged = map(torch.from_numpy, self._latent.leaves(stacks))
         return Root._make([*judged, (torch.arange(first, len(self._nodes)),)])
@@ -86,9 +91,9 @@ class SimulatorWorld:
         stacks = np.stack([self._nodes[number].stack for number in numbers])
         rewards, signs, weights = np.zeros((3, len(numbers)), np.float32)
         legal = np.ones((len(numbers), self.network.actions.size), np.bool_)
-        was_over = self.has_ended(numbers)
+        was_over = np.array([self._nodes[number].snapshot is None for number in numbers])
         for i, (number, taken) in enumerate(zip(numbers.tolist(), actions, strict=True)):
-            if was_over[i] or (not taken.ndim and taken < 0):
+            if was_over[i]:
                 continue
             if self._has_chance:
                 rewards[i], weights[i], stacks[i] = self._roll_out(number, taken)
@@ -96,9 +101,10 @@ class SimulatorWorld:
                 continue
             row, stack, snapshot = self._nodes[number]
             self._simulators[row].enter(snapshot)
-            outcome, stacks[i] = self.advance(row, stack, taken)
+            outcome, stacks[i] = self._copies.advance(row, stack, taken)
             rewards[i], signs[i], weights[i], legal[i] = outcome.reward, outcome.sign, 1, outcome.legal
-            numbers[i] = self._number_for(row, stacks[i].copy(), outcome.is_over)
+            numbers[i] = len(self._nodes)
+            self._nodes.append(_Node(row, stacks[i].copy(), None if outcome.is_over else self._simulators[row].save()))
         values, logits, _ = self._latent.leaves(stacks)
         rewards /= self._copies.reward_scale
         # Past a truncation the value stays as it is. Past a termination, the sign before has made it 0.
@@ -109,9 +115,6 @@ class SimulatorWorld:
         outputs = rewards, values, np.ones_like(values), signs, values, logits
         return Step._make([*map(torch.from_numpy, outputs), (torch.from_numpy(numbers),)])
 
-    def has_ended(self, numbers: np.ndarray) -> np.ndarray:
-        return np.array([self._nodes[number].snapshot is None for number in numbers])
-
     def start_try(self, number: int, count: int) -> np.ndarray:
         """Enter a node with the randomness of that try, and return its stored observation."""
         row, stack, snapshot = self._nodes[number]
@@ -119,31 +122,47 @@ class SimulatorWorld:
         self._simulators[row].enter(snapshot)
         return stack
 
-    def advance(self, row: int, stack: np.ndarray, action: np.ndarray) -> tuple[Outcome, np.ndarray]:
-        """One step in a row's copy, and the stored observation after it."""
-        outcome = self._simulators[row].step(action)
-        self._copies.steps += 1
-        return outcome, np.concatenate([stack[len(outcome.frame) :], outcome.frame])
-
     def _roll_out(self, number: int, action: np.ndarray) -> tuple[float, float, np.ndarray]:
         """The discounted rewards, the last value's weight beyond one step's discount, and the last observation."""
         self._tries[key := (number, action.tobytes())] += 1
         row, stack, total, weight = self._nodes[number].row, self.start_try(number, self._tries[key]), 0.0, 1.0
         for step in range(1, self._rollout_steps + 1):
-            outcome, stack = self.advance(row, stack, action)
+            outcome, stack = self._copies.advance(row, stack, action)
             total, weight = total + weight * outcome.reward, weight * self._discount * outcome.sign
             if outcome.is_over or step == self._rollout_steps:
                 break
             action = self._latent.greedy(stack, outcome.legal)
         return total, weight / self._discount, stack
 
-    def _number_for(self, row: int, stack: np.ndarray, is_over: bool) -> int:
-        if self._merges and not is_over and (known := self._numbers.get((row, stack.tobytes()))) is not None:
-            return known
-        return self._add(_Node(row, stack, None if is_over else self._simulators[row].save()))
 
-    def _add(self, node: _Node) -> int:
-        if self._merges and node.snapshot is not None:
-            self._numbers[node.row, node.stack.tobytes()] = len(self._nodes)
-        self._nodes.append(node)
-        return len(self._nodes) - 1
+class CopiesAsGraph:
+    """One row's copies as an `ObservedWorld`, for an environment without chance."""
+
+    def __init__(self, copies: Copies, row: int, stack: np.ndarray, legal: np.ndarray) -> None:
+        self._copies, self._row, self._simulator = copies, row, copies.simulators[row]
+        self._snapshots, self._stacks, self._masks = [self._simulator.snapshot()], [stack], [legal]
+        self._numbers = {(stack.tobytes(), False): 0}
+        self._simulator.reseed(zlib.crc32(stack.tobytes()))
+
+    @property
+    def size(self) -> int:
+        return len(self._stacks)
+
+    def step_along(self, edges: np.ndarray, first_edge: int, outcomes: np.ndarray) -> int:
+        for i, (node, action) in enumerate(zip(edges["node"].tolist(), edges["action"].astype(np.int64), strict=True)):
+            self._simulator.enter(self._snapshots[node])
+            outcome, stack = self._copies.advance(self._row, self._stacks[node], action)
+            if (child := self._numbers.setdefault((stack.tobytes(), outcome.is_over), self.size)) == self.size:
+                self._snapshots.append(None if outcome.is_over else self._simulator.save())
+                self._stacks.append(stack)
+                self._masks.append(outcome.legal & (not outcome.is_over))
+            outcomes[i] = 1, outcome.reward / self._copies.reward_scale, outcome.sign, 1, first_edge + i, child
+        return len(edges)
+
+    def seen_at(self, nodes: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        numbers = range(self.size)[nodes] if isinstance(nodes, slice) else nodes.tolist()
+        stacks, masks = (
+            np.array([column[n] for n in numbers], column[0].dtype).reshape(-1, len(column[0]))
+            for column in (self._stacks, self._masks)
+        )
+        return stacks, masks

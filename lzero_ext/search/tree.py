@@ -78,7 +78,7 @@ def new_rule(settings: PolicySettings) -> np.ndarray:
     floats = {"discount": settings.discount_factor, "logit_scale": 1 / settings.prior_temperature}
     floats |= {"min_range": settings.value_delta_max, "noise_weight": settings.root_noise_weight}
     floats |= {"c_visit": settings.gumbel_visit_offset, "c_scale": settings.gumbel_value_scale}
-    floats |= {"search_weight": settings.search_weight, "doubt": 0}
+    floats |= {"search_weight": settings.search_weight}
     floats |= {"c_init": settings.pb_c_init, "c_base": settings.pb_c_base}
     return np.array([(*floats.values(), *integers.values())], record(" ".join(integers), " ".join(floats)))
 

@@ -93,11 +93,14 @@ class LatentWorld:
         found = self.network.over_rows(self._root_rows, observations, rows_per_pass(len(observations)))
         return self._root_rows(self.network.to_device(observations))[0].cpu().numpy() if found is None else found
 
-    def leaves(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For a world that has real observations below the root: their values, logits and `listed_q`."""
+    def leaves(self, observations: np.ndarray, rows: int | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For a world that has real observations below the root: their values, logits and `listed_q`.
+
+        Each number of `rows` in a pass is a program of its own.
+        """
         network, size = self.network, self.network.actions.policy_size
         function = self._leaf_rows_by_q if self.values_by_q else self._leaf_rows
-        if (found := network.over_rows(function, observations, rows_per_pass(len(observations)))) is None:
+        if (found := network.over_rows(function, observations, rows or rows_per_pass(len(observations)))) is None:
             found = function(network.to_device(observations))[0].cpu().numpy()
         return found[:, 0].copy(), found[:, 1 : 1 + size].copy(), found[:, 1 + size :].copy()
 

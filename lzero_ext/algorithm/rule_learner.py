@@ -1,0 +1,109 @@
+"""Tests the rules on each new step, and now and then fits them to the replay data."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lzero_ext.algorithm.rule_planner import RulePlanner
+from lzero_ext.messages import logger
+from lzero_ext.replay import ReplayBuffer, Transitions
+from lzero_ext.resumable import Resumable
+from lzero_ext.rules.layout import ENDS, MOST_LEVELS, TURN_PASSES, Layout, Part, can_hold, levels_in, reward_levels
+from lzero_ext.rules.rules import fit
+from lzero_ext.rules.trees import Steps
+from lzero_ext.rules.trust import ENOUGH
+
+Clocks = Sequence[tuple[int, float]]  # see `TimeLimit`
+
+_FIRST_FIT, _SHORTEST_WAIT = 256, 64  # in steps
+_MOST_STEPS, _MOST_CELLS = 100_000, 30_000_000  # a fit reads the newest so many
+_REPEATS = 4  # values are discrete if they have come this often, on average
+# A fit is due when the steps have grown by a share: to mend a mistake in rules that are nearly exact, to grow new
+# trees, and to try again where the rules are of no use or have made no mistake.
+_TO_MEND, _TO_REGROW, _TO_RETRY = 0.1, 0.5, 3.0
+_NEARLY_EXACT, _HOPELESS, _FAIR_TRIAL = 0.95, 0.5, 1000
+
+
+class RuleLearner(Resumable):
+    saved = ("_steps", "_fitted_at", "_regrown_at", "_has_erred", "_is_discrete", "_has_told")
+
+    def __init__(self, planner: RulePlanner, parts: Sequence[Part]) -> None:
+        self._planner, self._parts = planner, parts
+        self._is_discrete = True  # as far as is known
+        self._is_on = planner.is_wanted and can_hold(parts, planner.actions)
+        self._steps = self._fitted_at = self._regrown_at = 0
+        self._has_erred = self._has_told = False
+
+    def take_in(self, new: Transitions, replay: ReplayBuffer, has_masks: bool, clocks: Clocks) -> None:
+        """The buffer has the `new` steps already."""
+        if not (self._is_on and self._is_discrete):
+            return
+        self._steps, planner = self._steps + len(new.action), self._planner
+        if rules := planner.rules:
+            steps = _as_steps(rules.layout, new, clocks)
+            losses, is_exact = rules.judge(steps)
+            is_exact &= np.isclose(rules.layout.rewards[steps.after[:, rules.layout.observed + 1]], new.reward)
+            is_exact &= (steps.before.min(1) >= 0) & (steps.after.min(1) >= 0)
+            planner.trust.note(is_exact, losses[:, :2], rules.facts)
+            self._has_erred |= not is_exact.all() or has_masks
+        if self._is_due():
+            self._fit(replay, has_masks, clocks)
+        if planner.is_ready and not self._has_told:
+            self._has_told = True
+            logger.info(f"After {self._steps:,} steps the learnt rules can be trusted, and the search plans in them.")
+
+    def _is_due(self) -> bool:
+        trust, share = self._planner.trust, _TO_REGROW
+        if self._planner.rules and (not self._has_erred or (trust.value < _HOPELESS and self._steps > _FAIR_TRIAL)):
+            share = _TO_RETRY
+        elif trust.exact > _NEARLY_EXACT:
+            share = _TO_MEND
+        return self._steps >= max(self._fitted_at + max(share * self._fitted_at, _SHORTEST_WAIT), _FIRST_FIT)
+
+    def _fit(self, replay: ReplayBuffer, has_masks: bool, clocks: Clocks) -> None:
+        planner, self._fitted_at = self._planner, self._steps
+        most = min(_MOST_STEPS, _MOST_CELLS // sum(part.cells for part in self._parts))
+        if planner.rules and planner.trust.value >= ENOUGH and min(len(replay), most) < 0.9 * planner.rules.facts.steps:
+            return  # they were loaded, and know more than this run has seen
+        data = _newest(replay, most)
+        seen = data.next_observation[_shows_result(data)]
+        levels = [np.union1d(levels_in(part, data.observation), levels_in(part, seen)) for part in self._parts]
+        counts = [(len(each), part) for each, part in zip(levels, self._parts, strict=True) if not part.choices]
+        if any(count > MOST_LEVELS for count, _ in counts):
+            self._is_discrete = False
+            planner.use(None)
+        elif all(count * _REPEATS <= len(data.action) * part.cells for count, part in counts):
+            layout = Layout(self._parts, levels, reward_levels(data.reward), planner.actions, has_masks)
+            afresh = self._steps >= (1 + _TO_REGROW) * self._regrown_at
+            planner.use(fit(layout, _as_steps(layout, data, clocks, in_order=True), planner.rules, afresh))
+            self._regrown_at, self._has_erred = self._steps if afresh else self._regrown_at, False
+
+
+def _newest(replay: ReplayBuffer, count: int) -> Any:
+    pieces, held = collections.deque[Transitions](), 0
+    for piece in replay.transitions():
+        pieces.append(piece)
+        held += len(piece.action)
+        while held - len(pieces[0].action) >= count:
+            held -= len(pieces.popleft().action)
+    return Transitions.join(pieces).select(slice(-count, None))
+
+
+def _shows_result(steps: Any) -> np.ndarray:
+    """A finished game shows no board."""
+    return ~(steps.terminated & hasattr(steps, "turn_passed"))
+
+
+def _as_steps(layout: Layout, given: Any, clocks: Clocks, in_order: bool = False) -> Steps:
+    """If they are `in_order`, each step's next mask is that of the following one."""
+    has_ended = given.terminated.copy()
+    for index, value in clocks:
+        has_ended |= given.next_observation[:, index] == value
+    after = layout.states(given.next_observation, np.roll(given.legal, -1, 0) if in_order else None)
+    after[:, layout.observed] = np.where(has_ended, ENDS, TURN_PASSES * getattr(given, "turn_passed", 0))
+    after[:, layout.observed + 1] = layout.reward_cells(given.reward)
+    is_known = np.ones((len(after), 3), np.bool_)
+    is_known[:, 0], is_known[:, 2] = _shows_result(given), in_order & ~(given.terminated | given.truncated)
+    return Steps(layout.states(given.observation, given.legal), np.ascontiguousarray(given.action), after, is_known)

@@ -1,0 +1,156 @@
+"""Decides when to search in the learnt rules, and how far. Where it does not, the latent model's search stands."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lzero_ext.algorithm.context import Observations
+from lzero_ext.algorithm.imagined import ImaginedPaths
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.model.network import Network
+from lzero_ext.model.reward_scale import RewardScale
+from lzero_ext.resumable import Resumable
+from lzero_ext.rules.rules import Rules
+from lzero_ext.rules.trust import ENOUGH, Trust
+from lzero_ext.search import LatentWorld, Plan, Searcher, SearchResult
+from lzero_ext.search.graph_search import Goal, GraphSearch, as_policy, capacity_for
+from lzero_ext.search.rules_world import RulesSimulator, RulesWorld
+from lzero_ext.search.simulator_world import Copies
+from lzero_ext.search.steps import new_result
+
+# Each pair is for a task with a goal, whose search stops when it has found a way there, and for any other.
+_ACTING_STEPS = 30_000, 512
+_STEPS_SAVED_UP = 32, 2  # a search in training takes the allowance of so many real steps
+_MONITORING_CUT = 8  # the evaluations in training take this part of the steps
+_FULL_NEED, _LEAST_ALLOWANCE, _NEED_RATE = 0.2, 0.02, 0.03
+_WASTED = 0.003  # of a value. An action that loses more is a mistake
+_LONGEST_HORIZON = 1000
+
+
+class RulePlanner(Resumable):
+    """In collection, each environment follows a line that was planned for it until something else happens."""
+
+    saved = ("_allowances", "_lines", "_need", "planned_share")
+
+    def __init__(self, settings: PolicySettings, network: Network, scale: RewardScale, paths: ImaginedPaths) -> None:
+        self.is_wanted, self.actions = settings.plans_in_rules, network.actions.size
+        self._settings, self._network, self._scale, self._paths = settings, network, scale, paths
+        self.rules: Rules | None = None
+        self.trust = Trust()
+        self._allowances: dict[int, float] = {}  # each environment's, in steps of the rules
+        self._lines: dict[int, list[list[Any]]] = {}  # and its planned steps: observation, logits, value and estimate
+        self._need = 1.0  # the share of planned steps at which Q alone would have made a mistake
+        self.planned_share = 0.0  # of the latest steps in collection
+
+    @property
+    def is_ready(self) -> bool:
+        is_usable = self.is_wanted and self.rules and self.rules.know_rewards and not self._network.closeness
+        return bool(is_usable) and self.trust.value >= ENOUGH
+
+    def use(self, rules: Rules | None) -> None:
+        self.rules, self._lines = rules, {}
+
+    def record(self) -> dict[str, Any] | None:
+        """For a checkpoint."""
+        return self.rules and self.rules.record | {"trust": self.trust.state()["sums"].tolist()}  # type: ignore[return-value]
+
+    def read(self, record: Mapping[str, Any] | None) -> tuple[Rules | None, Trust]:
+        trust, network = Trust(), self._network
+        if record is None:
+            return None, trust
+        trust.restore({"sums": np.array(record["trust"], np.float64)})
+        as_bytes = network.takes_bytes or all(dtype == "uint8" for _, dtype, *_ in record["parts"])
+        return Rules.from_record(record, self.actions, network.stored_size * (1 if as_bytes else 4)), trust
+
+    def explore(
+        self, seen: Observations, found: SearchResult, temperature: float, epsilon: float, rng: np.random.Generator
+    ) -> None:
+        """Replaces rows of what the latent search has `found`."""
+        noise = temperature * rng.gumbel(size=seen.legal.shape)
+        allowance = self._settings.rule_simulations * np.clip(self._need / _FULL_NEED, _LEAST_ALLOWANCE, 1)
+        most, planned = self._settings.rule_simulations * _STEPS_SAVED_UP[not self._has_goal], 0
+        for row, (stored, legal) in enumerate(zip(seen.values, seen.legal, strict=True)):
+            self._allowances[row] = min(self._allowances.get(row, 0) + float(allowance), most)
+            line = self._lines.pop(row, [])
+            if not (line and np.array_equal(line[0][0], stored) and legal[np.isfinite(line[0][1])].all()):
+                line = self._plan_line(row, stored, legal, most, rng) if self._allowances[row] > 0 else []
+            if line:
+                (_, logits, found.value[row], found.network_value[row]), *self._lines[row] = line
+                found.action[row], found.policy[row], planned = (
+                    (logits + noise[row]).argmax(),
+                    as_policy(logits),
+                    planned + 1,
+                )
+                if epsilon and rng.random() < epsilon:
+                    found.action[row] = self._network.actions.random(legal, rng)
+        self.planned_share += _NEED_RATE * (planned / len(noise) - self.planned_share)
+
+    def act(self, searcher: Searcher, seen: Observations, monitors: bool) -> SearchResult:
+        """`searcher` takes the rows about which the rules have nothing to say."""
+        result, left = new_result(*seen.legal.shape), []
+        for row, (stored, legal) in enumerate(zip(seen.values, seen.legal, strict=True)):
+            if found := self._search_to_act(searcher.world, stored, legal, monitors):
+                found.conclude(result, row, np.zeros(self.actions))
+            else:
+                left.append(row)
+        for column, rows in zip(
+            result, searcher.search(seen.values[left], seen.legal[left]) if left else (), strict=False
+        ):
+            column[left] = rows
+        return result
+
+    def plan(self, searcher: Searcher, seen: Observations) -> Plan | None:
+        found = self._search_to_act(searcher.world, seen.values[0], seen.legal[0], False)
+        return searcher.plan_of(found, seen.values, seen.legal, self._scale.value) if found else None
+
+    def copies(self, seen: Observations) -> Copies | None:
+        """In which to imagine what follows one observation."""
+        if not (self.rules and self.is_ready) or (state := self._state_of(seen.values[0], seen.legal[0])) is None:
+            return None
+        return Copies([RulesSimulator(self.rules, seen.values[0], state)], self._scale.value)
+
+    @property
+    def _has_goal(self) -> bool:
+        return bool(self.rules and self.rules.facts.best_end is not None and self._settings.model.players == 1)
+
+    def _state_of(self, stored: np.ndarray, legal: np.ndarray) -> np.ndarray | None:
+        assert self.rules
+        state = self.rules.layout.states(np.ascontiguousarray(stored[None]), legal[None])[0]
+        return state if state.min() >= 0 else None
+
+    def _search(self, latent: LatentWorld, stored: np.ndarray, legal: np.ndarray, steps: int) -> GraphSearch | None:
+        if not self.rules or (state := self._state_of(stored, legal)) is None:
+            return None
+        world = RulesWorld(self.rules, stored, state, self._scale.value, capacity_for(steps, self.actions))
+        return GraphSearch(world, latent, self._settings.discount_factor, steps, self._goal(self.rules), legal)
+
+    def _search_to_act(self, latent: LatentWorld, stored: np.ndarray, legal: np.ndarray, monitors: bool) -> Any:
+        steps = _ACTING_STEPS[not self._has_goal] // (_MONITORING_CUT if monitors else 1)
+        found = self._search(latent, stored, legal, self._settings.eval_num_simulations or steps)
+        return None if found and self._has_goal and found.is_whole and not found.has_found_end else found
+
+    def _goal(self, rules: Rules) -> Goal:
+        if not self._has_goal:
+            return Goal(may_stop=False)
+        best, usual = (
+            np.float32(x) / np.float32(self._scale.value) for x in (rules.facts.best_end, rules.facts.usual_reward)
+        )
+        horizon = min(1 / (1 - self._settings.discount_factor + 1e-9), _LONGEST_HORIZON)
+        return Goal(1e-9 if best > 0 or not usual else float(best), float(best), float(usual * horizon))
+
+    def _plan_line(self, row: int, stored: np.ndarray, legal: np.ndarray, steps: int, rng: np.random.Generator) -> list:
+        if not (found := self._search(LatentWorld(self._network), stored, legal, steps)):
+            return []
+        self._allowances[row] -= found.steps
+        self._paths.add_from(found, self._scale.value, rng)
+        if self._has_goal and not found.has_found_end:  # the rules may lack the very step that leads there
+            return []
+        graph = found.graph
+        nodes = graph.edges["node"][found.best_edges()]
+        (q_values, logits), (observations, masks) = found.read(nodes), found.world.seen_at(nodes)
+        worth, own_choices = graph.nodes["worth"][nodes], np.where(masks, graph.learnt_q[nodes], -np.inf).argmax(1)
+        is_right = q_values[np.arange(len(nodes)), own_choices] >= worth - _WASTED * np.abs(worth)
+        self._need += _NEED_RATE * (1 - float(is_right.mean()) - self._need)
+        columns = observations, logits, worth.tolist(), graph.nodes["estimate"][nodes].tolist()
+        return [list(step) for step in zip(*columns, strict=True)]

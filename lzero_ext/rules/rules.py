@@ -1,0 +1,189 @@
+"""The rules as a whole: fitted to steps, asked how well they foresaw new ones, and stored."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lzero_ext.rules import features, trees
+from lzero_ext.rules.candidates import candidates, things_in
+from lzero_ext.rules.features import Scene, new_scene
+from lzero_ext.rules.growing import Grower, Tree, leaf_lengths, stump
+from lzero_ext.rules.layout import ENDS, OBSERVED, OUTCOME, Layout, Part, can_hold
+from lzero_ext.rules.trees import NODE, OPTION, Forest, Steps, new_dice
+
+_RAREST = 1e-4  # a rarer effect is taken for a slip of the tree, and is never sampled
+_LEAST_THRIFT = 0.3
+
+
+class Facts(NamedTuple):
+    """About the steps that the rules were fitted to. Rewards are in the user's units."""
+
+    steps: int
+    blind_losses: tuple[float, float]  # a step's log loss with no rules, for the observation and for the outcome
+    usual_reward: float  # the median of the steps that end nothing
+    best_end: float | None  # the highest reward at a termination, if only terminations have paid more than 0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rules:
+    layout: Layout
+    forest: Forest
+    facts: Facts
+
+    @functools.cached_property
+    def scene(self) -> Scene:
+        return new_scene(self.layout.planes, self.layout.size, self.forest.nodes)
+
+    @property
+    def know_rewards(self) -> bool:
+        return len(self.layout.rewards) > 1
+
+    def judge(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's log losses [N, 3] by role, and whether it was the likeliest outcome in every cell."""
+        losses, is_exact = np.zeros(steps.is_known.shape), np.ones(len(steps.actions), np.bool_)
+        trees.judge(self.forest, self.scene, new_dice(), steps, losses, is_exact)
+        return losses, is_exact
+
+    def tree(self, index: int) -> tuple[int, np.ndarray]:
+        """One plane's family and nodes, to grow on from."""
+        first, stop = np.append(self.forest.roots, len(self.forest.nodes))[index : index + 2]
+        nodes = self.forest.nodes[first:stop].copy()
+        is_inner = nodes["yes"] > 0
+        nodes["yes"], nodes["no"] = (nodes["yes"] - first) * is_inner, (nodes["no"] - first) * is_inner
+        return int(self.forest.families[index]), nodes
+
+    @functools.cached_property
+    def record(self) -> dict[str, Any]:
+        """Plain values, as JSON can hold them."""
+        layout, forest = self.layout, self.forest
+        return {
+            "parts": [[part.start, part.dtype, list(part.shape), list(part.choices)] for part in layout.parts],
+            "levels": [levels.tolist() for levels in layout.levels],
+            "rewards": layout.rewards.tolist(),
+            "has_masks": layout.has_masks,
+            "nodes": {name: forest.nodes[name].tolist() for name in NODE.names or () if name != "memo"},
+            "options": {name: forest.options[name].tolist() for name in OPTION.names or ()},
+            "roots": forest.roots.tolist(),
+            "families": forest.families.tolist(),
+            "facts": self.facts._asdict() | {"blind_losses": list(self.facts.blind_losses)},
+        }
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], actions: int, stored_bytes: int) -> "Rules":
+        """Raises ValueError, TypeError, LookupError or OverflowError if it is malformed."""
+        parts = [Part(int(a), str(b), tuple(map(int, c)), tuple(map(int, d))) for a, b, c, d in record["parts"]]  # type: ignore[arg-type]
+        levels, rewards = [np.array(x, np.float32) for x in record["levels"]], np.array(record["rewards"], np.float32)
+        tables = (_table(record[name], dtype) for name, dtype in (("nodes", NODE), ("options", OPTION)))
+        forest = Forest(*tables, *(np.array(record[name], np.int64) for name in ("roots", "families")))
+        steps, (observed, outcome), usual, best = (record["facts"][name] for name in Facts._fields)
+        facts = Facts(int(steps), (float(observed), float(outcome)), float(usual), best and float(best))
+        rules = cls(Layout(parts, levels, rewards, actions, bool(record["has_masks"])), forest, facts)
+        _check(rules, stored_bytes)
+        return rules
+
+
+def fit(layout: Layout, steps: Steps, earlier: Rules | None = None, afresh: bool = True) -> Rules:
+    """The `earlier` trees grow on where they err. With `afresh`, new ones are tried there too."""
+    earlier = earlier if earlier and earlier.layout.is_like(layout) else None
+    things, thrift, found = things_in(layout, steps.before), _thrift(steps), list[Tree]()
+    for index, plane in enumerate(layout.planes):
+        if plane["role"] == OUTCOME and not steps.is_known[:, OBSERVED].all() and layout.planes[index - 1]["role"] == 0:
+            _fill_in_observations(layout, found, steps)
+        grower = Grower(layout, steps, index, functools.partial(candidates, layout, things, index), thrift)
+        families = _families(plane)
+        family, nodes = earlier.tree(index) if earlier else (families[0], stump())
+        family = family if family in families else families[0]
+        tried = [grower.extend(family, nodes, afresh or not earlier)]
+        if (afresh or not earlier) and not (earlier and tried[0].is_exact and len(tried[0].nodes) == len(nodes)):
+            tried += [grower.extend(other, stump(), True) for other in families if other != family]
+        found.append(min(tried, key=lambda tree: tree.length))
+    return Rules(layout, _forest(found), _facts(layout, steps, found))
+
+
+def _families(plane: Any) -> tuple[int, ...]:
+    if plane["role"] != OBSERVED:
+        return (trees.VALUE,)
+    if plane["rows"] * plane["columns"] == 1:
+        return trees.ADD, trees.VALUE, *[trees.COPY] * (plane["levels"] > 2)
+    return (trees.SET, trees.ADD, trees.COPY) if plane["levels"] > 2 else (trees.ADD,)
+
+
+def _thrift(steps: Steps) -> float:
+    """Where the same few steps come again and again, a tree may as well learn them by heart."""
+    weights = np.random.default_rng(0).random(steps.before.shape[1])
+    _, counts = np.unique(np.einsum("ij,j->i", steps.before, weights) + np.pi * steps.actions, return_counts=True)
+    return float(np.clip(2 * (counts == 1).sum() / len(steps.actions), _LEAST_THRIFT, 1))
+
+
+def _fill_in_observations(layout: Layout, observed: Sequence[Tree], steps: Steps) -> None:
+    """A finished game shows no board, so how it ended is learnt from the board that the rules predict."""
+    idle = Tree(trees.VALUE, stump(), np.ones((1, 1), np.int32), 0)
+    forest = _forest([*observed, *[idle] * (len(layout.planes) - len(observed))])
+    Rules(layout, forest, Facts(0, (0, 0), 0, None)).judge(steps)
+
+
+def _forest(found: Sequence[Tree]) -> Forest:
+    roots, options, parts = np.cumsum([0, *(len(tree.nodes) for tree in found[:-1])]), list[tuple](), []
+    for root, tree in zip(roots.tolist(), found, strict=True):
+        parts.append(nodes := tree.nodes.copy())
+        for node, counts in zip(nodes, tree.counts, strict=True):
+            if node["yes"]:
+                node["yes"], node["no"] = node["yes"] + root, node["no"] + root
+                continue
+            total = float(counts.sum())
+            effects = np.flatnonzero(counts >= _RAREST * total) if total else np.zeros(1, np.int64)
+            effects = effects[np.argsort(-counts[effects], kind="stable")]
+            chances = counts[effects] / counts[effects].sum() if total else np.ones(1)
+            node["no"], node["options"], node["trust"] = len(options), len(effects), total**2 / (total**2 + 1)
+            options += zip(effects.tolist(), chances.tolist(), strict=True)
+    return Forest(np.concatenate(parts), np.array(options, OPTION), roots, np.array([tree.family for tree in found]))
+
+
+def _facts(layout: Layout, steps: Steps, found: Sequence[Tree]) -> Facts:
+    blind = np.array([leaf_lengths(tree.counts[:1])[0] for tree in found]) / len(steps.actions)
+    observed, outcome = (float(blind[layout.planes["role"] == role].sum()) for role in (OBSERVED, OUTCOME))
+    has_ended, rewards = steps.after[:, layout.observed] == ENDS, layout.rewards[steps.after[:, layout.observed + 1]]
+    on_the_way = rewards[~has_ended] if not has_ended.all() else np.zeros(1)
+    best_end = float(rewards[has_ended].max()) if has_ended.any() and on_the_way.max() <= 0 else None
+    return Facts(len(steps.actions), (observed, outcome), float(np.median(on_the_way)), best_end)
+
+
+def _table(columns: Mapping[str, Sequence[float]], dtype: np.dtype) -> np.ndarray:
+    table = np.zeros(len(next(iter(columns.values()), ())), dtype)
+    for name in set(dtype.names or ()) - {"memo"}:
+        table[name] = columns[name]
+    return table
+
+
+def _check(rules: Rules, stored_bytes: int) -> None:
+    """The kernels check no bounds."""
+    layout, (nodes, options, roots, families) = rules.layout, rules.forest
+    are_parts_sound = all(
+        part.dtype in ("uint8", "float32")
+        and min(part.start, *part.shape, *part.choices) >= 0
+        and len(part.shape) == 4
+        and len(part.choices) in (0, part.cells)
+        and part.numbers(np.zeros((1, stored_bytes), np.uint8)).size == (sum(part.choices) or part.cells)
+        for part in layout.parts
+    )
+    if not (are_parts_sound and can_hold(layout.parts, layout.actions)):
+        raise ValueError("they are for another observation")
+    count, is_inner, kind = len(layout.planes), nodes["yes"] != 0, nodes["kind"]
+    inner, leaves, own = nodes[is_inner], nodes[~is_inner], np.flatnonzero(is_inner)
+    holds = [
+        roots.shape == families.shape == (count,),
+        all(x.ndim == 1 and 0 < len(x) < 2**15 and np.isfinite(x).all() for x in (*layout.levels, layout.rewards)),
+        ((roots >= 0) & (roots < len(nodes))).all() and (np.diff(roots) > 0).all(),
+        np.isin(families, (trees.VALUE, trees.ADD, trees.SET, trees.COPY)).all(),
+        all(((inner[name] > own) & (inner[name] < len(nodes))).all() for name in ("yes", "no")),
+        ((leaves["no"] >= 0) & (leaves["options"] > 0) & (leaves["no"] <= len(options) - leaves["options"])).all(),
+        all(((nodes[name] >= 0) & (nodes[name] < 2 * count)).all() for name in ("plane", "other", "anchor_plane")),
+        (nodes["dx"][(kind == features.ACTION) | (kind == features.POSITION)] > 0).all(),
+        (nodes["dy"][kind == features.ACTION] > 0).all(),
+        all(((x >= 0) & (x <= 1)).all() for x in (options["chance"], nodes["trust"])),
+    ]
+    if not all(holds):
+        raise ValueError("their trees are malformed")

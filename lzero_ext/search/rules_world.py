@@ -1,0 +1,134 @@
+"""The learnt rules as a world: for the graph search, and as a simulator in which to imagine."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from lzero_ext.fast.jit import as_int, kernel, kernel_inline, kernel_part
+from lzero_ext.rules import trees
+from lzero_ext.rules.features import Scene
+from lzero_ext.rules.layout import ENDS, GOES_ON, TURN_PASSES
+from lzero_ext.rules.rules import Rules
+from lzero_ext.rules.trees import Dice, Forest, mixed, next_choices, predict
+from lzero_ext.search.graph import MOST_DRAWS
+from lzero_ext.search.simulator_world import Outcome
+
+_SIGNS = {GOES_ON: 1, ENDS: 0, TURN_PASSES: -1}
+
+
+class RulesWorld:
+    """For one search. Where a step has few outcomes, it lists them with their chances, and otherwise it samples."""
+
+    def __init__(self, rules: Rules, stored: np.ndarray, state: np.ndarray, scale: float, capacity: int) -> None:
+        """The root's observation [size] is given as it is stored, and as a state. `scale` is the rewards'."""
+        self._rules, self._like, self._dice, self.size = rules, stored, trees.new_dice(), 1
+        self._rewards = rules.layout.rewards / np.float32(scale)
+        # Each node's seed decides what all of its actions meet, so that luck cancels in their comparison.
+        self._states, self._seeds = np.empty((capacity, len(state)), np.int16), np.empty(capacity, np.uint64)
+        self._states[0], self._seeds[0] = state, zlib.crc32(state.tobytes())
+        self._places = np.zeros(1 << (2 * capacity).bit_length(), np.int32)  # a hash table of 1 + a state's number
+
+    def step_along(self, edges: np.ndarray, first_edge: int, outcomes: np.ndarray) -> int:
+        table, about = (self._states, self._seeds, self._places), (self._rewards, self._rules.layout.observed)
+        rules = self._rules.forest, self._rules.scene, self._dice
+        count, self.size = _step_along(*rules, table, about, edges, first_edge, outcomes, self.size)
+        return count
+
+    def seen_at(self, nodes: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        states, layout = self._states[nodes], self._rules.layout
+        return layout.stored(states, self._like), layout.legal(states) & (states[:, layout.observed, None] != ENDS)
+
+
+class RulesSimulator:
+    """A `Simulator` whose live environment is in this state. Its observations are as they are stored."""
+
+    def __init__(self, rules: Rules, stored: np.ndarray, state: np.ndarray) -> None:
+        self._rules, self._like, self._first, self._dice = rules, stored, state, trees.new_dice()
+        self._dice.throw["draws"] = 1
+
+    def snapshot(self) -> np.ndarray:
+        return self._first
+
+    def reseed(self, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
+
+    def enter(self, snapshot: np.ndarray) -> None:
+        self._state = snapshot
+
+    def save(self) -> np.ndarray:
+        return self._state
+
+    def step(self, action: Any) -> Outcome:
+        rules, layout, self._dice.throw["seed"] = self._rules, self._rules.layout, self._rng.integers(2**63)
+        trees.step(rules.forest, rules.scene, self._dice, self._state, int(action))
+        self._state = rules.scene.cells[layout.size :].copy()
+        (ending, reward), frame = self._state[layout.observed :][:2], layout.stored(self._state[None], self._like)[0]
+        legal = layout.legal(self._state[None])[0]
+        return Outcome(frame, legal, float(layout.rewards[reward]), _SIGNS[ending], ending == ENDS, frame)
+
+
+@kernel
+def _step_along(
+    forest: Forest,
+    scene: Scene,
+    dice: Dice,
+    table: tuple,
+    about: tuple,
+    edges: np.ndarray,
+    first_edge: int,
+    outcomes: np.ndarray,
+    size: int,
+) -> tuple[int, int]:
+    """Returns the count of outcomes, and that of all the states."""
+    (states, seeds, _), throw, count = table, dice.throw[0], 0
+    if not first_edge:
+        _number_of(table, states[0], as_int(0))
+    for i in range(len(edges)):
+        edge = edges[i]
+        throw.seed, throw.draws, throw.fixed = seeds[edge.node], edge.draws, 0
+        for draw in range(MOST_DRAWS):
+            throw.draw = draw
+            predict(forest, scene, dice, states[edge.node], as_int(edge.action))
+            if not draw and 1 < throw.ways <= MOST_DRAWS:
+                throw.draws = 0
+                predict(forest, scene, dice, states[edge.node], as_int(edge.action))
+            is_listed, outcome, count = not throw.draws or throw.ways == 1, outcomes[count], count + 1
+            outcome.edge, outcome.trust = first_edge + i, throw.trust
+            outcome.weight = throw.chance if is_listed else 1 / edge.draws
+            _read_outcome(scene, table, about, outcome, size)
+            if outcome.child == size:
+                seeds[size], size = mixed(throw.seed, draw), size + 1
+            if (is_listed and not next_choices(dice)) or (not is_listed and draw + 1 == edge.draws):
+                break
+    return count, size
+
+
+@kernel_inline
+def _read_outcome(scene: Scene, table: tuple, about: tuple, outcome: Any, size: int) -> None:
+    (rewards, observed), state = about, scene.cells[len(scene.cells) // 2 :]
+    ending, outcome.reward = state[observed], rewards[state[observed + 1]]
+    outcome.sign = as_int(ending == GOES_ON) - as_int(ending == TURN_PASSES)
+    state[observed], state[observed + 1] = ENDS if ending == ENDS else GOES_ON, 0  # how it was reached makes no state
+    outcome.child = _number_of(table, state, size)
+
+
+@kernel_part
+def _number_of(table: tuple, state: np.ndarray, size: int) -> int:
+    """A new state is stored, under the number `size`."""
+    (states, _, places), code = table, np.uint32(0)
+    for i in range(len(state)):
+        spread = np.uint32(np.uint32(i + 1) * np.uint32(0x9E3779B1))
+        code = np.uint32(code + np.uint32(state[i]) * np.uint32(spread ^ np.uint32(spread >> np.uint32(15))))
+    place = as_int(mixed(np.uint64(code), as_int(0)) & np.uint64(len(places) - 1))
+    while places[place]:
+        known, difference = states[places[place] - 1], 0
+        for i in range(len(state)):
+            difference |= known[i] ^ state[i]
+        if not difference:
+            return places[place] - 1
+        place = (place + 1) & (len(places) - 1)
+    for i in range(len(state)):
+        states[size, i] = state[i]
+    places[place] = size + 1
+    return size
