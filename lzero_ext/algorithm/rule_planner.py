@@ -14,7 +14,7 @@ from lzero_ext.resumable import Resumable
 from lzero_ext.rules.rules import Rules
 from lzero_ext.rules.trust import ENOUGH, Trust
 from lzero_ext.search import LatentWorld, Plan, Searcher, SearchResult
-from lzero_ext.search.graph_search import Goal, GraphSearch, as_policy, capacity_for
+from lzero_ext.search.graph_search import Goal, GraphSearch, as_policy
 from lzero_ext.search.rules_world import RulesSimulator, RulesWorld
 from lzero_ext.search.simulator_world import Copies
 from lzero_ext.search.steps import new_result
@@ -122,13 +122,12 @@ class RulePlanner(Resumable):
     def _search(self, latent: LatentWorld, stored: np.ndarray, legal: np.ndarray, steps: int) -> GraphSearch | None:
         if not self.rules or (state := self._state_of(stored, legal)) is None:
             return None
-        world = RulesWorld(self.rules, stored, state, self._scale.value, capacity_for(steps, self.actions))
+        world = RulesWorld(self.rules, stored, state, self._scale.value)
         return GraphSearch(world, latent, self._settings.discount_factor, steps, self._goal(self.rules), legal)
 
     def _search_to_act(self, latent: LatentWorld, stored: np.ndarray, legal: np.ndarray, monitors: bool) -> Any:
         steps = _ACTING_STEPS[not self._has_goal] // (_MONITORING_CUT if monitors else 1)
-        found = self._search(latent, stored, legal, self._settings.eval_num_simulations or steps)
-        return None if found and self._has_goal and found.is_whole and not found.has_found_end else found
+        return self._search(latent, stored, legal, self._settings.eval_num_simulations or steps)
 
     def _goal(self, rules: Rules) -> Goal:
         if not self._has_goal:
@@ -144,13 +143,18 @@ class RulePlanner(Resumable):
             return []
         self._allowances[row] -= found.steps
         self._paths.add_from(found, self._scale.value, rng)
-        if self._has_goal and not found.has_found_end:  # the rules may lack the very step that leads there
+        # The rules may lack the very step that leads to the goal. Where nothing else is left, the best line goes to
+        # the step that they know least about. It takes turns with the latent search, which tries other things.
+        is_lost = self._has_goal and not found.has_found_end
+        if is_lost and not (found.is_whole and rng.random() < 0.5):
             return []
-        graph = found.graph
-        nodes = graph.edges["node"][found.best_edges()]
+        graph, edges = found.graph, found.graph.edges[found.best_edges()]
+        nodes = edges["node"]
         (q_values, logits), (observations, masks) = found.read(nodes), found.world.seen_at(nodes)
         worth, own_choices = graph.nodes["worth"][nodes], np.where(masks, graph.learnt_q[nodes], -np.inf).argmax(1)
         is_right = q_values[np.arange(len(nodes)), own_choices] >= worth - _WASTED * np.abs(worth)
         self._need += _NEED_RATE * (1 - float(is_right.mean()) - self._need)
+        if is_lost:
+            logits = np.where(np.arange(self.actions) == edges["action"][:, None], 0, -np.inf).astype(np.float32)
         columns = observations, logits, worth.tolist(), graph.nodes["estimate"][nodes].tolist()
         return [list(step) for step in zip(*columns, strict=True)]

@@ -104,7 +104,7 @@ class Network:
         """A function of observations [B, size], compiled for so many `rows` at a time. None if it cannot be."""
         if not (program := self._row_program(function, rows)):
             return None
-        if self.takes_bytes and self._has_grid_encoder:
+        if self.float_spans and self._has_grid_encoder:
             stored = self.model.encoder.inputs.as_numbers(torch.from_numpy(stored)).numpy()
         return program.over_rows(stored)
 

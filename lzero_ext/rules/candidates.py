@@ -12,7 +12,7 @@ import numpy as np
 
 from lzero_ext.rules import features as f
 from lzero_ext.rules.layout import LEGAL, OBSERVED, Layout
-from lzero_ext.rules.trees import NODE
+from lzero_ext.rules.trees import NODE, Steps
 
 _GROUP_COST = 1.5
 _SIDES = ((-1, 0), (1, 0), (0, -1), (0, 1))
@@ -27,19 +27,22 @@ class Thing(NamedTuple):
     plane: int
     value: int
     is_lone: bool  # there is hardly ever more than one
+    moves: bool  # the count of one that does not would only tell the levels apart
 
 
-def things_in(layout: Layout, states: np.ndarray) -> list[Thing]:
+def things_in(layout: Layout, steps: Steps) -> list[Thing]:
     """The values that the planes of many cells hold, less each one's background. The commonest come first."""
-    found, sample = [], states[:: -(-len(states) // _SURVEYED_STATES)]
+    found, shown = [], steps.is_known[:, OBSERVED, None]
     for index, plane in enumerate(layout.planes):
         if plane["role"] == OBSERVED and (cells := plane["rows"] * plane["columns"]) > 1:
-            values = states[:, plane["start"] :: plane["across"]][:, :cells]
-            shares = np.bincount(values.ravel()) / values.size
-            for value in np.flatnonzero(shares).tolist():
+            before, after = (x[:, plane["start"] :: plane["across"]][:, :cells] for x in (steps.before, steps.after))
+            changes, sample = (before != after) & shown, before[:: -(-len(before) // _SURVEYED_STATES)]
+            moved = np.union1d(before[changes], after[changes])
+            shares = np.bincount(sample.ravel(), minlength=plane["levels"]) / sample.size
+            for value in np.union1d(np.flatnonzero(shares), moved).tolist():
                 if value != shares.argmax() or shares[value] < _BACKGROUND_SHARE:
-                    counts = (sample[:, plane["start"] :: plane["across"]][:, :cells] == value).sum(1)
-                    found.append((-shares[value], Thing(index, value, (counts <= 1).mean() > _LONE_SHARE)))
+                    is_lone = ((sample == value).sum(1) <= 1).mean() > _LONE_SHARE
+                    found.append((-shares[value], Thing(index, value, bool(is_lone), value in moved)))
     return [thing for _, thing in sorted(found)[:_MOST_THINGS]]
 
 
@@ -93,7 +96,7 @@ class _Questions:
         for anchors in self._anchors(shape, with_changes=True):
             yield [{"kind": f.GAP, "dy": axis} | anchor for anchor in anchors for axis in range(1 + is_grid)]
         things = [thing for thing in self._things[0] if self._shape(thing.plane) == shape][: _MOST_PAIRED * is_grid]
-        yield [{"kind": f.CROWD, "plane": plane, "value": value} for plane, value, is_lone in things if not is_lone]
+        yield [{"kind": f.CROWD, "plane": plane, "value": value} for plane, value, is_lone, _ in things if not is_lone]
         rays = [({"plane": t.plane, "value": t.value, "dy": dy, "dx": dx}, t) for t in things for dy, dx in _SIDES]
         yield [{"kind": f.DISTANCE} | ray for ray, _ in rays]
         yield [
@@ -115,7 +118,7 @@ class _Questions:
                 {"kind": f.DIFFERENCE, "plane": plane, "dx": x, "other": other, "dy": other_x}
                 for (plane, x), (other, other_x) in itertools.combinations(numbers, 2)
             ]
-            yield [{"kind": f.COUNT, "plane": plane, "value": value} for plane, value, _ in things]
+            yield [{"kind": f.COUNT, "plane": plane, "value": value} for plane, value, _, moves in things if moves]
         yield [  # how each single number has changed
             {"kind": f.DIFFERENCE, "plane": plane, "other": plane - self._later}
             for plane in self._known[1]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lzero_ext.fast.jit import as_int, kernel, kernel_part
+from lzero_ext.rules.evidence import Evidence
 from lzero_ext.rules.features import Scene, answer, begin_plane, begin_step, cell, new_scene, note_cell, place_of
 from lzero_ext.rules.layout import Layout
 from lzero_ext.rules.trees import COPY, NODE, Steps, effect_count, effect_of, leaf_for, value_after
@@ -40,13 +41,23 @@ def stump() -> np.ndarray:
 
 class Grower:
     def __init__(
-        self, layout: Layout, steps: Steps, index: int, candidates: Callable[[], tuple], thrift: float
+        self, layout: Layout, steps: Steps, index: int, candidates: Callable[[], tuple], evidence: Evidence
     ) -> None:
-        """For the plane of that index. `candidates` gives the features and their costs, which `thrift` multiplies."""
-        self._layout, self._steps, self._index, self._thrift = layout, steps, index, thrift
+        """For the plane of that index. `candidates` gives the features and their costs."""
+        self._layout, self._steps, self._index, self._thrift = layout, steps, index, evidence.thrift
         self._plane, self._candidates = layout.planes[index], functools.cache(candidates)
-        rows = np.flatnonzero(steps.is_known[:, self._plane["role"]])
+        is_known = steps.is_known[:, self._plane["role"]]
+        rows, self._repeats = np.flatnonzero(is_known & evidence.counts), np.flatnonzero(is_known & ~evidence.counts)
         self._order = np.random.default_rng(len(rows)).permutation(rows)
+
+    def with_all_steps(self, tree: Tree) -> Tree:
+        """For the leaves' chances. A sure leaf needs only to know how many different steps bear it out."""
+        if tree.is_exact:
+            return tree
+        counts = self._count(tree.family, tree.nodes, self._repeats)[0]
+        counts[0] = counts.sum(0)
+        is_mixed = np.count_nonzero(tree.counts, axis=1) > 1
+        return tree._replace(counts=tree.counts + counts * is_mixed[:, None])
 
     def extend(self, family: int, nodes: np.ndarray, afresh: bool) -> Tree:
         """Grow on from the leaves. With `afresh`, also from the root, and keep the better one."""
@@ -57,23 +68,23 @@ class Grower:
         return min(tree, self._improve(family, self._grow(stump(), examples))[0], key=lambda each: each.length)
 
     def _improve(self, family: int, nodes: np.ndarray) -> tuple[Tree, np.ndarray]:
-        counts, examples = self._count(family, nodes)
+        counts, examples = self._count(family, nodes, self._order)
         best = self._pruned(family, nodes, counts)
         for _ in range(_ROUNDS):
             is_mixed = np.count_nonzero(counts, axis=1) > 1
             if len(grown := self._grow(nodes, examples[is_mixed[examples["leaf"]]])) == len(nodes):
                 break
-            nodes, (counts, examples) = grown, self._count(family, grown)
+            nodes, (counts, examples) = grown, self._count(family, grown, self._order)
             earlier, best = best, min(best, self._pruned(family, nodes, counts), key=lambda each: each.length)
             if best.length > 0.99 * earlier.length:
                 break
         return best, examples
 
-    def _count(self, family: int, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _count(self, family: int, nodes: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         counts = np.zeros((len(nodes), effect_count(family, self._plane["levels"])), np.int32)
         examples, kept = np.empty(10 * _MOST_EXAMPLES, EXAMPLE), max(_FEWEST_KEPT, _SAMPLE_SIZE // (len(nodes) + 2))
         scene = new_scene(self._layout.planes, self._layout.size, nodes)
-        found = _count(scene, self._steps, self._order, (self._index, family, kept), nodes, counts, examples)
+        found = _count(scene, self._steps, rows, (self._index, family, kept), nodes, counts, examples)
         return counts, examples[: found : -(-found // _MOST_EXAMPLES) or 1].copy()
 
     def _grow(self, nodes: np.ndarray, examples: np.ndarray) -> np.ndarray:

@@ -121,11 +121,11 @@ class Layout:
     def stored(self, states: np.ndarray, like: np.ndarray) -> np.ndarray:
         """The reverse of `states`. `like` is any stored observation."""
         stored, start = np.zeros((len(states), like.shape[-1]), like.dtype), 0
-        for part, levels in zip(self.parts, self.levels, strict=True):
+        for part, levels, is_index in zip(self.parts, self.levels, self._are_indices, strict=True):
             numbers, cells = part.numbers(stored), states[:, start : start + part.cells]
             if part.choices:
                 np.put_along_axis(numbers, np.minimum(cells, np.array(part.choices) - 1) + _firsts(part.choices), 1, 1)
-            elif levels[0] == 0 and (levels == np.arange(len(levels))).all():  # far quicker than a lookup
+            elif is_index:  # far quicker than a lookup
                 numbers[:] = cells
             else:
                 numbers[:] = levels.astype(numbers.dtype).take(cells)
@@ -138,6 +138,10 @@ class Layout:
 
     def reward_cells(self, rewards: np.ndarray) -> np.ndarray:
         return np.searchsorted((self.rewards[1:] + self.rewards[:-1]) / 2, rewards)
+
+    @functools.cached_property
+    def _are_indices(self) -> list[bool]:
+        return [np.array_equal(levels, np.arange(len(levels))) for levels in self.levels]
 
     @functools.cached_property
     def _tables(self) -> list[np.ndarray]:

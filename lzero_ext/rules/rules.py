@@ -9,13 +9,13 @@ import numpy as np
 
 from lzero_ext.rules import features, trees
 from lzero_ext.rules.candidates import candidates, things_in
+from lzero_ext.rules.evidence import weigh
 from lzero_ext.rules.features import Scene, new_scene
 from lzero_ext.rules.growing import Grower, Tree, leaf_lengths, stump
 from lzero_ext.rules.layout import ENDS, OBSERVED, OUTCOME, Layout, Part, can_hold
 from lzero_ext.rules.trees import NODE, OPTION, Forest, Steps, new_dice
 
 _RAREST = 1e-4  # a rarer effect is taken for a slip of the tree, and is never sampled
-_LEAST_THRIFT = 0.3
 
 
 class Facts(NamedTuple):
@@ -88,18 +88,18 @@ class Rules:
 def fit(layout: Layout, steps: Steps, earlier: Rules | None = None, afresh: bool = True) -> Rules:
     """The `earlier` trees grow on where they err. With `afresh`, new ones are tried there too."""
     earlier = earlier if earlier and earlier.layout.is_like(layout) else None
-    things, thrift, found = things_in(layout, steps.before), _thrift(steps), list[Tree]()
+    things, evidence, found = things_in(layout, steps), weigh(steps, layout.observed), list[Tree]()
     for index, plane in enumerate(layout.planes):
         if plane["role"] == OUTCOME and not steps.is_known[:, OBSERVED].all() and layout.planes[index - 1]["role"] == 0:
             _fill_in_observations(layout, found, steps)
-        grower = Grower(layout, steps, index, functools.partial(candidates, layout, things, index), thrift)
+        grower = Grower(layout, steps, index, functools.partial(candidates, layout, things, index), evidence)
         families = _families(plane)
         family, nodes = earlier.tree(index) if earlier else (families[0], stump())
         family = family if family in families else families[0]
         tried = [grower.extend(family, nodes, afresh or not earlier)]
         if (afresh or not earlier) and not (earlier and tried[0].is_exact and len(tried[0].nodes) == len(nodes)):
             tried += [grower.extend(other, stump(), True) for other in families if other != family]
-        found.append(min(tried, key=lambda tree: tree.length))
+        found.append(grower.with_all_steps(min(tried, key=lambda tree: tree.length)))
     return Rules(layout, _forest(found), _facts(layout, steps, found))
 
 
@@ -109,13 +109,6 @@ def _families(plane: Any) -> tuple[int, ...]:
     if plane["rows"] * plane["columns"] == 1:
         return trees.ADD, trees.VALUE, *[trees.COPY] * (plane["levels"] > 2)
     return (trees.SET, trees.ADD, trees.COPY) if plane["levels"] > 2 else (trees.ADD,)
-
-
-def _thrift(steps: Steps) -> float:
-    """Where the same few steps come again and again, a tree may as well learn them by heart."""
-    weights = np.random.default_rng(0).random(steps.before.shape[1])
-    _, counts = np.unique(np.einsum("ij,j->i", steps.before, weights) + np.pi * steps.actions, return_counts=True)
-    return float(np.clip(2 * (counts == 1).sum() / len(steps.actions), _LEAST_THRIFT, 1))
 
 
 def _fill_in_observations(layout: Layout, observed: Sequence[Tree], steps: Steps) -> None:

@@ -27,6 +27,7 @@ COUNTS = np.dtype([*record("nodes edges outcomes waiting", "").descr, ("best_end
 MOST_DRAWS = 16  # of an action's outcomes, where it is sure to be reached
 _EVEN_SHARE = 0.1  # of each prior, so that a policy that is sure and wrong only delays the right line
 _MOST_SWEEPS, _SETTLED = 1000, 1e-4
+_FIRST_ROWS = 1024
 
 
 class Graph(NamedTuple):
@@ -48,11 +49,19 @@ class Outlook(NamedTuple):
     floor: float = 0.0  # but takes none below this
 
 
-def new_graph(capacity: int, actions: int) -> Graph:
-    """Its memory costs nothing until it is used."""
-    tables, counts = np.empty((2, capacity, actions), np.float32), np.zeros(1, COUNTS)
+def new_graph(actions: int) -> Graph:
+    tables, counts = np.empty((2, 1, actions), np.float32), np.zeros(1, COUNTS)
     counts["best_end"] = -np.inf
-    return Graph(np.empty(capacity, NODE), *tables, *(np.empty(capacity, x) for x in (EDGE, OUTCOME, WAITING)), counts)
+    return Graph(np.empty(1, NODE), *tables, *(np.empty(1, x) for x in (EDGE, OUTCOME, WAITING)), counts)
+
+
+def with_room(array: np.ndarray, rows: int) -> np.ndarray:
+    """Most searches stop early, and memory for all that they might take would cost more than they do."""
+    if len(array) >= rows:
+        return array
+    larger = np.empty((max(3 * rows, _FIRST_ROWS), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
 
 
 @kernel

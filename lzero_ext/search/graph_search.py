@@ -11,7 +11,7 @@ from lzero_ext.search.world import LatentWorld
 
 _GROWTH = 5  # a round takes this part of the steps so far. Larger ones are cheaper, and stray further from best-first
 SURE = 0.98  # the chance of winning at which a search may stop
-_LONGEST_LINE = 500
+_SHORTEST_ROUND, _LONGEST_LINE = 12, 500
 _GAIN = 100.0  # logits for each unit of Q, in the improved policy: a wasted step is all but ruled out
 _DOUBT = 3.0  # in Q's usual errors: about what the best of a few hundred estimates is too high by
 
@@ -47,7 +47,7 @@ class GraphSearch:
         network, self.world, self._latent, self._goal = latent.network, world, latent, goal
         self._actions, self._outlook = network.actions.size, Outlook(float(discount), float(goal.least_end))
         self._error = float(network.model.q_heads.usual_error.sqrt()) if network.has_q else 0.0
-        self.graph = graph.new_graph(capacity_for(steps, self._actions), self._actions)
+        self.graph = graph.new_graph(self._actions)
         self._counts = self.graph.counts[0]
         self._take_in(0, legal[None])
         self.has_stopped = self._grow(steps)  # at a sure win
@@ -105,16 +105,18 @@ class GraphSearch:
 
     def _grow(self, steps: int) -> bool:
         """Returns whether it has stopped at a sure win, and so has its values."""
-        edges, review = self.graph.edges, 0
-        while self.steps < steps:
-            first = int(self._counts["edges"])
-            wanted = min(max(self.steps // _GROWTH, self._actions), steps - self.steps)
-            count = (
-                max(wanted * first // self.steps, 1) if first else min(wanted, int((self.graph.priors[0] > 0).sum()))
-            )
+        review = 0
+        while (taken := self.steps) < steps:
+            first, wanted = self.edge_count, min(max(taken // _GROWTH, self._actions, _SHORTEST_ROUND), steps - taken)
+            count = max(wanted * first // taken, 1) if first else wanted
+            if len(self.graph.nodes) < (rows := 1 + taken + MOST_DRAWS * count):
+                self.graph = graph.Graph(
+                    *(graph.with_room(array, rows) for array in self.graph[:-1]), self.graph.counts
+                )
             if not (count := graph.select(self.graph, count)):
                 return False
-            self._take_in(self.world.step_along(edges[first : first + count], first, self.graph.outcomes[self.steps :]))
+            edges = self.graph.edges[first : first + count]
+            self._take_in(self.world.step_along(edges, first, self.graph.outcomes[taken:]))
             if self._goal.may_stop and self.has_found_end:
                 is_best = self._counts["best_end"] >= self._goal.best_end
                 review = review or max(self.steps * 3 // 2 + self._actions, 0 if is_best else steps // 10)
@@ -131,11 +133,6 @@ class GraphSearch:
         values, logits, learnt_q = self._latent.leaves(observations, 4 if len(observations) <= 12 else 32)
         logits = np.where(legal if masks is None else masks, np.fmax(logits, -1e9), np.float32(-np.inf))
         graph.expand(self.graph, outcomes, values, logits, learnt_q)
-
-
-def capacity_for(steps: int, actions: int) -> int:
-    """The most nodes, edges or outcomes of a search."""
-    return 1 + steps + MOST_DRAWS * max(steps // _GROWTH, actions)
 
 
 def as_policy(logits: np.ndarray) -> np.ndarray:

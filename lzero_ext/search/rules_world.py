@@ -11,7 +11,7 @@ from lzero_ext.rules.features import Scene
 from lzero_ext.rules.layout import ENDS, GOES_ON, TURN_PASSES
 from lzero_ext.rules.rules import Rules
 from lzero_ext.rules.trees import Dice, Forest, mixed, next_choices, predict
-from lzero_ext.search.graph import MOST_DRAWS
+from lzero_ext.search.graph import MOST_DRAWS, with_room
 from lzero_ext.search.simulator_world import Outcome
 
 _SIGNS = {GOES_ON: 1, ENDS: 0, TURN_PASSES: -1}
@@ -20,16 +20,18 @@ _SIGNS = {GOES_ON: 1, ENDS: 0, TURN_PASSES: -1}
 class RulesWorld:
     """For one search. Where a step has few outcomes, it lists them with their chances, and otherwise it samples."""
 
-    def __init__(self, rules: Rules, stored: np.ndarray, state: np.ndarray, scale: float, capacity: int) -> None:
+    def __init__(self, rules: Rules, stored: np.ndarray, state: np.ndarray, scale: float) -> None:
         """The root's observation [size] is given as it is stored, and as a state. `scale` is the rewards'."""
         self._rules, self._like, self._dice, self.size = rules, stored, trees.new_dice(), 1
         self._rewards = rules.layout.rewards / np.float32(scale)
         # Each node's seed decides what all of its actions meet, so that luck cancels in their comparison.
-        self._states, self._seeds = np.empty((capacity, len(state)), np.int16), np.empty(capacity, np.uint64)
-        self._states[0], self._seeds[0] = state, zlib.crc32(state.tobytes())
-        self._places = np.zeros(1 << (2 * capacity).bit_length(), np.int32)  # a hash table of 1 + a state's number
+        self._states, self._seeds = state[None], np.array([zlib.crc32(state.tobytes())], np.uint64)
 
     def step_along(self, edges: np.ndarray, first_edge: int, outcomes: np.ndarray) -> int:
+        if len(self._states) < (rows := self.size + MOST_DRAWS * len(edges)):
+            self._states, self._seeds = with_room(self._states, rows), with_room(self._seeds, rows)
+            self._places = np.zeros(2 << len(self._states).bit_length(), np.int32)  # a hash table of 1 + each number
+            _index((self._states, self._seeds, self._places), self.size)
         table, about = (self._states, self._seeds, self._places), (self._rewards, self._rules.layout.observed)
         rules = self._rules.forest, self._rules.scene, self._dice
         count, self.size = _step_along(*rules, table, about, edges, first_edge, outcomes, self.size)
@@ -82,8 +84,6 @@ def _step_along(
 ) -> tuple[int, int]:
     """Returns the count of outcomes, and that of all the states."""
     (states, seeds, _), throw, count = table, dice.throw[0], 0
-    if not first_edge:
-        _number_of(table, states[0], as_int(0))
     for i in range(len(edges)):
         edge = edges[i]
         throw.seed, throw.draws, throw.fixed = seeds[edge.node], edge.draws, 0
@@ -102,6 +102,12 @@ def _step_along(
             if (is_listed and not next_choices(dice)) or (not is_listed and draw + 1 == edge.draws):
                 break
     return count, size
+
+
+@kernel
+def _index(table: tuple, size: int) -> None:
+    for number in range(size):
+        _number_of(table, table[0][number], number)
 
 
 @kernel_inline
