@@ -100,6 +100,8 @@ class Player:
         if isinstance(boards := found.observations, np.ndarray):
             space = self._env.observations.parts[0].space
             boards = boards.reshape(-1, *space.shape).astype(space.dtype)
+        elif boards and not simulators:  # from the learnt rules, as they are stored
+            boards = [self._env.observations.decode(frame) for frame in boards]
         return dataclasses.replace(found, actions=actions, observations=boards)
 
     def continue_from(self, other: "Player") -> None:

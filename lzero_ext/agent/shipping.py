@@ -64,6 +64,8 @@ class Shipping(Playing):
             raise ConfigError(running_statistics_fault(self._description))
         require_finite_weights(self._trainer.loop.collector.steps, self.policy)
         write_onnx(file, self.policy, self._description)
+        if self.policy.planner.is_ready:
+            logger.warning("This agent plans in learnt rules, which an ONNX file cannot hold. It may play far worse.")
         if not (seeds and self._envs.can_evaluate):
             return None
         try:

@@ -107,6 +107,7 @@ class EfficientZero(Resumable):
         with self._copies(seen.simulators) as copies:
             found = self._searcher.explore(seen.values, seen.legal, self._exploration, temperature, epsilon, copies)
         self.simulator_steps += copies.steps if copies else 0
+        self.imagined.add_rollouts(copies.rollouts if copies else (), seen.legal, self._exploration)
         for search in self._searcher.graphs:
             self.imagined.add_from(search, self.reward_scale.value, self._exploration)
         if self.planner.is_ready:
@@ -118,10 +119,22 @@ class EfficientZero(Resumable):
         """Without noise. `monitors` is for the evaluations in training."""
         searcher = (monitors and self._monitoring_searcher) or self.acting_searcher
         with self.playing(), self._copies(seen.simulators) as copies:
-            in_rules = self.planner.is_ready and self.planner.act(searcher, seen, monitors)
+            in_rules = self.planner.is_ready and self.planner.act(searcher, seen)
             found = in_rules or searcher.search(seen.values, seen.legal, None, copies)
         self.acting_simulator_steps += copies.steps if copies else 0
         return self._in_users_units(found)
+
+    def player(self, monitors: bool) -> Callable[[Observations], np.ndarray]:
+        """The actions of `search`, for one evaluation, in which the agent does not change."""
+        if not self.planner.is_ready:
+            return lambda seen: self.search(seen, monitors).action
+        known: dict[bytes, int] = {}
+
+        def play(seen: Observations) -> np.ndarray:
+            with self.lock:
+                return self.planner.play(self.acting_searcher, seen, known, monitors)
+
+        return play
 
     @in_turn
     def plan(self, seen: Observations) -> Plan:

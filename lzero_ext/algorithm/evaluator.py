@@ -78,10 +78,11 @@ class Evaluator:
         self, seeds: Sequence[int], each_step: Callable[[], None] = lambda: None, monitors: bool = False
     ) -> list[Episode]:
         """One whole episode for each seed, so that short ones weigh no more than long ones. `each_step` may raise."""
+        act = self.policy.player(monitors)
 
         def decide(seen: Observations, _: object) -> np.ndarray:
             each_step()
-            return self.policy.search(seen, monitors).action
+            return act(seen)
 
         with self.isolated(seeds):
             width = min(self._settings.env.evaluator_env_num, len(seeds))

@@ -4,7 +4,7 @@ They are new with each search, so a network cannot learn them by heart. Where th
 that pays, its values and its policy are the targets.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from lzero_ext.model.network import Network
 from lzero_ext.replay.records import Batch, blank_batch
 from lzero_ext.resumable import Resumable
 from lzero_ext.search.graph_search import SURE, GraphSearch, as_policy
+from lzero_ext.search.simulator_world import Rollout
 
 _COLUMNS = (
     *("observations", "actions", "rewards", "signs", "legal", "is_step", "is_terminal"),
@@ -37,6 +38,24 @@ class ImaginedPaths(Resumable):
             firsts, line = rng.integers(search.edge_count, size=count), search.best_edges()[: count // 2]
             firsts[: len(line)] = line
             self.add(self._paths_in(search, firsts, rng), scale)
+
+    def add_rollouts(self, rollouts: Sequence[Rollout], legal: np.ndarray, rng: np.random.Generator) -> None:
+        """`legal` [B, F] has the masks of the rows that they start from."""
+        if not (self._share and rollouts):
+            return
+        length, kind = self._length, self._network.actions
+        stacks = [[*each.stacks, *each.stacks[-1:] * length][: length + 1] for each in rollouts]
+        paths = blank_batch(np.array(stacks).swapaxes(0, 1), kind)
+        anything = kind.random(np.ones((length * len(rollouts), kind.size), np.bool_), rng)
+        paths.actions[:], paths.signs[:] = anything.reshape(paths.actions.shape), 1
+        for b, (row, _, actions, outcomes) in enumerate(rollouts):
+            count, last = min(len(actions), length), outcomes[:length][-1]
+            paths.actions[:count, b], paths.rewards[:count, b] = actions[:count], [x.reward for x in outcomes[:count]]
+            paths.signs[:count, b] = [x.sign or 1 for x in outcomes[:count]]
+            paths.legal[: count + 1, b] = [legal[row], *(x.legal for x in outcomes[:count])]
+            paths.is_step[: count + (count == length and not last.is_over), b] = 1
+            paths.is_terminal[count:, b] = last.sign == 0
+        self.add(paths, 1.0)
 
     def add(self, paths: Batch, scale: float) -> None:
         new = {name: getattr(paths, name) * (np.float32(scale) if name in _IN_REWARDS else True) for name in _COLUMNS}

@@ -101,6 +101,8 @@ class Loop(Resumable):
             with timed["batch"]:
                 ctx.train_data = batch = workers.sample(beta, facts)
                 real_rows = self.policy.imagined.mix_into(batch, self.policy.reward_scale.value, self._sampling)
+                if real_rows < len(batch.slots):
+                    facts.fill_in(batch)
             with timed["model"]:
                 unread.append((batch.slots[:real_rows], workers.update(batch, self.learning_rate(ctx))))
             ctx.train_iter, owed = self.policy.learner.updates, owed - 1
@@ -164,7 +166,7 @@ class Loop(Resumable):
             found["min_q_share"] = float(policy.network.model.q_heads.caution)
         if (planner := policy.planner).rules:
             found |= {"rules_exact": planner.trust.exact, "rules_trust": planner.trust.value}
-            found["planned_share"] = planner.planned_share * planner.is_ready
+            found |= {} if self.distribute else {"planned_share": planner.planned_share * planner.is_ready}
         return found
 
     def learning_rate(self, ctx: Context) -> float:

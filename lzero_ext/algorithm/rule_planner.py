@@ -8,6 +8,7 @@ import numpy as np
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.imagined import ImaginedPaths
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.errors import CheckpointError
 from lzero_ext.model.network import Network
 from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.resumable import Resumable
@@ -25,7 +26,8 @@ _STEPS_SAVED_UP = 32, 2  # a search in training takes the allowance of so many r
 _MONITORING_CUT = 8  # the evaluations in training take this part of the steps
 _FULL_NEED, _LEAST_ALLOWANCE, _NEED_RATE = 0.2, 0.02, 0.03
 _WASTED = 0.003  # of a value. An action that loses more is a mistake
-_LONGEST_HORIZON = 1000
+_LONGEST_HORIZON, _MOST_REMEMBERED = 1000, 10_000
+_ROUND_COST = 20  # a round of a search takes about as long as so many steps
 
 
 class RulePlanner(Resumable):
@@ -53,15 +55,20 @@ class RulePlanner(Resumable):
 
     def record(self) -> dict[str, Any] | None:
         """For a checkpoint."""
-        return self.rules and self.rules.record | {"trust": self.trust.state()["sums"].tolist()}  # type: ignore[return-value]
+        return {"trees": self.rules.record, "trust": self.trust.state()["sums"].tolist()} if self.rules else None
 
-    def read(self, record: Mapping[str, Any] | None) -> tuple[Rules | None, Trust]:
-        trust, network = Trust(), self._network
-        if record is None:
-            return None, trust
-        trust.restore({"sums": np.array(record["trust"], np.float64)})
-        as_bytes = network.takes_bytes or all(dtype == "uint8" for _, dtype, *_ in record["parts"])
-        return Rules.from_record(record, self.actions, network.stored_size * (1 if as_bytes else 4)), trust
+    def load(self, record: Mapping[str, Any] | None) -> None:
+        """A record that is refused changes nothing."""
+        trust, rules, network = Trust(), self.rules if record else None, self._network
+        try:
+            if record:
+                trust.restore({"sums": np.array(record["trust"], np.float64)})
+            if record and not (rules and rules.record == record["trees"]):
+                as_bytes = network.takes_bytes or all(part[1] == "uint8" for part in record["trees"]["parts"])
+                rules = Rules.from_record(record["trees"], self.actions, network.stored_size * (1 if as_bytes else 4))
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+            raise CheckpointError(f"The learnt rules cannot be used: {error}. Use another checkpoint.") from None
+        self.trust, self._lines, self.rules = trust, self._lines if rules is self.rules else {}, rules
 
     def explore(
         self, seen: Observations, found: SearchResult, temperature: float, epsilon: float, rng: np.random.Generator
@@ -86,22 +93,40 @@ class RulePlanner(Resumable):
                     found.action[row] = self._network.actions.random(legal, rng)
         self.planned_share += _NEED_RATE * (planned / len(noise) - self.planned_share)
 
-    def act(self, searcher: Searcher, seen: Observations, monitors: bool) -> SearchResult:
-        """`searcher` takes the rows about which the rules have nothing to say."""
+    def act(self, searcher: Searcher, seen: Observations) -> SearchResult:
+        """`searcher` takes the rows that hold a value which the rules have never seen."""
         result, left = new_result(*seen.legal.shape), []
         for row, (stored, legal) in enumerate(zip(seen.values, seen.legal, strict=True)):
-            if found := self._search_to_act(searcher.world, stored, legal, monitors):
+            if found := self._search_to_act(searcher.world, stored, legal):
                 found.conclude(result, row, np.zeros(self.actions))
             else:
                 left.append(row)
-        for column, rows in zip(
-            result, searcher.search(seen.values[left], seen.legal[left]) if left else (), strict=False
-        ):
-            column[left] = rows
+        if left:
+            for column, rows in zip(result, searcher.search(seen.values[left], seen.legal[left]), strict=True):
+                column[left] = rows
         return result
 
+    def play(self, searcher: Searcher, seen: Observations, known: dict[bytes, int], monitors: bool) -> np.ndarray:
+        """The actions of `act`, for an evaluation that remembers them in `known`.
+
+        To save time, one that only `monitors` training searches less, and follows each line to its end.
+        """
+        actions = np.empty(len(seen.values), np.int64)
+        for row, (stored, legal) in enumerate(zip(seen.values, seen.legal, strict=True)):
+            if (key := _key(stored, legal)) not in known:
+                if len(known) > _MOST_REMEMBERED:
+                    known.clear()
+                if found := self._search_to_act(searcher.world, stored, legal, monitors):
+                    edges = found.graph.edges[found.best_edges()[: None if monitors else 1]]
+                    keys = [key, *map(_key, *found.world.seen_at(edges["node"][1:]))]
+                    known.update(zip(keys, edges["action"].tolist(), strict=True))
+                else:
+                    known[key] = searcher.search(stored[None], legal[None]).action[0]
+            actions[row] = known[key]
+        return actions
+
     def plan(self, searcher: Searcher, seen: Observations) -> Plan | None:
-        found = self._search_to_act(searcher.world, seen.values[0], seen.legal[0], False)
+        found = self._search_to_act(searcher.world, seen.values[0], seen.legal[0])
         return searcher.plan_of(found, seen.values, seen.legal, self._scale.value) if found else None
 
     def copies(self, seen: Observations) -> Copies | None:
@@ -125,7 +150,9 @@ class RulePlanner(Resumable):
         world = RulesWorld(self.rules, stored, state, self._scale.value)
         return GraphSearch(world, latent, self._settings.discount_factor, steps, self._goal(self.rules), legal)
 
-    def _search_to_act(self, latent: LatentWorld, stored: np.ndarray, legal: np.ndarray, monitors: bool) -> Any:
+    def _search_to_act(
+        self, latent: LatentWorld, stored: np.ndarray, legal: np.ndarray, monitors: bool = False
+    ) -> GraphSearch | None:
         steps = _ACTING_STEPS[not self._has_goal] // (_MONITORING_CUT if monitors else 1)
         return self._search(latent, stored, legal, self._settings.eval_num_simulations or steps)
 
@@ -141,7 +168,7 @@ class RulePlanner(Resumable):
     def _plan_line(self, row: int, stored: np.ndarray, legal: np.ndarray, steps: int, rng: np.random.Generator) -> list:
         if not (found := self._search(LatentWorld(self._network), stored, legal, steps)):
             return []
-        self._allowances[row] -= found.steps
+        self._allowances[row] -= found.steps + _ROUND_COST * found.rounds
         self._paths.add_from(found, self._scale.value, rng)
         # The rules may lack the very step that leads to the goal. Where nothing else is left, the best line goes to
         # the step that they know least about. It takes turns with the latent search, which tries other things.
@@ -158,3 +185,7 @@ class RulePlanner(Resumable):
             logits = np.where(np.arange(self.actions) == edges["action"][:, None], 0, -np.inf).astype(np.float32)
         columns = observations, logits, worth.tolist(), graph.nodes["estimate"][nodes].tolist()
         return [list(step) for step in zip(*columns, strict=True)]
+
+
+def _key(stored: np.ndarray, legal: np.ndarray) -> bytes:
+    return stored.tobytes() + legal.tobytes()

@@ -49,6 +49,8 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     asks_to_fuse = any(key.startswith("policy.fused_") for key in keys)
     is_atari, is_listed = suite_of(env.env_id) == "atari" and not own_env, not model.samples_actions
     are_grids = [image.is_grid for image in model.images or ()]
+    imagines = model.num_q_heads and (p.plans_in_rules or p.search_in_copies in ("graph", "rollouts"))
+    imagines = imagines and not settings.ray.address
     rules = [  # whether it applies, the reason, and the keys: under `policy` unless they name a section
         (p.search != "gumbel", "policy.search is puct", "max_num_considered_actions"),
         (p.search != "gumbel" and p.backup == "mean", "policy.search is puct", "gumbel_*"),
@@ -57,7 +59,9 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
             "the model has no Q heads",
             "search_weight q_* model.q_head_* advantage_learning adapt_to_chance",
         ),
-        (not p.uses_simulator, "policy.plan_with is model", "simulator_search rollout_steps"),
+        (not p.uses_simulator, f"policy.plan_with is {p.plan_with}", "simulator_search rollout_steps"),
+        (not p.plans_in_rules, "no rules are learnt with these settings and actions", "rule_simulations"),
+        (not imagines, "no search in learnt rules or a simulator gives steps to learn from", "imagined_share"),
         (p.uses_simulator and not p.rolls_out, f"the simulator is searched as a {p.search_in_copies}", "rollout_steps"),
         (p.uses_simulator and not p.use_reanalyze, "policy.plan_with is environment", "search_weight"),
         (model.num_q_heads, "the model has Q heads", "model.reward_from_action"),

@@ -47,6 +47,14 @@ def _leaves(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[t
         )
 
 
+def _nested(space: Any, leaves: dict[Any, Any], path: tuple[str | int, ...]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nested(space[key], leaves, (*path, key)) for key in space.spaces if path or key != MASK_KEY}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nested(child, leaves, (*path, index)) for index, child in enumerate(space.spaces))
+    return leaves[path]
+
+
 class ObservationCodec:
     """Joins all the parts into one vector, with discrete ones as one-hot.
 
@@ -107,6 +115,20 @@ class ObservationCodec:
                 reason = f"it has no entry {error}" if isinstance(error, KeyError) else error
                 raise ValueError(f"the {_name(path)} does not fit its space {space}: {reason}") from None
         return flat
+
+    def decode(self, flat: np.ndarray) -> Any:
+        """The reverse of `encode`, with no mask."""
+        values = {}
+        for path, space, start, stop, dtype, image in self.parts:
+            numbers = flat[start:stop].view(dtype)
+            if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+                numbers = (
+                    numbers.nonzero()[0] - _one_hot_positions(space, np.asarray(space.start)) + np.ravel(space.start)
+                )
+            elif image and (gain := byte_gain(space, image.as_bytes)) != 1:
+                numbers = numbers / gain
+            values[path] = numbers.astype(space.dtype).reshape(space.shape)[()]
+        return _nested(self._space, values, ())
 
     def encode_batch(self, observations: Any) -> np.ndarray:
         """[B, size]"""

@@ -60,12 +60,7 @@ def load_into(policy: EfficientZero, source: CheckpointSource, with_learner: boo
         _check_shapes(state[copy], model)
     require_same_spaces(state.get("spaces"), policy.spaces, "checkpoint", policy.spaces_may_differ)
     _check_finite(state, model)
-    try:
-        rules, trust = policy.planner.read(state.get("rules"))
-    except (LookupError, OverflowError, TypeError, ValueError) as error:
-        raise CheckpointError(f"The checkpoint's learnt rules cannot be used: {error}. Use an earlier one.") from None
-    policy.planner.use(rules)
-    policy.planner.trust = trust
+    policy.planner.load(state.get("rules"))
     policy.network.closeness.set(float(state.get("closeness", 0)))
     policy.was_masked = policy.was_masked or bool(state.get("was_masked"))
     policy.columns = state.get("columns") or policy.columns

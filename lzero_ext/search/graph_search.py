@@ -48,7 +48,7 @@ class GraphSearch:
         self._actions, self._outlook = network.actions.size, Outlook(float(discount), float(goal.least_end))
         self._error = float(network.model.q_heads.usual_error.sqrt()) if network.has_q else 0.0
         self.graph = graph.new_graph(self._actions)
-        self._counts = self.graph.counts[0]
+        self._counts, self.rounds = self.graph.counts[0], 0
         self._take_in(0, legal[None])
         self.has_stopped = self._grow(steps)  # at a sure win
         if not self.has_stopped:
@@ -133,6 +133,7 @@ class GraphSearch:
         values, logits, learnt_q = self._latent.leaves(observations, 4 if len(observations) <= 12 else 32)
         logits = np.where(legal if masks is None else masks, np.fmax(logits, -1e9), np.float32(-np.inf))
         graph.expand(self.graph, outcomes, values, logits, learnt_q)
+        self.rounds += 1
 
 
 def as_policy(logits: np.ndarray) -> np.ndarray:

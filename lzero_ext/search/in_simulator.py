@@ -9,8 +9,8 @@ from lzero_ext.search import rollouts
 from lzero_ext.search.driver import HostLauncher, grow_trees
 from lzero_ext.search.simulator_world import Copies, SimulatorWorld
 from lzero_ext.search.steps import SearchResult
-from lzero_ext.search.tree import Trees, new_trees, slot_counts
-from lzero_ext.search.world import LatentWorld, Root, Step
+from lzero_ext.search.tree import Trees, new_trees
+from lzero_ext.search.world import LatentWorld, Step
 
 
 class SimulatorSearch:

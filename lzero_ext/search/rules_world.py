@@ -66,7 +66,7 @@ class RulesSimulator:
         trees.step(rules.forest, rules.scene, self._dice, self._state, int(action))
         self._state = rules.scene.cells[layout.size :].copy()
         (ending, reward), frame = self._state[layout.observed :][:2], layout.stored(self._state[None], self._like)[0]
-        legal = layout.legal(self._state[None])[0]
+        legal = np.ones(layout.actions, np.bool_)  # a predicted mask is no ground to refuse an action
         return Outcome(frame, legal, float(layout.rewards[reward]), _SIGNS[ending], ending == ENDS, frame)
 
 

@@ -41,6 +41,13 @@ class Simulator(Protocol):
         """A snapshot of the copy."""
 
 
+class Rollout(NamedTuple):
+    row: int
+    stacks: list[np.ndarray]  # the stored observations, one more than the steps
+    actions: list[np.ndarray]
+    outcomes: list[Outcome]
+
+
 @dataclasses.dataclass
 class Copies:
     """What a search in the simulator needs beside the observations."""
@@ -48,6 +55,7 @@ class Copies:
     simulators: Sequence[Simulator]  # one for each row
     reward_scale: float
     steps: int = 0  # that have been taken in them
+    rollouts: list[Rollout] = dataclasses.field(default_factory=list)
 
     def advance(self, row: int, stack: np.ndarray, action: np.ndarray) -> tuple[Outcome, np.ndarray]:
         """One step in a row's copy, and the stored observation after it."""
@@ -126,8 +134,11 @@ class SimulatorWorld:
         """The discounted rewards, the last value's weight beyond one step's discount, and the last observation."""
         self._tries[key := (number, action.tobytes())] += 1
         row, stack, total, weight = self._nodes[number].row, self.start_try(number, self._tries[key]), 0.0, 1.0
+        self._copies.rollouts.append(played := Rollout(row, [stack], [], []))
         for step in range(1, self._rollout_steps + 1):
             outcome, stack = self._copies.advance(row, stack, action)
+            for column, value in zip(played[1:], (stack, np.array(action), outcome), strict=True):
+                column.append(value)
             total, weight = total + weight * outcome.reward, weight * self._discount * outcome.sign
             if outcome.is_over or step == self._rollout_steps:
                 break

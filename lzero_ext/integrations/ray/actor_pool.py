@@ -48,7 +48,9 @@ class Worker:
 class EvaluatorWorker(Worker):
     def start(self, seeds: list[int], checkpoint: Mapping[str, Any]) -> None:
         scale = checkpoint["reward_scale"]["value"]
-        weights = Weights.of(checkpoint["last_iter"], checkpoint["model"], scale, checkpoint["closeness"])
+        weights = Weights.of(
+            checkpoint["last_iter"], checkpoint["model"], scale, checkpoint["closeness"], checkpoint["rules"]
+        )
         self.submit("evaluate", ray.put(weights), checkpoint["last_step"], seeds)
 
     def finish(self, while_waiting: Callable[[], None]) -> list[Episode]:

@@ -26,7 +26,6 @@ from lzero_ext.integrations.architectures import build_model
 from lzero_ext.integrations.ray.connection import PickledCode, writable
 from lzero_ext.integrations.ray.learner_group import LearnerGroup, Rendezvous
 from lzero_ext.model.network import Network
-from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.replay import Batch, Positions, Transitions
 from lzero_ext.replay.records import Reanalysis
 from lzero_ext.run.policy_state import restore_policy
@@ -37,18 +36,20 @@ class Weights(NamedTuple):
     arrays: dict[str, np.ndarray]
     reward_scale: float
     closeness: float
+    rules: Mapping[str, Any] | None
 
     @classmethod
-    def of(cls, version: int, tensors: Mapping[str, torch.Tensor], reward_scale: float, closeness: float) -> "Weights":
-        return cls(version, {name: tensor.cpu().numpy() for name, tensor in tensors.items()}, reward_scale, closeness)
+    def of(cls, version: int, tensors: Mapping[str, torch.Tensor], *others: Any) -> "Weights":
+        return cls(version, {name: tensor.cpu().numpy() for name, tensor in tensors.items()}, *others)
 
 
-def publisher(network: Network, reward_scale: RewardScale) -> Callable[[int], Any]:
+def publisher(network: Network, policy: EfficientZero) -> Callable[[int], Any]:
     """A function that puts the network's weights into the object store, once for each version."""
 
     @lru_cache(1)
     def publish(version: int) -> Any:
-        return ray.put(Weights.of(version, network.model.state_dict(), reward_scale.value, network.closeness.value))
+        others = policy.reward_scale.value, network.closeness.value, policy.planner.record()
+        return ray.put(Weights.of(version, network.model.state_dict(), *others))
 
     return publish
 
@@ -94,6 +95,7 @@ class SearchActor(_Actor):
         self.policy.network.model.load_state_dict({name: torch.tensor(x) for name, x in weights.arrays.items()})
         self.policy.reward_scale.value = weights.reward_scale
         self.policy.network.closeness.set(weights.closeness)
+        self.policy.planner.load(weights.rules)
         return TaskResult(getattr(self, task)(*arguments), weights.version, self._instance)
 
     def collect(self, exploration: Mapping[str, float] | None, strength: Strength) -> Transitions:

@@ -117,9 +117,9 @@ class RayWorkers(Workers):
         """Weights may have been loaded since the last call, so they are sent afresh."""
         state = state_of_policy(self._policy) if self.actors.learners else None
         self.actors.wait_for_learners([learner.follow.remote(state) for learner in self.actors.learners])
-        network, target, scale = self._policy.learner.network, self._policy.learner.target, self._policy.reward_scale
-        self._acting_weights = publisher(network, scale)
-        self._target_weights = self._acting_weights if target is network else publisher(target, scale)
+        network, target = self._policy.learner.network, self._policy.learner.target
+        self._acting_weights = publisher(network, self._policy)
+        self._target_weights = self._acting_weights if target is network else publisher(target, self._policy)
 
     def measures(self) -> dict[str, float]:
         (steps, updates), self._measured_at = self._measured_at, (self._collector.steps, self._updates)
