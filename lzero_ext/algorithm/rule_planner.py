@@ -25,6 +25,7 @@ _ACTING_STEPS = 30_000, 512
 _STEPS_SAVED_UP = 32, 2  # a search in training takes the allowance of so many real steps
 _MONITORING_CUT = 8  # the evaluations in training take this part of the steps
 _FULL_NEED, _LEAST_ALLOWANCE, _NEED_RATE = 0.2, 0.02, 0.03
+_FAITH = 0.8
 _WASTED = 0.003  # of a value. An action that loses more is a mistake
 _LONGEST_HORIZON, _MOST_REMEMBERED = 1000, 10_000
 _ROUND_COST = 20  # a round of a search takes about as long as so many steps
@@ -158,7 +159,7 @@ class RulePlanner(Resumable):
 
     def _goal(self, rules: Rules) -> Goal:
         if not self._has_goal:
-            return Goal(may_stop=False)
+            return Goal(may_stop=False, faith=_FAITH)
         best, usual = (
             np.float32(x) / np.float32(self._scale.value) for x in (rules.facts.best_end, rules.facts.usual_reward)
         )

@@ -1,4 +1,4 @@
-"""Which steps count when a tree is grown. An agent that is stuck takes one step a hundred times, and shows one thing."""
+"""Which steps count when a tree is grown. A step that a stuck agent takes a hundred times shows only one thing."""
 
 from typing import NamedTuple
 

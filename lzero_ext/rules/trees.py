@@ -11,8 +11,12 @@ from lzero_ext.rules.layout import OBSERVED
 
 # A test holds if the answer is from `low` to `high`. A leaf has no `yes`, and `options` of its own from `no` on.
 NODE = np.dtype(
-    [*FEATURE.descr, *((name, np.int16) for name in ("low", "high", "options")), ("yes", "i4"), ("no", "i4")]
-    + [("cost", "f4"), ("trust", "f4")]
+    [
+        *FEATURE.descr,
+        *((name, np.int16) for name in ("low", "high", "options")),
+        *((name, np.int32) for name in ("yes", "no")),
+        *((name, np.float32) for name in ("cost", "trust")),
+    ]
 )
 OPTION = np.dtype([("effect", np.int32), ("chance", np.float32)])  # the likeliest first
 # A tree's *family* says what its effects mean. In the last two, 0 leaves the cell as it is, and 1 + v sets it to v.

@@ -47,12 +47,13 @@ class Outlook(NamedTuple):
     least_end: float  # a termination *pays* if its reward is at least this
     doubt: float = 0.0  # is taken off each estimate, since the best of many is too high,
     floor: float = 0.0  # but takes none below this
+    faith: float = 1.0  # multiplies each τ, so that an error of one far estimate is averaged with the nearer ones
 
 
 def new_graph(actions: int) -> Graph:
     tables, counts = np.empty((2, 1, actions), np.float32), np.zeros(1, COUNTS)
     counts["best_end"] = -np.inf
-    return Graph(np.empty(1, NODE), *tables, *(np.empty(1, x) for x in (EDGE, OUTCOME, WAITING)), counts)
+    return Graph._make([np.empty(1, NODE), *tables, *(np.empty(1, x) for x in (EDGE, OUTCOME, WAITING)), counts])
 
 
 def with_room(array: np.ndarray, rows: int) -> np.ndarray:
@@ -177,7 +178,7 @@ def _back_up(graph: Graph, edge: Any, outlook: Outlook) -> float:
     """Sets the edge's Q, and returns its chance of winning."""
     q, known, wins = 0.0, 0.0, 0.0
     for outcome in graph.outcomes[edge.first : edge.first + edge.count]:
-        share, onward = outcome.weight * outcome.trust, 0.0
+        share, onward = outcome.weight * outcome.trust * (outlook.faith if outcome.sign else 1.0), 0.0
         if outcome.sign:
             child = graph.nodes[outcome.child]
             onward, wins = outlook.discount * outcome.sign * child.worth, wins + outcome.weight * child.wins
@@ -205,7 +206,7 @@ def read_nodes(graph: Graph, indices: np.ndarray, q_values: np.ndarray, priors: 
 
 @kernel
 def count_visits(graph: Graph, firsts: np.ndarray, visits: np.ndarray) -> None:
-    """[A] the world's steps that were first reached through each of the root's actions. `firsts` is −1 for each node."""
+    """[A] the steps that were first reached through each of the root's actions. `firsts` is −1 for each node."""
     for outcome in graph.outcomes[: graph.counts[0].outcomes]:
         edge = graph.edges[outcome.edge]
         action = firsts[edge.node] if edge.node else edge.action

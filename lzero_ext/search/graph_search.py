@@ -37,6 +37,7 @@ class Goal(NamedTuple):
     best_end: float = np.inf  # nothing can earn more than a line that ends so
     floor: float = 0.0  # the value of never getting there
     may_stop: bool = True
+    faith: float = 1.0  # see `Outlook`. It is for a search that rests on estimates
 
 
 class GraphSearch:
@@ -52,7 +53,8 @@ class GraphSearch:
         self._take_in(0, legal[None])
         self.has_stopped = self._grow(steps)  # at a sure win
         if not self.has_stopped:
-            graph.iterate_values(self.graph, self._outlook)
+            is_known = self.is_whole or (goal.may_stop and self.has_found_end)
+            graph.iterate_values(self.graph, self._outlook._replace(faith=1.0 if is_known else goal.faith))
 
     @property
     def steps(self) -> int:
@@ -110,9 +112,8 @@ class GraphSearch:
             first, wanted = self.edge_count, min(max(taken // _GROWTH, self._actions, _SHORTEST_ROUND), steps - taken)
             count = max(wanted * first // taken, 1) if first else wanted
             if len(self.graph.nodes) < (rows := 1 + taken + MOST_DRAWS * count):
-                self.graph = graph.Graph(
-                    *(graph.with_room(array, rows) for array in self.graph[:-1]), self.graph.counts
-                )
+                *arrays, counts = self.graph
+                self.graph = graph.Graph._make([*(graph.with_room(array, rows) for array in arrays), counts])
             if not (count := graph.select(self.graph, count)):
                 return False
             edges = self.graph.edges[first : first + count]

@@ -23,6 +23,7 @@ class Searcher:
         self.world, network, self._rule = world, world.network, new_rule(settings)
         self.settings, self._actions, self._observation_size = settings, network.actions, network.stored_size
         self._network, (self._slots, inner) = network, slot_counts(settings)
+        self._simulated: SimulatorSearch | None = None
         self.graphs: list[GraphSearch] = []  # those of the latest search, if it made any
         self._is_continuous = bool(settings.model.continuous_action_space)
         self._fused = FusedSearch(world, settings, self._rule, threads)
@@ -114,10 +115,8 @@ class Searcher:
         self._simulated, self.graphs = None, []
         if copies and self.settings.search_in_copies == "graph":
             for row, (stack, mask) in enumerate(zip(*inputs[:2], strict=True)):
-                sizes = self.settings.discount_factor, self.settings.num_simulations
-                self.graphs.append(
-                    GraphSearch(CopiesAsGraph(copies, row, stack, mask), self.world, *sizes, Goal(), mask)
-                )
+                world, steps = CopiesAsGraph(copies, row, stack, mask), self.settings.num_simulations
+                self.graphs.append(GraphSearch(world, self.world, self.settings.discount_factor, steps, Goal(), mask))
                 self.graphs[-1].conclude(result, row, noise[row])
         elif copies:
             self._simulated = SimulatorSearch(self.world, self.settings, self._rule, inputs, copies)

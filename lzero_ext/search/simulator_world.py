@@ -137,8 +137,9 @@ class SimulatorWorld:
         self._copies.rollouts.append(played := Rollout(row, [stack], [], []))
         for step in range(1, self._rollout_steps + 1):
             outcome, stack = self._copies.advance(row, stack, action)
-            for column, value in zip(played[1:], (stack, np.array(action), outcome), strict=True):
-                column.append(value)
+            played.stacks.append(stack)
+            played.actions.append(np.array(action))
+            played.outcomes.append(outcome)
             total, weight = total + weight * outcome.reward, weight * self._discount * outcome.sign
             if outcome.is_over or step == self._rollout_steps:
                 break

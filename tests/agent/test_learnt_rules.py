@@ -1,0 +1,129 @@
+"""Agents that plan in the rules that they have learnt."""
+
+import copy
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import curves_of, learnt_by, quick_agent, same
+from puzzles import Push, Rotate
+
+from lzero_ext import EfficientZeroAgent
+from lzero_ext.errors import CheckpointError
+
+SPARING = {"policy.replay_ratio": 0.1, "policy.random_collect_steps": 1000}
+
+
+def fewest_moves(env):
+    front, seen = [env], set()
+    for moves in range(1, 30):
+        tries = [(other := copy.deepcopy(each), other.step(action)) for each in front for action in range(3)]
+        if any(result[2] for _, result in tries):
+            return moves
+        front = [other for other, _ in tries if not (tuple(other.row) in seen or seen.add(tuple(other.row)))]
+    raise AssertionError
+
+
+def test_unseen_rooms_are_solved_by_planning_and_a_saved_agent_plans_the_same(caplog):
+    agent = quick_agent(Push, SPARING)
+    agent.train(2400)
+    assert agent.batch_evaluate(seeds=range(30)).eval_value >= 0.9
+    curves = curves_of(agent)
+    assert curves["train/rules_exact"][2400] > 0.95
+    assert curves["train/planned_share"][2400] > 0.5
+
+    observation, _ = (env := Push()).reset(seed=3)
+    plan = agent.plan(observation)
+    forecast = agent.imagine(observation, plan.best_line)
+    assert plan.action == agent.act(observation) == agent.act(np.stack([observation] * 2))[1]
+    np.testing.assert_equal(forecast.observations, [env.step(action)[0] for action in plan.best_line])
+    assert forecast.rewards.tolist() == [0] * (len(plan.best_line) - 1) + [1]
+    assert plan.value == pytest.approx(forecast.value, abs=0.03) == pytest.approx(0.99 ** len(plan.best_line), abs=0.03)
+
+    agent.save_pretrained("saved", seeds=0, video=False)
+    loaded = EfficientZeroAgent.from_pretrained("saved", env=Push)
+    np.testing.assert_equal(loaded.plan(observation).q_values, plan.q_values)
+    in_model = EfficientZeroAgent.from_pretrained("saved", env=Push, cfg={"policy.plan_with": "model"})
+    assert in_model.batch_evaluate(seeds=range(30)).eval_value < 0.5
+
+    checkpoint = copy.deepcopy(agent.policy.learn_mode.state_dict())
+    checkpoint["rules"]["trees"]["roots"][-1] = 10**6
+    with pytest.raises(CheckpointError, match="learnt rules cannot be used"):
+        loaded.policy.learn_mode.load_state_dict(checkpoint)
+    assert loaded.act(observation) == plan.action
+
+
+def test_with_costs_and_masks_it_takes_the_shortest_way_and_resumes_exactly():
+    whole, first = quick_agent(Rotate, SPARING), quick_agent(Rotate, SPARING, exp_name="run")
+    whole.train(2400)
+    first.train(2000)
+    assert first.policy.planner.is_ready
+    agent = EfficientZeroAgent.resume("run", env=Rotate)
+    agent.train(400)
+    assert same(learnt_by(agent), learnt_by(whole))
+    best = [fewest_moves((env := Rotate(), env.reset(seed=seed))[0]) for seed in range(10)]
+    assert np.mean(agent.batch_evaluate(seeds=range(10)).lengths) <= np.mean(best) + 0.5
+
+
+class Ford(gymnasium.Env):
+    """The goal is 8 steps on. Action 1 tries to jump there from the third place, and one jump in five ends it."""
+
+    observation_space, action_space = spaces.Box(0, 1, (9,), np.float32), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.time = 0
+        return np.eye(9, dtype=np.float32)[0], {}
+
+    def step(self, action):
+        jumps, self.time = action == 1 and self.place == 2, self.time + 1
+        falls = jumps and self.np_random.random() < 0.2
+        self.place = 8 if jumps and not falls else self.place + (action == 0)
+        return (
+            np.eye(9, dtype=np.float32)[self.place],
+            float(self.place == 8),
+            falls or self.place == 8,
+            self.time == 30,
+            {},
+        )
+
+
+def test_a_risk_is_weighed_and_not_rounded_away():
+    agent = quick_agent(Ford, SPARING | {"policy.random_collect_steps": 2000})
+    agent.train(2200)
+    assert agent.policy.planner.is_ready
+    at_ford = np.eye(9)[2]
+    assert agent.plan(at_ford).q_values == pytest.approx([0.99**5, 0.8], abs=0.07)
+    forecast = agent.imagine(at_ford, [1])
+    assert (forecast.rewards[0], forecast.reward_spreads[0]) == pytest.approx((0.8, 0.4), abs=0.13)
+
+
+class Noise(Ford):
+    def step(self, action):
+        return np.float32(self.np_random.random(9) < 0.5), float(action), False, False, {}
+
+
+def test_rules_that_are_wrong_change_nothing_and_continuous_values_get_none():
+    cfg = SPARING | {"policy.random_collect_steps": 300, "env.eval_max_episode_steps": 5}
+    agents = [quick_agent(Noise, cfg | {"policy.plan_with": world}) for world in ("auto", "model")]
+    for agent in agents:
+        agent.train(600)
+    assert curves_of(agents[0])["train/rules_trust"][600] < 0.1
+    assert same(*(agent.policy.learn_mode.state_dict()["model"] for agent in agents))
+    agent = quick_agent(values=cfg)
+    agent.train(320)
+    assert agent.policy.planner.rules is None
+
+
+@pytest.mark.slow
+def test_two_players_plan_in_the_rules_of_a_game():
+    agent = quick_agent("pettingzoo/tictactoe_v3", {"policy.random_collect_steps": 6000, "policy.replay_ratio": 0.01})
+    agent.train(7000)
+    assert agent.policy.planner.is_ready
+    game = agent.make_env().unwrapped.game
+    for moves, best in (([0, 4, 1], 2), ([0, 4, 1, 8], 2), ([3, 0, 4, 1], 5)):
+        game.reset()
+        for move in moves:
+            game.step(move)
+        assert agent.act(game.observe(game.agent_selection)) == best
