@@ -106,5 +106,5 @@ class ImaginedPaths(Resumable):
         paths.is_step[:], paths.is_terminal[:] = is_step, ~is_step & (outcomes["sign"] == 0)
         paths.policies[is_step] = as_policy(search.read(nodes[is_step])[1])
         paths.search_values[:], paths.is_searched[:] = found["worth"] * is_step, is_step
-        paths.is_solved[:] = is_step & (found["wins"] >= SURE) & search.has_stopped
+        paths.is_solved[:] = is_step & (found["wins"] >= SURE) & (search.has_stopped or search.is_whole)
         return paths

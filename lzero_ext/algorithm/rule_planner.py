@@ -25,7 +25,7 @@ _ACTING_STEPS = 30_000, 512
 _STEPS_SAVED_UP = 32, 2  # a search in training takes the allowance of so many real steps
 _MONITORING_CUT = 8  # the evaluations in training take this part of the steps
 _FULL_NEED, _LEAST_ALLOWANCE, _NEED_RATE = 0.2, 0.02, 0.03
-_FAITH = 0.8
+_FAITH = 0.75  # see `Outlook`
 _WASTED = 0.003  # of a value. An action that loses more is a mistake
 _LONGEST_HORIZON, _MOST_REMEMBERED = 1000, 10_000
 _ROUND_COST = 20  # a round of a search takes about as long as so many steps
@@ -91,7 +91,7 @@ class RulePlanner(Resumable):
                     planned + 1,
                 )
                 if epsilon and rng.random() < epsilon:
-                    found.action[row] = self._network.actions.random(legal, rng)
+                    found.action[row] = self._network.actions.random(legal[None], rng)[0]
         self.planned_share += _NEED_RATE * (planned / len(noise) - self.planned_share)
 
     def act(self, searcher: Searcher, seen: Observations) -> SearchResult:

@@ -58,7 +58,7 @@ def candidates(layout: Layout, things: list[Thing], index: int) -> tuple[np.ndar
 
 class _Questions:
     def __init__(self, layout: Layout, things: list[Thing], index: int) -> None:
-        count, self._actions, self._index = len(layout.planes), layout.actions, index
+        count, self._actions, self._index = len(layout.planes), int(layout.actions), index
         self._planes, self._later = [*layout.planes, *layout.planes], count
         before = np.flatnonzero(layout.planes["role"] == OBSERVED).tolist()
         after = [count + i for i in range(index) if layout.planes[i]["role"] != LEGAL]
@@ -67,21 +67,19 @@ class _Questions:
 
     def groups(self) -> Iterator[Group]:
         yield [{"kind": f.ACTION, "dy": 1, "dx": self._actions}]
-        divisors = [d for d in range(2, self._actions) if self._actions % d == 0]
-        yield [{"kind": f.ACTION, "dy": dy, "dx": dx} for d in divisors for dy, dx in ((1, d), (d, self._actions))] * (
-            self._actions > 8
-        )
+        divisors = [d for d in range(2, self._actions) if self._actions % d == 0 and self._actions > 8]
+        yield [{"kind": f.ACTION, "dy": dy, "dx": dx} for d in divisors for dy, dx in ((1, d), (d, self._actions))]
         is_one_cell = self._shape(self._index) == (1, 1)
         if not is_one_cell:
             yield from self._around_the_cell()
-        yield from self._about_the_whole(is_one_cell or self._planes[self._index]["role"] == LEGAL)
+        yield from self._about_the_whole(is_one_cell or bool(self._planes[self._index]["role"] == LEGAL))
 
     def _around_the_cell(self) -> Iterator[Group]:
         rows, columns = shape = self._shape(self._index)
         own, is_grid = self._later + self._index, rows > 1
         yield [{"kind": f.POSITION, "dy": axis, "dx": max(shape)} for axis in range(1 + is_grid)]
         yield [{"kind": f.POSITION, "dx": d} for d in range(2, columns) if columns % d == 0 and not is_grid]
-        yield [{"kind": f.CHANGES}, {"kind": f.BALANCE}]
+        yield [{"kind": kind} for kind in (f.CHANGES, f.BALANCE, f.LEAD)]
         for ring in _rings(shape):
             for planes in self._known:
                 alike = [plane for plane in planes if self._shape(plane) == shape]

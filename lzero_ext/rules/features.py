@@ -24,7 +24,8 @@ from lzero_ext.fast.jit import as_int, kernel_inline, kernel_part
     COUNT,  # of the thing, in the way that dy says
     CHANGES,  # in this plane so far
     BALANCE,  # the cells among those that rose, less those that fell
-) = range(13)
+    LEAD,  # 1 if the first of them rose, and −1 if it fell. That tells which way a thing has moved
+) = range(14)
 ALONE, WITH_OTHER, WITHOUT_OTHER, UNLIKE_OTHER = range(4)  # ways to count. The last is of cells, whatever their value
 # Anchors: the first cell, the first that is the thing, the first or last that became it (−1: that changed), or the
 # cell action // value. A negative value points to that action's row.
@@ -32,7 +33,7 @@ ORIGIN, THING, FIRST_CHANGE, LAST_CHANGE, POINTER = range(5)
 
 QUESTION = ("kind", "plane", "value", "other", "other_value", "dy", "dx", "anchor", "anchor_plane", "anchor_value")
 FEATURE = np.dtype([(name, np.int16) for name in (*QUESTION, "memo")])
-_CURSOR = np.dtype([(name, np.int64) for name in ("action", "stamp", "changes", "balance")])
+_CURSOR = np.dtype([(name, np.int64) for name in ("action", "stamp", "changes", "balance", "lead")])
 _FAR, _MOST_CONTRAST = 99, 3
 
 
@@ -66,14 +67,15 @@ def begin_step(scene: Scene, before: np.ndarray, after: np.ndarray, action: int)
 
 @kernel_inline
 def begin_plane(scene: Scene) -> None:
-    scene.cursor[0].changes = scene.cursor[0].balance = 0
+    scene.cursor[0].changes = scene.cursor[0].balance = scene.cursor[0].lead = 0
 
 
 @kernel_inline
 def note_cell(scene: Scene, before: int, after: int) -> None:
     if before != after:
-        scene.cursor[0].changes += 1
-        scene.cursor[0].balance += 1 if after > before else -1
+        cursor, sign = scene.cursor[0], 1 if after > before else -1
+        cursor.changes, cursor.balance = cursor.changes + 1, cursor.balance + sign
+        cursor.lead = cursor.lead if cursor.lead else sign
 
 
 @kernel_inline
@@ -129,9 +131,9 @@ def _rarer_answer(scene: Scene, feature: Any, y: int, x: int) -> int:
             for column in range(x - 1, x + 2):
                 found += cell(scene, plane, row, column) == feature.value
         return found
-    if kind == CHANGES:
-        return cursor.changes
-    return cursor.balance if kind == BALANCE else _look_along(scene, feature, y, x)
+    if kind >= CHANGES:
+        return cursor.changes if kind == CHANGES else cursor.balance if kind == BALANCE else cursor.lead
+    return _look_along(scene, feature, y, x)
 
 
 @kernel_inline

@@ -17,7 +17,7 @@ from lzero_ext.rules.features import Scene, answer, begin_plane, begin_step, cel
 from lzero_ext.rules.layout import Layout
 from lzero_ext.rules.trees import COPY, NODE, Steps, effect_count, effect_of, leaf_for, value_after
 
-EXAMPLE = np.dtype([(name, np.int32) for name in ("step", "y", "x", "changes", "balance", "leaf", "effect")])
+EXAMPLE = np.dtype([(name, np.int32) for name in ("step", "y", "x", "changes", "balance", "lead", "leaf", "effect")])
 _SAMPLE_SIZE, _FEWEST_KEPT, _MOST_EXAMPLES = 3000, 24, 20_000
 _MOST_NODES, _ROUNDS = 4000, 4
 _MOST_BINS = 5e7  # that one round of growing looks at, or noise in many values would take minutes
@@ -203,7 +203,7 @@ def _count(
                 if (seen * 0x9E3779B1 & 0xFFFFFFFF) * seen < quota << 32 and found < len(kept):
                     example, found = kept[found], found + 1
                     example.step, example.y, example.x, example.leaf, example.effect = i, y, x, leaf, effect
-                    example.changes, example.balance = cursor.changes, cursor.balance
+                    example.changes, example.balance, example.lead = cursor.changes, cursor.balance, cursor.lead
                 place = as_int(place_of(plane, y, x))
                 note_cell(scene, as_int(scene.cells[place]), as_int(scene.cells[size + place]))
     return found
@@ -226,7 +226,8 @@ def _gather(scene: Scene, steps: Steps, examples: np.ndarray, features: np.ndarr
         example = examples[row]
         if not row or example.step != examples[row - 1].step:
             begin_step(scene, steps.before[example.step], steps.after[example.step], steps.actions[example.step])
-        scene.cursor[0].changes, scene.cursor[0].balance = example.changes, example.balance
+        cursor = scene.cursor[0]
+        cursor.changes, cursor.balance, cursor.lead = example.changes, example.balance, example.lead
         for column in range(len(features)):
             answers[row, column] = answer(scene, features[column], as_int(example.y), as_int(example.x))
 

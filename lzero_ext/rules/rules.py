@@ -107,7 +107,7 @@ def _families(plane: Any) -> tuple[int, ...]:
     if plane["role"] != OBSERVED:
         return (trees.VALUE,)
     if plane["rows"] * plane["columns"] == 1:
-        return trees.ADD, trees.VALUE, *[trees.COPY] * (plane["levels"] > 2)
+        return trees.ADD, trees.VALUE, *[trees.COPY] * int(plane["levels"] > 2)
     return (trees.SET, trees.ADD, trees.COPY) if plane["levels"] > 2 else (trees.ADD,)
 
 

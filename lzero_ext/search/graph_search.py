@@ -12,6 +12,7 @@ from lzero_ext.search.world import LatentWorld
 _GROWTH = 5  # a round takes this part of the steps so far. Larger ones are cheaper, and stray further from best-first
 SURE = 0.98  # the chance of winning at which a search may stop
 _SHORTEST_ROUND, _LONGEST_LINE = 12, 500
+_PATIENCE = 50, 10  # it takes at least this part of its steps: with the best end in sight, and with another
 _GAIN = 100.0  # logits for each unit of Q, in the improved policy: a wasted step is all but ruled out
 _DOUBT = 3.0  # in Q's usual errors: about what the best of a few hundred estimates is too high by
 
@@ -108,20 +109,18 @@ class GraphSearch:
     def _grow(self, steps: int) -> bool:
         """Returns whether it has stopped at a sure win, and so has its values."""
         review = 0
-        while (taken := self.steps) < steps:
+        while (taken := self.steps) < steps and not self.is_whole:
             first, wanted = self.edge_count, min(max(taken // _GROWTH, self._actions, _SHORTEST_ROUND), steps - taken)
             count = max(wanted * first // taken, 1) if first else wanted
             if len(self.graph.nodes) < (rows := 1 + taken + MOST_DRAWS * count):
                 *arrays, counts = self.graph
                 self.graph = graph.Graph._make([*(graph.with_room(array, rows) for array in arrays), counts])
-            if not (count := graph.select(self.graph, count)):
-                return False
-            edges = self.graph.edges[first : first + count]
+            edges = self.graph.edges[first : first + graph.select(self.graph, count)]
             self._take_in(self.world.step_along(edges, first, self.graph.outcomes[taken:]))
             if self._goal.may_stop and self.has_found_end:
                 is_best = self._counts["best_end"] >= self._goal.best_end
-                review = review or max(self.steps * 3 // 2 + self._actions, 0 if is_best else steps // 10)
-                if self.steps >= min(review, steps):
+                review = review or max(self.steps * 3 // 2 + self._actions, steps // _PATIENCE[not is_best])
+                if self.steps >= min(review, steps) or self.is_whole:
                     doubt = np.inf if is_best else _DOUBT * self._error
                     graph.iterate_values(self.graph, self._outlook._replace(doubt=doubt, floor=float(self._goal.floor)))
                     if self.graph.nodes[0]["wins"] >= SURE:

@@ -86,14 +86,14 @@ def _step_along(
     (states, seeds, _), throw, count = table, dice.throw[0], 0
     for i in range(len(edges)):
         edge = edges[i]
-        throw.seed, throw.draws, throw.fixed = seeds[edge.node], edge.draws, 0
+        throw.seed, throw.draws, throw.fixed = seeds[edge.node], 1 if edge.draws == 1 else 0, 0
         for draw in range(MOST_DRAWS):
             throw.draw = draw
             predict(forest, scene, dice, states[edge.node], as_int(edge.action))
-            if not draw and 1 < throw.ways <= MOST_DRAWS:
-                throw.draws = 0
+            if not (draw or throw.draws) and throw.ways > MOST_DRAWS:  # too many to list
+                throw.draws = edge.draws
                 predict(forest, scene, dice, states[edge.node], as_int(edge.action))
-            is_listed, outcome, count = not throw.draws or throw.ways == 1, outcomes[count], count + 1
+            is_listed, outcome, count = not throw.draws, outcomes[count], count + 1
             outcome.edge, outcome.trust = first_edge + i, throw.trust
             outcome.weight = throw.chance if is_listed else 1 / edge.draws
             _read_outcome(scene, table, about, outcome, size)
