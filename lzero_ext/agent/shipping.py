@@ -84,7 +84,7 @@ class Shipping(Playing):
         needs += [name for name in self._code.given() if name in ("env", "model")]
         steps = self._earlier_steps + (self._best_step if self.policy.set_aside else self._trainer.loop.collector.steps)
         state = {"settings": plain(self._settings.model_dump()), "needs": needs, "last_step": steps}
-        return self.policy.learn_mode.state_dict() | state
+        return self.policy.learn_mode.state_dict() | state | {"plans_in_rules": self.policy.planner.is_ready}
 
     def _to_share(self, seeds: int | Iterable[int], video: bool) -> sharing.Shared:
         played = seed_list(seeds) * self._envs.can_evaluate

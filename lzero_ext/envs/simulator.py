@@ -11,7 +11,7 @@ from lzero_ext.envs.masks import find_mask, mask_method_of
 from lzero_ext.errors import ConfigError, EnvError
 from lzero_ext.search.simulator_world import Outcome
 
-INSTEAD = "Or set policy.plan_with to model."
+INSTEAD = "Or leave policy.plan_with out."
 
 
 class EnvSimulator:

@@ -57,7 +57,7 @@ def model_card(
         *([result.cut_note] if result.cut_note else []),
         *(["Against {}: {} won, {} drawn and {} lost.".format(opponent, *record)] if record else []),
         *([f"It was trained for {steps:,} steps with {LIBRARY}."] if steps else []),
-        _algorithm(checkpoint["settings"]["policy"], is_own_model="model" in needs),
+        _algorithm(checkpoint["settings"]["policy"], "model" in needs, bool(checkpoint["plans_in_rules"])),
         *([f"[{VIDEO}]({VIDEO}) shows seed {seeds[0]}."] if result.videos else []),
         "```python\nfrom lzero_ext import EfficientZeroAgent\n\n"
         f"agent = EfficientZeroAgent.from_pretrained({', '.join(arguments)})\n"
@@ -66,12 +66,13 @@ def model_card(
     return _with_checksum("\n\n".join(paragraphs) + "\n")
 
 
-def _algorithm(policy: Mapping[str, Any], is_own_model: bool) -> str:
+def _algorithm(policy: Mapping[str, Any], is_own_model: bool, plans_in_rules: bool) -> str:
     """How these settings differ from the paper whose name the agent carries."""
     model, corrects = policy["model"], policy["off_policy_correction"]
     added = {
         "Q heads, which learn from real steps and which the search starts from": model["num_q_heads"],
         "a model that predicts the next board": model["learns_rules"],
+        "a search in rules that it has learnt": plans_in_rules,
         "a search in copies of the environment": policy["plan_with"] == "environment",
         "Gumbel search": policy["search"] == "gumbel",
         "off-policy correction by traces": corrects and policy["off_policy_method"] == "trace",
