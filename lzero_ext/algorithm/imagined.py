@@ -23,6 +23,7 @@ _COLUMNS = (
 _IN_REWARDS = ("rewards", "search_values")
 _MOST_PATHS, _MOST_BYTES = 4096, 8 * 2**20
 _PATHS_PER_SEARCH, _USES = 96, 2
+_LEAST_TRUST = 0.85  # a path ends before a step whose rules have been seen only once or twice
 
 
 class ImaginedPaths(Resumable):
@@ -37,7 +38,10 @@ class ImaginedPaths(Resumable):
         if self._share and (count := min(search.edge_count // 2, _PATHS_PER_SEARCH)):
             firsts, line = rng.integers(search.edge_count, size=count), search.best_edges()[: count // 2]
             firsts[: len(line)] = line
-            self.add(self._paths_in(search, firsts, rng), scale)
+            taken = search.follow(firsts, rng.random((self._length + 1, count)))
+            taken[~np.logical_and.accumulate(search.graph.outcomes["trust"][taken.clip(0)] >= _LEAST_TRUST)] = -1
+            if (is_kept := taken[0] >= 0).any():
+                self.add(self._paths_in(search, taken[:, is_kept], rng), scale)
 
     def add_rollouts(self, rollouts: Sequence[Rollout], legal: np.ndarray, rng: np.random.Generator) -> None:
         """`legal` [B, F] has the masks of the rows that they start from."""
@@ -92,9 +96,9 @@ class ImaginedPaths(Resumable):
         self._columns = {name: column.copy() for name, column in state["columns"].items() if fits}
         self._written, self._uses_left = state["written"] * fits, state["uses_left"] * fits
 
-    def _paths_in(self, search: GraphSearch, firsts: np.ndarray, rng: np.random.Generator) -> Batch:
-        graph, taken = search.graph, search.follow(firsts, rng.random((self._length + 1, len(firsts))))
-        is_step, times = taken >= 0, np.arange(len(taken))[:, None]
+    def _paths_in(self, search: GraphSearch, taken: np.ndarray, rng: np.random.Generator) -> Batch:
+        """`taken` [L + 1, n] are the outcomes along each."""
+        graph, is_step, times = search.graph, taken >= 0, np.arange(len(taken))[:, None]
         outcomes = graph.outcomes[np.take_along_axis(taken, np.minimum(times, is_step.sum(0) - 1), 0)]
         edges = graph.edges[outcomes["edge"]]  # past a path's end, its last step repeats
         nodes = np.where(is_step, edges["node"], outcomes["child"])

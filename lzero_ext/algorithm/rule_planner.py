@@ -164,7 +164,8 @@ class RulePlanner(Resumable):
             np.float32(x) / np.float32(self._scale.value) for x in (rules.facts.best_end, rules.facts.usual_reward)
         )
         horizon = min(1 / (1 - self._settings.discount_factor + 1e-9), _LONGEST_HORIZON)
-        return Goal(1e-9 if best > 0 or not usual else float(best), float(best), float(usual * horizon))
+        least = 1e-9 if best > 0 or not usual else float(best)
+        return Goal(least, np.inf if rules.facts.is_graded else float(best), float(usual * horizon))
 
     def _plan_line(self, row: int, stored: np.ndarray, legal: np.ndarray, steps: int, rng: np.random.Generator) -> list:
         if not (found := self._search(LatentWorld(self._network), stored, legal, steps)):

@@ -15,6 +15,7 @@ from lzero_ext.rules.growing import Grower, Tree, leaf_lengths, stump
 from lzero_ext.rules.layout import ENDS, OBSERVED, OUTCOME, Layout, Part, can_hold
 from lzero_ext.rules.trees import NODE, OPTION, Forest, Steps, new_dice
 
+_FEW_ENDS = 3
 _RAREST = 1e-4  # a rarer effect is taken for a slip of the tree, and is never sampled
 
 
@@ -25,6 +26,7 @@ class Facts(NamedTuple):
     blind_losses: tuple[float, float]  # a step's log loss with no rules, for the observation and for the outcome
     usual_reward: float  # the median of the steps that end nothing
     best_end: float | None  # the highest reward at a termination, if only terminations have paid more than 0
+    is_graded: bool  # terminations have paid many different amounts, so that a higher one may be possible
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,8 +80,10 @@ class Rules:
         levels, rewards = [np.array(x, np.float32) for x in record["levels"]], np.array(record["rewards"], np.float32)
         tables = (_table(record[name], dtype) for name, dtype in (("nodes", NODE), ("options", OPTION)))
         forest = Forest(*tables, *(np.array(record[name], np.int64) for name in ("roots", "families")))
-        steps, (observed, outcome), usual, best = (record["facts"][name] for name in Facts._fields)
-        facts = Facts(int(steps), (float(observed), float(outcome)), float(usual), best and float(best))
+        steps, (observed, outcome), usual, best, is_graded = (record["facts"][name] for name in Facts._fields)
+        facts = Facts(
+            int(steps), (float(observed), float(outcome)), float(usual), best and float(best), bool(is_graded)
+        )
         rules = cls(Layout(parts, levels, rewards, actions, bool(record["has_masks"])), forest, facts)
         _check(rules, stored_bytes)
         return rules
@@ -115,7 +119,7 @@ def _fill_in_observations(layout: Layout, observed: Sequence[Tree], steps: Steps
     """A finished game shows no board, so how it ended is learnt from the board that the rules predict."""
     idle = Tree(trees.VALUE, stump(), np.ones((1, 1), np.int32), 0)
     forest = _forest([*observed, *[idle] * (len(layout.planes) - len(observed))])
-    Rules(layout, forest, Facts(0, (0, 0), 0, None)).judge(steps)
+    Rules(layout, forest, Facts(0, (0, 0), 0, None, False)).judge(steps)
 
 
 def _forest(found: Sequence[Tree]) -> Forest:
@@ -141,7 +145,8 @@ def _facts(layout: Layout, steps: Steps, found: Sequence[Tree]) -> Facts:
     has_ended, rewards = steps.after[:, layout.observed] == ENDS, layout.rewards[steps.after[:, layout.observed + 1]]
     on_the_way = rewards[~has_ended] if not has_ended.all() else np.zeros(1)
     best_end = float(rewards[has_ended].max()) if has_ended.any() and on_the_way.max() <= 0 else None
-    return Facts(len(steps.actions), (observed, outcome), float(np.median(on_the_way)), best_end)
+    is_graded = len(np.unique(rewards[has_ended])) > _FEW_ENDS
+    return Facts(len(steps.actions), (observed, outcome), float(np.median(on_the_way)), best_end, is_graded)
 
 
 def _table(columns: Mapping[str, Sequence[float]], dtype: np.dtype) -> np.ndarray:

@@ -165,7 +165,7 @@ def iterate_values(graph: Graph, outlook: Outlook) -> None:
                 if edge.q >= best:  # of equals, the one that the policy prefers
                     node.best, best, wins = number, edge.q, edge_wins
                 number = edge.sibling
-            estimate = _doubted(node.estimate, outlook)
+            estimate = max(node.estimate - outlook.doubt, min(node.estimate, outlook.floor))
             worth = estimate if node.edge < 0 else best + node.untried * max(estimate - best, 0.0)
             change = max(change, abs(worth - node.worth), abs(wins - node.wins))
             node.worth, node.wins = worth, wins
@@ -185,13 +185,8 @@ def _back_up(graph: Graph, edge: Any, outlook: Outlook) -> float:
         elif outcome.reward >= outlook.least_end:
             wins += outcome.weight
         q, known = q + share * (outcome.reward + onward), known + share
-    edge.q = q + (1 - known) * _doubted(graph.learnt_q[edge.node, edge.action], outlook)
+    edge.q = q + (1 - known) * graph.learnt_q[edge.node, edge.action]
     return wins
-
-
-@kernel_inline
-def _doubted(estimate: float, outlook: Outlook) -> float:
-    return max(estimate - outlook.doubt, min(estimate, outlook.floor))
 
 
 @kernel

@@ -39,7 +39,7 @@ def test_unseen_rooms_are_solved_by_planning_and_a_saved_agent_plans_the_same(ca
     assert plan.action == agent.act(observation) == agent.act(np.stack([observation] * 2))[1]
     np.testing.assert_equal(forecast.observations, [env.step(action)[0] for action in plan.best_line])
     assert forecast.rewards.round().tolist() == [0] * (len(plan.best_line) - 1) + [1]  # a mean of samples
-    assert 0.8 < plan.value <= 0.99 ** (len(plan.best_line) - 1) + 1e-6  # less, for steps that it has seldom seen
+    assert plan.value == pytest.approx(0.99 ** (len(plan.best_line) - 1), abs=0.15)  # Q values what it has seldom seen
 
     agent.save_pretrained("saved", seeds=0, video=False)
     loaded = EfficientZeroAgent.from_pretrained("saved", env=Push)
