@@ -23,6 +23,7 @@ ATARI_PROTOCOL_ARGUMENTS = ("frameskip", "repeat_action_probability", "obs_type"
 _SUITE_IDS = {
     "atari": ATARI_ID,
     "board": r"(pettingzoo|open_spiel)/\w+",
+    "demo": r"lzero_ext/.+",
     "dmc": r"dm_control/.+",
     "minatar": r"MinAtar/.+",
     "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d",

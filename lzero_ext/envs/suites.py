@@ -74,6 +74,8 @@ def register_suite(suite: str | None) -> None:
         importlib.import_module("cv2").setNumThreads(1)  # frames are too small to share, and workers are forked
     elif suite == "minatar" and not any(name.startswith("MinAtar/") for name in gymnasium.registry):
         importlib.import_module("minatar.gym").register_envs()
+    elif suite == "demo" and "lzero_ext/Crate-v0" not in gymnasium.registry:
+        gymnasium.register("lzero_ext/Crate-v0", "lzero_ext.envs.crate:Crate")
     elif suite in ("dmc", "mujoco"):
         with _renderer_chosen(), root_logger_untouched():
             importlib.import_module("mujoco")

@@ -1,4 +1,7 @@
-"""The tasks on which the learnt rules were designed. Each episode has a new level."""
+"""Puzzles with a new level in each episode.
+
+The learnt rules were designed on Crate and its two variants, on Ice and on Pancakes. The others came afterwards.
+"""
 
 import itertools
 from collections import deque
@@ -7,6 +10,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+
+from lzero_ext.envs.crate import Crate
 
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 
@@ -73,34 +78,6 @@ def beside(cell: tuple[int, int], action: int) -> tuple[int, int]:
     return cell[0] + MOVES[action][0], cell[1] + MOVES[action][1]
 
 
-class Crate(Room):
-    """Push a crate onto its mark. The shortest solution takes 4 to 12 moves, of 30."""
-
-    observation_space: Any = spaces.Box(0, 1, (7, 7, 4), np.uint8)
-
-    def new_level(self) -> Any:
-        while True:
-            self.build_walls()
-            state = tuple(map(tuple, self.np_random.choice(sorted(self.floor), 2, replace=False).tolist()))
-            reached: dict[Any, int] = {}
-            for (_, crate), count in self.distances(state, 12).items():
-                reached.setdefault(crate, count)
-            if marks := [cell for cell, count in reached.items() if count >= 4]:
-                self.mark = self.pick(marks)
-                return state
-
-    def moved(self, state: Any, action: int) -> Any:
-        me = beside(state[0], action)
-        crate = beside(me, action) if me == state[1] else state[1]
-        return (me, crate) if me in self.floor and crate in self.floor else state
-
-    def is_solved(self) -> bool:
-        return bool(self.state[1] == self.mark)
-
-    def view(self) -> Any:
-        return self.planes(*([cell] for cell in (*self.state, self.mark)))
-
-
 class Ice(Room):
     """Slide until a wall, and come to rest on the mark, 3 to 7 moves away. The cells are codes from 0 to 3."""
 
@@ -165,3 +142,86 @@ class SlipperyCrate(Crate):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         return super().step(self.np_random.integers(4) if self.np_random.random() < 0.1 else action)
+
+
+class KeyMaze(Room):
+    """Fetch the key, open the door in the wall that divides the room, and reach the goal: 6 to 24 moves, of 80."""
+
+    observation_space = spaces.Dict({"map": spaces.Box(0, 1, (7, 7, 5), np.uint8), "has_key": spaces.Discrete(2)})
+    wall_share, limit = 0.15, 80
+
+    def new_level(self) -> Any:
+        while True:
+            self.build_walls()
+            axis, place, way = self.np_random.integers(2), self.np_random.integers(2, 5), self.np_random.choice([-1, 1])
+            divide = {cell for cell in np.ndindex(7, 7) if cell[axis] == place}
+            self.door = self.pick(divide)
+            self.floor = self.floor - divide | {self.door}
+            self.walls = np.array([cell not in self.floor for cell in np.ndindex(7, 7)]).reshape(7, 7)
+            near, far = ({cell for cell in self.floor if side * (cell[axis] - place) > 0} for side in (way, -way))
+            self.key, self.goal = self.pick(near), self.pick(far)
+            state = self.pick(near - {self.key}), False, False
+            if self.distances(state, 24).get((self.goal, True, True), 0) >= 6:
+                return state
+
+    def moved(self, state: Any, action: int) -> Any:
+        (_, has_key, is_open), me = state, beside(state[0], action)
+        if me not in self.floor or (me == self.door and not has_key):
+            return state
+        return me, has_key or me == self.key, is_open or me == self.door
+
+    def is_solved(self) -> bool:
+        return bool(self.state[0] == self.goal)
+
+    def view(self) -> Any:
+        me, has_key, is_open = self.state
+        planes = self.planes([me], [self.key] * (not has_key), [self.door] * (not is_open), [self.goal])
+        return {"map": planes, "has_key": int(has_key)}
+
+
+class LightsOut(Puzzle):
+    """A press turns a light and its four neighbours on or off. It takes 1 to 6, of 12, to darken the 5×5."""
+
+    observation_space, action_space, limit = spaces.MultiBinary((5, 5)), spaces.Discrete(25), 12
+
+    def new_level(self) -> Any:
+        state = np.zeros((5, 5), np.int8)
+        for action in self.np_random.permutation(25)[: self.np_random.integers(1, 7)].tolist():
+            state = self.moved(state, action)
+        return state
+
+    def moved(self, state: Any, action: int) -> Any:
+        rows, columns = np.indices((5, 5))
+        return state ^ (abs(rows - action // 5) + abs(columns - action % 5) <= 1)
+
+    def is_solved(self) -> bool:
+        return not self.state.any()
+
+    def view(self) -> Any:
+        return self.state
+
+
+class Tiles(Puzzle):
+    """The 8-puzzle, 2 to 20 moves from solved by a walk that never repeats itself. It allows 40."""
+
+    observation_space, limit = spaces.Box(0, 8, (3, 3), np.int64), 40
+
+    def new_level(self) -> Any:
+        walk = [tuple(range(9))]
+        for _ in range(self.np_random.integers(2, 21)):
+            onward = {self.moved(walk[-1], action) for action in range(4)} - set(walk)
+            walk += [self.pick(onward)] if onward else []
+        return walk[-1]
+
+    def moved(self, state: Any, action: int) -> Any:
+        row, column = beside(divmod(state.index(0), 3), action)
+        if not (0 <= row < 3 and 0 <= column < 3):
+            return state
+        tile = state[3 * row + column]
+        return tuple(tile if each == 0 else 0 if each == tile else each for each in state)
+
+    def is_solved(self) -> bool:
+        return bool(self.state == tuple(range(9)))
+
+    def view(self) -> Any:
+        return np.reshape(self.state, (3, 3))
