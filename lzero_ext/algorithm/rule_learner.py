@@ -47,7 +47,7 @@ class RuleLearner(Resumable):
             is_exact &= np.isclose(rules.layout.rewards[steps.after[:, rules.layout.observed + 1]], new.reward)
             is_exact &= (steps.before.min(1) >= 0) & (steps.after.min(1) >= 0)
             planner.trust.note(is_exact, losses[:, :2], rules.facts)
-            self._has_erred |= not is_exact.all() or has_masks
+            self._has_erred |= not is_exact.all() or has_masks  # a new step does not show the next mask
         if self._is_due():
             self._fit(replay, has_masks, clocks)
         if planner.is_ready and not self._has_told:

@@ -69,7 +69,7 @@ class RulePlanner(Resumable):
                 rules = Rules.from_record(record["trees"], self.actions, network.stored_size * (1 if as_bytes else 4))
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
             raise CheckpointError(f"The learnt rules cannot be used: {error}. Use another checkpoint.") from None
-        self.trust, self._lines, self.rules = trust, self._lines if rules is self.rules else {}, rules
+        self.trust, self.rules = trust, rules
 
     def explore(
         self, seen: Observations, found: SearchResult, temperature: float, epsilon: float, rng: np.random.Generator
