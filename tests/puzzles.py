@@ -38,6 +38,15 @@ class Push(gymnasium.Env):
         return planes
 
 
+class PushWithFlag(Push):
+    """A grid beside a vector is stored in another way."""
+
+    observation_space = spaces.Dict({"grid": Push.observation_space, "flag": spaces.Discrete(2)})
+
+    def view(self):
+        return {"grid": super().view(), "flag": int(self.me[0] == 0)}
+
+
 class Slide(Push):
     """Slide until a wall, and stop on the mark. Not every level can be solved."""
 

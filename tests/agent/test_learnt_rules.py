@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import curves_of, learnt_by, quick_agent, same
-from puzzles import Push, Rotate
+from puzzles import PushWithFlag, Rotate
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.errors import CheckpointError
@@ -26,25 +26,25 @@ def fewest_moves(env):
 
 
 def test_unseen_rooms_are_solved_by_planning_and_a_saved_agent_plans_the_same(caplog):
-    agent = quick_agent(Push, SPARING)
+    agent = quick_agent(PushWithFlag, SPARING)
     agent.train(2400)
     assert agent.batch_evaluate(seeds=range(30)).eval_value >= 0.9
     curves = curves_of(agent)
     assert curves["train/rules_exact"][2400] > 0.95
     assert curves["train/planned_share"][2400] > 0.5
 
-    observation, _ = (env := Push()).reset(seed=3)
+    observation, _ = (env := PushWithFlag()).reset(seed=3)
     plan = agent.plan(observation)
     forecast = agent.imagine(observation, plan.best_line)
-    assert plan.action == agent.act(observation) == agent.act(np.stack([observation] * 2))[1]
+    assert plan.action == agent.act(observation) == agent.act([observation] * 2)[1]
     np.testing.assert_equal(forecast.observations, [env.step(action)[0] for action in plan.best_line])
     assert forecast.rewards.round().tolist() == [0] * (len(plan.best_line) - 1) + [1]  # a mean of samples
     assert plan.value == pytest.approx(0.99 ** (len(plan.best_line) - 1), abs=0.15)  # Q values what it has seldom seen
 
     agent.save_pretrained("saved", seeds=0, video=False)
-    loaded = EfficientZeroAgent.from_pretrained("saved", env=Push)
+    loaded = EfficientZeroAgent.from_pretrained("saved", env=PushWithFlag)
     np.testing.assert_equal(loaded.plan(observation).q_values, plan.q_values)
-    in_model = EfficientZeroAgent.from_pretrained("saved", env=Push, cfg={"policy.plan_with": "model"})
+    in_model = EfficientZeroAgent.from_pretrained("saved", env=PushWithFlag, cfg={"policy.plan_with": "model"})
     assert in_model.batch_evaluate(seeds=range(30)).eval_value < 0.5
 
     checkpoint = copy.deepcopy(agent.policy.learn_mode.state_dict())
