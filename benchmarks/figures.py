@@ -1,4 +1,4 @@
-"""Makes the README's two figures in docs/figures/. The curves are those that `peers.py` saved.
+"""Makes the README's figures in docs/figures/. The curves are those that `peers.py` saved.
 
 python benchmarks/figures.py
 """
@@ -20,13 +20,13 @@ from lzero_ext.report.charts import COLOURS, as_svg, draw
 FOLDER = HERE.parent / "docs" / "figures"
 
 
-def animation() -> None:
+def animation(name: str, seeds: range, frame_rate: int, seconds: int, file: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        agent = EfficientZeroAgent.from_pretrained(HERE.parent / "agents" / "LunarLander-v3", exp_name=scratch)
-        (video,) = agent.deploy(overlay=True).videos
-        palette = "fps=16,scale=640:-1:flags=area,split[a][b];[a]palettegen=32[p];[b][p]paletteuse=dither=none"
-        command = [imageio_ffmpeg.get_ffmpeg_exe(), "-loglevel", "error", "-y", "-t", "5", "-i", video, "-vf", palette]
-        subprocess.run([*command, FOLDER / "lander.gif"], check=True)
+        agent = EfficientZeroAgent.from_pretrained(HERE.parent / "agents" / name, exp_name=scratch)
+        video = agent.deploy(concatenate_all_replay=len(seeds) > 1, seed=seeds, overlay=True).videos[-1]
+        palette = "scale=640:-1:flags=area,split[a][b];[a]palettegen=32[p];[b][p]paletteuse=dither=none"
+        command = [imageio_ffmpeg.get_ffmpeg_exe(), "-loglevel", "error", "-y", "-t", str(seconds), "-i", video]
+        subprocess.run([*command, "-vf", f"fps={frame_rate},{palette}", FOLDER / file], check=True)
 
 
 def learning_curves() -> None:
@@ -53,5 +53,6 @@ def learning_curves() -> None:
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    animation()
+    animation("LunarLander-v3", range(1), 16, 5, "lander.gif")
+    animation("Crate-v0", range(5), 4, 15, "crate.gif")
     learning_curves()

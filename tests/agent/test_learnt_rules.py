@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import curves_of, learnt_by, quick_agent, same
+from helpers import ROOT, curves_of, frames_of, learnt_by, quick_agent, same
 from puzzles import PushWithFlag, Rotate
 
 from lzero_ext import EfficientZeroAgent
@@ -52,6 +52,13 @@ def test_unseen_rooms_are_solved_by_planning_and_a_saved_agent_plans_the_same(ca
     with pytest.raises(CheckpointError, match="learnt rules cannot be used"):
         loaded.policy.learn_mode.load_state_dict(checkpoint)
     assert loaded.act(observation) == plan.action
+
+
+def test_the_shipped_crate_agent_solves_its_rooms_and_can_be_filmed():
+    agent = EfficientZeroAgent.from_pretrained(ROOT / "agents" / "Crate-v0")
+    assert agent.batch_evaluate(seeds=range(30)).eval_value >= 0.95
+    result = agent.deploy(overlay=True)
+    assert len(frames_of(result.videos[0])) == result.lengths[0] + 1
 
 
 def test_with_costs_and_masks_it_takes_the_shortest_way_and_resumes_exactly():
