@@ -70,6 +70,23 @@ class Slide(Push):
         return codes
 
 
+class Walk(Slide):
+    """Walk to the mark. The places are numbers beside a map, and every reward is a little noisy."""
+
+    observation_space = spaces.Dict(
+        {"map": spaces.MultiBinary((6, 6)), "me": spaces.MultiDiscrete([6, 6]), "mark": spaces.MultiDiscrete([6, 6])}
+    )
+
+    def step(self, action):
+        self.me = self.me + MOVES[action] * self.is_free(self.me + MOVES[action])
+        is_solved, self.time = bool((self.me == self.mark).all()), self.time + 1
+        reward = self.np_random.normal(1, 0.05) if is_solved else self.np_random.normal(0, 1e-4)
+        return self.view(), reward, is_solved, self.time == 20, {}
+
+    def view(self):
+        return {"map": self.walls.astype(np.int8), "me": self.me, "mark": self.mark}
+
+
 class Rotate(gymnasium.Env):
     """Sort five numbers by swapping the first two, or by turning all of them. Each step costs 1.
 

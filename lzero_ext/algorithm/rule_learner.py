@@ -13,12 +13,12 @@ from lzero_ext.resumable import Resumable
 from lzero_ext.rules.layout import ENDS, MOST_LEVELS, TURN_PASSES, Layout, Part, can_hold, levels_in, reward_levels
 from lzero_ext.rules.rules import fit
 from lzero_ext.rules.trees import Steps
-from lzero_ext.rules.trust import ENOUGH
 
 Clocks = Sequence[tuple[int, float]]  # see `TimeLimit`
 
-_FIRST_FIT, _SHORTEST_WAIT = 256, 64  # in steps
+_FIRST_FIT, _SHORTEST_WAIT, _TOLD_AT = 256, 64, 3000  # in steps
 _MOST_STEPS, _MOST_CELLS = 100_000, 30_000_000  # a fit reads the newest so many
+_NEAR_REWARD = 0.25  # of the largest one. A search needs only their mean, so some noise does no harm
 _REPEATS = 4  # values are discrete if they have come this often, on average
 # A fit is due when the steps have grown by a share: to mend a mistake in rules that are nearly exact, to grow new
 # trees, and to try again where the rules are of no use or have made no mistake.
@@ -27,14 +27,14 @@ _NEARLY_EXACT, _HOPELESS, _FAIR_TRIAL = 0.95, 0.5, 1000
 
 
 class RuleLearner(Resumable):
-    saved = ("_steps", "_fitted_at", "_regrown_at", "_has_erred", "_is_discrete", "_has_told")
+    saved = ("_steps", "_fitted_at", "_regrown_at", "_has_erred", "_is_discrete", "_was_ready")
 
     def __init__(self, planner: RulePlanner, parts: Sequence[Part]) -> None:
         self._planner, self._parts = planner, parts
         self._is_discrete = True  # as far as is known
         self._is_on = planner.is_wanted and can_hold(parts, planner.actions)
         self._steps = self._fitted_at = self._regrown_at = 0
-        self._has_erred = self._has_told = False
+        self._has_erred = self._was_ready = False
 
     def take_in(self, new: Transitions, replay: ReplayBuffer, has_masks: bool, clocks: Clocks) -> None:
         """The buffer has the `new` steps already."""
@@ -43,16 +43,19 @@ class RuleLearner(Resumable):
         self._steps, planner = self._steps + len(new.action), self._planner
         if rules := planner.rules:
             steps = _as_steps(rules.layout, new, clocks)
-            losses, is_exact = rules.judge(steps)
-            is_exact &= np.isclose(rules.layout.rewards[steps.after[:, rules.layout.observed + 1]], new.reward)
+            losses, is_exact, expected = rules.judge(steps)
+            is_exact &= abs(expected - new.reward) <= _NEAR_REWARD * abs(rules.layout.rewards).max()
             is_exact &= (steps.before.min(1) >= 0) & (steps.after.min(1) >= 0)
             planner.trust.note(is_exact, losses[:, :2], rules.facts)
             self._has_erred |= not is_exact.all() or has_masks  # a new step does not show the next mask
         if self._is_due():
             self._fit(replay, has_masks, clocks)
-        if planner.is_ready and not self._has_told:
-            self._has_told = True
-            logger.info(f"After {self._steps:,} steps the learnt rules can be trusted, and the search plans in them.")
+        if planner.is_ready != self._was_ready:
+            self._was_ready = planner.is_ready
+            news = "can be trusted, and the search plans in them" if self._was_ready else "have lost their trust"
+            logger.info(f"After {self._steps:,} steps the learnt rules {news}.")
+        elif rules and not planner.trust.is_enough and self._steps - len(new.action) < _TOLD_AT <= self._steps:
+            logger.info("The learnt rules predict too little, so the search stays in the latent model for now.")
 
     def _is_due(self) -> bool:
         trust, share = self._planner.trust, _TO_REGROW
@@ -65,7 +68,7 @@ class RuleLearner(Resumable):
     def _fit(self, replay: ReplayBuffer, has_masks: bool, clocks: Clocks) -> None:
         planner, self._fitted_at = self._planner, self._steps
         most = min(_MOST_STEPS, _MOST_CELLS // sum(part.cells for part in self._parts))
-        if planner.rules and planner.trust.value >= ENOUGH and min(len(replay), most) < 0.9 * planner.rules.facts.steps:
+        if planner.rules and planner.trust.is_enough and min(len(replay), most) < 0.9 * planner.rules.facts.steps:
             return  # they were loaded, and know more than this run has seen
         data = _newest(replay, most)
         seen = data.next_observation[_shows_result(data)]
@@ -73,6 +76,8 @@ class RuleLearner(Resumable):
         counts = [(len(each), part) for each, part in zip(levels, self._parts, strict=True) if not part.choices]
         if any(count > MOST_LEVELS for count, _ in counts):
             self._is_discrete = False
+            if planner.rules:
+                logger.info(f"The observation has now had over {MOST_LEVELS} different values, so it gets no rules.")
             planner.use(None)
         elif all(count * _REPEATS <= len(data.action) * part.cells for count, part in counts):
             layout = Layout(self._parts, levels, reward_levels(data.reward), planner.actions, has_masks)

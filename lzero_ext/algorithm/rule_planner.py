@@ -13,7 +13,7 @@ from lzero_ext.model.network import Network
 from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.resumable import Resumable
 from lzero_ext.rules.rules import Rules
-from lzero_ext.rules.trust import ENOUGH, Trust
+from lzero_ext.rules.trust import Trust
 from lzero_ext.search import LatentWorld, Plan, Searcher, SearchResult
 from lzero_ext.search.graph_search import Goal, GraphSearch, as_policy
 from lzero_ext.search.rules_world import RulesSimulator, RulesWorld
@@ -49,21 +49,22 @@ class RulePlanner(Resumable):
     @property
     def is_ready(self) -> bool:
         is_usable = self.is_wanted and self.rules and self.rules.know_rewards and not self._network.closeness
-        return bool(is_usable) and self.trust.value >= ENOUGH
+        return bool(is_usable) and self.trust.is_enough
 
     def use(self, rules: Rules | None) -> None:
         self.rules, self._lines = rules, {}
 
     def record(self) -> dict[str, Any] | None:
         """For a checkpoint."""
-        return {"trees": self.rules.record, "trust": self.trust.state()["sums"].tolist()} if self.rules else None
+        sums, is_enough = self.trust.state().values()
+        return {"trees": self.rules.record, "trust": sums.tolist(), "is_trusted": is_enough} if self.rules else None
 
     def load(self, record: Mapping[str, Any] | None) -> None:
         """A record that is refused changes nothing."""
         trust, rules, network = Trust(), self.rules if record else None, self._network
         try:
             if record:
-                trust.restore({"sums": np.array(record["trust"], np.float64)})
+                trust.restore({"sums": np.array(record["trust"], np.float64), "is_enough": bool(record["is_trusted"])})
             if record and not (rules and rules.record == record["trees"]):
                 as_bytes = network.takes_bytes or all(part[1] == "uint8" for part in record["trees"]["parts"])
                 rules = Rules.from_record(record["trees"], self.actions, network.stored_size * (1 if as_bytes else 4))

@@ -61,7 +61,7 @@ class _Questions:
         count, self._actions, self._index = len(layout.planes), int(layout.actions), index
         self._planes, self._later = [*layout.planes, *layout.planes], count
         before = np.flatnonzero(layout.planes["role"] == OBSERVED).tolist()
-        after = [count + i for i in range(index) if layout.planes[i]["role"] != LEGAL]
+        after = [count + i for i in range(index) if layout.planes[i]["start"] <= layout.observed]
         after_things = [thing._replace(plane=count + thing.plane) for thing in things if thing.plane < index]
         self._known, self._things = (before, after), (things, after_things)
 
@@ -161,6 +161,10 @@ class _Questions:
         if (per_cell := actions // (rows * columns)) or actions == columns:
             before += [_anchor(f.POINTER, first, value) for value in sorted({1, max(per_cell, 1)})]
         before += [_anchor(f.POINTER, first, -1)] * (actions == rows)
+        for anchors, planes in zip((before, after), self._known, strict=True):
+            numbers = [p for p in planes if self._shape(p) == (1, 1) and self._planes[p]["role"] == OBSERVED]
+            pairs = [p for p in numbers if p + 1 in numbers and rows > 1][: _MOST_ANCHORS // 2]
+            anchors += [_anchor(f.COORDINATES, *pair) for p in pairs for pair in ((p, 1), (p + 1, -1))]
         changed: list[Any] = [(plane, -1) for plane in self._known[1] if self._shape(plane) == shape]
         changed += [t[:2] for t in self._things[1] if not t.is_lone and self._shape(t.plane) == shape]
         changes = [_anchor(kind, *each) for each in changed[:_MOST_ANCHORS] for kind in (f.FIRST_CHANGE, f.LAST_CHANGE)]

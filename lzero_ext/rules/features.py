@@ -28,8 +28,9 @@ from lzero_ext.fast.jit import as_int, kernel_inline, kernel_part
 ) = range(14)
 ALONE, WITH_OTHER, WITHOUT_OTHER, UNLIKE_OTHER = range(4)  # ways to count. The last is of cells, whatever their value
 # Anchors: the first cell, the first that is the thing, the first or last that became it (−1: that changed), or the
-# cell action // value. A negative value points to that action's row.
-ORIGIN, THING, FIRST_CHANGE, LAST_CHANGE, POINTER = range(5)
+# cell action // value. A negative value points to that action's row. The last takes its row from a plane of one cell,
+# and its column from the next such plane or, with a negative value, from the one before.
+ORIGIN, THING, FIRST_CHANGE, LAST_CHANGE, POINTER, COORDINATES = range(6)
 
 QUESTION = ("kind", "plane", "value", "other", "other_value", "dy", "dx", "anchor", "anchor_plane", "anchor_value")
 FEATURE = np.dtype([(name, np.int16) for name in (*QUESTION, "memo")])
@@ -175,6 +176,9 @@ def _find_anchor(scene: Scene, feature: Any) -> int:
     plane, action = scene.planes[index], scene.cursor[0].action
     if feature.anchor == ORIGIN:
         return 0
+    if feature.anchor == COORDINATES:
+        other = (index + (1 if value > 0 else -1)) % len(scene.planes)
+        return as_int(scene.cells[plane.start]) << 16 | as_int(scene.cells[scene.planes[other].start])
     if feature.anchor == POINTER:
         number = action // value % (plane.rows * plane.columns) if value > 0 else action * plane.columns
         return (number // plane.columns) << 16 | number % plane.columns

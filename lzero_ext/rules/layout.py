@@ -15,9 +15,9 @@ PLANE = np.dtype([(name, np.int32) for name in ("start", "rows", "columns", "dow
 OBSERVED, OUTCOME, LEGAL = range(3)  # a plane's role
 GOES_ON, ENDS, TURN_PASSES = range(3)  # the values of the first outcome
 
-MOST_CELLS, LONGEST_SIDE, MOST_LEVELS, MOST_CHOICES, MOST_ACTIONS = 4096, 32, 256, 1024, 256
+MOST_CELLS, LARGEST_PLANE, MOST_LEVELS, MOST_CHOICES, MOST_ACTIONS = 4096, 1024, 256, 1024, 256
 _FEW_FLAGS, _FEW_NUMBERS = 8, 32  # in a vector that is no longer, each follows rules of its own
-_MOST_REWARDS, _REWARD_BINS = 64, 16
+_MOST_REWARDS, _REWARD_BINS = 64, 32
 
 
 class Part(NamedTuple):
@@ -40,10 +40,10 @@ class Part(NamedTuple):
 
 def can_hold(parts: Sequence[Part], actions: int) -> bool:
     """Whether the spaces are small enough."""
-    sides = [max(part.shape[1:3]) for part in parts if part.shape[1] > 1]
+    grids = [math.prod(part.shape[1:3]) for part in parts if part.shape[1] > 1]
     choices = [count for part in parts for count in part.choices]
     is_small = 0 < sum(part.cells for part in parts) <= MOST_CELLS and actions <= MOST_ACTIONS
-    return is_small and max(sides, default=0) <= LONGEST_SIDE and max(choices, default=0) <= MOST_CHOICES
+    return is_small and max(grids, default=0) <= LARGEST_PLANE and max(choices, default=0) <= MOST_CHOICES
 
 
 def levels_in(part: Part, stored: np.ndarray) -> np.ndarray:
@@ -56,10 +56,10 @@ def levels_in(part: Part, stored: np.ndarray) -> np.ndarray:
 
 
 def reward_levels(rewards: np.ndarray) -> np.ndarray:
-    """Each one that has been paid. Where those are many, 0 and the means of bins."""
+    """Each one that has been paid. Where those are many, the means of even bins."""
     if len(levels := np.union1d(rewards, [0])) > _MOST_REWARDS:
-        bins = np.array_split(np.sort(rewards[rewards != 0]), _REWARD_BINS)
-        levels = np.union1d([each.mean() for each in bins], [0])
+        bins = np.unique(np.rint(rewards / np.ptp(levels) * _REWARD_BINS), return_inverse=True)[1]
+        levels = np.bincount(bins, rewards) / np.bincount(bins)
     return levels.astype(np.float32)
 
 

@@ -13,9 +13,10 @@ from lzero_ext.rules.evidence import weigh
 from lzero_ext.rules.features import Scene, new_scene
 from lzero_ext.rules.growing import Grower, Tree, leaf_lengths, stump
 from lzero_ext.rules.layout import ENDS, OBSERVED, OUTCOME, Layout, Part, can_hold
-from lzero_ext.rules.trees import NODE, OPTION, Forest, Steps, new_dice
+from lzero_ext.rules.trees import NODE, OPTION, Forest, Steps, Verdict, new_dice
 
 _FEW_ENDS = 3
+_NOISE = 0.001  # of the highest reward. Less than this, on the way, counts as nothing
 _RAREST = 1e-4  # a rarer effect is taken for a slip of the tree, and is never sampled
 
 
@@ -43,11 +44,11 @@ class Rules:
     def know_rewards(self) -> bool:
         return len(self.layout.rewards) > 1
 
-    def judge(self, steps: Steps) -> tuple[np.ndarray, np.ndarray]:
-        """Each step's log losses [N, 3] by role, and whether it was the likeliest outcome in every cell."""
-        losses, is_exact = np.zeros(steps.is_known.shape), np.ones(len(steps.actions), np.bool_)
-        trees.judge(self.forest, self.scene, new_dice(), steps, losses, is_exact)
-        return losses, is_exact
+    def judge(self, steps: Steps) -> Verdict:
+        count = len(steps.actions)
+        found = Verdict(np.zeros((count, 3)), np.ones(count, np.bool_), np.zeros(count))
+        trees.judge(self.forest, self.scene, new_dice(), steps, self.layout.rewards, found)
+        return found
 
     def tree(self, index: int) -> tuple[int, np.ndarray]:
         """One plane's family and nodes, to grow on from."""
@@ -144,7 +145,11 @@ def _facts(layout: Layout, steps: Steps, found: Sequence[Tree]) -> Facts:
     observed, outcome = (float(blind[layout.planes["role"] == role].sum()) for role in (OBSERVED, OUTCOME))
     has_ended, rewards = steps.after[:, layout.observed] == ENDS, layout.rewards[steps.after[:, layout.observed + 1]]
     on_the_way = rewards[~has_ended] if not has_ended.all() else np.zeros(1)
-    best_end = float(rewards[has_ended].max()) if has_ended.any() and on_the_way.max() <= 0 else None
+    best_end = (
+        float(rewards[has_ended].max())
+        if has_ended.any() and on_the_way.max() <= _NOISE * max(rewards.max(), 0)
+        else None
+    )
     is_graded = len(np.unique(rewards[has_ended])) > _FEW_ENDS
     return Facts(len(steps.actions), (observed, outcome), float(np.median(on_the_way)), best_end, is_graded)
 
@@ -183,5 +188,14 @@ def _check(rules: Rules, stored_bytes: int) -> None:
         (nodes["dy"][kind == features.ACTION] > 0).all(),
         all(((x >= 0) & (x <= 1)).all() for x in (options["chance"], nodes["trust"])),
     ]
-    if not all(holds):
+    if not all(holds) or not _has_known_rewards(rules):
         raise ValueError("their trees are malformed")
+
+
+def _has_known_rewards(rules: Rules) -> bool:
+    (nodes, options, roots, _), index = rules.forest, np.flatnonzero(rules.layout.planes["role"] == OUTCOME)[1]
+    first, stop = np.append(roots, len(nodes))[index : index + 2]
+    inner, leaves = (nodes[first:stop][(nodes["yes"][first:stop] > 0) == is_inner] for is_inner in (True, False))
+    effects = np.concatenate([options["effect"][leaf["no"] :][: leaf["options"]] for leaf in leaves])
+    stays_inside = max(inner["yes"].max(initial=0), inner["no"].max(initial=0)) < stop
+    return bool(stays_inside and 0 <= effects.min() <= effects.max() < len(rules.layout.rewards))

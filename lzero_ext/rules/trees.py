@@ -7,7 +7,7 @@ import numpy as np
 
 from lzero_ext.fast.jit import as_int, kernel, kernel_inline, kernel_part
 from lzero_ext.rules.features import FEATURE, Scene, answer, begin_plane, begin_step, cell, note_cell, place_of
-from lzero_ext.rules.layout import OBSERVED
+from lzero_ext.rules.layout import OBSERVED, OUTCOME
 
 # A test holds if the answer is from `low` to `high`. A leaf has no `yes`, and `options` of its own from `no` on.
 NODE = np.dtype(
@@ -24,9 +24,10 @@ VALUE, ADD, SET, COPY = range(4)  # the new value; the change; or, past the valu
 LONGEST_COPY = 8
 
 # How a step's options are chosen. With `draws`, it is number `draw` of an even spread of so many samples. Without, the
-# first `fixed` choices are given in `Dice.choices`, and the rest are the likeliest. The others are its results.
+# first `fixed` choices are given in `Dice.choices`, and the rest are the likeliest. The reward is chosen only if it
+# `draws_reward`, since its mean serves a search. The other fields are results, and `leaf` is the reward's.
 THROW = np.dtype(
-    [("seed", np.uint64), *((name, np.int64) for name in ("draw", "draws", "fixed", "choices"))]
+    [("seed", np.uint64), *((name, np.int64) for name in ("draw", "draws", "fixed", "draws_reward", "choices", "leaf"))]
     + [(name, np.float64) for name in ("ways", "chance", "trust")]
 )
 MOST_CHOICES = 16
@@ -50,6 +51,12 @@ class Steps(NamedTuple):
     actions: np.ndarray  # [N]
     after: np.ndarray  # [N, size]
     is_known: np.ndarray  # [N, 3] whether `after` has the planes of each role
+
+
+class Verdict(NamedTuple):
+    losses: np.ndarray  # [N, 3] each step's log loss, by role
+    is_exact: np.ndarray  # [N] whether it was the likeliest outcome in every cell and in the ending
+    rewards: np.ndarray  # [N] the expected one
 
 
 def new_dice() -> Dice:
@@ -139,11 +146,14 @@ def _predict_plane(forest: Forest, scene: Scene, dice: Dice, index: int) -> None
     if family != VALUE and not first.yes and first.options == 1 and not forest.options[first.no].effect:
         return
     begin_plane(scene)
+    is_reward = _is_reward(scene, index)
+    if is_reward:
+        dice.throw[0].leaf = leaf_for(scene, forest.nodes, root, as_int(0), as_int(0))
     for y in range(plane.rows):
         for x in range(plane.columns):
             leaf, place = forest.nodes[np.uintp(leaf_for(scene, forest.nodes, root, y, x))], place_of(plane, y, x)
             option, trust = as_int(leaf.no), min(trust, leaf.trust)
-            if leaf.options > 1:
+            if leaf.options > 1 and (dice.throw[0].draws_reward or not is_reward):
                 option += _choose(dice, forest.options[option : option + leaf.options], as_int(place))
             effect = as_int(forest.options[np.uintp(option)].effect)
             if effect or family == VALUE:
@@ -167,6 +177,19 @@ def predict(forest: Forest, scene: Scene, dice: Dice, state: np.ndarray, action:
 
 
 @kernel_inline
+def _is_reward(scene: Scene, index: int) -> bool:
+    return scene.planes[index].role == OUTCOME and scene.planes[index - 1].role == OUTCOME
+
+
+@kernel_inline
+def mean_reward(forest: Forest, leaf: int, rewards: np.ndarray) -> float:
+    first, mean = forest.nodes[leaf].no, 0.0
+    for option in forest.options[first : first + forest.nodes[leaf].options]:
+        mean += option.chance * rewards[option.effect]
+    return mean
+
+
+@kernel_inline
 def next_choices(dice: Dice) -> bool:
     """After a step that was not drawn, turns to the next of its possible outcomes. False if there is none."""
     throw = dice.throw[0]
@@ -184,8 +207,8 @@ def step(forest: Forest, scene: Scene, dice: Dice, state: np.ndarray, action: in
 
 
 @kernel
-def judge(forest: Forest, scene: Scene, dice: Dice, steps: Steps, losses: np.ndarray, is_exact: np.ndarray) -> None:
-    """Adds each step's log loss to [N, 3], by role. An observation that is not known is filled in by prediction."""
+def judge(forest: Forest, scene: Scene, dice: Dice, steps: Steps, rewards: np.ndarray, found: Verdict) -> None:
+    """`rewards` are the layout's. An observation that is not known is filled in by prediction."""
     size = steps.before.shape[1]
     for i in range(len(steps.actions)):
         if not steps.is_known[i, OBSERVED]:
@@ -198,7 +221,12 @@ def judge(forest: Forest, scene: Scene, dice: Dice, steps: Steps, losses: np.nda
             role = scene.planes[index].role
             if steps.is_known[i, role]:
                 loss, is_likeliest = _judge_plane(forest, scene, index)
-                losses[i, role], is_exact[i] = losses[i, role] + loss, is_exact[i] and is_likeliest
+                found.losses[i, role] += loss
+                if _is_reward(scene, index):
+                    leaf = leaf_for(scene, forest.nodes, as_int(forest.roots[index]), as_int(0), as_int(0))
+                    found.rewards[i] = mean_reward(forest, leaf, rewards)
+                else:
+                    found.is_exact[i] &= is_likeliest
 
 
 @kernel_inline

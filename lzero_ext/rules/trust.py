@@ -5,26 +5,27 @@ import numpy as np
 from lzero_ext.resumable import Resumable
 from lzero_ext.rules.rules import Facts
 
-ENOUGH = 0.8  # to plan in the rules
+_GAINED, _LOST = 0.8, 0.6  # two bounds, so that planning does not go on and off
 _FEWEST_STEPS, _SHORTEST_MEMORY, _MEMORY_SHARE = 64, 200, 0.2  # the last is of the steps that were fitted
 
 
 class Trust(Resumable):
-    saved = ("_sums",)
+    saved = ("_sums", "is_enough")
 
     def __init__(self) -> None:
         # Fading sums: the steps, the exact ones, the log loss of observations and of outcomes, and those with no rules.
-        self._sums = np.zeros(6)
+        self._sums, self.is_enough = np.zeros(6), False
 
     def note(self, is_exact: np.ndarray, losses: np.ndarray, facts: Facts) -> None:
         """`losses` [N, 2] are for the observation and for the outcome."""
         count, memory = len(is_exact), max(_SHORTEST_MEMORY, _MEMORY_SHARE * facts.steps)
         self._sums *= (1 - 1 / memory) ** count
         self._sums += [count, is_exact.sum(), *losses.sum(0), *(count * loss for loss in facts.blind_losses)]
+        self.is_enough = self.value >= (_LOST if self.is_enough else _GAINED)
 
     @property
     def exact(self) -> float:
-        """The share of steps whose likeliest prediction came true, in every cell and in the reward."""
+        """The share of steps whose likeliest prediction came true in every cell, with about the expected reward."""
         return float(self._sums[1] / max(self._sums[0], _FEWEST_STEPS))
 
     @property

@@ -10,8 +10,9 @@ from lzero_ext.rules import trees
 from lzero_ext.rules.features import Scene
 from lzero_ext.rules.layout import ENDS, GOES_ON, TURN_PASSES
 from lzero_ext.rules.rules import Rules
-from lzero_ext.rules.trees import Dice, Forest, mixed, next_choices, predict
+from lzero_ext.rules.trees import Dice, Forest, mean_reward, mixed, next_choices, predict
 from lzero_ext.search.graph import MOST_DRAWS, with_room
+from lzero_ext.search.imagination import TRIES
 from lzero_ext.search.simulator_world import Outcome
 
 _SIGNS = {GOES_ON: 1, ENDS: 0, TURN_PASSES: -1}
@@ -47,22 +48,24 @@ class RulesSimulator:
 
     def __init__(self, rules: Rules, stored: np.ndarray, state: np.ndarray) -> None:
         self._rules, self._like, self._first, self._dice = rules, stored, state, trees.new_dice()
-        self._dice.throw["draws"] = 1
+        self._dice.throw["draws"], self._dice.throw["draws_reward"] = TRIES, True
 
     def snapshot(self) -> np.ndarray:
         return self._first
 
     def reseed(self, seed: int) -> None:
-        self._rng = np.random.default_rng(seed)
+        """Each try takes the next of an even spread of samples, so that their mean is nearly exact."""
+        self._dice.throw["draw"] += 1
 
     def enter(self, snapshot: np.ndarray) -> None:
-        self._state = snapshot
+        self._state, self._dice.throw["seed"] = snapshot, 0
 
     def save(self) -> np.ndarray:
         return self._state
 
     def step(self, action: Any) -> Outcome:
-        rules, layout, self._dice.throw["seed"] = self._rules, self._rules.layout, self._rng.integers(2**63)
+        rules, layout = self._rules, self._rules.layout
+        self._dice.throw["seed"] += np.uint64(1)
         trees.step(rules.forest, rules.scene, self._dice, self._state, int(action))
         self._state = rules.scene.cells[layout.size :].copy()
         (ending, reward), frame = self._state[layout.observed :][:2], layout.stored(self._state[None], self._like)[0]
@@ -96,7 +99,8 @@ def _step_along(
             is_listed, outcome, count = not throw.draws, outcomes[count], count + 1
             outcome.edge, outcome.trust = first_edge + i, throw.trust
             outcome.weight = throw.chance if is_listed else 1 / edge.draws
-            _read_outcome(scene, table, about, outcome, size)
+            outcome.reward = mean_reward(forest, throw.leaf, about[0])
+            _read_outcome(scene, table, about[1], outcome, size)
             if outcome.child == size:
                 seeds[size], size = mixed(throw.seed, draw), size + 1
             if (is_listed and not next_choices(dice)) or (not is_listed and draw + 1 == edge.draws):
@@ -111,9 +115,9 @@ def _index(table: tuple, size: int) -> None:
 
 
 @kernel_inline
-def _read_outcome(scene: Scene, table: tuple, about: tuple, outcome: Any, size: int) -> None:
-    (rewards, observed), state = about, scene.cells[len(scene.cells) // 2 :]
-    ending, outcome.reward = state[observed], rewards[state[observed + 1]]
+def _read_outcome(scene: Scene, table: tuple, observed: int, outcome: Any, size: int) -> None:
+    state = scene.cells[len(scene.cells) // 2 :]
+    ending = state[observed]
     outcome.sign = as_int(ending == GOES_ON) - as_int(ending == TURN_PASSES)
     state[observed], state[observed + 1] = ENDS if ending == ENDS else GOES_ON, 0  # how it was reached makes no state
     outcome.child = _number_of(table, state, size)

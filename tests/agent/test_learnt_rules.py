@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import ROOT, curves_of, frames_of, learnt_by, quick_agent, same
-from puzzles import PushWithFlag, Rotate
+from puzzles import PushWithFlag, Rotate, Walk
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.errors import CheckpointError
@@ -31,7 +31,7 @@ def test_unseen_rooms_are_solved_by_planning_and_a_saved_agent_plans_the_same(ca
     assert agent.batch_evaluate(seeds=range(30)).eval_value >= 0.9
     curves = curves_of(agent)
     assert curves["train/rules_exact"][2400] > 0.95
-    assert curves["train/planned_share"][2400] > 0.5
+    assert curves["train/planned_share"][2400] > 0.25  # failed searches use up some of the allowance
 
     observation, _ = (env := PushWithFlag()).reset(seed=3)
     plan = agent.plan(observation)
@@ -73,6 +73,13 @@ def test_with_costs_and_masks_it_takes_the_shortest_way_and_resumes_exactly():
     assert np.mean(agent.batch_evaluate(seeds=range(10)).lengths) <= np.mean(best) + 0.5
 
 
+def test_noisy_rewards_do_not_cost_the_trust():
+    agent = quick_agent(Walk, SPARING | {"policy.random_collect_steps": 1600})
+    agent.train(2000)
+    assert curves_of(agent)["train/rules_exact"][2000] > 0.9
+    assert agent.batch_evaluate(seeds=range(20)).eval_value > 0.7  # one level in ten has no way to the mark
+
+
 class Ford(gymnasium.Env):
     """The goal is 8 steps on. Action 1 tries to jump there from the third place, and one jump in five ends it."""
 
@@ -103,7 +110,7 @@ def test_a_risk_is_weighed_and_not_rounded_away():
     at_ford = np.eye(9)[2]
     assert agent.plan(at_ford).q_values == pytest.approx([0.99**5, 0.8], abs=0.07)
     forecast = agent.imagine(at_ford, [1])
-    assert (forecast.rewards[0], forecast.reward_spreads[0]) == pytest.approx((0.8, 0.4), abs=0.13)
+    assert (forecast.rewards[0], forecast.reward_spreads[0]) == pytest.approx((0.8, 0.4), abs=0.07)
 
 
 class Noise(Ford):

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from puzzles import Push, Rotate, Slide
+from puzzles import Push, Rotate, Slide, Walk
 
 from lzero_ext.envs.codecs import ObservationCodec
 from lzero_ext.envs.rule_parts import rule_parts
@@ -56,13 +56,13 @@ def outcomes_of(rules, stored, action, draws=graph.MOST_DRAWS):
 
 @pytest.mark.parametrize(
     "make",
-    [Push, Slide, Rotate, lambda: gymnasium.wrappers.FlattenObservation(Push())],
-    ids=["flags", "codes", "permutation", "flattened"],
+    [Push, Slide, Rotate, Walk, lambda: gymnasium.wrappers.FlattenObservation(Push())],
+    ids=["flags", "codes", "permutation", "coordinates", "flattened"],
 )
 def test_rules_hold_in_levels_that_they_were_not_fitted_to(make):
     layout, steps, _ = random_play(make(), 6000)
     unseen = part_of(steps, slice(5000, None))
-    _, is_exact = fit(layout, part_of(steps, slice(5000))).judge(unseen)
+    is_exact = fit(layout, part_of(steps, slice(5000))).judge(unseen).is_exact
     has_changed = (unseen.before != unseen.after).any(1)
     assert is_exact[has_changed].mean() > 0.98
     assert is_exact[unseen.after[:, layout.observed] == 1].mean() > 0.8
