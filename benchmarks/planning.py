@@ -26,13 +26,15 @@ TASKS = {
     "keys": Task("A maze with a key", KeyMaze, 30_000, 200),
     "lights": Task("Lights out", LightsOut, 30_000, 200),
     "tiles": Task("Sliding tiles", Tiles, 30_000, 200),
-    "breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 100_000, 10),
 }
 WORLDS = {"auto": "Learnt rules", "model": "The latent model", "environment": "The simulator"}
 SIMULATOR_STEPS = 5_000
 SIMULATIONS = (1, 4, 16, 64, 256, 1024, 4096)
-CURVES = {"crate": SIMULATIONS, "tiles": SIMULATIONS, "breakout": SIMULATIONS[:5], "lander": SIMULATIONS[:6]}
-LANDER = Task("LunarLander, in the latent model", "agents/LunarLander-v3", 0, 100)
+CURVES = {"crate": SIMULATIONS, "tiles": SIMULATIONS, "lander": SIMULATIONS[:6], "acrobot": SIMULATIONS[:6]}
+SHIPPED = {
+    "lander": Task("LunarLander, in the latent model", "agents/LunarLander-v3", 0, 100),
+    "acrobot": Task("Acrobot, in the latent model", "agents/Acrobot-v1", 0, 100),
+}
 
 
 def run(name: str, world: str, seed: int, keep: Path | None) -> None:
@@ -87,22 +89,22 @@ def figure() -> None:
         axes.set_xscale("log")
         axes.set_xticks(counts[::2], [f"{count:,}" for count in counts[::2]])
         axes.set_xticks([], minor=True)
-        axes.set_title(TASKS.get(name, LANDER).title, fontsize=9)
+        axes.set_title((TASKS | SHIPPED)[name].title, fontsize=9)
     (ROOT / "docs" / "figures" / "simulations.svg").write_text(as_svg(whole))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"any of: {', '.join(TASKS)}, lander")
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"any of: {', '.join(TASKS | SHIPPED)}")
     parser.add_argument("--world", choices=WORLDS, default="auto")
     parser.add_argument("--seeds", type=int, nargs="+", default=REPORTING_SEEDS[:3])
     parser.add_argument("--keep", type=Path, help="a folder in which to save the last agent")
     arguments = parser.parse_args()
-    if unknown := set(arguments.tasks) - {*TASKS, "lander"}:
+    if unknown := set(arguments.tasks) - {*TASKS, *SHIPPED}:
         parser.error(f"there is no task {', '.join(sorted(unknown))}")
     for name in arguments.tasks:
-        if name == "lander":
-            record("planning: lander", by_simulations(name, ROOT / str(LANDER.env), LANDER), REPORTING_SEEDS[0])
+        if task := SHIPPED.get(name):
+            record(f"planning: {name}", by_simulations(name, ROOT / str(task.env), task), REPORTING_SEEDS[0])
         for seed in arguments.seeds if name in TASKS else ():
             if str(seed) not in saved().get(f"planning: {name}", {}).get(arguments.world, {}):
                 run(name, arguments.world, seed, arguments.keep)

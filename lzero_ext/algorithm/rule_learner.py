@@ -52,14 +52,15 @@ class RuleLearner(Resumable):
             self._fit(replay, has_masks, clocks)
         if planner.is_ready != self._was_ready:
             self._was_ready = planner.is_ready
-            news = "can be trusted, and the search plans in them" if self._was_ready else "have lost their trust"
+            news = "can be trusted, and the search plans in them" if self._was_ready else "are no longer planned in"
             logger.info(f"After {self._steps:,} steps the learnt rules {news}.")
-        elif rules and not planner.trust.is_enough and self._steps - len(new.action) < _TOLD_AT <= self._steps:
-            logger.info("The learnt rules predict too little, so the search stays in the latent model for now.")
+        elif rules and not planner.is_ready and self._steps - len(new.action) < _TOLD_AT <= self._steps:
+            logger.info("The learnt rules leave too much open, so the search stays in the latent model for now.")
 
     def _is_due(self) -> bool:
-        trust, share = self._planner.trust, _TO_REGROW
-        if self._planner.rules and (not self._has_erred or (trust.value < _HOPELESS and self._steps > _FAIR_TRIAL)):
+        rules, trust, share = self._planner.rules, self._planner.trust, _TO_REGROW
+        is_useless = trust.value < _HOPELESS or (self._planner.is_unsuited and rules and rules.facts.has_chance)
+        if rules and (not self._has_erred or (is_useless and self._steps > _FAIR_TRIAL)):
             share = _TO_RETRY
         elif trust.exact > _NEARLY_EXACT:
             share = _TO_MEND

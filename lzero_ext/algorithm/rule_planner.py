@@ -26,6 +26,7 @@ _STEPS_SAVED_UP = 32, 2  # a search in training takes the allowance of so many r
 _MONITORING_CUT = 8  # the evaluations in training take this part of the steps
 _FULL_NEED, _LEAST_ALLOWANCE, _NEED_RATE = 0.2, 0.02, 0.03
 _FAITH = 0.75  # see `Outlook`
+_NO_CHANCE = 0.97  # of the steps are predicted exactly
 _WASTED = 0.003  # of a value. An action that loses more is a mistake
 _LONGEST_HORIZON, _MOST_REMEMBERED = 1000, 10_000
 _ROUND_COST = 20  # a round of a search takes about as long as so many steps
@@ -49,7 +50,17 @@ class RulePlanner(Resumable):
     @property
     def is_ready(self) -> bool:
         is_usable = self.is_wanted and self.rules and self.rules.know_rewards and not self._network.closeness
-        return bool(is_usable) and self.trust.is_enough
+        return bool(is_usable) and self.trust.is_enough and not self.is_unsuited
+
+    @property
+    def is_unsuited(self) -> bool:
+        """Without a goal, a search gains a little at each step, and one misjudged risk costs more than all of that.
+
+        Rules misjudge a risk wherever hidden state decides it, and that cannot be told from chance.
+        """
+        if not (self.rules and self.rules.know_rewards) or self._has_goal:
+            return False
+        return self.rules.facts.has_chance or self.trust.exact < _NO_CHANCE
 
     def use(self, rules: Rules | None) -> None:
         self.rules, self._lines = rules, {}

@@ -28,6 +28,7 @@ class Facts(NamedTuple):
     usual_reward: float  # the median of the steps that end nothing
     best_end: float | None  # the highest reward at a termination, if only terminations have paid more than 0
     is_graded: bool  # terminations have paid many different amounts, so that a higher one may be possible
+    has_chance: bool  # or hidden state
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,9 +82,9 @@ class Rules:
         levels, rewards = [np.array(x, np.float32) for x in record["levels"]], np.array(record["rewards"], np.float32)
         tables = (_table(record[name], dtype) for name, dtype in (("nodes", NODE), ("options", OPTION)))
         forest = Forest(*tables, *(np.array(record[name], np.int64) for name in ("roots", "families")))
-        steps, (observed, outcome), usual, best, is_graded = (record["facts"][name] for name in Facts._fields)
+        steps, (observed, outcome), usual, best, *flags = (record["facts"][name] for name in Facts._fields)
         facts = Facts(
-            int(steps), (float(observed), float(outcome)), float(usual), best and float(best), bool(is_graded)
+            int(steps), (float(observed), float(outcome)), float(usual), best and float(best), *map(bool, flags)
         )
         rules = cls(Layout(parts, levels, rewards, actions, bool(record["has_masks"])), forest, facts)
         _check(rules, stored_bytes)
@@ -105,7 +106,7 @@ def fit(layout: Layout, steps: Steps, earlier: Rules | None = None, afresh: bool
         if (afresh or not earlier) and not (earlier and tried[0].is_exact and len(tried[0].nodes) == len(nodes)):
             tried += [grower.extend(other, stump(), True) for other in families if other != family]
         found.append(grower.with_all_steps(min(tried, key=lambda tree: tree.length)))
-    return Rules(layout, _forest(found), _facts(layout, steps, found))
+    return Rules(layout, _forest(found), _facts(layout, steps, found, evidence.has_chance))
 
 
 def _families(plane: Any) -> tuple[int, ...]:
@@ -120,7 +121,7 @@ def _fill_in_observations(layout: Layout, observed: Sequence[Tree], steps: Steps
     """A finished game shows no board, so how it ended is learnt from the board that the rules predict."""
     idle = Tree(trees.VALUE, stump(), np.ones((1, 1), np.int32), 0)
     forest = _forest([*observed, *[idle] * (len(layout.planes) - len(observed))])
-    Rules(layout, forest, Facts(0, (0, 0), 0, None, False)).judge(steps)
+    Rules(layout, forest, Facts(0, (0, 0), 0, None, False, False)).judge(steps)
 
 
 def _forest(found: Sequence[Tree]) -> Forest:
@@ -140,7 +141,7 @@ def _forest(found: Sequence[Tree]) -> Forest:
     return Forest(np.concatenate(parts), np.array(options, OPTION), roots, np.array([tree.family for tree in found]))
 
 
-def _facts(layout: Layout, steps: Steps, found: Sequence[Tree]) -> Facts:
+def _facts(layout: Layout, steps: Steps, found: Sequence[Tree], has_chance: bool) -> Facts:
     blind = np.array([leaf_lengths(tree.counts[:1])[0] for tree in found]) / len(steps.actions)
     observed, outcome = (float(blind[layout.planes["role"] == role].sum()) for role in (OBSERVED, OUTCOME))
     has_ended, rewards = steps.after[:, layout.observed] == ENDS, layout.rewards[steps.after[:, layout.observed + 1]]
@@ -151,7 +152,7 @@ def _facts(layout: Layout, steps: Steps, found: Sequence[Tree]) -> Facts:
         else None
     )
     is_graded = len(np.unique(rewards[has_ended])) > _FEW_ENDS
-    return Facts(len(steps.actions), (observed, outcome), float(np.median(on_the_way)), best_end, is_graded)
+    return Facts(len(steps.actions), (observed, outcome), float(np.median(on_the_way)), best_end, is_graded, has_chance)
 
 
 def _table(columns: Mapping[str, Sequence[float]], dtype: np.dtype) -> np.ndarray:

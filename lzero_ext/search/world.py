@@ -100,7 +100,7 @@ class LatentWorld:
         """
         network, size = self.network, self.network.actions.policy_size
         if not len(observations):  # not every model takes an empty batch
-            return np.empty(0, np.float32), *np.empty((2, 0, size), np.float32)
+            return np.empty(0, np.float32), np.empty((0, size), np.float32), np.empty((0, size), np.float32)
         function = self._leaf_rows_by_q if self.values_by_q else self._leaf_rows
         if (found := network.over_rows(function, observations, rows or rows_per_pass(len(observations)))) is None:
             found = function(network.to_device(observations))[0].cpu().numpy()

@@ -118,6 +118,21 @@ class Noise(Ford):
         return np.float32(self.np_random.random(9) < 0.5), float(action), False, False, {}
 
 
+class Orchard(Ford):
+    """Each jump pays at once, and nothing ends."""
+
+    def step(self, action):
+        self.place = (self.place + 1 + (self.place == 4 and self.np_random.random() < 0.5)) % 9
+        return np.eye(9, dtype=np.float32)[self.place], float(action), False, False, {}
+
+
+def test_a_task_with_chance_and_no_goal_is_left_to_the_latent_model():
+    agent = quick_agent(Orchard, SPARING | {"env.eval_max_episode_steps": 5})
+    agent.train(1040)
+    assert agent.policy.planner.trust.is_enough
+    assert not agent.policy.planner.is_ready
+
+
 def test_rules_that_are_wrong_change_nothing_and_continuous_values_get_none():
     cfg = SPARING | {"policy.random_collect_steps": 300, "env.eval_max_episode_steps": 5}
     agents = [quick_agent(Noise, cfg | {"policy.plan_with": world}) for world in ("auto", "model")]
