@@ -69,7 +69,7 @@ TASKS = {
     **{game.lower(): Task(f"Atari {game}", f"ALE/{game}-v5", 100_000) for game in ATARI},
 }
 # Those whose files are from commit 293ec86. Take a task out when you have run it again.
-EARLIER = {"halfcheetah", *f"{CONTROL} {OTHER_CONTROL}".split(), *(game.lower() for game in ATARI)}
+EARLIER = {"halfcheetah", *OTHER_CONTROL.split(), *(game.lower() for game in ATARI)}
 
 
 def train(name: str, seeds: list[int] | None, jobs: int | None) -> None:
@@ -111,12 +111,11 @@ def tables() -> list[str]:
 def control_means() -> str:
     rows = ["| DeepMind Control, 50,000 steps | lzero-ext | TD-MPC2 | SimbaV2 |", "|---" * 4 + "|"]
     published = {(row["task"], row["method"]): row["score"] for row in csv.DictReader(PUBLISHED.read_text().split())}
-    for title, names, seeds in (
-        ("Six tasks, three seeds", CONTROL.split(), 3),
-        ("Fourteen that were never tuned on, one seed", OTHER_CONTROL.split(), 1),
-        ("All twenty, one seed", f"{CONTROL} {OTHER_CONTROL}".split(), 1),
+    for title, names in (
+        ("Six tasks", CONTROL.split()),
+        ("Fourteen that were never tuned on †", OTHER_CONTROL.split()),
     ):
-        runs = [run for name in names for run in json.loads((RESULTS / f"{name}.json").read_text())["runs"][:seeds]]
+        runs = [run for name in names for run in json.loads((RESULTS / f"{name}.json").read_text())["runs"]]
         others = ([float(published[name, method]) for name in names] for method in ("TD-MPC2", "SimbaV2"))
         means = (f"{statistics.mean(scores):.0f}" for scores in ([run["score"] for run in runs], *others))
         rows.append(f"| {title} | {' | '.join(means)} |")

@@ -23,6 +23,7 @@ def printed_by(script, label, capsys):
     return float(re.search(rf"{label}: ([\d.]+)", capsys.readouterr().out)[1])
 
 
+@pytest.mark.slow
 def test_train_then_deploy(capsys):
     assert printed_by("train.py", "Score", capsys) > 400
     assert Path("runs/cartpole/videos/seed_0.mp4").exists()

@@ -26,6 +26,7 @@ def position(moves):
     return {"observation": planes, "action_mask": (board[0] == ".").astype(np.int8)}
 
 
+@pytest.mark.slow
 def test_the_rules_are_learnt_so_well_that_imagined_boards_are_real_ones():
     agent = quick_agent(CONNECT_FOUR, SMALL | {"policy.random_collect_steps": 1000})
     agent.train(7000)
@@ -48,6 +49,7 @@ def test_the_shipped_agent_sees_tactics(moves, best):
     assert EfficientZeroAgent.from_pretrained(ROOT / "agents" / "connect_four_v3").act(position(moves)) in best
 
 
+@pytest.mark.slow
 def test_its_onnx_file_blocks_the_threats_that_random_games_bring_about():
     EfficientZeroAgent.from_pretrained(ROOT / "agents" / "connect_four_v3").export_onnx("game.onnx", seeds=None)
     session, rng, outcomes = onnxruntime.InferenceSession("game.onnx"), np.random.default_rng(0), []

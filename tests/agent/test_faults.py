@@ -74,7 +74,7 @@ def test_thirty_kills_at_random_moments_change_nothing():
     assert set(Path("run/saves/data").iterdir()) == {path for step in saved_steps() for path in files_of(step)}
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
 def test_a_signal_to_the_whole_group_saves_and_ends_every_process(number):
     values = {"env.manager.type": "subprocess", "log.interval": 100}
     with process_running(main, train_command(values)) as process:

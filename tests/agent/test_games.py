@@ -120,6 +120,7 @@ def test_tictactoe_is_never_lost(env_id):
     assert lost_lines(as_policy(agent)) == 0
 
 
+@pytest.mark.slow
 def test_it_is_rated_from_both_seats_filmed_resumed_and_shipped():
     values = FEW | {"policy.eval_freq": 20, "env.n_evaluator_episode": 6}
     whole, first = quick_agent(TICTACTOE, values), quick_agent(TICTACTOE, values, exp_name="run")

@@ -73,6 +73,7 @@ def test_with_costs_and_masks_it_takes_the_shortest_way_and_resumes_exactly():
     assert np.mean(agent.batch_evaluate(seeds=range(10)).lengths) <= np.mean(best) + 0.5
 
 
+@pytest.mark.slow
 def test_noisy_rewards_do_not_cost_the_trust():
     agent = quick_agent(Walk, SPARING | {"policy.random_collect_steps": 1600})
     agent.train(2000)

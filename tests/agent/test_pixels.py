@@ -289,7 +289,7 @@ def test_a_plane_of_flags_is_as_much_quieter_as_it_holds_more_things(lone, crowd
     assert inputs.normalisers[0].inverse_std.view(-1, 3)[0].tolist() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("task", [Steady, Pushed])
+@pytest.mark.parametrize("task", [pytest.param(Steady, marks=pytest.mark.slow), Pushed])
 def test_the_spatial_model_trains_q_heads_if_it_is_given_some(task):
     screen = spaces.Box(0, 255, (12, 12, 3), np.uint8)
     values = {"policy.model.spatial_latent": True, "policy.model.num_q_heads": 2, "policy.model.num_channels": 4}

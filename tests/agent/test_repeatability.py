@@ -73,6 +73,7 @@ def test_two_agents_disturb_neither_each_other_nor_the_global_state(own_model):
     assert (global_state(), torch.get_num_threads()) == (before, threads)
 
 
+@pytest.mark.slow
 def test_one_agent_can_train_inside_anothers_middleware():
     inner, outer = quick_agent(seed=1), quick_agent(seed=2)
     outer.use(lambda ctx: ctx.env_step % 40 == 0 and inner.train(40)).train(120)

@@ -148,7 +148,7 @@ def largest_miss_after_reloading(space, answers, units, seed=0):
         (WIDE, [[-800, 2.008], [-300, 2.001]], [1000, 0.01]),
         pytest.param(spaces.Box(-10, 10, (1,)), [[-1.0], [2.0]], [4], marks=pytest.mark.slow),
         # To come within 1 of 2, an action must leave the range of ±1 that it has inside. The next test asks for more.
-        (UNBOUNDED, [[-1.0], [2.0]], [10]),
+        pytest.param(UNBOUNDED, [[-1.0], [2.0]], [10], marks=pytest.mark.slow),
     ],
     ids=["uneven bounds", "wide bounds", "no bounds"],
 )

@@ -107,7 +107,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [x if x == "nested" else pytest.param(x, marks=pytest.mark.slow) for x in SHAPES])
 def test_the_file_acts_as_a_search_that_visits_each_action_once(shape, tmp_path):
     env, values = SHAPES[shape]
     slots = {"nested": 3, "picture": 6, "unbounded": 8, "discretised": 4}.get(shape, 2)

@@ -76,7 +76,7 @@ def test_a_saved_agent_acts_exactly_as_it_did_and_trains_on(env, values):
     assert not weights_of(loaded).equal(weights_of(agent))
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_training_on_keeps_the_skill(seed):
     agent = load(ROOT / "agents/CartPole-v1", seed=seed)
     assert agent.train(1500).updates > 300

@@ -28,7 +28,7 @@ def watched(code):
     return Path("watched").read_text(), Path("stopped").read_text()
 
 
-@pytest.mark.parametrize("start", STARTS)
+@pytest.mark.parametrize("start", [x if x == "local" else pytest.param(x, marks=pytest.mark.slow) for x in STARTS])
 def test_no_process_of_ray_reaches_beyond_this_machine(start):
     processes, stopped = watched(STARTS[start])
     assert stopped == ""

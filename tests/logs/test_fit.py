@@ -94,6 +94,7 @@ def test_it_finds_the_best_of_what_was_logged_and_tries_nothing_else():
     assert (agent.act(0), agent.act(1), agent.env_steps) == (0, 2, 0)
 
 
+@pytest.mark.slow
 def test_it_improves_on_noisy_continuous_logs_and_clones_clean_ones():
     rng, env = np.random.default_rng(0), partial(aiming, spaces.Box(-1, 1))
     for noise, expected in ((0.3, pytest.approx(0.3, abs=0.2)), (0, pytest.approx(0, abs=0.02))):
@@ -102,7 +103,9 @@ def test_it_improves_on_noisy_continuous_logs_and_clones_clean_ones():
         assert [agent.act(0)[0], -agent.act(1)[0]] == [expected] * 2
 
 
-@pytest.mark.parametrize(("space", "fading_updates"), [(None, 4000), (spaces.Box(-1, 1), 5000)])
+@pytest.mark.parametrize(
+    ("space", "fading_updates"), [(None, 4000), pytest.param(spaces.Box(-1, 1), 5000, marks=pytest.mark.slow)]
+)
 def test_a_continuous_policy_leaves_its_logs_over_as_many_updates_as_they_have_steps(space, fading_updates):
     env = partial(aiming, space)
     agent = quick_agent(env, {"policy.replay_ratio": 1})
@@ -216,6 +219,7 @@ def test_the_same_fit_again_only_makes_more_updates_and_grown_logs_are_asked_abo
     assert len(agent.replay) == 100
 
 
+@pytest.mark.slow
 def test_the_columns_names_travel_with_the_agent():
     agent, swapped = fitting(exp_name="run"), run_of(range(9), ("obs_vel", "obs_pos"))
     agent.fit(run_of(range(9)), 1)

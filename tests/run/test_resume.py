@@ -60,14 +60,30 @@ def test_2000_steps_equal_1000_a_resume_and_1000():
     ("env", "values", "code", "stop"),
     [
         pytest.param("Acrobot-v1", EVERY_STATE, dict, 200, id="priorities, target, schedules, a full ring"),
-        pytest.param("CartPole-v1", {"policy.fused_update": False, "policy.optim_type": "SGD"}, dict, 80, id="SGD"),
+        pytest.param(
+            "CartPole-v1",
+            {"policy.fused_update": False, "policy.optim_type": "SGD"},
+            dict,
+            80,
+            id="SGD",
+            marks=pytest.mark.slow,
+        ),
         pytest.param("Pendulum-v1", {}, dict, 100, id="sampled actions"),
-        pytest.param("CartPole-v1", {"env.manager.type": "subprocess"}, dict, 100, id="worker processes"),
-        pytest.param("CartPole-v1", {"policy.num_simulations": 2}, own_model, 60, id="own model with dropout"),
+        pytest.param(
+            "CartPole-v1", {"env.manager.type": "subprocess"}, dict, 100, id="worker processes", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "CartPole-v1",
+            {"policy.num_simulations": 2},
+            own_model,
+            60,
+            id="own model with dropout",
+            marks=pytest.mark.slow,
+        ),
         pytest.param("CartPole-v1", {}, lambda: {"warmup_hook": drop_the_first}, 20, id="in the warm-up"),
-        pytest.param(Drift, {"policy.model.frame_stack_num": 2}, dict, 68, id="stacked images"),
+        pytest.param(Drift, {"policy.model.frame_stack_num": 2}, dict, 68, id="stacked images", marks=pytest.mark.slow),
         pytest.param(Masked, {}, dict, 100, id="masks"),
-        pytest.param(Corridor, {}, dict, 100, id="held actions"),
+        pytest.param(Corridor, {}, dict, 100, id="held actions", marks=pytest.mark.slow),
     ],
 )
 def test_every_kind_of_state_comes_back(env, values, code, stop):
