@@ -69,6 +69,7 @@ def test_its_onnx_file_blocks_the_threats_that_random_games_bring_about():
     assert np.mean(outcomes) >= 0.9
 
 
+@pytest.mark.slow
 def test_it_is_resumed_saved_and_shipped_and_searches_deeper_to_play():
     whole, first = quick_agent(CONNECT_FOUR, SMALL), quick_agent(CONNECT_FOUR, SMALL, exp_name="run")
     whole.train(192)

@@ -92,6 +92,7 @@ def test_a_signal_to_the_whole_group_saves_and_ends_every_process(number):
 
 
 @pytest.mark.parametrize("stage", ["push", "learn"])
+@pytest.mark.slow
 def test_a_signal_does_not_wait_for_a_long_pass(stage):
     values = {"policy.update_per_collect": 10, "policy.n_sample": 20, "policy.eval_freq": 10}
     agent = quick_agent(values=values, exp_name="run")

@@ -65,6 +65,7 @@ def learn(env, steps=800, values=None, **arguments):
 
 
 @pytest.mark.parametrize("kind", OBSERVATIONS)
+@pytest.mark.slow
 def test_any_observation_space_is_learnt(kind):
     space, cues = OBSERVATIONS[kind]
     agent = learn(lambda: Match(space, cues))

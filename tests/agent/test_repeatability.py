@@ -47,6 +47,7 @@ def test_several_calls_equal_one(values):
         {"env": lambda: Slowed(gymnasium.make("CartPole-v1")), "env_id": "CartPole-v1"},
     ],
 )
+@pytest.mark.slow
 def test_what_is_learnt_does_not_depend_on(arguments):
     assert weights_after(400, **arguments).equal(weights_after(400))
 

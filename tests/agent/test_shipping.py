@@ -122,6 +122,7 @@ def test_the_file_acts_as_a_search_that_visits_each_action_once(shape, tmp_path)
     assert np.mean([np.allclose(a, b, atol=1e-3) for a, b in zip(ours, theirs, strict=True)]) >= 0.95
 
 
+@pytest.mark.slow
 def test_the_file_needs_only_onnxruntime_and_takes_a_batch():
     assert main(["export", str(CARTPOLE), "--out", "cart.onnx", "--set", "env.eval_max_episode_steps=100"]) == 0
     code = """

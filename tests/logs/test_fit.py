@@ -114,6 +114,7 @@ def test_a_continuous_policy_leaves_its_logs_over_as_many_updates_as_they_have_s
     assert agent.policy.network.closeness.value == pytest.approx(1 - 100 / fading_updates)
 
 
+@pytest.mark.slow
 def test_spaces_are_enough_to_fit_save_and_load_and_an_environment_can_follow():
     env = Masked()
     logs, given = logs_of(env, lambda time: 1 + time % 2, 20), {"cfg": {"log.progress": False, "policy.batch_size": 16}}
@@ -132,6 +133,7 @@ def test_spaces_are_enough_to_fit_save_and_load_and_an_environment_can_follow():
     assert 0 < online.policy.network.closeness.value < 1
 
 
+@pytest.mark.slow
 def test_an_interrupted_fit_is_finished_exactly():
     logs = logs_of(Masked(), lambda time: 1, 20)
     whole, first = (

@@ -28,6 +28,7 @@ def view_of(buffer):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(20, 60), st.lists(st.tuples(PUSHES, st.booleans()), min_size=1, max_size=20))
+@pytest.mark.slow
 def test_a_loaded_buffer_goes_on_like_the_original(tmp_path_factory, monkeypatch, capacity, steps):
     """Saves come at any point of the ring, in chunks of a few slots, with episodes open across them."""
     monkeypatch.setattr(archive, "CHUNK_BYTES", 100)
