@@ -62,7 +62,8 @@ class ImaginedPaths(Resumable):
         self.add(paths, 1.0)
 
     def add(self, paths: Batch, scale: float) -> None:
-        new = {name: getattr(paths, name) * (np.float32(scale) if name in _IN_REWARDS else True) for name in _COLUMNS}
+        new = {name: getattr(paths, name) for name in _COLUMNS}
+        new |= {name: new[name] * np.float32(scale) for name in _IN_REWARDS}
         if not self._columns:
             room = int(np.clip(_MOST_BYTES // sum(x[:, 0].nbytes for x in new.values()), 1, _MOST_PATHS))
             self._columns = {name: np.zeros((len(x), room, *x.shape[2:]), x.dtype) for name, x in new.items()}

@@ -25,7 +25,6 @@ _ACTING_STEPS = 30_000, 512
 _STEPS_SAVED_UP = 32, 2  # a search in training takes the allowance of so many real steps
 _MONITORING_CUT = 8  # the evaluations in training take this part of the steps
 _FULL_NEED, _LEAST_ALLOWANCE, _NEED_RATE = 0.2, 0.02, 0.03
-_FAITH = 0.75  # see `Outlook`
 _NO_CHANCE = 0.97  # of the steps are predicted exactly
 _WASTED = 0.003  # of a value. An action that loses more is a mistake
 _LONGEST_HORIZON, _MOST_REMEMBERED = 1000, 10_000
@@ -97,11 +96,8 @@ class RulePlanner(Resumable):
                 line = self._plan_line(row, stored, legal, most, rng) if self._allowances[row] > 0 else []
             if line:
                 (_, logits, found.value[row], found.network_value[row]), *self._lines[row] = line
-                found.action[row], found.policy[row], planned = (
-                    (logits + noise[row]).argmax(),
-                    as_policy(logits),
-                    planned + 1,
-                )
+                found.action[row], found.policy[row] = (logits + noise[row]).argmax(), as_policy(logits)
+                planned += 1
                 if epsilon and rng.random() < epsilon:
                     found.action[row] = self._network.actions.random(legal[None], rng)[0]
         self.planned_share += _NEED_RATE * (planned / len(noise) - self.planned_share)
@@ -171,7 +167,7 @@ class RulePlanner(Resumable):
 
     def _goal(self, rules: Rules) -> Goal:
         if not self._has_goal:
-            return Goal(may_stop=False, faith=_FAITH)
+            return Goal(may_stop=False)
         best, usual = (
             np.float32(x) / np.float32(self._scale.value) for x in (rules.facts.best_end, rules.facts.usual_reward)
         )

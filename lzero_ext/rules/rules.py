@@ -94,6 +94,7 @@ class Rules:
 def fit(layout: Layout, steps: Steps, earlier: Rules | None = None, afresh: bool = True) -> Rules:
     """The `earlier` trees grow on where they err. With `afresh`, new ones are tried there too."""
     earlier = earlier if earlier and earlier.layout.is_like(layout) else None
+    afresh = afresh or not earlier
     things, evidence, found = things_in(layout, steps), weigh(steps, layout.observed), list[Tree]()
     for index, plane in enumerate(layout.planes):
         if plane["role"] == OUTCOME and not steps.is_known[:, OBSERVED].all() and layout.planes[index - 1]["role"] == 0:
@@ -102,8 +103,8 @@ def fit(layout: Layout, steps: Steps, earlier: Rules | None = None, afresh: bool
         families = _families(plane)
         family, nodes = earlier.tree(index) if earlier else (families[0], stump())
         family = family if family in families else families[0]
-        tried = [grower.extend(family, nodes, afresh or not earlier)]
-        if (afresh or not earlier) and not (earlier and tried[0].is_exact and len(tried[0].nodes) == len(nodes)):
+        tried = [grower.extend(family, nodes, afresh)]
+        if afresh and not (earlier and tried[0].is_exact and len(tried[0].nodes) == len(nodes)):
             tried += [grower.extend(other, stump(), True) for other in families if other != family]
         found.append(grower.with_all_steps(min(tried, key=lambda tree: tree.length)))
     return Rules(layout, _forest(found), _facts(layout, steps, found, evidence.has_chance))

@@ -14,6 +14,7 @@ SURE = 0.98  # the chance of winning at which a search may stop
 _SHORTEST_ROUND, _LONGEST_LINE = 12, 500
 _PATIENCE = 50, 10  # it takes at least this part of its steps: with the best end in sight, and with another
 _GAIN = 100.0  # logits for each unit of Q, in the improved policy: a wasted step is all but ruled out
+_FAITH = 0.75  # see `Outlook`. It is for a search with no goal, which rests on estimates
 _DOUBT = 3.0  # in Q's usual errors: about what the best of a few hundred estimates is too high by
 
 
@@ -38,7 +39,6 @@ class Goal(NamedTuple):
     best_end: float = np.inf  # nothing can earn more than a line that ends so
     floor: float = 0.0  # the value of never getting there
     may_stop: bool = True
-    faith: float = 1.0  # see `Outlook`. It is for a search that rests on estimates
 
 
 class GraphSearch:
@@ -54,8 +54,8 @@ class GraphSearch:
         self._take_in(0, legal[None])
         self.has_stopped = self._grow(steps)  # at a sure win
         if not self.has_stopped:
-            is_known = self.is_whole or (goal.may_stop and self.has_found_end)
-            graph.iterate_values(self.graph, self._outlook._replace(faith=1.0 if is_known else goal.faith))
+            faith = 1.0 if self.is_whole or goal.may_stop else _FAITH
+            graph.iterate_values(self.graph, self._outlook._replace(faith=faith))
 
     @property
     def steps(self) -> int:
