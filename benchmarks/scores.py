@@ -47,6 +47,7 @@ OTHER_CONTROL = (  # with these, the twenty that EfficientZero V2 and TD-MPC2 re
     "acrobot-swingup ball_in_cup-catch cartpole-balance cartpole-balance_sparse cartpole-swingup finger-spin "
     "finger-turn_hard hopper-hop pendulum-swingup quadruped-run quadruped-walk reacher-easy walker-run walker-stand"
 )
+MINATAR = ("Breakout", "Asterix", "Freeway", "Seaquest", "SpaceInvaders")
 ATARI = ("Pong", "Breakout", "Boxing", "Qbert", "MsPacman")
 TASKS = {
     "cartpole": Task("CartPole-v1", "CartPole-v1", 5_000),
@@ -57,7 +58,7 @@ TASKS = {
     # It has no time limit, and an agent that has not found the goal would walk for 10,000 steps.
     "cliffwalking": Task("CliffWalking-v1", "CliffWalking-v1", 10_000, 200, {"env.eval_kwargs.max_episode_steps": 200}),
     "minigrid": Task("MiniGrid-Empty-5x5-v0, as an image", empty_room, 5_000),
-    "minatar-breakout": Task("MinAtar Breakout", "MinAtar/Breakout-v1", 100_000),
+    **{f"minatar-{game.lower()}": Task(f"MinAtar {game}", f"MinAtar/{game}-v1", 100_000) for game in MINATAR},
     "pendulum": Task("Pendulum-v1", "Pendulum-v1", 6_000),
     "mountaincar": Task("MountainCarContinuous-v0", "MountainCarContinuous-v0", 15_000),
     "hopper": Task("Hopper-v5", "Hopper-v5", 50_000),
@@ -115,9 +116,9 @@ def control_means() -> str:
         ("Six tasks", CONTROL.split()),
         ("Fourteen that were never tuned on †", OTHER_CONTROL.split()),
     ):
-        runs = [run for name in names for run in json.loads((RESULTS / f"{name}.json").read_text())["runs"]]
+        ours = [json.loads((RESULTS / f"{name}.json").read_text())["mean"]["value"] for name in names]
         others = ([float(published[name, method]) for name in names] for method in ("TD-MPC2", "SimbaV2"))
-        means = (f"{statistics.mean(scores):.0f}" for scores in ([run["score"] for run in runs], *others))
+        means = (f"{statistics.mean(scores):.0f}" for scores in (ours, *others))
         rows.append(f"| {title} | {' | '.join(means)} |")
     return "\n".join(rows)
 
