@@ -3,5 +3,7 @@
 policy:
   weight_decay: 0.2
   ssl_loss_weight: 0.2
+  motion_loss_weight: 20
   model:
     sliding_filters: true
+    centred_views: 3

@@ -60,6 +60,9 @@ class ModelSettings(Section):
     num_channels: Annotated[int, Field(ge=2, le=4096)] = setting(32, "Images: channels of the convolutions.")
     num_encoder_blocks: Annotated[int, Field(ge=0, le=64)] = setting(1, "Images: the encoder's residual blocks.")
     sliding_filters: bool = setting(False, "Grids: encode with filters as large as the grid, slid along each axis.")
+    centred_views: Annotated[int, Field(ge=0, le=16)] = setting(
+        0, "With those filters: also read the cells around up to so many lone things, such as the player."
+    )
     spatial_latent: bool = setting(False, "Images: use the paper's model, with a feature map as latent. For GPUs.")
     latent_state_dim: Width = setting(64, "Width of the latent state, the encoder and the dynamics.")
     num_res_blocks: Annotated[int, Field(ge=1, le=64)] = setting(1, "Residual blocks in the dynamics.")

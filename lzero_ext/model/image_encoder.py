@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -13,6 +14,7 @@ from lzero_ext.config.model_settings import LARGEST_GRID
 from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.fast.convolution import MOST_CELLS
 from lzero_ext.fast.tracing import in_torch, is_traced
+from lzero_ext.model import surroundings
 from lzero_ext.model.image_inputs import ImageInputs, is_exported, stacked_shape, vector_size
 from lzero_ext.model.patches import Pair, as_matrix
 
@@ -28,9 +30,7 @@ class ImageEncoder(nn.Module):
         width, numbers = settings.latent_state_dim, settings.frame_stack_num * vector_size(settings)
         self.inputs, self._images = ImageInputs(settings, augmentation), settings.images or ()
         self.towers: Any = nn.ModuleList(
-            (_Slides if image.is_grid and settings.sliding_filters else _Tower)(
-                stacked_shape(image, settings), settings
-            )
+            (_Slides if image.is_grid and settings.sliding_filters else _Tower)(image, settings)
             for image in settings.images or ()
         )
         self.vector = nn.Linear(numbers, width) if numbers else None
@@ -38,6 +38,7 @@ class ImageEncoder(nn.Module):
         self.motion = MotionHead(settings)  # only the loss calls it
         self.has_only_grids = all(image.is_grid for image in settings.images or ())
         fits = all(cast(int, tower.cells) <= MOST_CELLS for tower in self.towers)
+        fits = fits and not any(map(_is_centred, self.towers))
         self.compiles_pictures, self._augments = fits and settings.normalize_observations, bool(augmentation)
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
@@ -45,7 +46,7 @@ class ImageEncoder(nn.Module):
         if self.has_only_grids and is_traced():
             if not frames.is_floating_point():
                 frames = in_torch(self.inputs.as_numbers, frames, shape=(len(frames), self.inputs.size)).detach()
-            features = self._convolve(*self.inputs(frames))
+            features = self._convolve(frames)
         elif is_traced() and self.compiles_pictures and not (self.training and self._augments):
             features = self._convolve_patches(frames)
         else:  # a program calls this later, in another mode
@@ -55,10 +56,16 @@ class ImageEncoder(nn.Module):
         hidden = sum(layer(part) for layer, part in zip(layers, features.split(sizes, 1), strict=False))
         return self.norm(self.outer(self.hidden_norm(hidden).relu()))
 
+    def observe(self, frames: np.ndarray) -> None:
+        self.inputs.observe(frames)
+        for index, tower in enumerate(self.towers):
+            if _is_centred(tower) and tower.surroundings.is_surveying:
+                tower.surroundings.observe(self.inputs.newest(torch.from_numpy(frames), index).numpy())
+
     def _convolve_in_passes(self, frames: torch.Tensor, augments: bool) -> torch.Tensor:
         is_split = frames.is_cpu and not (torch.is_grad_enabled() or is_exported())
         passes = frames.split(_ROWS_PER_PASS) if is_split else [frames]
-        return _joined([self._convolve(*self.inputs(rows, augments)) for rows in passes], 0)
+        return _joined([self._convolve(rows, augments) for rows in passes], 0)
 
     def _convolve_patches(self, frames: torch.Tensor) -> torch.Tensor:
         towers = enumerate(zip(self.towers, self._images, strict=True))
@@ -67,9 +74,15 @@ class ImageEncoder(nn.Module):
             maps.append(in_torch(self.inputs.vector, frames, shape=(len(frames), self.vector.in_features)).detach())
         return _joined(maps, 1)
 
-    def _convolve(self, images: list[torch.Tensor], numbers: torch.Tensor) -> torch.Tensor:
-        maps = [tower(image) for tower, image in zip(self.towers, images, strict=True)]
+    def _convolve(self, frames: torch.Tensor, augments: bool | None = None) -> torch.Tensor:
+        (images, numbers), maps = self.inputs(frames, augments), []
+        for index, (tower, image) in enumerate(zip(self.towers, images, strict=True)):
+            maps.append(tower(image, self.inputs.newest(frames, index)) if _is_centred(tower) else tower(image))
         return _joined(maps + [numbers] * bool(self.vector), 1)
+
+
+def _is_centred(tower: nn.Module) -> bool:
+    return getattr(tower, "surroundings", None) is not None
 
 
 def _joined(parts: list[torch.Tensor], axis: int) -> torch.Tensor:
@@ -84,9 +97,9 @@ def _whole(cut: Cutter) -> torch.Tensor:
 class _Tower(nn.Module):
     """One image [B, channels, H, W] to the features that its `dense` layer takes."""
 
-    def __init__(self, shape: tuple[int, int, int], settings: ModelSettings) -> None:
+    def __init__(self, image: Image, settings: ModelSettings) -> None:
         super().__init__()
-        (inputs, *sides), channels, convolutions = shape, settings.num_channels, []
+        (inputs, *sides), channels, convolutions = stacked_shape(image, settings), settings.num_channels, []
         if min(sides) >= 8 * _PATCH:  # on a large image, most of the work would go into the first layers
             padding = [math.ceil(-side % _PATCH / 2) for side in sides]
             convolutions.append(nn.Conv2d(inputs, channels // 2, _PATCH, _PATCH, (padding[0], padding[1])))
@@ -123,19 +136,22 @@ class _Slides(nn.Module):
     So they see where things are relative to each other, such as a ball to a paddle, however far apart those are.
     """
 
-    def __init__(self, shape: tuple[int, int, int], settings: ModelSettings) -> None:
+    def __init__(self, image: Image, settings: ModelSettings) -> None:
         super().__init__()
-        (inputs, height, width), channels = shape, settings.num_channels
+        (inputs, height, width), channels = stacked_shape(image, settings), settings.num_channels
         across = nn.Conv2d(inputs, channels, (height, 2 * width - 1), padding=(0, width - 1))
         down = nn.Conv2d(inputs, channels, (2 * height - 1, width), padding=(height - 1, 0))
         self.filters, self.cells = nn.ModuleList([across, down]), max(height, width)
         self.at_each_place = nn.ModuleList(nn.Linear(channels, channels) for _ in self.filters)
-        self.dense = nn.Linear(2 * channels, settings.latent_state_dim)
+        views = settings.centred_views
+        self.surroundings = surroundings.Surroundings(image, views) if views else None
+        self.dense = nn.Linear(2 * channels + surroundings.WIDTH * bool(views), settings.latent_state_dim)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, newest: torch.Tensor | None = None) -> torch.Tensor:
         found = (filters(x).relu().permute(0, 2, 3, 1).flatten(1, 2) for filters in self.filters)  # [B, places, C]
-        return torch.cat([layer(y).relu().sum(1) for layer, y in zip(self.at_each_place, found, strict=True)], 1)
+        sums = [layer(y).relu().sum(1) for layer, y in zip(self.at_each_place, found, strict=True)]
+        return torch.cat([*sums, self.surroundings(newest)] if self.surroundings else sums, 1)
 
     def of_patches(self, cut: Cutter, image: Image) -> torch.Tensor:
         return self(_whole(cut))

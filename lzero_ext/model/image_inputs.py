@@ -91,6 +91,10 @@ class ImageInputs(nn.Module):
         """The second result of `forward` alone."""
         return self._as_vector(self._unpack(frames.reshape(-1, self._frame_size))[-1])
 
+    def newest(self, frames: torch.Tensor, index: int) -> torch.Tensor:
+        """One image of each stack's newest frame, not standardised: [B, its size]."""
+        return self._unpack(frames.unflatten(1, (self._stack, -1))[:, -1])[index].float()
+
     def as_numbers(self, frames: torch.Tensor) -> torch.Tensor:
         """uint8 [B, stack · frame size] to the float32 [B, `size`] that `forward` takes as well."""
         parts = self._unpack(frames.reshape(-1, self._frame_size))

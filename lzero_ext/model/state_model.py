@@ -73,7 +73,7 @@ class StateModel(ComposedModel):
         if self.normaliser:
             self.normaliser.update(observations)
         elif isinstance(self.encoder, ImageEncoder):
-            self.encoder.inputs.observe(observations)
+            self.encoder.observe(observations)
 
     def encode(self, observation: torch.Tensor) -> torch.Tensor:
         observation = self.count_reader(observation) if self.count_reader else observation
