@@ -219,6 +219,10 @@ class PolicySettings(Section):
         changes: dict[str, object] = {"num_simulations": count}
         if self.uses_simulator:  # it may well find what the network has ruled out
             changes["max_num_considered_actions"] = max(self.max_num_considered_actions, count // 8)
+        elif not self.model.learns_rules and (more := count / self.num_simulations) > 1:
+            # Visits cannot make Q surer than a latent model is, so the prior keeps the say that it had in training.
+            changes["gumbel_visit_offset"] = self.gumbel_visit_offset * more
+            changes["gumbel_value_scale"] = self.gumbel_value_scale / more
         if self.model.learns_rules and self.model.players == 2:
             # Deep in a tree, the best of many noisy values is too hopeful, and a small lead must not end the looking.
             changes |= {"backup": "mean", "value_delta_max": max(self.value_delta_max, _SCALED_WIN)}

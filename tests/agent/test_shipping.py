@@ -211,3 +211,11 @@ def test_a_vector_env_is_filmed_and_compared_and_not_shared():
     assert agent.compare(lambda _: 0, 2).baseline.scores == [5, 5]
     with pytest.raises(ConfigError, match="same VectorEnv twice"):
         quick_agent(lambda: one).train(4)
+
+
+@pytest.mark.slow
+def test_far_more_search_does_not_cost_the_shipped_lander():
+    cfgs = ({"policy.eval_num_simulations": count} for count in (16, 512))
+    agents = (EfficientZeroAgent.from_pretrained(ROOT / "agents" / "LunarLander-v3", cfg=cfg) for cfg in cfgs)
+    usual, deep = (agent.batch_evaluate(seeds=range(1000, 1030)).eval_value for agent in agents)
+    assert deep > usual - 10
