@@ -13,7 +13,7 @@ from lzero_ext.model.spread_head import SpreadHead
 
 _FOLLOWING_RATE = 0.02  # of the running means
 _FORESIGHT_WIDTH = 32
-_GAP_SHARE = 0.9  # advantage learning's α
+_GAP_SHARE = 0.5  # advantage learning's α
 _PREDICTABLE, _PURE_CHANCE = 0.5, 0.35
 # They multiply the heads' outputs, and so set how fast those are learnt.
 _CHOICE_GAIN, _CONTINUOUS_GAIN = 2.0, 20.0
