@@ -59,7 +59,7 @@ class RuleLearner(Resumable):
 
     def _is_due(self) -> bool:
         rules, trust, share = self._planner.rules, self._planner.trust, _TO_REGROW
-        is_useless = trust.value < _HOPELESS or (self._planner.is_unsuited and rules and rules.facts.has_chance)
+        is_useless = trust.value < _HOPELESS or (rules and rules.pays_by_amount)
         if rules and (not self._has_erred or (is_useless and self._steps > _FAIR_TRIAL)):
             share = _TO_RETRY
         elif trust.exact > _NEARLY_EXACT:

@@ -21,11 +21,11 @@ from lzero_ext.search.simulator_world import Copies
 from lzero_ext.search.steps import new_result
 
 # Each pair is for a task with a goal, whose search stops when it has found a way there, and for any other.
-_ACTING_STEPS = 30_000, 512
+_ACTING_STEPS = 30_000, 256
 _STEPS_SAVED_UP = 32, 2  # a search in training takes the allowance of so many real steps
 _MONITORING_CUT = 8  # the evaluations in training take this part of the steps
 _FULL_NEED, _LEAST_ALLOWANCE, _NEED_RATE = 0.2, 0.02, 0.03
-_NO_CHANCE = 0.97  # of the steps are predicted exactly
+_EXACT_IN_A_GAME = 0.97
 _WASTED = 0.003  # of a value. An action that loses more is a mistake
 _LONGEST_HORIZON, _MOST_REMEMBERED = 1000, 10_000
 _ROUND_COST = 20  # a round of a search takes about as long as so many steps
@@ -48,18 +48,11 @@ class RulePlanner(Resumable):
 
     @property
     def is_ready(self) -> bool:
-        is_usable = self.is_wanted and self.rules and self.rules.know_rewards and not self._network.closeness
-        return bool(is_usable) and self.trust.is_enough and not self.is_unsuited
-
-    @property
-    def is_unsuited(self) -> bool:
-        """Without a goal, a search gains a little at each step, and one misjudged risk costs more than all of that.
-
-        Rules misjudge a risk wherever hidden state decides it, and that cannot be told from chance.
-        """
-        if not (self.rules and self.rules.know_rewards) or self._has_goal:
+        if not (self.is_wanted and self.rules) or self._network.closeness:
             return False
-        return self.rules.facts.has_chance or self.trust.exact < _NO_CHANCE
+        if self._settings.model.players == 2 and self.trust.exact < _EXACT_IN_A_GAME:
+            return False  # with dice, its search was no stronger than the latent model's, and far slower
+        return self.rules.know_rewards and not self.rules.pays_by_amount and self.trust.is_enough
 
     def use(self, rules: Rules | None) -> None:
         self.rules, self._lines = rules, {}

@@ -15,7 +15,7 @@ from lzero_ext.rules.growing import Grower, Tree, leaf_lengths, stump
 from lzero_ext.rules.layout import ENDS, OBSERVED, OUTCOME, Layout, Part, can_hold
 from lzero_ext.rules.trees import NODE, OPTION, Forest, Steps, Verdict, new_dice
 
-_FEW_ENDS = 3
+_FEW_ENDS, _FEW_STAIRS = 3, 4
 _NOISE = 0.001  # of the highest reward. Less than this, on the way, counts as nothing
 _RAREST = 1e-4  # a rarer effect is taken for a slip of the tree, and is never sampled
 
@@ -28,7 +28,6 @@ class Facts(NamedTuple):
     usual_reward: float  # the median of the steps that end nothing
     best_end: float | None  # the highest reward at a termination, if only terminations have paid more than 0
     is_graded: bool  # terminations have paid many different amounts, so that a higher one may be possible
-    has_chance: bool  # or hidden state
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,6 +44,16 @@ class Rules:
     def know_rewards(self) -> bool:
         return len(self.layout.rewards) > 1
 
+    @functools.cached_property
+    def pays_by_amount(self) -> bool:
+        """Whether the reward follows single numbers, such as a stock, in many stairs.
+
+        Past the last stair a tree is flat, so its search would never want more than has been had. A network goes on.
+        """
+        planes, (*_, leaves) = self.layout.planes, _reward_nodes(self)
+        stairs = np.unique(self.forest.options["effect"][leaves["no"]])
+        return len(stairs) > _FEW_STAIRS and (planes["rows"] * planes["columns"])[planes["role"] == OBSERVED].max() == 1
+
     def judge(self, steps: Steps) -> Verdict:
         count = len(steps.actions)
         found = Verdict(np.zeros((count, 3)), np.ones(count, np.bool_), np.zeros(count))
@@ -53,7 +62,7 @@ class Rules:
 
     def tree(self, index: int) -> tuple[int, np.ndarray]:
         """One plane's family and nodes, to grow on from."""
-        first, stop = np.append(self.forest.roots, len(self.forest.nodes))[index : index + 2]
+        first, stop = _span(self.forest, index)
         nodes = self.forest.nodes[first:stop].copy()
         is_inner = nodes["yes"] > 0
         nodes["yes"], nodes["no"] = (nodes["yes"] - first) * is_inner, (nodes["no"] - first) * is_inner
@@ -82,9 +91,9 @@ class Rules:
         levels, rewards = [np.array(x, np.float32) for x in record["levels"]], np.array(record["rewards"], np.float32)
         tables = (_table(record[name], dtype) for name, dtype in (("nodes", NODE), ("options", OPTION)))
         forest = Forest(*tables, *(np.array(record[name], np.int64) for name in ("roots", "families")))
-        steps, (observed, outcome), usual, best, *flags = (record["facts"][name] for name in Facts._fields)
+        steps, (observed, outcome), usual, best, is_graded = (record["facts"][name] for name in Facts._fields)
         facts = Facts(
-            int(steps), (float(observed), float(outcome)), float(usual), best and float(best), *map(bool, flags)
+            int(steps), (float(observed), float(outcome)), float(usual), best and float(best), bool(is_graded)
         )
         rules = cls(Layout(parts, levels, rewards, actions, bool(record["has_masks"])), forest, facts)
         _check(rules, stored_bytes)
@@ -107,7 +116,7 @@ def fit(layout: Layout, steps: Steps, earlier: Rules | None = None, afresh: bool
         if afresh and not (earlier and tried[0].is_exact and len(tried[0].nodes) == len(nodes)):
             tried += [grower.extend(other, stump(), True) for other in families if other != family]
         found.append(grower.with_all_steps(min(tried, key=lambda tree: tree.length)))
-    return Rules(layout, _forest(found), _facts(layout, steps, found, evidence.has_chance))
+    return Rules(layout, _forest(found), _facts(layout, steps, found))
 
 
 def _families(plane: Any) -> tuple[int, ...]:
@@ -122,7 +131,7 @@ def _fill_in_observations(layout: Layout, observed: Sequence[Tree], steps: Steps
     """A finished game shows no board, so how it ended is learnt from the board that the rules predict."""
     idle = Tree(trees.VALUE, stump(), np.ones((1, 1), np.int32), 0)
     forest = _forest([*observed, *[idle] * (len(layout.planes) - len(observed))])
-    Rules(layout, forest, Facts(0, (0, 0), 0, None, False, False)).judge(steps)
+    Rules(layout, forest, Facts(0, (0, 0), 0, None, False)).judge(steps)
 
 
 def _forest(found: Sequence[Tree]) -> Forest:
@@ -142,7 +151,7 @@ def _forest(found: Sequence[Tree]) -> Forest:
     return Forest(np.concatenate(parts), np.array(options, OPTION), roots, np.array([tree.family for tree in found]))
 
 
-def _facts(layout: Layout, steps: Steps, found: Sequence[Tree], has_chance: bool) -> Facts:
+def _facts(layout: Layout, steps: Steps, found: Sequence[Tree]) -> Facts:
     blind = np.array([leaf_lengths(tree.counts[:1])[0] for tree in found]) / len(steps.actions)
     observed, outcome = (float(blind[layout.planes["role"] == role].sum()) for role in (OBSERVED, OUTCOME))
     has_ended, rewards = steps.after[:, layout.observed] == ENDS, layout.rewards[steps.after[:, layout.observed + 1]]
@@ -153,7 +162,7 @@ def _facts(layout: Layout, steps: Steps, found: Sequence[Tree], has_chance: bool
         else None
     )
     is_graded = len(np.unique(rewards[has_ended])) > _FEW_ENDS
-    return Facts(len(steps.actions), (observed, outcome), float(np.median(on_the_way)), best_end, is_graded, has_chance)
+    return Facts(len(steps.actions), (observed, outcome), float(np.median(on_the_way)), best_end, is_graded)
 
 
 def _table(columns: Mapping[str, Sequence[float]], dtype: np.dtype) -> np.ndarray:
@@ -194,10 +203,20 @@ def _check(rules: Rules, stored_bytes: int) -> None:
         raise ValueError("their trees are malformed")
 
 
+def _span(forest: Forest, index: int) -> np.ndarray:
+    """Where one plane's nodes start and stop."""
+    return np.append(forest.roots, len(forest.nodes))[index : index + 2]
+
+
+def _reward_nodes(rules: Rules) -> tuple[int, np.ndarray, np.ndarray]:
+    """Where the reward's tree stops, its tests and its leaves."""
+    first, stop = _span(rules.forest, np.flatnonzero(rules.layout.planes["role"] == OUTCOME)[1])
+    nodes = rules.forest.nodes[first:stop]
+    return stop, nodes[nodes["yes"] > 0], nodes[nodes["yes"] <= 0]
+
+
 def _has_known_rewards(rules: Rules) -> bool:
-    (nodes, options, roots, _), index = rules.forest, np.flatnonzero(rules.layout.planes["role"] == OUTCOME)[1]
-    first, stop = np.append(roots, len(nodes))[index : index + 2]
-    inner, leaves = (nodes[first:stop][(nodes["yes"][first:stop] > 0) == is_inner] for is_inner in (True, False))
+    options, (stop, inner, leaves) = rules.forest.options, _reward_nodes(rules)
     effects = np.concatenate([options["effect"][leaf["no"] :][: leaf["options"]] for leaf in leaves])
     stays_inside = max(inner["yes"].max(initial=0), inner["no"].max(initial=0)) < stop
     return bool(stays_inside and 0 <= effects.min() <= effects.max() < len(rules.layout.rewards))

@@ -17,8 +17,9 @@ from lzero_ext.fast.jit import as_int, kernel, kernel_inline, kernel_part
 from lzero_ext.search.tree import record
 
 # `next` is the likeliest action that has not been tried, and `edge` the latest that has. `best` is the edge with the
-# highest Q, `wins` the chance that best play gets to an end that pays, and `reach` that of getting here.
-NODE = record("depth next edge best", "estimate worth wins log_share reach untried")
+# highest Q, and `favourite` the action that the network would take. `wins` is the chance that best play gets to an end
+# that pays, and `reach` that of getting here.
+NODE = record("depth next edge best favourite", "estimate worth wins log_share reach untried")
 EDGE = record("node action sibling first count draws", "prior q")
 OUTCOME = record("edge child", "weight reward sign trust")  # the sign is as in `Step`, and 0 at a termination
 WAITING = record("node", "urge")
@@ -48,6 +49,7 @@ class Outlook(NamedTuple):
     doubt: float = 0.0  # is taken off each estimate, since the best of many is too high,
     floor: float = 0.0  # but takes none below this
     faith: float = 1.0  # multiplies each τ, so that an error of one far estimate is averaged with the nearer ones
+    margin: float = 0.0  # an action must be better by this, to be taken in place of the network's favourite
 
 
 def new_graph(actions: int) -> Graph:
@@ -115,6 +117,10 @@ def _open(graph: Graph, value: float, logits: np.ndarray, learnt_q: np.ndarray) 
         priors[a] = math.exp(logits[a] - peak) if logits[a] > -np.inf else -1
         mass, legal = mass + max(priors[a], 0), legal + (priors[a] >= 0)
         graph.learnt_q[index, a] = learnt_q[a] if len(learnt_q) else value
+    node.favourite = 0
+    for a in range(len(priors)):
+        is_better = priors[node.favourite] < 0 or graph.learnt_q[index, a] > graph.learnt_q[index, node.favourite]
+        node.favourite = a if priors[a] >= 0 and is_better else node.favourite
     for a in range(len(priors)):
         priors[a] = (1 - _EVEN_SHARE) * priors[a] / mass + _EVEN_SHARE / legal if priors[a] >= 0 else -1
     graph.counts[0].nodes += 1
@@ -157,13 +163,14 @@ def iterate_values(graph: Graph, outlook: Outlook) -> None:
     for _ in range(_MOST_SWEEPS):
         change = 0.0
         for index in range(graph.counts[0].nodes - 1, -1, -1):
-            node, best, wins = graph.nodes[index], -np.inf, 0.0
+            node, top, best, wins = graph.nodes[index], -np.inf, -np.inf, 0.0
             number = node.edge
             while number >= 0:
                 edge = graph.edges[number]
                 edge_wins = _back_up(graph, edge, outlook)
-                if edge.q >= best:  # of equals, the one that the policy prefers
-                    node.best, best, wins = number, edge.q, edge_wins
+                score = edge.q + outlook.margin * (edge.action == node.favourite)
+                if score >= top:  # of equals, the one that the policy prefers
+                    node.best, top, best, wins = number, score, edge.q, edge_wins
                 number = edge.sibling
             estimate = max(node.estimate - outlook.doubt, min(node.estimate, outlook.floor))
             worth = estimate if node.edge < 0 else best + node.untried * max(estimate - best, 0.0)

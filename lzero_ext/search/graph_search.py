@@ -11,10 +11,11 @@ from lzero_ext.search.world import LatentWorld
 
 _GROWTH = 5  # a round takes this part of the steps so far. Larger ones are cheaper, and stray further from best-first
 SURE = 0.98  # the chance of winning at which a search may stop
-_SHORTEST_ROUND, _LONGEST_LINE = 12, 500
+_SHORTEST_ROUND, _LONGEST_LINE = (12, 32), 500  # the first is for a search with a goal, and for one without
 _PATIENCE = 50, 10  # it takes at least this part of its steps: with the best end in sight, and with another
 _GAIN = 100.0  # logits for each unit of Q, in the improved policy: a wasted step is all but ruled out
-_FAITH = 0.75  # see `Outlook`. It is for a search with no goal, which rests on estimates
+# See `Outlook`. Both are for a search with no goal, which rests on estimates. The margin is in Q's usual errors.
+_FAITH, _MARGIN = 0.75, 0.3
 _DOUBT = 3.0  # in Q's usual errors: about what the best of a few hundred estimates is too high by
 
 
@@ -54,8 +55,9 @@ class GraphSearch:
         self._take_in(0, legal[None])
         self.has_stopped = self._grow(steps)  # at a sure win
         if not self.has_stopped:
-            faith = 1.0 if self.is_whole or goal.may_stop else _FAITH
-            graph.iterate_values(self.graph, self._outlook._replace(faith=faith))
+            if not (self.is_whole or goal.may_stop):
+                self._outlook = self._outlook._replace(faith=_FAITH, margin=_MARGIN * self._error)
+            graph.iterate_values(self.graph, self._outlook)
 
     @property
     def steps(self) -> int:
@@ -79,12 +81,14 @@ class GraphSearch:
         """Q [n, A], which is NaN where an action was not tried, and the improved policy's logits."""
         q_values, priors = np.full((2, len(nodes), self._actions), np.nan, np.float32)
         graph.read_nodes(self.graph, nodes.astype(np.int64), q_values, priors)
-        logits = np.log(priors) + _GAIN * (q_values - np.fmax.reduce(q_values, 1, keepdims=True))
+        is_favourite = np.arange(self._actions) == self.graph.nodes["favourite"][nodes, None]
+        scores = q_values + np.float32(self._outlook.margin) * is_favourite
+        logits = np.log(priors) + _GAIN * (scores - np.fmax.reduce(scores, 1, keepdims=True))
         return q_values, np.where(np.isnan(logits), -np.inf, logits)
 
     def conclude(self, result: SearchResult, row: int, noise: np.ndarray) -> None:
         """`noise` [A] is added to the logits. Without any, it takes the best Q."""
-        (q_values,), (logits,) = self.read(np.zeros(1))
+        (q_values,), (logits,) = self.read(np.zeros(1, np.int64))
         root, visits = self.graph.nodes[0], np.zeros(self._actions, np.int32)
         graph.count_visits(self.graph, np.full(self._counts["nodes"], -1), visits)
         result.action[row] = (logits + noise).argmax() if noise.any() else self.graph.edges[root["best"]]["action"]
@@ -108,9 +112,9 @@ class GraphSearch:
 
     def _grow(self, steps: int) -> bool:
         """Returns whether it has stopped at a sure win, and so has its values."""
-        review = 0
+        review, shortest = 0, max(self._actions, _SHORTEST_ROUND[not self._goal.may_stop])
         while (taken := self.steps) < steps and not self.is_whole:
-            first, wanted = self.edge_count, min(max(taken // _GROWTH, self._actions, _SHORTEST_ROUND), steps - taken)
+            first, wanted = self.edge_count, min(max(taken // _GROWTH, shortest), steps - taken)
             count = max(wanted * first // taken, 1) if first else wanted
             if len(self.graph.nodes) < (rows := 1 + taken + MOST_DRAWS * count):
                 *arrays, counts = self.graph

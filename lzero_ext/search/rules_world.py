@@ -89,14 +89,15 @@ def _step_along(
     (states, seeds, _), throw, count = table, dice.throw[0], 0
     for i in range(len(edges)):
         edge = edges[i]
-        throw.seed, throw.draws, throw.fixed = seeds[edge.node], 1 if edge.draws == 1 else 0, 0
+        throw.seed, throw.draws, throw.fixed = seeds[edge.node], 0, 0
         for draw in range(MOST_DRAWS):
             throw.draw = draw
             predict(forest, scene, dice, states[edge.node], as_int(edge.action))
-            if not (draw or throw.draws) and throw.ways > MOST_DRAWS:  # too many to list
+            # A single sample would let the search build on luck, so the likeliest outcome stands in for it if it can.
+            if not draw and (throw.chance < 0.5 if edge.draws == 1 else throw.ways > MOST_DRAWS):
                 throw.draws = edge.draws
                 predict(forest, scene, dice, states[edge.node], as_int(edge.action))
-            is_listed, outcome, count = not throw.draws, outcomes[count], count + 1
+            is_listed, outcome, count = not throw.draws and edge.draws > 1, outcomes[count], count + 1
             outcome.edge, outcome.trust = first_edge + i, throw.trust
             outcome.weight = throw.chance if is_listed else 1 / edge.draws
             outcome.reward = mean_reward(forest, throw.leaf, about[0])

@@ -127,8 +127,30 @@ class Orchard(Ford):
         return np.eye(9, dtype=np.float32)[self.place], float(action), False, False, {}
 
 
-def test_a_task_with_chance_and_no_goal_is_left_to_the_latent_model():
+def test_a_task_with_chance_and_no_goal_is_planned_in_rules():
     agent = quick_agent(Orchard, SPARING | {"env.eval_max_episode_steps": 5})
+    agent.train(1040)
+    assert agent.policy.planner.is_ready
+    assert agent.act(np.eye(9)[4]) == 1
+    assert agent.imagine(np.eye(9)[0], [1, 0]).observations[1].argmax() == 2
+
+
+class Barn(Ford):
+    """Action 1 stores one more, up to 8, and the other sells all that is stored."""
+
+    observation_space = spaces.Box(0, 8, (1,), np.int64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.array([self.place]), {}
+
+    def step(self, action):
+        paid, self.place = self.place**2 * (action == 0), min(self.place + 1, 8) * action
+        return np.array([self.place]), float(paid), False, False, {}
+
+
+def test_a_reward_that_follows_an_amount_is_left_to_the_network():
+    agent = quick_agent(Barn, SPARING | {"env.eval_max_episode_steps": 5})
     agent.train(1040)
     assert agent.policy.planner.trust.is_enough
     assert not agent.policy.planner.is_ready

@@ -79,6 +79,13 @@ def test_the_chances_of_a_slippery_lake_are_those_of_its_table():
         assert dict(outcomes_of(rules, one_hot[state], action)) == pytest.approx(dict(true), abs=0.07)
 
 
+def test_a_single_draw_takes_the_likeliest_outcome_and_not_a_lucky_one():
+    layout, steps, _ = random_play(gymnasium.make("FrozenLake-v1", desc=["FFSFFFFFFFFG"] * 3, success_rate=0.7), 10_000)
+    rules, one_hot = fit(layout, steps), np.eye(36, dtype=np.uint8)
+    for state in range(12, 20):
+        assert outcomes_of(rules, one_hot[state], 2, draws=1) == {one_hot[state + 1].tobytes(): 1}
+
+
 class Shoal(gymnasium.Env):
     """Three fish all swim one way or the other, and a bubble comes up at any of nine places."""
 
