@@ -5,5 +5,4 @@ policy:
   ssl_loss_weight: 0.2
   motion_loss_weight: 20
   model:
-    sliding_filters: true
-    centred_views: 3
+    sliding_filters: centred

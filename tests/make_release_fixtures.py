@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from torch import nn
-from toys import Aim, Drift, OwnModel
+from toys import Aim, Drift, OwnModel, Spot
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.config.settings import ModelSettings
@@ -46,6 +46,7 @@ CASES_WITH_Q = {
     "falling": ("Hopper-v5", {"model": Q_SIZES, "random_collect_steps": 520}, dict),
     "factored": (None, {"model": Q_SIZES}, lambda: {"env": lambda: Aim(spaces.MultiDiscrete([9] * 4), [[1], [7]], 8)}),
     "pixels": (None, {"model": Q_SIZES | {"frame_stack_num": 2}}, CASES["pixels"][2]),
+    "grid": (None, {"model": Q_SIZES}, lambda: {"env": Spot}),
     "spatial": (None, {"model": SIZES | {"spatial_latent": True}, "num_simulations": 4}, CASES["pixels"][2]),
     "game": ("pettingzoo/tictactoe_v3", {"model": Q_SIZES}, dict),
     "board": ("pettingzoo/connect_four_v3", {"model": SIZES, "eval_num_simulations": 30}, dict),

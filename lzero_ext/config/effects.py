@@ -98,9 +98,8 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (
             not any(are_grids) or model.spatial_latent or model.learns_rules or model.is_lightzero or own_model,
             "no grid is read by the default encoder",
-            "model.sliding_filters model.centred_views",
+            "model.sliding_filters",
         ),
-        (not model.sliding_filters, "policy.model.sliding_filters is off", "model.centred_views"),
         (
             model.spatial_latent,
             "policy.model.spatial_latent is on",

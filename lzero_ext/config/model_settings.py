@@ -59,9 +59,10 @@ class ModelSettings(Section):
     normalize_observations: bool = setting(True, "Standardise each input with its running mean and deviation.")
     num_channels: Annotated[int, Field(ge=2, le=4096)] = setting(32, "Images: channels of the convolutions.")
     num_encoder_blocks: Annotated[int, Field(ge=0, le=64)] = setting(1, "Images: the encoder's residual blocks.")
-    sliding_filters: bool = setting(False, "Grids: encode with filters as large as the grid, slid along each axis.")
-    centred_views: Annotated[int, Field(ge=0, le=16)] = setting(
-        0, "With those filters: also read the cells around up to so many lone things, such as the player."
+    sliding_filters: bool | Literal["centred"] = setting(
+        False,
+        "Grids: encode with filters as large as the grid, slid along each axis. `centred` also reads the cells around "
+        "lone things, such as the player.",
     )
     spatial_latent: bool = setting(False, "Images: use the paper's model, with a feature map as latent. For GPUs.")
     latent_state_dim: Width = setting(64, "Width of the latent state, the encoder and the dynamics.")

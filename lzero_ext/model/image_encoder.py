@@ -143,9 +143,9 @@ class _Slides(nn.Module):
         down = nn.Conv2d(inputs, channels, (2 * height - 1, width), padding=(height - 1, 0))
         self.filters, self.cells = nn.ModuleList([across, down]), max(height, width)
         self.at_each_place = nn.ModuleList(nn.Linear(channels, channels) for _ in self.filters)
-        views = settings.centred_views
-        self.surroundings = surroundings.Surroundings(image, views) if views else None
-        self.dense = nn.Linear(2 * channels + surroundings.WIDTH * bool(views), settings.latent_state_dim)
+        is_centred = settings.sliding_filters == "centred"
+        self.surroundings = surroundings.Surroundings(image) if is_centred else None
+        self.dense = nn.Linear(2 * channels + surroundings.WIDTH * is_centred, settings.latent_state_dim)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: torch.Tensor, newest: torch.Tensor | None = None) -> torch.Tensor:

@@ -62,7 +62,7 @@ class ImageInputs(nn.Module):
         self._frame_size = frame_size(settings)
         self.size = self._stack * (sum(image.size for image in self._images) + vector_size(settings))
         self._ends = np.cumsum([image.stored_bytes for image in self._images]).tolist()
-        quiets = settings.sliding_filters and settings.players == 1  # in a game, every piece counts
+        quiets = bool(settings.sliding_filters) and settings.players == 1  # in a game, every piece counts
         normalisers: list[Normaliser] = [ImageNormaliser(x.shape, quiets and x.is_grid) for x in self._images]
         normalisers += [Normaliser(vector_size(settings))] if vector_size(settings) else []
         self.normalisers = nn.ModuleList(normalisers if settings.normalize_observations else ())

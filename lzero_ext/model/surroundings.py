@@ -11,7 +11,7 @@ from lzero_ext.config.settings import Image
 from lzero_ext.model.normaliser import CLIP
 
 WIDTH = 64  # of what it finds
-_REACH = 3  # cells to each side
+_VIEWS, _REACH = 3, 3  # the latter in cells to each side
 _SURVEYED_FRAMES, _LONE_SHARE = 500, 0.9
 _NO_THING = -3e38  # no cell holds this
 _INPUT_GAIN, _GAIN = 3.0, 5.0  # so that each is as loud as what it is added to
@@ -28,18 +28,18 @@ class Surroundings(nn.Module):
     row_shifts: Tensor
     column_shifts: Tensor
 
-    def __init__(self, image: Image, views: int) -> None:
+    def __init__(self, image: Image) -> None:
         super().__init__()
         before, height, width, after = self._shape = image.shape
         _, rows, columns, _ = torch.from_numpy(np.indices(image.shape).reshape(4, -1))
         self.register_buffer("frames", torch.zeros(1))
         self.register_buffer("peak", torch.ones(1))
         self.register_buffer("lone_frames", torch.zeros(before * after, 256))
-        self.register_buffer("things", torch.full((views, image.size), _NO_THING))
+        self.register_buffer("things", torch.full((_VIEWS, image.size), _NO_THING))
         self.register_buffer("places", torch.cat([torch.eye(height)[rows], torch.eye(width)[columns]], 1), False)
         self.register_buffer("row_shifts", _shifts(height), persistent=False)
         self.register_buffer("column_shifts", _shifts(width), persistent=False)
-        self.linear = nn.Linear(views * ((2 * _REACH + 1) ** 2 * before * after + height + width), WIDTH)
+        self.linear = nn.Linear(_VIEWS * ((2 * _REACH + 1) ** 2 * before * after + height + width), WIDTH)
 
     def forward(self, frame: Tensor) -> Tensor:
         """[B, size] as it is stored, to [B, `WIDTH`]. A crowd is not made quieter here, since its near part recurs."""

@@ -27,9 +27,9 @@ def grids(count, seed=0):
     return found, places
 
 
-def surveyed(frames, views=2):
+def surveyed(frames):
     (image,) = ObservationCodec(spaces.Box(0, 2, SHAPE, np.uint8), "auto", "channels_last").images
-    module = Surroundings(image, views)
+    module = Surroundings(image)
     module.observe(frames.reshape(len(frames), -1).astype(np.float32))
     return module
 
@@ -46,11 +46,11 @@ def read_by(module, grid):
 @given(st.integers(0, 1000))
 def test_a_view_is_the_cells_around_the_lone_thing_and_its_place(seed):
     (grid,), ((y, x),) = grids(1, seed)
-    first, spare = read_by(surveyed(grids(30)[0]), grid)
+    first, *spare = read_by(surveyed(grids(30)[0]), grid)
     window = np.pad(grid, ((3, 3), (3, 3), (0, 0)))[y : y + 7, x : x + 7]
     expected = [*(1.5 * window).transpose(1, 2, 0).ravel(), *3 * np.eye(6)[y], *3 * np.eye(9)[x]]
     assert first.tolist() == expected
-    assert not spare.any()
+    assert not np.any(spare)
 
 
 def test_the_choice_of_things_ends_with_the_survey_and_is_stored_with_the_weights():
