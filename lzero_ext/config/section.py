@@ -25,11 +25,13 @@ class Section(BaseModel):
     def _as_meant(cls, value: Any, info: ValidationInfo) -> Any:
         """Match choices and `none` in any letter case, and do not take `true` for the number 1."""
         annotation = cls.model_fields[info.field_name or ""].annotation
-        if get_origin(annotation) is Literal and isinstance(value, str):
-            return {choice.lower(): choice for choice in get_args(annotation)}.get(value.lower(), value)
+        kinds = annotation, *get_args(annotation)
+        choices = {str(x).lower(): x for kind in kinds if get_origin(kind) is Literal for x in get_args(kind)}
+        if isinstance(value, str) and value.lower() in choices:
+            return choices[value.lower()]
         is_optional = type(None) in get_args(annotation) and info.field_name not in ("exp_name", "env_id")
         if is_optional and isinstance(value, str) and value.lower() in ("none", "null"):
             return None
-        if isinstance(value, bool) and annotation not in (bool, bool | None):
+        if isinstance(value, bool) and bool not in kinds:
             raise ValueError("this setting is not a switch")
         return value

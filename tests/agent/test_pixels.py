@@ -263,7 +263,7 @@ def test_a_users_model_gets_images_as_they_are():
 
 def test_sliding_filters_find_the_same_in_a_pair_of_things_wherever_it_is_along_a_row():
     space = box(5, 9, 2, high=1)
-    agent = quick_agent(lambda: Match(space, [space.sample()] * 2))
+    agent = quick_agent(lambda: Match(space, [space.sample()] * 2), {"policy.model.sliding_filters": True})
     (slides,) = agent.policy.network.model.encoder.towers
     torch.nn.init.zeros_(slides.filters[0].bias)
     with torch.no_grad():
