@@ -10,8 +10,8 @@ from lzero_ext.algorithm.rule_planner import RulePlanner
 from lzero_ext.messages import logger
 from lzero_ext.replay import ReplayBuffer, Transitions
 from lzero_ext.resumable import Resumable
+from lzero_ext.rules.fitting import fit
 from lzero_ext.rules.layout import ENDS, MOST_LEVELS, TURN_PASSES, Layout, Part, can_hold, levels_in, reward_levels
-from lzero_ext.rules.rules import fit
 from lzero_ext.rules.trees import Steps
 
 Clocks = Sequence[tuple[int, float]]  # see `TimeLimit`

@@ -15,8 +15,9 @@ from puzzles import Push, Rotate, Slide, Walk
 from lzero_ext.envs.codecs import ObservationCodec
 from lzero_ext.envs.rule_parts import rule_parts
 from lzero_ext.rules.evidence import weigh
+from lzero_ext.rules.fitting import fit
 from lzero_ext.rules.layout import Layout, levels_in, reward_levels
-from lzero_ext.rules.rules import Rules, fit
+from lzero_ext.rules.rules import Rules
 from lzero_ext.rules.trees import Steps
 from lzero_ext.search import graph
 from lzero_ext.search.rules_world import RulesWorld
