@@ -30,7 +30,8 @@ class Bets(gymnasium.Env):
 
 @pytest.mark.parametrize("use_value_prefix", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_latent_models_rewards_values_and_spreads_are_the_true_ones(use_value_prefix):
-    cfg = {"policy.discount_factor": 0.9, "policy.batch_size": 64, "policy.replay_ratio": 0.5}
+    updates = 1.5 if use_value_prefix else 0.5  # its LSTM also has to learn to remember the earlier actions
+    cfg = {"policy.discount_factor": 0.9, "policy.batch_size": 64, "policy.replay_ratio": updates}
     cfg |= {"policy.eps.eps_greedy_exploration_in_collect": True, "policy.eps.end": 1.0, "policy.plan_with": "model"}
     agent = quick_agent(Bets, cfg | {"policy.use_value_prefix": use_value_prefix})
     agent.train(2400)
