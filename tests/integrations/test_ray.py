@@ -17,6 +17,7 @@ from helpers import QUICK, ROOT, curves_of, episode, quick_agent, settings_with,
 from hypothesis import given
 from hypothesis import strategies as st
 from processes import has_ended, saved_steps, wait_until
+from puzzles import Rotate
 from toys import Drift, Faulty, OwnModel, Pushed, Steady
 
 from lzero_ext import EfficientZeroAgent, ReplayBuffer, Transitions, sweep, train_seeds
@@ -144,6 +145,18 @@ def test_a_run_moves_onto_two_nodes_survives_kills_and_moves_back(cluster, caplo
     assert weights_of(back).equal(weights_of(agent))
     assert back.train(100).updates == result.updates + 25
     assert len(back.replay) == 1300
+
+
+@pytest.mark.slow
+def test_rules_are_learnt_on_ray_and_solve_a_puzzle(cluster):
+    agent = quick_agent(Rotate, cluster | {"policy.replay_ratio": 0.1, "policy.random_collect_steps": 1000})
+    agent.train(2400)
+    assert agent.policy.planner.is_ready
+    alone = quick_agent(Rotate, {"policy.replay_ratio": 0.1, "policy.random_collect_steps": 1000})
+    alone.train(2400)
+    lengths = (np.mean(each.batch_evaluate(seeds=range(10)).lengths) for each in (agent, alone))
+    assert next(lengths) <= next(lengths) + 0.5
+    agent.close()
 
 
 @pytest.mark.slow
