@@ -125,5 +125,5 @@ def test_advantage_learning_widens_a_gap_by_the_noise_and_a_plan_shows_the_true_
     steps = Transitions.join(list(agent.replay.transitions()))
     true = [steps.reward[steps.action == action].mean() for action in (0, 1)]
     learnt = agent.policy.acting_searcher.world.root(torch.eye(2)[:1]).listed_q[0] * agent.policy.reward_scale.value
-    assert learnt.tolist() == pytest.approx([true[0], true[1] - 0.9 * widens], abs=0.15)
+    assert learnt.tolist() == pytest.approx([true[0], true[1] - 0.5 * widens], abs=0.15)
     assert agent.plan(0).q_values == pytest.approx(true, abs=0.15)
