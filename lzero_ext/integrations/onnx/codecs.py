@@ -45,7 +45,9 @@ class ActionWriter:
         self._shape, self._is_whole = space.shape, space.dtype.kind != "f"
         if isinstance(space, spaces.Box):
             self._low, self._high = _inwards(space.low, precision, 1), _inwards(space.high, precision, -1)
-            self._is_bounded = bool(max(-self._low.min(), self._high.max()) < AS_GOOD_AS_INFINITE)
+            # Not within the graph, whose exporter would round the threshold to float32.
+            self._has_bounds = self._low > -AS_GOOD_AS_INFINITE, self._high < AS_GOOD_AS_INFINITE
+            self._is_bounded = bool(torch.stack(self._has_bounds).all())
         if codec.is_continuous:
             return
         # Row c holds listed action c, or else choice c of each part.
@@ -65,7 +67,7 @@ class ActionWriter:
         low, high, unit = self._low, self._high, unit.to(self._low.dtype)
         values = low + (unit + 1) / 2 * (high - low)
         if not self._is_bounded:
-            has_low, has_high = low > -AS_GOOD_AS_INFINITE, high < AS_GOOD_AS_INFINITE
+            has_low, has_high = self._has_bounds
             grown = ((1 + unit) / (1 - unit)).sqrt()  # exp(arctanh)
             unbounded = torch.where(has_high, high - 1 / grown, (grown - 1 / grown) / 2)
             values = torch.where(has_low, torch.where(has_high, values, low + grown), unbounded)
