@@ -66,7 +66,8 @@ class ImaginedPaths(Resumable):
         new |= {name: new[name] * np.float32(scale) for name in _IN_REWARDS}
         if not self._columns:
             room = int(np.clip(_MOST_BYTES // sum(x[:, 0].nbytes for x in new.values()), 1, _MOST_PATHS))
-            self._columns = {name: np.zeros((len(x), room, *x.shape[2:]), x.dtype) for name, x in new.items()}
+            # Filled now, so that memory does not creep up as they come into use.
+            self._columns = {name: np.full((len(x), room, *x.shape[2:]), 0, x.dtype) for name, x in new.items()}
         count, room = len(paths.slots), self._columns["rewards"].shape[1]
         places = (self._written + np.arange(count)) % room
         for name, column in new.items():

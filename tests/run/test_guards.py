@@ -146,7 +146,7 @@ def test_memory_is_flat_once_the_buffer_is_full(length):
             tracemalloc.start()
         if ctx.env_step in (12_400, 20_400):
             gc.collect()
-            ours = [tracemalloc.Filter(True, f"*/lzero_ext/{folder}/*") for folder in ("engine", "envs", "runs")]
+            ours = [tracemalloc.Filter(True, f"*/lzero_ext/{folder}/*") for folder in ("algorithm", "envs")]
             traces = tracemalloc.take_snapshot().filter_traces(ours).traces
             marks.append((psutil.Process().memory_info().rss, sum(trace.size for trace in traces)))
 
