@@ -70,7 +70,8 @@ def test_a_card_and_a_video_are_replaced_until_the_user_changes_them(earlier):
         shutil.rmtree("saved", ignore_errors=True)
         if earlier == "ours":
             return agent.save_pretrained("saved", seeds=0)
-        return shutil.copytree(ROOT / "agents/CartPole-v1", "saved")
+        shutil.copytree(ROOT / "agents/CartPole-v1", "saved")
+        return shutil.copy(ROOT / "tests/data/293ec86/card.txt", card)
 
     start()
     agent.save_pretrained("saved", seeds=[3, 7], video=False)
