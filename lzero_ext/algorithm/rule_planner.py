@@ -189,8 +189,8 @@ class RulePlanner(Resumable):
             return []
         graph, edges = found.graph, found.graph.edges[found.best_edges()]
         nodes = edges["node"]
-        (q_values, logits), (observations, masks) = found.read(nodes), found.world.seen_at(nodes)
-        worth, own_choices = graph.nodes["worth"][nodes], np.where(masks, graph.learnt_q[nodes], -np.inf).argmax(1)
+        (q_values, logits), (observations, _) = found.read(nodes), found.world.seen_at(nodes)
+        worth, own_choices = graph.nodes["worth"][nodes], graph.nodes["favourite"][nodes]
         is_right = q_values[np.arange(len(nodes)), own_choices] >= worth - _WASTED * np.abs(worth)
         self._need += _NEED_RATE * (1 - float(is_right.mean()) - self._need)
         if is_lost:
