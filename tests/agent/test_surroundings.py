@@ -80,7 +80,7 @@ def test_an_agent_with_views_is_compiled_saved_and_exported(stack):
 
 @pytest.mark.slow
 def test_an_arcade_game_with_chance_and_hidden_clocks_is_learnt():
-    """Random play scores 0.3."""
+    """Random play scores 0.4."""
     meteors = runpy.run_path(str(ROOT / "benchmarks" / "small_tasks.py"))["Meteors"]
     agent = EfficientZeroAgent(env=meteors)
     agent.train(16_000)
