@@ -16,11 +16,16 @@ from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.game import PLAYER_KEY, with_player
 from lzero_ext.envs.masks import MASK_KEY, find_mask
 from lzero_ext.errors import ConfigError
+from lzero_ext.rules.past import Pasts, note_actions
 from lzero_ext.search import Forecast, Plan
 
 
 class _Episode(FrameStack):
     is_shared = False  # by several threads, as when a server starts one for each request
+
+    def __init__(self, length: int) -> None:
+        super().__init__(length)
+        self.past = Pasts()
 
 
 class Player:
@@ -33,7 +38,7 @@ class Player:
         """
         self._policy, self._env, self._needs_masks = policy, env, needs_masks
         self._simulators = LiveEnvs(env, policy.settings.uses_simulator, action_repeat)
-        self._batch = FrameStack(policy.settings.model.frame_stack_num)
+        self._batch = _Episode(policy.settings.model.frame_stack_num)
         self._latest, self._of_thread = _Episode(policy.settings.model.frame_stack_num), threading.local()
 
     def see(
@@ -46,10 +51,12 @@ class Player:
         if mask is None:
             self._refuse_missing_mask()
         with self._policy.lock:
-            return Observations(self._episode(new_episode).add(encoded)[None], legal[None], simulators)
+            episode = self._episode(new_episode)
+            stack = episode.add(encoded)[None]
+            return Observations(stack, legal[None], simulators, episode.past.add(stack, new_episode))
 
     def act(self, seen: Observations) -> Any:
-        return self._env.actions.decode(self._policy.search(seen).action[0])
+        return self._env.actions.decode(self._search(seen)[0])
 
     def act_on_batch(self, observations: Any, action_masks: Any, new_episodes: Any, live: Any = None) -> np.ndarray:
         env = self._env
@@ -67,16 +74,17 @@ class Player:
             if any(mask is None for mask in masks):  # before the frames are remembered
                 self._refuse_missing_mask()
             simulators = self._simulators.of(live, len(frames))
-            if self._batch.length > 1:
-                with self._policy.lock:
-                    frames = self._batch.add_batch(frames, new_episodes)
+            with self._policy.lock:
+                frames = self._batch.add_batch(frames, new_episodes) if self._batch.length > 1 else frames
+                pasts = self._batch.past.add(frames, np.reshape(new_episodes, -1))
         except (LookupError, TypeError, ValueError) as error:
             raise ConfigError(f"Cannot act: {str(error).rstrip('.')}.") from None
-        return np.asarray(env.actions.decode_batch(self._policy.search(Observations(frames, legal, simulators)).action))
+        return np.asarray(env.actions.decode_batch(self._search(Observations(frames, legal, simulators, pasts))))
 
     def plan(self, seen: Observations) -> tuple[np.ndarray, Plan]:
         """Also returns the action as the search has it."""
         found, decode = self._policy.plan(seen), self._env.actions.decode
+        note_actions(seen.pasts, found.best_line[0][None])
         line = [decode(action) for action in found.best_line]
         actions = [decode(action) for action in found.actions]
         return found.best_line[0], dataclasses.replace(found, action=line[0], actions=actions, best_line=line)
@@ -94,9 +102,11 @@ class Player:
             except (TypeError, ValueError) as error:
                 raise ConfigError(f"Cannot imagine actions[{step}] = {action!r}: {error}.") from None
         with self._policy.lock:
-            stack = np.tile(frame, self._latest.length) if new_episode else self._running_episode().ending_with(frame)
+            episode = _Episode(self._latest.length) if new_episode else self._running_episode()
+            stack = episode.ending_with(frame)[None]
+            pasts = episode.past.ending_with(stack)
         simulators = None if env is None else self._simulators.of([env], 1)
-        found = self._policy.imagine(Observations(stack[None], legal[None], simulators), np.array(encoded))
+        found = self._policy.imagine(Observations(stack, legal[None], simulators, pasts), np.array(encoded))
         if isinstance(boards := found.observations, np.ndarray):
             space = self._env.observations.parts[0].space
             boards = boards.reshape(-1, *space.shape).astype(space.dtype)
@@ -105,7 +115,11 @@ class Player:
         return dataclasses.replace(found, actions=actions, observations=boards)
 
     def continue_from(self, other: "Player") -> None:
-        self._latest, self._batch = copy.copy(other._latest), copy.copy(other._batch)
+        self._latest, self._batch = copy.deepcopy((other._latest, other._batch))
+
+    def _search(self, seen: Observations) -> np.ndarray:
+        note_actions(seen.pasts, actions := self._policy.search(seen).action)
+        return actions
 
     def _read(self, observation: Any, action_mask: Any, player: int | None, verb: str = "act") -> tuple[Any, Any, Any]:
         """The encoded frame, its mask as it was given, and the legal actions."""

@@ -24,7 +24,7 @@ def check_values(name: str, given: Any, network: Network, *rows: int | None) -> 
 
 
 def check_observations(given: Any, network: Network) -> Observations:
-    if not isinstance(given, tuple) or len(given) not in (2, 3):
+    if not isinstance(given, tuple) or len(given) not in (2, 3, 4):
         raise ConfigError(f"Expected observations and their action masks, but got {type(given).__name__}.")
     values = check_values("The observation", given[0], network, None)
     legal = check_array("The action mask", given[1], np.float32, (len(values), network.actions.size)) > 0

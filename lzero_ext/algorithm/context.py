@@ -65,6 +65,7 @@ class Observations(NamedTuple):
     values: np.ndarray  # [B, size]
     legal: np.ndarray  # [B, A]
     simulators: Callable[[], Sequence[Simulator]] | None = None  # gives those of the live environments, if asked
+    pasts: np.ndarray | None = None  # [B, ...] see `rules/past.py`
 
 
 class Environments(Protocol):
@@ -90,7 +91,9 @@ class Environments(Protocol):
 
 def seen_in(pool: Environments, env_ids: Sequence[int]) -> Observations:
     """Copies of what these environments show now."""
-    return Observations(pool.current.values[env_ids], pool.current.legal[env_ids], lambda: pool.simulators(env_ids))
+    values, legal, _, pasts = pool.current
+    assert pasts is not None
+    return Observations(values[env_ids], legal[env_ids], lambda: pool.simulators(env_ids), pasts[env_ids])
 
 
 class EnvironmentSource(Protocol):

@@ -23,6 +23,7 @@ _COLUMNS = (
 _IN_REWARDS = ("rewards", "search_values")
 _MOST_PATHS, _MOST_BYTES = 4096, 8 * 2**20
 _PATHS_PER_SEARCH, _USES = 96, 2
+_REDRAWS = 1
 _LEAST_TRUST = 0.85  # a path ends before a step whose rules have been seen only once or twice
 
 
@@ -101,11 +102,20 @@ class ImaginedPaths(Resumable):
     def _paths_in(self, search: GraphSearch, taken: np.ndarray, rng: np.random.Generator) -> Batch:
         """`taken` [L + 1, n] are the outcomes along each."""
         graph, is_step, times = search.graph, taken >= 0, np.arange(len(taken))[:, None]
-        outcomes = graph.outcomes[np.take_along_axis(taken, np.minimum(times, is_step.sum(0) - 1), 0)]
+        outcomes = graph.outcomes[taken.clip(0)]
+        if _REDRAWS and (is_rough := is_step & (graph.edges["is_rough"][outcomes["edge"]] > 0)).any():
+            old = outcomes[is_rough]
+            edges, fresh = graph.edges[old["edge"]], np.empty_like(old)
+            edges["draws"] = 1
+            search.world.step_along(edges, 0, fresh, int(rng.integers(1, 2**62)))
+            fresh["edge"], children = old["edge"], outcomes["child"].copy()
+            outcomes[is_rough] = fresh
+            is_step[1:] &= np.logical_and.accumulate(outcomes["child"] == children)[:-1]
+        outcomes = np.take_along_axis(outcomes, np.minimum(times, is_step.sum(0) - 1), 0)
         edges = graph.edges[outcomes["edge"]]  # past a path's end, its last step repeats
         nodes = np.where(is_step, edges["node"], outcomes["child"])
         observations, legal = (x.reshape(*nodes.shape, -1) for x in search.world.seen_at(nodes.ravel()))
-        paths, found = blank_batch(observations, self._network.actions), graph.nodes[nodes]
+        paths, found = blank_batch(observations, self._network.actions), graph.nodes[nodes * is_step]
         paths.actions[:] = np.where(is_step, edges["action"], rng.integers(legal.shape[-1], size=nodes.shape))[:-1]
         paths.rewards[:], paths.legal[:] = (outcomes["reward"] * is_step)[:-1], legal & is_step[..., None]
         paths.signs[:] = np.where(is_step & (outcomes["sign"] < 0), -1, 1)[:-1]

@@ -12,6 +12,7 @@ from lzero_ext.replay import ReplayBuffer, Transitions
 from lzero_ext.resumable import Resumable
 from lzero_ext.rules.fitting import fit
 from lzero_ext.rules.layout import ENDS, MOST_LEVELS, TURN_PASSES, Layout, Part, can_hold, levels_in, reward_levels
+from lzero_ext.rules.past import NEW_EPISODE, blank_pasts, pasts_before
 from lzero_ext.rules.trees import Steps
 
 Clocks = Sequence[tuple[int, float]]  # see `TimeLimit`
@@ -27,7 +28,7 @@ _NEARLY_EXACT, _HOPELESS, _FAIR_TRIAL = 0.95, 0.5, 1000
 
 
 class RuleLearner(Resumable):
-    saved = ("_steps", "_fitted_at", "_regrown_at", "_has_erred", "_is_discrete", "_was_ready")
+    saved = ("_steps", "_fitted_at", "_regrown_at", "_has_erred", "_is_discrete", "_was_ready", "_pasts")
 
     def __init__(self, planner: RulePlanner, parts: Sequence[Part]) -> None:
         self._planner, self._parts = planner, parts
@@ -35,6 +36,7 @@ class RuleLearner(Resumable):
         self._is_on = planner.is_wanted and can_hold(parts, planner.actions)
         self._steps = self._fitted_at = self._regrown_at = 0
         self._has_erred = self._was_ready = False
+        self._pasts: dict[int, np.ndarray] = {}  # of each environment's running episode
 
     def take_in(self, new: Transitions, replay: ReplayBuffer, has_masks: bool, clocks: Clocks) -> None:
         """The buffer has the `new` steps already."""
@@ -42,7 +44,7 @@ class RuleLearner(Resumable):
             return
         self._steps, planner = self._steps + len(new.action), self._planner
         if rules := planner.rules:
-            steps = _as_steps(rules.layout, new, clocks)
+            steps = _as_steps(rules.layout, new, clocks, self._pasts if rules.layout.remembers else None)
             losses, is_exact, expected = rules.judge(steps)
             is_exact &= abs(expected - new.reward) <= _NEAR_REWARD * abs(rules.layout.rewards).max()
             is_exact &= (steps.before.min(1) >= 0) & (steps.after.min(1) >= 0)
@@ -81,9 +83,10 @@ class RuleLearner(Resumable):
                 logger.info(f"The observation has now had over {MOST_LEVELS} different values, so it gets no rules.")
             planner.use(None)
         elif all(count * _REPEATS <= len(data.action) * part.cells for count, part in counts):
-            layout = Layout(self._parts, levels, reward_levels(data.reward), planner.actions, has_masks)
+            layout = Layout(self._parts, levels, reward_levels(data.reward), planner.actions, has_masks, planner.may_lack_memory)
             afresh = self._steps >= (1 + _TO_REGROW) * self._regrown_at
-            planner.use(fit(layout, _as_steps(layout, data, clocks, in_order=True), planner.rules, afresh))
+            steps = _as_steps(layout, data, clocks, {} if layout.remembers else None, in_order=True)
+            planner.use(fit(layout, steps, planner.rules, afresh))
             self._regrown_at, self._has_erred = self._steps if afresh else self._regrown_at, False
 
 
@@ -102,7 +105,7 @@ def _shows_result(steps: Any) -> np.ndarray:
     return ~(steps.terminated & hasattr(steps, "turn_passed"))
 
 
-def _as_steps(layout: Layout, given: Any, clocks: Clocks, in_order: bool = False) -> Steps:
+def _as_steps(layout: Layout, given: Any, clocks: Clocks, running: dict[int, np.ndarray] | None, in_order: bool = False) -> Steps:
     """If they are `in_order`, each step's next mask is that of the following one."""
     has_ended = given.terminated.copy()
     for index, value in clocks:
@@ -112,4 +115,15 @@ def _as_steps(layout: Layout, given: Any, clocks: Clocks, in_order: bool = False
     after[:, layout.observed + 1] = layout.reward_cells(given.reward)
     is_known = np.ones((len(after), 3), np.bool_)
     is_known[:, 0], is_known[:, 2] = _shows_result(given), in_order & ~(given.terminated | given.truncated)
-    return Steps(layout.states(given.observation, given.legal), np.ascontiguousarray(given.action), after, is_known)
+    before = layout.states(given.observation, given.legal, None if running is None else _pasts_of(given, running))
+    return Steps(before, np.ascontiguousarray(given.action), after, is_known)
+
+
+def _pasts_of(steps: Any, running: dict[int, np.ndarray]) -> np.ndarray:
+    """It keeps each environment's latest in `running`."""
+    (envs, rows), blank = np.unique(steps.env_id, return_inverse=True), blank_pasts(steps.observation[:1])[0]
+    pasts = np.array([running.get(env, blank) for env in envs.tolist()])
+    actions = np.where(steps.terminated | steps.truncated, NEW_EPISODE, steps.action)
+    found = pasts_before(pasts, rows, steps.observation, actions, steps.next_observation)
+    running.update(zip(envs.tolist(), pasts, strict=True))
+    return found

@@ -26,7 +26,8 @@ _STEPS_SAVED_UP = 32, 2  # a search in training takes the allowance of so many r
 _MONITORING_CUT = 8  # the evaluations in training take this part of the steps
 _FULL_NEED, _LEAST_ALLOWANCE, _NEED_RATE = 0.2, 0.02, 0.03
 _NO_CHANCE = 0.97  # of the steps are predicted exactly
-_FADES_AFTER = 30_000  # steps
+_MEM = 1
+_FADES_AFTER = 30_000_000  # steps
 _WASTED = 0.003  # of a value. An action that loses more is a mistake
 _LONGEST_HORIZON, _MOST_REMEMBERED = 1000, 10_000
 _ROUND_COST = 20  # a round of a search takes about as long as so many steps
@@ -55,6 +56,13 @@ class RulePlanner(Resumable):
         if self._settings.model.players == 2 and self.trust.exact < _NO_CHANCE:
             return False  # with dice, its search was no stronger than the latent model's, and far slower
         return self.rules.know_rewards and not self.rules.pays_by_amount and self.trust.is_enough
+
+    @property
+    def may_lack_memory(self) -> bool:
+        """Whether the next rules may ask about the past. A puzzle's may not: its equal positions would no longer merge."""
+        if not self.rules or self._has_goal or self._settings.model.players == 2 or not _MEM:
+            return False
+        return self.rules.layout.remembers or self.trust.exact < _NO_CHANCE
 
     def use(self, rules: Rules | None) -> None:
         self.rules, self._lines = rules, {}
@@ -89,7 +97,7 @@ class RulePlanner(Resumable):
             self._allowances[row] = min(self._allowances.get(row, 0) + float(allowance), most)
             line = self._lines.pop(row, [])
             if not (line and np.array_equal(line[0][0], stored) and legal[np.isfinite(line[0][1])].all()):
-                line = self._plan_line(row, stored, legal, most, rng) if self._allowances[row] > 0 else []
+                line = self._plan_line(seen, row, most, rng) if self._allowances[row] > 0 else []
             if line:
                 (_, logits, found.value[row], found.network_value[row]), *self._lines[row] = line
                 found.action[row], found.policy[row] = (logits + noise[row]).argmax(), as_policy(logits)
@@ -101,8 +109,8 @@ class RulePlanner(Resumable):
     def act(self, searcher: Searcher, seen: Observations) -> SearchResult:
         """`searcher` takes the rows that hold a value which the rules have never seen."""
         result, left = new_result(*seen.legal.shape), []
-        for row, (stored, legal) in enumerate(zip(seen.values, seen.legal, strict=True)):
-            if found := self._search_to_act(searcher.world, stored, legal):
+        for row in range(len(seen.values)):
+            if found := self._search_to_act(searcher.world, seen, row):
                 found.conclude(result, row, np.zeros(self.actions))
             else:
                 left.append(row)
@@ -118,25 +126,27 @@ class RulePlanner(Resumable):
         """
         actions = np.empty(len(seen.values), np.int64)
         for row, (stored, legal) in enumerate(zip(seen.values, seen.legal, strict=True)):
-            if (key := _key(stored, legal)) not in known:
+            if (state := self._state_of(seen, row)) is None:
+                actions[row] = searcher.search(stored[None], legal[None]).action[0]
+                continue
+            if (key := _key(state, legal)) not in known:
                 if len(known) > _MOST_REMEMBERED:
                     known.clear()
-                if found := self._search_to_act(searcher.world, stored, legal, monitors):
-                    edges = found.graph.edges[found.best_edges()[: None if monitors else 1]]
-                    keys = [key, *map(_key, *found.world.seen_at(edges["node"][1:]))]
-                    known.update(zip(keys, edges["action"].tolist(), strict=True))
-                else:
-                    known[key] = searcher.search(stored[None], legal[None]).action[0]
+                found: Any = self._search_to_act(searcher.world, seen, row, monitors)
+                edges = found.graph.edges[found.best_edges()[: None if monitors else 1]]
+                onward = edges["node"][1:]
+                keys = [key, *map(_key, found.world.states_at(onward), found.world.seen_at(onward)[1])]
+                known.update(zip(keys, edges["action"].tolist(), strict=True))
             actions[row] = known[key]
         return actions
 
     def plan(self, searcher: Searcher, seen: Observations) -> Plan | None:
-        found = self._search_to_act(searcher.world, seen.values[0], seen.legal[0])
+        found = self._search_to_act(searcher.world, seen, 0)
         return searcher.plan_of(found, seen.values, seen.legal, self._scale.value) if found else None
 
     def copies(self, seen: Observations) -> Copies | None:
         """In which to imagine what follows one observation."""
-        if not (self.rules and self.is_ready) or (state := self._state_of(seen.values[0], seen.legal[0])) is None:
+        if not (self.rules and self.is_ready) or (state := self._state_of(seen, 0)) is None:
             return None
         return Copies([RulesSimulator(self.rules, seen.values[0], state)], self._scale.value)
 
@@ -150,22 +160,19 @@ class RulePlanner(Resumable):
     def _has_goal(self) -> bool:
         return bool(self.rules and self.rules.facts.best_end is not None and self._settings.model.players == 1)
 
-    def _state_of(self, stored: np.ndarray, legal: np.ndarray) -> np.ndarray | None:
+    def _state_of(self, seen: Observations, row: int) -> np.ndarray | None:
         assert self.rules
-        state = self.rules.layout.states(np.ascontiguousarray(stored[None]), legal[None])[0]
-        return state if state.min() >= 0 else None
+        return self.rules.state_of(seen.values[row], seen.legal[row], None if seen.pasts is None else seen.pasts[row])
 
-    def _search(self, latent: LatentWorld, stored: np.ndarray, legal: np.ndarray, steps: int) -> GraphSearch | None:
-        if not self.rules or (state := self._state_of(stored, legal)) is None:
+    def _search(self, latent: LatentWorld, seen: Observations, row: int, steps: int) -> GraphSearch | None:
+        if not self.rules or (state := self._state_of(seen, row)) is None:
             return None
-        world = RulesWorld(self.rules, stored, state, self._scale.value)
-        return GraphSearch(world, latent, self._settings.discount_factor, steps, self._goal(self.rules), legal)
+        world, goal = RulesWorld(self.rules, seen.values[row], state, self._scale.value), self._goal(self.rules)
+        return GraphSearch(world, latent, self._settings.discount_factor, steps, goal, seen.legal[row])
 
-    def _search_to_act(
-        self, latent: LatentWorld, stored: np.ndarray, legal: np.ndarray, monitors: bool = False
-    ) -> GraphSearch | None:
+    def _search_to_act(self, latent: LatentWorld, seen: Observations, row: int, monitors: bool = False) -> GraphSearch | None:
         steps = _ACTING_STEPS[not self._has_goal] // (_MONITORING_CUT if monitors else 1)
-        return self._search(latent, stored, legal, self._settings.eval_num_simulations or steps)
+        return self._search(latent, seen, row, self._settings.eval_num_simulations or steps)
 
     def _goal(self, rules: Rules) -> Goal:
         if not self._has_goal:
@@ -177,8 +184,8 @@ class RulePlanner(Resumable):
         least = 1e-9 if best > 0 or not usual else float(best)
         return Goal(least, np.inf if rules.facts.is_graded else float(best), float(usual * horizon))
 
-    def _plan_line(self, row: int, stored: np.ndarray, legal: np.ndarray, steps: int, rng: np.random.Generator) -> list:
-        if not (found := self._search(LatentWorld(self._network), stored, legal, steps)):
+    def _plan_line(self, seen: Observations, row: int, steps: int, rng: np.random.Generator) -> list:
+        if not (found := self._search(LatentWorld(self._network), seen, row, steps)):
             return []
         self._allowances[row] -= found.steps + _ROUND_COST * found.rounds
         self._paths.add_from(found, self._scale.value, rng)
@@ -199,5 +206,5 @@ class RulePlanner(Resumable):
         return [list(step) for step in zip(*columns, strict=True)]
 
 
-def _key(stored: np.ndarray, legal: np.ndarray) -> bytes:
-    return stored.tobytes() + legal.tobytes()
+def _key(state: np.ndarray, legal: np.ndarray) -> bytes:
+    return state.tobytes() + legal.tobytes()

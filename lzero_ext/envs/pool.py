@@ -19,6 +19,7 @@ from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.managed import ONE_INSTANCE, Blueprint, Failure, ManagedEnv
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError, EnvError, VideoError
+from lzero_ext.rules.past import blank_pasts, remember
 
 
 class PoolOptions(NamedTuple):
@@ -105,14 +106,17 @@ class EnvPool:
                 check(description)
             for env_id, seen in zip(seeds, shown, strict=True):
                 self._show(env_id, seen)
+            self._pasts[list(seeds)] = 0
 
     def step(self, env_ids: Sequence[int], actions: np.ndarray) -> list[Any]:
         """DI-engine timesteps, in the order of `env_ids`."""
         with self._watched("in a step"):
+            before = self.current.values[rows := np.array(env_ids, np.int64)]
             timesteps = self._manager.step(dict(zip(env_ids, actions.tolist(), strict=True)))
             for env_id in env_ids:
                 self.steps += 1
                 self._show(env_id, self._unless_failed(env_id, timesteps[env_id].obs))
+            remember(self._pasts, rows, before, actions, self.current.values[rows])
         return [timesteps[env_id] for env_id in env_ids]
 
     def simulators(self, env_ids: Sequence[int]) -> list[Any]:
@@ -125,10 +129,9 @@ class EnvPool:
 
     def _adopt(self, description: EnvDescription) -> None:
         self.description, observations = description, description.observations
-        self.current = Observations(
-            np.zeros((self.count, self._stack_length * observations.size), observations.dtype),
-            np.ones((self.count, description.actions.count), np.bool_),
-        )
+        values = np.zeros((self.count, self._stack_length * observations.size), observations.dtype)
+        self._pasts = blank_pasts(values)
+        self.current = Observations(values, np.ones((self.count, description.actions.count), np.bool_), None, self._pasts)
 
     @contextlib.contextmanager
     def _watched(self, when: str) -> Iterator[None]:

@@ -27,6 +27,7 @@ from lzero_ext.envs.vector_dialects import (
     seed_list_type,
 )
 from lzero_ext.errors import ConfigError, EnvError, LzeroError
+from lzero_ext.rules.past import blank_pasts, remember
 
 _MOST_IDLE_STEPS = 1000
 
@@ -47,6 +48,7 @@ class VectorPool:
         self.count, self.seeded_count = env.num_envs, env.num_envs if self._as_seeds else 1
         self._has_ended, self._lengths = np.zeros(self.count, np.bool_), np.zeros(self.count, np.int64)
         self._restarted: tuple[Any, Any] | None = None  # the observations and info of episodes that began in a step
+        self._pasts = np.empty(0)
         self._was_reset = self._keeps_last_observations = False
         self._describe()
         for drawing in getattr(env.unwrapped, "envs", [env.unwrapped]) if options.films else ():
@@ -70,7 +72,10 @@ class VectorPool:
         with self._watched("in a step"):
             self._restart()
             decoded = actions if self.options.raw else self.description.actions.decode_batch(actions)
+            before = self.current.values[rows := np.array(env_ids, np.int64)]
             timesteps = self._step(dict(zip(env_ids, decoded, strict=True)))
+            remember(self._pasts, rows, before, actions, self.current.values[rows])
+            self._pasts[[i for i, step in enumerate(timesteps) if step is None]] = 0
         self.steps += len(env_ids)
         return [timesteps[env_id] for env_id in env_ids]
 
@@ -172,7 +177,8 @@ class VectorPool:
         for i in np.flatnonzero(updated & ~self._has_ended) if masks else ():  # a last state's mask may be empty
             legal[i] = env.actions.legal(masks[i])
         frames = self._stack.add_batch(env.observations.encode_batch(observations), is_first, only_first)
-        self.current, self._lengths[is_first] = Observations(frames, legal), 0
+        self._pasts = self._pasts if len(self.current.values) else blank_pasts(frames)
+        self.current, self._lengths[is_first], self._pasts[is_first] = Observations(frames, legal, None, self._pasts), 0, 0
         if self.options.raw and updated[0]:
             self.raw = copy.deepcopy((rows_of(observations, env.observation_space)[0], masks[0] if masks else None))
         if self.options.films and updated[0]:

@@ -60,6 +60,7 @@ class _Questions:
     def __init__(self, layout: Layout, things: list[Thing], index: int) -> None:
         count, self._actions, self._index = len(layout.planes), int(layout.actions), index
         self._planes, self._later = [*layout.planes, *layout.planes], count
+        self._remembers = layout.remembers
         before = np.flatnonzero(layout.planes["role"] == OBSERVED).tolist()
         after = [count + i for i in range(index) if layout.planes[i]["start"] <= layout.observed]
         after_things = [thing._replace(plane=count + thing.plane) for thing in things if thing.plane < index]
@@ -73,6 +74,16 @@ class _Questions:
         if not is_one_cell:
             yield from self._around_the_cell()
         yield from self._about_the_whole(is_one_cell or bool(self._planes[self._index]["role"] == LEGAL))
+        if self._remembers:
+            yield from self._about_the_past(is_one_cell)
+
+    def _about_the_past(self, is_one_cell: bool) -> Iterator[Group]:
+        grids, shape = [plane for plane in self._known[0] if self._shape(plane) != (1, 1)], self._shape(self._index)
+        yield [{"kind": f.LAST_ACTION}]
+        yield [{"kind": f.YOUNGEST, "plane": plane} for plane in grids]
+        for ring in _rings(shape)[: 0 if is_one_cell else 2]:
+            alike = [plane for plane in grids if self._shape(plane) == shape]
+            yield [{"kind": f.AGE, "plane": plane, "dy": dy, "dx": dx} for plane in alike for dy, dx in ring]
 
     def _around_the_cell(self) -> Iterator[Group]:
         rows, columns = shape = self._shape(self._index)

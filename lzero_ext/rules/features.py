@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lzero_ext.fast.jit import as_int, kernel_inline, kernel_part
+from lzero_ext.rules.layout import OLDEST
 
 (  # A *thing* is a `value` in a `plane`.
     NEIGHBOUR,  # the cell at (dy, dx) from this one, or −1 beyond the edge
@@ -25,7 +26,10 @@ from lzero_ext.fast.jit import as_int, kernel_inline, kernel_part
     CHANGES,  # in this plane so far
     BALANCE,  # the cells among those that rose, less those that fell
     LEAD,  # 1 if the first of them rose, and −1 if it fell. That tells which way a thing has moved
-) = range(14)
+    LAST_ACTION,  # as in a `past`
+    AGE,  # of that neighbour, or 0 beyond the edge
+    YOUNGEST,  # the least age in the plane, of those above 0
+) = range(17)
 ALONE, WITH_OTHER, WITHOUT_OTHER, UNLIKE_OTHER = range(4)  # ways to count. The last is of cells, whatever their value
 # Anchors: the first cell, the first that is the thing, the first or last that became it (−1: that changed), or the
 # cell action // value. A negative value points to that action's row. The last takes its row from a plane of one cell,
@@ -45,6 +49,7 @@ class Scene(NamedTuple):
     cells: np.ndarray  # [2 · size] likewise
     memos: np.ndarray  # [n, 2] the stamp of the step for which a count or an anchor was found, and the answer
     cursor: np.ndarray  # [1]
+    spans: np.ndarray  # for each cell of the past, the least value from which no test tells any two apart
 
 
 def new_scene(planes: np.ndarray, size: int, features: np.ndarray) -> Scene:
@@ -52,10 +57,37 @@ def new_scene(planes: np.ndarray, size: int, features: np.ndarray) -> Scene:
     after = planes.copy()
     after["start"] += size
     names = np.array([features[name] for name in QUESTION]).T
-    names[features["kind"] != COUNT, : QUESTION.index("anchor")] = 0
+    names[~np.isin(features["kind"], (COUNT, YOUNGEST)), : QUESTION.index("anchor")] = 0
     kinds, features["memo"] = np.unique(names, axis=0, return_inverse=True)
     memos = np.zeros((len(kinds), 2), np.int64)
-    return Scene(np.concatenate([planes, after]), np.zeros(2 * size, np.int16), memos, np.zeros(1, _CURSOR))
+    cells, spans = np.zeros(2 * size, np.int16), _spans(planes, size, features)
+    return Scene(np.concatenate([planes, after]), cells, memos, np.zeros(1, _CURSOR), spans)
+
+
+def asks_about_past(features: np.ndarray) -> bool:
+    return bool((features["kind"] >= LAST_ACTION).any())
+
+
+def _spans(planes: np.ndarray, size: int, tests: np.ndarray) -> np.ndarray:
+    spans = np.zeros(size - planes[-1]["start"] - planes[-1]["rows"] * planes[-1]["columns"], np.int16)
+    spans[:1] = np.iinfo(np.int16).max * (tests["kind"] == LAST_ACTION).any()
+    ages = tests[tests["kind"] >= AGE]
+    for index in np.unique(ages["plane"]).tolist():
+        plane, highest = planes[index], ages["high"][ages["plane"] == index].max()
+        spans[1 + plane["start"] :: plane["across"]][: plane["rows"] * plane["columns"]] = min(highest, OLDEST) + 1
+    return spans
+
+
+@kernel_inline
+def end_step(scene: Scene) -> None:
+    """Sets the past after it. What no test asks about is forgotten, so that it tells no two states apart."""
+    size, spans = len(scene.cells) // 2, scene.spans
+    if len(spans):
+        first, after = size - len(spans), scene.cells[size:]
+        after[first] = min(scene.cursor[0].action + 1, spans[0])
+        ages, limits = after[first + 1 :], spans[1:]
+        for i in range(len(ages)):
+            ages[i] = min(1 + ages[i] * (after[i] == scene.cells[i]), limits[i] * (after[i] > 0))
 
 
 @kernel_inline
@@ -132,9 +164,27 @@ def _rarer_answer(scene: Scene, feature: Any, y: int, x: int) -> int:
             for column in range(x - 1, x + 2):
                 found += cell(scene, plane, row, column) == feature.value
         return found
+    if kind >= LAST_ACTION:
+        return _recall(scene, feature, y + dy, x + dx)
     if kind >= CHANGES:
         return cursor.changes if kind == CHANGES else cursor.balance if kind == BALANCE else cursor.lead
     return _look_along(scene, feature, y, x)
+
+
+@kernel_inline
+def _recall(scene: Scene, feature: Any, y: int, x: int) -> int:
+    past, plane = scene.cells[len(scene.cells) // 2 - len(scene.spans) :], scene.planes[feature.plane]
+    if feature.kind == LAST_ACTION:
+        return past[0]
+    if feature.kind == AGE:
+        return past[1 + as_int(place_of(plane, y, x))] if 0 <= y < plane.rows and 0 <= x < plane.columns else 0
+    memo = scene.memos[np.uintp(feature.memo)]
+    if memo[0] != scene.cursor[0].stamp:
+        memo[0], memo[1] = scene.cursor[0].stamp, 0
+        for i in range(plane.rows * plane.columns):
+            age = past[1 + plane.start + i * plane.across]
+            memo[1] = age if age and (age < memo[1] or not memo[1]) else memo[1]
+    return memo[1]
 
 
 @kernel_inline

@@ -1,5 +1,6 @@
 """Fits the rules to steps: a tree for each plane, and the facts about them."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from lzero_ext.rules import trees
 from lzero_ext.rules.candidates import candidates, things_in
 from lzero_ext.rules.evidence import weigh
+from lzero_ext.rules.features import asks_about_past
 from lzero_ext.rules.growing import Grower, Tree, leaf_lengths, stump
 from lzero_ext.rules.layout import ENDS, OBSERVED, OUTCOME, Layout
 from lzero_ext.rules.rules import Facts, Rules
@@ -35,7 +37,8 @@ def fit(layout: Layout, steps: Steps, earlier: Rules | None = None, afresh: bool
         if afresh and not (earlier and tried[0].is_exact and len(tried[0].nodes) == len(nodes)):
             tried += [grower.extend(other, stump(), True) for other in families if other != family]
         found.append(grower.with_all_steps(min(tried, key=lambda tree: tree.length)))
-    return Rules(layout, _forest(found), _facts(layout, steps, found))
+    forest = _forest(found)
+    return Rules(dataclasses.replace(layout, remembers=asks_about_past(forest.nodes)), forest, _facts(layout, steps, found))
 
 
 def _families(plane: Any) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """How the rules see a step: as a *state* of small whole numbers, in planes of cells that follow the same rules.
 
 A state has the observation's cells, then how the step to it ended and what it paid, and then the legal actions.
+If it `remembers`, the last action and each cell's age follow. That is 0 for the lowest value, and otherwise counts from 1.
 """
 
 import dataclasses
@@ -16,6 +17,7 @@ OBSERVED, OUTCOME, LEGAL = range(3)  # a plane's role
 GOES_ON, ENDS, TURN_PASSES = range(3)  # the values of the first outcome
 
 MOST_CELLS, LARGEST_PLANE, MOST_LEVELS, MOST_CHOICES, MOST_ACTIONS = 4096, 1024, 256, 1024, 256
+OLDEST = 15  # ages stop there
 _FEW_FLAGS, _FEW_NUMBERS = 8, 32  # in a vector that is no longer, each follows rules of its own
 _MOST_REWARDS, _REWARD_BINS = 64, 32
 
@@ -70,6 +72,7 @@ class Layout:
     rewards: np.ndarray  # likewise, in the user's units
     actions: int
     has_masks: bool
+    remembers: bool = False
 
     @functools.cached_property
     def observed(self) -> int:
@@ -77,8 +80,13 @@ class Layout:
         return sum(part.cells for part in self.parts)
 
     @property
-    def size(self) -> int:
+    def present(self) -> int:
+        """The cells that the trees predict."""
         return self.observed + 2 + self.actions * self.has_masks
+
+    @property
+    def size(self) -> int:
+        return self.present + (1 + self.observed) * self.remembers
 
     @functools.cached_property
     def planes(self) -> np.ndarray:
@@ -97,11 +105,11 @@ class Layout:
         return np.array(found, PLANE)
 
     def is_like(self, other: "Layout") -> bool:
-        """Whether a state's cells mean the same in both, but for the reward."""
+        """Whether the other has all of these cells, and they mean the same but for the reward."""
         has_same_shape = list(self.parts) == list(other.parts) and self.has_masks == other.has_masks
-        return has_same_shape and all(map(np.array_equal, self.levels, other.levels))
+        return has_same_shape and self.remembers <= other.remembers and all(map(np.array_equal, self.levels, other.levels))
 
-    def states(self, stored: np.ndarray, legal: np.ndarray | None = None) -> np.ndarray:
+    def states(self, stored: np.ndarray, legal: np.ndarray | None = None, pasts: np.ndarray | None = None) -> np.ndarray:
         """[B, size] from stored observations. A value that has never been seen is −1."""
         states, start = np.zeros((len(stored), self.size), np.int16), 0
         for part, levels, table in zip(self.parts, self.levels, self._tables, strict=True):
@@ -113,9 +121,14 @@ class Layout:
             else:
                 places = np.searchsorted(levels[:-1], numbers)
                 cells[:] = np.where(levels[places] == numbers, places, -1)
+            if self.remembers and pasts is not None and not part.choices and pasts.shape[1] > 1:
+                ages = pasts[:, 1 + part.start :][:, : numbers.shape[1] * numbers.itemsize].reshape(*cells.shape, -1)
+                states[:, self.present + 1 + start :][:, : part.cells] = (1 + ages.min(2)) * (cells > 0)
             start += part.cells
         if self.has_masks and legal is not None:
-            states[:, start + 2 :] = legal
+            states[:, start + 2 : self.present] = legal
+        if self.remembers and pasts is not None:
+            states[:, self.present] = pasts[:, 0]
         return states
 
     def stored(self, states: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -134,7 +147,8 @@ class Layout:
 
     def legal(self, states: np.ndarray) -> np.ndarray:
         """[B, A]"""
-        return states[:, self.observed + 2 :] > 0 if self.has_masks else np.ones((len(states), self.actions), np.bool_)
+        masks = states[:, self.observed + 2 : self.present]
+        return masks > 0 if self.has_masks else np.ones((len(states), self.actions), np.bool_)
 
     def reward_cells(self, rewards: np.ndarray) -> np.ndarray:
         return np.searchsorted((self.rewards[1:] + self.rewards[:-1]) / 2, rewards)

@@ -49,6 +49,14 @@ class Rules:
         stairs = np.unique(self.forest.options["effect"][leaves["no"]])
         return len(stairs) > _FEW_STAIRS and (planes["rows"] * planes["columns"])[planes["role"] == OBSERVED].max() == 1
 
+    def state_of(self, stored: np.ndarray, legal: np.ndarray, past: np.ndarray | None) -> np.ndarray | None:
+        """None for a value that they have never seen, or if they ask about a past that is not given."""
+        if self.layout.remembers and past is None:
+            return None
+        state = self.layout.states(np.ascontiguousarray(stored[None]), legal[None], past if past is None else past[None])[0]
+        state[self.layout.present :] = np.minimum(state[self.layout.present :], self.scene.spans)
+        return state if state.min() >= 0 else None
+
     def judge(self, steps: Steps) -> Verdict:
         count = len(steps.actions)
         found = Verdict(np.zeros((count, 3)), np.ones(count, np.bool_), np.zeros(count))
@@ -90,7 +98,8 @@ class Rules:
         facts = Facts(
             int(steps), (float(observed), float(outcome)), float(usual), best and float(best), bool(is_graded)
         )
-        rules = cls(Layout(parts, levels, rewards, actions, bool(record["has_masks"])), forest, facts)
+        remembers = features.asks_about_past(forest.nodes)
+        rules = cls(Layout(parts, levels, rewards, actions, bool(record["has_masks"]), remembers), forest, facts)
         _check(rules, stored_bytes)
         return rules
 
@@ -127,6 +136,7 @@ def _check(rules: Rules, stored_bytes: int) -> None:
         all(((nodes[name] >= 0) & (nodes[name] < 2 * count)).all() for name in ("plane", "other", "anchor_plane")),
         (nodes["dx"][(kind == features.ACTION) | (kind == features.POSITION)] > 0).all(),
         (nodes["dy"][kind == features.ACTION] > 0).all(),
+        np.isin(nodes["plane"][kind >= features.AGE], np.flatnonzero(layout.planes["role"] == OBSERVED)).all(),
         all(((x >= 0) & (x <= 1)).all() for x in (options["chance"], nodes["trust"])),
     ]
     if not all(holds) or not _has_known_rewards(rules):

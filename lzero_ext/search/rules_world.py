@@ -16,6 +16,7 @@ from lzero_ext.search.imagination import TRIES
 from lzero_ext.search.simulator_world import Outcome
 
 _SIGNS = {GOES_ON: 1, ENDS: 0, TURN_PASSES: -1}
+_FEW_WAYS, _MERGES, _PARTLY, _LIKELY = 4, 1, 0, 0.5
 
 
 class RulesWorld:
@@ -28,12 +29,12 @@ class RulesWorld:
         # Each node's seed decides what all of its actions meet, so that luck cancels in their comparison.
         self._states, self._seeds = state[None], np.array([zlib.crc32(state.tobytes())], np.uint64)
 
-    def step_along(self, edges: np.ndarray, first_edge: int, outcomes: np.ndarray) -> int:
+    def step_along(self, edges: np.ndarray, first_edge: int, outcomes: np.ndarray, salt: int = 0) -> int:
         if len(self._states) < (rows := self.size + MOST_DRAWS * len(edges)):
             self._states, self._seeds = with_room(self._states, rows), with_room(self._seeds, rows)
             self._places = np.zeros(2 << len(self._states).bit_length(), np.int32)  # a hash table of 1 + each number
             _index((self._states, self._seeds, self._places), self.size)
-        table, about = (self._states, self._seeds, self._places), (self._rewards, self._rules.layout.observed)
+        table, about = (self._states, self._seeds, self._places), (self._rewards, self._rules.layout.observed, salt, _FEW_WAYS, _MERGES, _PARTLY, _LIKELY)
         rules = self._rules.forest, self._rules.scene, self._dice
         count, self.size = _step_along(*rules, table, about, edges, first_edge, outcomes, self.size)
         return count
@@ -41,6 +42,9 @@ class RulesWorld:
     def seen_at(self, nodes: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         states, layout = self._states[nodes], self._rules.layout
         return layout.stored(states, self._like), layout.legal(states) & (states[:, layout.observed, None] != ENDS)
+
+    def states_at(self, nodes: np.ndarray) -> np.ndarray:
+        return self._states[nodes]
 
 
 class RulesSimulator:
@@ -89,21 +93,30 @@ def _step_along(
     (states, seeds, _), throw, count = table, dice.throw[0], 0
     for i in range(len(edges)):
         edge = edges[i]
-        throw.seed, throw.draws, throw.fixed = seeds[edge.node], 0, 0
+        throw.seed, throw.draws, throw.fixed, first = seeds[edge.node], 0, 0, count
+        if about[2]:
+            throw.seed, throw.draws = mixed(np.uint64(about[2]), i), 1
+        is_listed = False
         for draw in range(MOST_DRAWS):
             throw.draw = draw
             predict(forest, scene, dice, states[edge.node], as_int(edge.action))
             # A single sample would let the search build on luck, so the likeliest outcome stands in for it if it can.
-            if not draw and (throw.chance < 0.5 if edge.draws == 1 else throw.ways > MOST_DRAWS):
-                throw.draws = edge.draws
-                predict(forest, scene, dice, states[edge.node], as_int(edge.action))
-            is_listed, outcome, count = not throw.draws and edge.draws > 1, outcomes[count], count + 1
+            if not (draw or about[2]):
+                is_listed = throw.ways <= (MOST_DRAWS if edge.draws > 1 else about[3] if throw.chance < 0.995 else 1)
+                edge.is_rough = not is_listed
+                if not is_listed and (edge.draws > 1 or throw.chance < about[6]):
+                    throw.draws = edge.draws
+                    predict(forest, scene, dice, states[edge.node], as_int(edge.action))
+            outcome, count = outcomes[count], count + 1
             outcome.edge, outcome.trust = first_edge + i, throw.trust
-            outcome.weight = throw.chance if is_listed else 1 / edge.draws
+            outcome.weight = throw.chance if is_listed or (about[5] and not throw.draws) else 1 / edge.draws
             outcome.reward = mean_reward(forest, throw.leaf, about[0])
             _read_outcome(scene, table, about[1], outcome, size)
             if outcome.child == size:
                 seeds[size], size = mixed(throw.seed, draw), size + 1
+            for earlier in outcomes[first : count - 1]:
+                if about[4] and earlier.child == outcome.child and earlier.reward == outcome.reward:
+                    earlier.weight, outcome.weight = earlier.weight + outcome.weight, 0
             if (is_listed and not next_choices(dice)) or (not is_listed and draw + 1 == edge.draws):
                 break
     return count, size

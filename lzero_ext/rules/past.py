@@ -1,0 +1,80 @@
+"""What the rules may ask about an episode so far. It shows most of a sticky action, a delay or a hidden clock.
+
+A *past* is one more than the last action, and then the steps for which each byte of the stored observation has stayed
+the same. At the start of an episode all are 0.
+"""
+
+import copy
+
+import numpy as np
+
+from lzero_ext.fast.jit import kernel
+from lzero_ext.rules.layout import MOST_CELLS, OLDEST
+
+NEW_EPISODE = -1  # in place of an action
+
+
+def blank_pasts(stored: np.ndarray) -> np.ndarray:
+    """For stored observations [B, size]. Those that are too large for rules get no ages."""
+    width = stored.shape[1] * stored.itemsize
+    return np.zeros((len(stored), 1 + width * (width <= 4 * MOST_CELLS)), np.int16)
+
+
+def remember(pasts: np.ndarray, rows: np.ndarray, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> None:
+    """Takes these `rows` on by one step each, in order. A sampled action counts as the first."""
+    _remember(pasts, rows, *_as_arguments(before, actions, after), pasts[:0])
+
+
+def pasts_before(
+    pasts: np.ndarray, rows: np.ndarray, before: np.ndarray, actions: np.ndarray, after: np.ndarray
+) -> np.ndarray:
+    """As `remember`, and returns the past from which each step was taken."""
+    found = np.empty((len(rows), pasts.shape[1]), np.int16)
+    _remember(pasts, rows, *_as_arguments(before, actions, after), found)
+    return found
+
+
+def _as_arguments(before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, ...]:
+    numbers = np.ascontiguousarray(actions, np.int64) if actions.ndim == 1 else np.zeros(len(actions), np.int64)
+    return np.ascontiguousarray(before).view(np.uint8), numbers, np.ascontiguousarray(after).view(np.uint8)
+
+
+@kernel
+def _remember(
+    pasts: np.ndarray, rows: np.ndarray, before: np.ndarray, actions: np.ndarray, after: np.ndarray, found: np.ndarray
+) -> None:
+    for i in range(len(rows)):
+        past, goes_on = pasts[rows[i]], actions[i] != NEW_EPISODE
+        for place in range(len(past) if len(found) else 0):
+            found[i, place] = past[place]
+        past[0], ages, old, new = actions[i] + 1, past[1:], before[i], after[i]
+        for place in range(len(ages)):
+            ages[place] = min(ages[place] + 1, OLDEST) if goes_on and old[place] == new[place] else 0
+
+
+class Pasts:
+    """For a batch of running episodes, whose observations come one call at a time."""
+
+    def __init__(self) -> None:
+        self._stored = self._pasts = self._first_cells = np.empty((0, 0))
+
+    def add(self, stored: np.ndarray, is_new: np.ndarray | bool) -> np.ndarray:
+        """The pasts of these next observations, for `note_actions`. A batch of another size starts anew."""
+        pasts = blank_pasts(stored)
+        if self._stored.shape == stored.shape:
+            pasts[:], actions = self._pasts, np.where(is_new, NEW_EPISODE, self._pasts[:, 0] - 1)
+            remember(pasts, np.arange(len(stored)), self._stored, actions, stored)
+        self._stored, self._pasts, self._first_cells = stored.copy(), pasts, pasts[:, 0].copy()
+        return pasts
+
+    def ending_with(self, stored: np.ndarray) -> np.ndarray:
+        """The pasts that these observations had if they are the latest, and otherwise those that `add` would give."""
+        if np.array_equal(self._stored, stored):
+            return np.column_stack([self._first_cells, self._pasts[:, 1:]])
+        return copy.copy(self).add(stored, False)
+
+
+def note_actions(pasts: np.ndarray | None, actions: np.ndarray) -> None:
+    """Tells the `Pasts` that gave these what was then chosen."""
+    if pasts is not None and actions.ndim == 1:
+        pasts[:, 0] = actions + 1
