@@ -53,7 +53,8 @@ class Player:
         with self._policy.lock:
             episode = self._episode(new_episode)
             stack = episode.add(encoded)[None]
-            return Observations(stack, legal[None], simulators, episode.past.add(stack, new_episode))
+            pasts = episode.past.add(stack, new_episode) if self._policy.planner.remembers else None
+            return Observations(stack, legal[None], simulators, pasts)
 
     def act(self, seen: Observations) -> Any:
         return self._env.actions.decode(self._search(seen)[0])
@@ -76,7 +77,7 @@ class Player:
             simulators = self._simulators.of(live, len(frames))
             with self._policy.lock:
                 frames = self._batch.add_batch(frames, new_episodes) if self._batch.length > 1 else frames
-                pasts = self._batch.past.add(frames, np.reshape(new_episodes, -1))
+                pasts = self._batch.past.add(frames, np.ravel(new_episodes)) if self._policy.planner.remembers else None
         except (LookupError, TypeError, ValueError) as error:
             raise ConfigError(f"Cannot act: {str(error).rstrip('.')}.") from None
         return np.asarray(env.actions.decode_batch(self._search(Observations(frames, legal, simulators, pasts))))

@@ -5,7 +5,7 @@ that pays, its values and its policy are the targets.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from lzero_ext.model.network import Network
 from lzero_ext.replay.records import Batch, blank_batch
 from lzero_ext.resumable import Resumable
 from lzero_ext.search.graph_search import SURE, GraphSearch, as_policy
+from lzero_ext.search.rules_world import RulesWorld
 from lzero_ext.search.simulator_world import Rollout
 
 _COLUMNS = (
@@ -23,7 +24,6 @@ _COLUMNS = (
 _IN_REWARDS = ("rewards", "search_values")
 _MOST_PATHS, _MOST_BYTES = 4096, 8 * 2**20
 _PATHS_PER_SEARCH, _USES = 96, 2
-_REDRAWS = 1
 _LEAST_TRUST = 0.85  # a path ends before a step whose rules have been seen only once or twice
 
 
@@ -103,13 +103,10 @@ class ImaginedPaths(Resumable):
         """`taken` [L + 1, n] are the outcomes along each."""
         graph, is_step, times = search.graph, taken >= 0, np.arange(len(taken))[:, None]
         outcomes = graph.outcomes[taken.clip(0)]
-        if _REDRAWS and (is_rough := is_step & (graph.edges["is_rough"][outcomes["edge"]] > 0)).any():
-            old = outcomes[is_rough]
-            edges, fresh = graph.edges[old["edge"]], np.empty_like(old)
-            edges["draws"] = 1
-            search.world.step_along(edges, 0, fresh, int(rng.integers(1, 2**62)))
-            fresh["edge"], children = old["edge"], outcomes["child"].copy()
-            outcomes[is_rough] = fresh
+        if (is_rough := is_step & (graph.edges["is_rough"][outcomes["edge"]] > 0)).any():
+            # Stand-ins would teach the wrong odds. A path ends after a fair sample that leaves its line.
+            children, world = outcomes["child"].copy(), cast(RulesWorld, search.world)
+            outcomes[is_rough] = world.sample(graph.edges, outcomes["edge"][is_rough], rng)
             is_step[1:] &= np.logical_and.accumulate(outcomes["child"] == children)[:-1]
         outcomes = np.take_along_axis(outcomes, np.minimum(times, is_step.sum(0) - 1), 0)
         edges = graph.edges[outcomes["edge"]]  # past a path's end, its last step repeats

@@ -83,7 +83,9 @@ class RuleLearner(Resumable):
                 logger.info(f"The observation has now had over {MOST_LEVELS} different values, so it gets no rules.")
             planner.use(None)
         elif all(count * _REPEATS <= len(data.action) * part.cells for count, part in counts):
-            layout = Layout(self._parts, levels, reward_levels(data.reward), planner.actions, has_masks, planner.may_lack_memory)
+            layout = Layout(
+                self._parts, levels, reward_levels(data.reward), planner.actions, has_masks, planner.may_lack_memory
+            )
             afresh = self._steps >= (1 + _TO_REGROW) * self._regrown_at
             steps = _as_steps(layout, data, clocks, {} if layout.remembers else None, in_order=True)
             planner.use(fit(layout, steps, planner.rules, afresh))
@@ -105,8 +107,10 @@ def _shows_result(steps: Any) -> np.ndarray:
     return ~(steps.terminated & hasattr(steps, "turn_passed"))
 
 
-def _as_steps(layout: Layout, given: Any, clocks: Clocks, running: dict[int, np.ndarray] | None, in_order: bool = False) -> Steps:
-    """If they are `in_order`, each step's next mask is that of the following one."""
+def _as_steps(
+    layout: Layout, given: Any, clocks: Clocks, running: dict[int, np.ndarray] | None, in_order: bool = False
+) -> Steps:
+    """If they are `in_order`, each step's next mask is that of the following one. See `_pasts_of`."""
     has_ended = given.terminated.copy()
     for index, value in clocks:
         has_ended |= given.next_observation[:, index] == value

@@ -26,7 +26,6 @@ _STEPS_SAVED_UP = 32, 2  # a search in training takes the allowance of so many r
 _MONITORING_CUT = 8  # the evaluations in training take this part of the steps
 _FULL_NEED, _LEAST_ALLOWANCE, _NEED_RATE = 0.2, 0.02, 0.03
 _NO_CHANCE = 0.97  # of the steps are predicted exactly
-_MEM = 1
 _FADES_AFTER = 30_000_000  # steps
 _WASTED = 0.003  # of a value. An action that loses more is a mistake
 _LONGEST_HORIZON, _MOST_REMEMBERED = 1000, 10_000
@@ -58,11 +57,16 @@ class RulePlanner(Resumable):
         return self.rules.know_rewards and not self.rules.pays_by_amount and self.trust.is_enough
 
     @property
+    def remembers(self) -> bool:
+        """Whether its rules ask about the past."""
+        return bool(self.rules and self.rules.layout.remembers)
+
+    @property
     def may_lack_memory(self) -> bool:
-        """Whether the next rules may ask about the past. A puzzle's may not: its equal positions would no longer merge."""
-        if not self.rules or self._has_goal or self._settings.model.players == 2 or not _MEM:
+        """Whether the next rules may. A puzzle's may not, since its equal positions would no longer merge."""
+        if not self.rules or self._has_goal or self._settings.model.players == 2:
             return False
-        return self.rules.layout.remembers or self.trust.exact < _NO_CHANCE
+        return self.remembers or self.trust.exact < _NO_CHANCE
 
     def use(self, rules: Rules | None) -> None:
         self.rules, self._lines = rules, {}
@@ -170,7 +174,9 @@ class RulePlanner(Resumable):
         world, goal = RulesWorld(self.rules, seen.values[row], state, self._scale.value), self._goal(self.rules)
         return GraphSearch(world, latent, self._settings.discount_factor, steps, goal, seen.legal[row])
 
-    def _search_to_act(self, latent: LatentWorld, seen: Observations, row: int, monitors: bool = False) -> GraphSearch | None:
+    def _search_to_act(
+        self, latent: LatentWorld, seen: Observations, row: int, monitors: bool = False
+    ) -> GraphSearch | None:
         steps = _ACTING_STEPS[not self._has_goal] // (_MONITORING_CUT if monitors else 1)
         return self._search(latent, seen, row, self._settings.eval_num_simulations or steps)
 

@@ -57,7 +57,7 @@ class PolicySettings(Section):
     eval_num_simulations: Annotated[int, Field(ge=1, le=100_000)] | None = setting(
         None, "The same in evaluation, `deploy` and `act`. Unset: as many, or more in rules or a simulator."
     )
-    backup: Literal["improved", "mean", "proving"] = setting(
+    backup: Literal["improved", "mean"] = setting(
         "improved",
         "A node's value: that of its `improved` policy, or the `mean` over its simulations, as in the paper.",
     )
@@ -225,7 +225,7 @@ class PolicySettings(Section):
             changes["gumbel_value_scale"] = self.gumbel_value_scale / more
         if self.model.learns_rules and self.model.players == 2:
             # Deep in a tree, the best of many noisy values is too hopeful, and a small lead must not end the looking.
-            changes |= {"backup": "proving", "value_delta_max": max(self.value_delta_max, _SCALED_WIN)}
+            changes |= {"backup": "mean", "value_delta_max": max(self.value_delta_max, _SCALED_WIN)}
         if self.rolls_out and self.model.num_q_heads and not self.model.samples_actions:
             changes["gumbel_value_scale"] = 1000 * self.gumbel_value_scale  # Q has had its say, so the prior has none
         return self.model_copy(update=changes)

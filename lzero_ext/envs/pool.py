@@ -131,7 +131,9 @@ class EnvPool:
         self.description, observations = description, description.observations
         values = np.zeros((self.count, self._stack_length * observations.size), observations.dtype)
         self._pasts = blank_pasts(values)
-        self.current = Observations(values, np.ones((self.count, description.actions.count), np.bool_), None, self._pasts)
+        self.current = Observations(
+            values, np.ones((self.count, description.actions.count), np.bool_), None, self._pasts
+        )
 
     @contextlib.contextmanager
     def _watched(self, when: str) -> Iterator[None]:

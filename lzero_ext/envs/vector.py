@@ -178,7 +178,11 @@ class VectorPool:
             legal[i] = env.actions.legal(masks[i])
         frames = self._stack.add_batch(env.observations.encode_batch(observations), is_first, only_first)
         self._pasts = self._pasts if len(self.current.values) else blank_pasts(frames)
-        self.current, self._lengths[is_first], self._pasts[is_first] = Observations(frames, legal, None, self._pasts), 0, 0
+        self.current, self._lengths[is_first], self._pasts[is_first] = (
+            Observations(frames, legal, None, self._pasts),
+            0,
+            0,
+        )
         if self.options.raw and updated[0]:
             self.raw = copy.deepcopy((rows_of(observations, env.observation_space)[0], masks[0] if masks else None))
         if self.options.films and updated[0]:

@@ -38,7 +38,9 @@ def fit(layout: Layout, steps: Steps, earlier: Rules | None = None, afresh: bool
             tried += [grower.extend(other, stump(), True) for other in families if other != family]
         found.append(grower.with_all_steps(min(tried, key=lambda tree: tree.length)))
     forest = _forest(found)
-    return Rules(dataclasses.replace(layout, remembers=asks_about_past(forest.nodes)), forest, _facts(layout, steps, found))
+    return Rules(
+        dataclasses.replace(layout, remembers=asks_about_past(forest.nodes)), forest, _facts(layout, steps, found)
+    )
 
 
 def _families(plane: Any) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """How the rules see a step: as a *state* of small whole numbers, in planes of cells that follow the same rules.
 
 A state has the observation's cells, then how the step to it ended and what it paid, and then the legal actions.
-If it `remembers`, the last action and each cell's age follow. That is 0 for the lowest value, and otherwise counts from 1.
+If it `remembers`, the last action and each cell's age follow. An age counts from 1, and is 0 for the lowest value.
 """
 
 import dataclasses
@@ -107,9 +107,13 @@ class Layout:
     def is_like(self, other: "Layout") -> bool:
         """Whether the other has all of these cells, and they mean the same but for the reward."""
         has_same_shape = list(self.parts) == list(other.parts) and self.has_masks == other.has_masks
-        return has_same_shape and self.remembers <= other.remembers and all(map(np.array_equal, self.levels, other.levels))
+        return (
+            has_same_shape and self.remembers <= other.remembers and all(map(np.array_equal, self.levels, other.levels))
+        )
 
-    def states(self, stored: np.ndarray, legal: np.ndarray | None = None, pasts: np.ndarray | None = None) -> np.ndarray:
+    def states(
+        self, stored: np.ndarray, legal: np.ndarray | None = None, pasts: np.ndarray | None = None
+    ) -> np.ndarray:
         """[B, size] from stored observations. A value that has never been seen is −1."""
         states, start = np.zeros((len(stored), self.size), np.int16), 0
         for part, levels, table in zip(self.parts, self.levels, self._tables, strict=True):

@@ -53,7 +53,9 @@ class Rules:
         """None for a value that they have never seen, or if they ask about a past that is not given."""
         if self.layout.remembers and past is None:
             return None
-        state = self.layout.states(np.ascontiguousarray(stored[None]), legal[None], past if past is None else past[None])[0]
+        state = self.layout.states(
+            np.ascontiguousarray(stored[None]), legal[None], past if past is None else past[None]
+        )[0]
         state[self.layout.present :] = np.minimum(state[self.layout.present :], self.scene.spans)
         return state if state.min() >= 0 else None
 

@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lzero_ext.fast.jit import as_int, kernel, kernel_inline, kernel_part
-from lzero_ext.rules.features import FEATURE, Scene, answer, begin_plane, begin_step, cell, end_step, note_cell, place_of
+from lzero_ext.rules.features import (
+    FEATURE,
+    Scene,
+    answer,
+    begin_plane,
+    begin_step,
+    cell,
+    end_step,
+    note_cell,
+    place_of,
+)
 from lzero_ext.rules.layout import OBSERVED, OUTCOME
 
 # A test holds if the answer is from `low` to `high`. A leaf has no `yes`, and `options` of its own from `no` on.

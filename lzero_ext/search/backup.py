@@ -4,12 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from lzero_ext.fast.jit import kernel_inline, kernel_part
+from lzero_ext.fast.jit import kernel_inline
 from lzero_ext.search.gumbel import improved_value
-from lzero_ext.search.tree import Trees, is_legal, prefix_resets_at, slots_of
-
-_HAS_ENDED = 0.05  # the discount into a node that a model is sure enough is the end
-_BARRED = -20.0
+from lzero_ext.search.tree import Trees, prefix_resets_at, slots_of
 
 
 @kernel_inline
@@ -27,12 +24,6 @@ def back_up(rule: Any, trees: Trees, row: int, index: int, prefix: float, value:
         worth = node.value_sum / np.float32(node.visits)
         if rule.improves and node.visits > 1:
             worth = improved_value(rule, nodes, trees.edges[row, index, : slots_of(rule, trees, index)], index)
-        if rule.proves:
-            if not (node.is_proven and node.visits > 1):
-                node.is_proven, exact = _proof(nodes, trees.edges[row, index], index)
-                node.raw_value = exact if node.is_proven else node.raw_value
-            if node.is_proven:
-                worth = value = node.raw_value
         if rule.has_q:
             worth = node.raw_value + node.trust * (worth - node.raw_value)
         node.q = node.reward + node.discount * worth
@@ -43,17 +34,3 @@ def back_up(rule: Any, trees: Trees, row: int, index: int, prefix: float, value:
         value, index = node.reward + node.discount * value, node.parent
     nodes[0].visits += 1
     nodes[0].value_sum += value
-
-
-@kernel_part
-def _proof(nodes: np.ndarray, edges: np.ndarray, index: int) -> tuple[bool, float]:
-    """Whether a node's value is known, and that value: it is an end, a move wins from it, or all moves are known."""
-    if abs(nodes[index].discount) < _HAS_ENDED:
-        return True, 0.0
-    best, are_all = -np.inf, True
-    for edge in edges:
-        if edge.child and nodes[edge.child].is_proven:
-            best = max(best, nodes[edge.child].q)
-        elif is_legal(edge) and edge.logit > _BARRED:
-            are_all = False
-    return best > -np.inf and (are_all or best > 4), best

@@ -16,10 +16,11 @@ import numpy as np
 from lzero_ext.fast.jit import as_int, kernel, kernel_inline, kernel_part
 from lzero_ext.search.tree import record
 
-# `next` is the likeliest action that has not been tried, and `edge` the latest that has. `best` is the edge with the
-# highest Q, and `favourite` the action that the network would take. `wins` is the chance that best play gets to an end
+# `next` is the likeliest action that has not been tried, and `edge` the latest that has. `best` is the edge that best
+# play takes, and `favourite` the action that the network would take. `wins` is the chance that best play gets to an end
 # that pays, and `reach` that of getting here.
 NODE = record("depth next edge best favourite", "estimate worth wins log_share reach untried")
+# An edge `is_rough` if its outcomes only stand in for the world's: they are samples, or the likeliest one.
 EDGE = record("node action sibling first count draws is_rough", "prior q")
 OUTCOME = record("edge child", "weight reward sign trust")  # the sign is as in `Step`, and 0 at a termination
 WAITING = record("node", "urge")
@@ -50,8 +51,6 @@ class Outlook(NamedTuple):
     floor: float = 0.0  # but takes none below this
     faith: float = 1.0  # multiplies each τ, so that an error of one far estimate is averaged with the nearer ones
     margin: float = 0.0  # an action must be better by this, to be taken in place of the network's favourite
-    caution: float = 0.0
-    loss: float = 0.0
 
 
 def new_graph(actions: int) -> Graph:
@@ -81,8 +80,7 @@ def select(graph: Graph, count: int) -> int:
         edge.node, edge.action, edge.sibling, edge.count, edge.draws = index, node.next, node.edge, 0, MOST_DRAWS
         while edge.draws > 1 and edge.draws > 1.5 * node.reach * MOST_DRAWS:
             edge.draws //= 2
-        edge.is_rough = False
-        edge.prior, graph.priors[index, node.next] = graph.priors[index, node.next], -1
+        edge.prior, graph.priors[index, node.next], edge.is_rough = graph.priors[index, node.next], -1, False
         node.edge, node.untried, counts.edges = counts.edges, node.untried - edge.prior, counts.edges + 1
         _offer(graph, index)
     return count
@@ -186,7 +184,7 @@ def iterate_values(graph: Graph, outlook: Outlook) -> None:
 @kernel_inline
 def _back_up(graph: Graph, edge: Any, outlook: Outlook) -> float:
     """Sets the edge's Q, and returns its chance of winning."""
-    q, known, wins, mean, fear = 0.0, 0.0, 0.0, 0.0, 0.0
+    q, known, wins = 0.0, 0.0, 0.0
     for outcome in graph.outcomes[edge.first : edge.first + edge.count]:
         share, onward = outcome.weight * outcome.trust * (outlook.faith if outcome.sign else 1.0), 0.0
         if outcome.sign:
@@ -194,12 +192,7 @@ def _back_up(graph: Graph, edge: Any, outlook: Outlook) -> float:
             onward, wins = outlook.discount * outcome.sign * child.worth, wins + outcome.weight * child.wins
         elif outcome.reward >= outlook.least_end:
             wins += outcome.weight
-        if not outcome.sign:
-            onward = -outlook.loss
         q, known = q + share * (outcome.reward + onward), known + share
-        mean, fear = mean + share * onward, fear + share * math.exp(-outlook.caution * onward)
-    if outlook.caution and known > 0 and edge.count > 1:
-        q -= mean + known * math.log(fear / known) / outlook.caution
     edge.q = q + (1 - known) * graph.learnt_q[edge.node, edge.action]
     return wins
 

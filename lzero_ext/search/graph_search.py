@@ -16,7 +16,6 @@ _PATIENCE = 50, 10  # it takes at least this part of its steps: with the best en
 _GAIN = 100.0  # logits for each unit of Q, in the improved policy: a wasted step is all but ruled out
 # See `Outlook`. Both are for a search with no goal, which rests on estimates. The margin is in Q's usual errors.
 _FAITH, _MARGIN = 0.75, 0.3
-_CAUTION, _LOSS, _SHRINK, _EVEN, _ROOT = 0.0, 0.0, 1.0, 0.0, 0.0
 _DOUBT = 3.0  # in Q's usual errors: about what the best of a few hundred estimates is too high by
 
 
@@ -58,8 +57,6 @@ class GraphSearch:
         if not self.has_stopped:
             if not (self.is_whole or goal.may_stop):
                 self._outlook = self._outlook._replace(faith=_FAITH, margin=_MARGIN * self._error)
-                worth = max(float(self.graph.nodes[0]["estimate"]), self._error, 1e-3)
-                self._outlook = self._outlook._replace(caution=_CAUTION / worth, loss=_LOSS * worth)
             graph.iterate_values(self.graph, self._outlook)
 
     @property
@@ -138,11 +135,6 @@ class GraphSearch:
     def _take_in(self, outcomes: int, masks: np.ndarray | None = None) -> None:
         observations, legal = self.world.seen_at(slice(int(self._counts["nodes"]), self.world.size))
         values, logits, learnt_q = self._latent.leaves(observations, 4 if len(observations) <= 12 else 32)
-        if not self._goal.may_stop:
-            if masks is not None:
-                self._base = values[0]
-            values, learnt_q = (self._base + np.float32(_SHRINK) * (x - self._base) for x in (values, learnt_q))
-            logits = logits * np.float32(1 - max(_EVEN, _ROOT * (masks is not None)))
         logits = np.where(legal if masks is None else masks, np.fmax(logits, -1e9), np.float32(-np.inf))
         graph.expand(self.graph, outcomes, values, logits, learnt_q)
         self.rounds += 1

@@ -11,12 +11,13 @@ from lzero_ext.rules.features import Scene
 from lzero_ext.rules.layout import ENDS, GOES_ON, TURN_PASSES
 from lzero_ext.rules.rules import Rules
 from lzero_ext.rules.trees import Dice, Forest, mean_reward, mixed, next_choices, predict
-from lzero_ext.search.graph import MOST_DRAWS, with_room
+from lzero_ext.search.graph import MOST_DRAWS, OUTCOME, with_room
 from lzero_ext.search.imagination import TRIES
 from lzero_ext.search.simulator_world import Outcome
 
 _SIGNS = {GOES_ON: 1, ENDS: 0, TURN_PASSES: -1}
-_FEW_WAYS, _MERGES, _PARTLY, _LIKELY = 4, 1, 0, 0.5
+_FEW_WAYS = 4  # so many outcomes are listed even far from the root, where there is no time for samples
+_NEARLY_SURE, _LIKELY = 0.995, 0.5
 
 
 class RulesWorld:
@@ -29,15 +30,23 @@ class RulesWorld:
         # Each node's seed decides what all of its actions meet, so that luck cancels in their comparison.
         self._states, self._seeds = state[None], np.array([zlib.crc32(state.tobytes())], np.uint64)
 
-    def step_along(self, edges: np.ndarray, first_edge: int, outcomes: np.ndarray, salt: int = 0) -> int:
+    def step_along(self, edges: np.ndarray, first_edge: int, outcomes: np.ndarray, seed: int = 0) -> int:
+        """With a `seed`, each edge gets one fair sample that is independent of all others."""
         if len(self._states) < (rows := self.size + MOST_DRAWS * len(edges)):
             self._states, self._seeds = with_room(self._states, rows), with_room(self._seeds, rows)
             self._places = np.zeros(2 << len(self._states).bit_length(), np.int32)  # a hash table of 1 + each number
             _index((self._states, self._seeds, self._places), self.size)
-        table, about = (self._states, self._seeds, self._places), (self._rewards, self._rules.layout.observed, salt, _FEW_WAYS, _MERGES, _PARTLY, _LIKELY)
+        table, about = (self._states, self._seeds, self._places), (self._rewards, self._rules.layout.observed, seed)
         rules = self._rules.forest, self._rules.scene, self._dice
         count, self.size = _step_along(*rules, table, about, edges, first_edge, outcomes, self.size)
         return count
+
+    def sample(self, edges: np.ndarray, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A new outcome for each edge of these numbers. Its child need not be in the graph."""
+        outcomes = np.empty(len(numbers), OUTCOME)
+        self.step_along(edges[numbers], 0, outcomes, int(rng.integers(1, 2**62)))
+        outcomes["edge"] = numbers
+        return outcomes
 
     def seen_at(self, nodes: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         states, layout = self._states[nodes], self._rules.layout
@@ -90,32 +99,31 @@ def _step_along(
     size: int,
 ) -> tuple[int, int]:
     """Returns the count of outcomes, and that of all the states."""
-    (states, seeds, _), throw, count = table, dice.throw[0], 0
+    (states, seeds, _), (rewards, observed, seed), throw, count = table, about, dice.throw[0], 0
     for i in range(len(edges)):
-        edge = edges[i]
-        throw.seed, throw.draws, throw.fixed, first = seeds[edge.node], 0, 0, count
-        if about[2]:
-            throw.seed, throw.draws = mixed(np.uint64(about[2]), i), 1
-        is_listed = False
+        edge, first, is_listed = edges[i], count, False
+        throw.seed, throw.draws, throw.fixed = seeds[edge.node], 0, 0
+        if seed:
+            throw.seed, throw.draws, edge.draws = mixed(np.uint64(seed), i), 1, 1
         for draw in range(MOST_DRAWS):
             throw.draw = draw
             predict(forest, scene, dice, states[edge.node], as_int(edge.action))
-            # A single sample would let the search build on luck, so the likeliest outcome stands in for it if it can.
-            if not (draw or about[2]):
-                is_listed = throw.ways <= (MOST_DRAWS if edge.draws > 1 else about[3] if throw.chance < 0.995 else 1)
-                edge.is_rough = not is_listed
-                if not is_listed and (edge.draws > 1 or throw.chance < about[6]):
+            if not (draw or seed):
+                most = MOST_DRAWS if edge.draws > 1 else _FEW_WAYS if throw.chance < _NEARLY_SURE else 1
+                is_listed, edge.is_rough = throw.ways <= most, throw.ways > most
+                # A single sample would let the search build on luck, so the likeliest outcome stands in if it can.
+                if edge.is_rough and (edge.draws > 1 or throw.chance < _LIKELY):
                     throw.draws = edge.draws
                     predict(forest, scene, dice, states[edge.node], as_int(edge.action))
             outcome, count = outcomes[count], count + 1
             outcome.edge, outcome.trust = first_edge + i, throw.trust
-            outcome.weight = throw.chance if is_listed or (about[5] and not throw.draws) else 1 / edge.draws
-            outcome.reward = mean_reward(forest, throw.leaf, about[0])
-            _read_outcome(scene, table, about[1], outcome, size)
+            outcome.weight = throw.chance if is_listed else 1 / edge.draws
+            outcome.reward = mean_reward(forest, throw.leaf, rewards)
+            _read_outcome(scene, table, observed, outcome, size)
             if outcome.child == size:
                 seeds[size], size = mixed(throw.seed, draw), size + 1
-            for earlier in outcomes[first : count - 1]:
-                if about[4] and earlier.child == outcome.child and earlier.reward == outcome.reward:
+            for earlier in outcomes[first : count - 1]:  # a node's reach is from the first outcome that leads to it
+                if earlier.child == outcome.child and earlier.reward == outcome.reward and earlier.sign == outcome.sign:
                     earlier.weight, outcome.weight = earlier.weight + outcome.weight, 0
             if (is_listed and not next_choices(dice)) or (not is_listed and draw + 1 == edge.draws):
                 break

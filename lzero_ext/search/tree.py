@@ -23,8 +23,8 @@ def record(integers: str, floats: str) -> np.dtype:
 
 # `visits` and `value_sum` include the network's own estimate, `raw_value`. `q` is that of the edge into the node.
 # `trust` is the share of what is found below it that counts, for a model with Q heads. Values are those of the
-# player to move, so the `discount` into a node is negative where the turn passes. A proven node's `q` is exact.
-NODE = record("parent action depth visits is_proven", "raw_value value_sum prefix reward q trust discount")
+# player to move, so the `discount` into a node is negative where the turn passes.
+NODE = record("parent action depth visits", "raw_value value_sum prefix reward q trust discount")
 # `child` is 0 until the edge is expanded. `logit` is −inf for an illegal action. `score` is scratch space.
 # `learnt_q` is from the Q heads, and is read only at the root. A sampled action gets it when it is expanded.
 EDGE = record("child", "logit prior score learnt_q")
@@ -74,7 +74,6 @@ def new_rule(settings: PolicySettings) -> np.ndarray:
     integers |= {"horizon": settings.prefix_horizon, "first_blind_slot": first_blind_slot(settings)}
     integers["max_considered"] = slots if settings.model.samples_actions else settings.max_num_considered_actions
     integers |= {"improves": settings.backup == "improved", "has_q": settings.model.num_q_heads > 0}
-    integers["proves"] = settings.backup == "proving"
     integers["lists_q"] = integers["has_q"] and not settings.model.samples_actions
     floats = {"discount": settings.discount_factor, "logit_scale": 1 / settings.prior_temperature}
     floats |= {"min_range": settings.value_delta_max, "noise_weight": settings.root_noise_weight}

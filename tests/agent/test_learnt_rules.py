@@ -135,6 +135,62 @@ def test_a_task_with_chance_and_no_goal_is_planned_in_rules():
     assert agent.imagine(np.eye(9)[0], [1, 0]).observations[1].argmax() == 2
 
 
+class Late(gymnasium.Env):
+    """Each move on a ring comes one step late. A lamp goes round too, every third step, and standing by it pays."""
+
+    observation_space, action_space = spaces.Box(0, 1, (2, 6, 2), np.uint8), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.place, self.lamp), self.move, self.time = self.np_random.integers(6, size=2), 0, 0
+        return self.grid(), {}
+
+    def step(self, action):
+        self.place, self.move, self.time = (self.place + self.move) % 6, [0, 1, -1][action], self.time + 1
+        self.lamp = (self.lamp + (self.time % 3 == 0)) % 6
+        return self.grid(), float(self.place == self.lamp), False, self.time == 20, {}
+
+    def grid(self):
+        grid = np.zeros((2, 6, 2), np.uint8)
+        grid[0, self.place, 0] = grid[1, self.lamp, 1] = 1
+        return grid
+
+
+def scores_by_hand(agent, seeds, as_batch):
+    envs, scores = [Late() for _ in seeds], np.zeros(len(seeds))
+    for rows in [range(len(seeds))] if as_batch else [[row] for row in range(len(seeds))]:
+        seen = [envs[row].reset(seed=seeds[row])[0] for row in rows]
+        for time in range(20):
+            actions = np.ravel(agent.act(np.array(seen) if as_batch else seen[0], new_episode=time == 0))
+            seen, rewards, *_ = zip(*(envs[row].step(a) for row, a in zip(rows, actions, strict=True)), strict=True)
+            scores[rows] += rewards
+    return scores.tolist()
+
+
+def test_a_late_action_and_a_hidden_clock_are_planned_for_through_every_interface():
+    cfg, seeds = SPARING | {"policy.random_collect_steps": 2400}, range(4)
+    whole, first = quick_agent(Late, cfg), quick_agent(Late, cfg, exp_name="run")
+    whole.train(2600)
+    first.train(2420)
+    agent = EfficientZeroAgent.resume("run", env=Late)
+    agent.train(180)
+    assert same(learnt_by(agent), learnt_by(whole))
+
+    scores = agent.batch_evaluate(seeds=seeds).scores
+    assert min(scores) >= 16  # it may take four steps to get to the lamp
+    agent.save_pretrained("saved", seeds=0, video=False)
+    loaded = EfficientZeroAgent.from_pretrained("saved", env=Late)
+    assert scores_by_hand(loaded, seeds, as_batch=False) == scores_by_hand(loaded, seeds, as_batch=True) == scores
+
+    env, actions = Late(), [1, 2, 2, 0, 1, 1, 0]
+    seen = env.reset(seed=0)[0]
+    for time in range(3):  # until the lamp has moved
+        seen = env.step(loaded.act(seen, new_episode=time == 0))[0]
+    forecasts = [loaded.imagine(seen, actions), (loaded.act(seen), loaded.imagine(seen, actions))[1]]
+    real = [env.step(action)[0] for action in actions]
+    assert all(np.array_equal(forecast.observations, real) for forecast in forecasts)
+
+
 class Barn(Ford):
     """Action 1 stores one more, up to 8, and the other sells all that is stored."""
 

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import itertools
 import json
 
 import gymnasium
@@ -16,7 +17,8 @@ from lzero_ext.envs.codecs import ObservationCodec
 from lzero_ext.envs.rule_parts import rule_parts
 from lzero_ext.rules.evidence import weigh
 from lzero_ext.rules.fitting import fit
-from lzero_ext.rules.layout import Layout, levels_in, reward_levels
+from lzero_ext.rules.layout import OLDEST, Layout, levels_in, reward_levels
+from lzero_ext.rules.past import NEW_EPISODE, blank_pasts, remember
 from lzero_ext.rules.rules import Rules
 from lzero_ext.rules.trees import Steps
 from lzero_ext.search import graph
@@ -80,11 +82,26 @@ def test_the_chances_of_a_slippery_lake_are_those_of_its_table():
         assert dict(outcomes_of(rules, one_hot[state], action)) == pytest.approx(dict(true), abs=0.07)
 
 
-def test_a_single_draw_takes_the_likeliest_outcome_and_not_a_lucky_one():
+def test_a_single_draw_lists_few_outcomes_and_new_samples_have_their_chances():
     layout, steps, _ = random_play(gymnasium.make("FrozenLake-v1", desc=["FFSFFFFFFFFG"] * 3, success_rate=0.7), 10_000)
     rules, one_hot = fit(layout, steps), np.eye(36, dtype=np.uint8)
-    for state in range(12, 20):
-        assert outcomes_of(rules, one_hot[state], 2, draws=1) == {one_hot[state + 1].tobytes(): 1}
+    true = {one_hot[later].tobytes(): chance for later, chance in ((15, 0.7), (2, 0.15), (26, 0.15))}
+    assert outcomes_of(rules, one_hot[14], 2, draws=1) == pytest.approx(true, abs=0.05)
+
+    world, edge = RulesWorld(rules, one_hot[14], layout.states(one_hot[14:15])[0], 1.0), np.zeros(1, graph.EDGE)
+    edge["action"] = 2
+    children = world.sample(edge, np.zeros(2000, int), np.random.default_rng(0))["child"]
+    assert world.seen_at(children)[0].mean(0)[[15, 2, 26]] == pytest.approx([0.7, 0.15, 0.15], abs=0.06)
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(-1, 2), st.lists(st.integers(0, 1), min_size=3, max_size=3))))
+def test_a_past_holds_the_last_action_and_how_long_each_byte_has_stayed(steps):
+    pasts, episodes = blank_pasts(np.zeros((2, 3), np.uint8)), [[[0, 0, 0]], [[0, 0, 0]]]
+    for row, action, after in steps:
+        remember(pasts, np.array([row]), np.uint8([episodes[row][-1]]), np.array([action]), np.uint8([after]))
+        episodes[row] = [after] if action == NEW_EPISODE else [*episodes[row], after]
+        runs = [len(list(next(itertools.groupby(column[::-1]))[1])) for column in zip(*episodes[row], strict=True)]
+        assert pasts[row].tolist() == [action + 1, *(min(run - 1, OLDEST) for run in runs)]
 
 
 class Shoal(gymnasium.Env):
