@@ -48,6 +48,8 @@ OTHER_CONTROL = (  # with these, the twenty that EfficientZero V2 and TD-MPC2 re
     "finger-turn_hard hopper-hop pendulum-swingup quadruped-run quadruped-walk reacher-easy walker-run walker-stand"
 )
 MINATAR = ("Breakout", "Asterix", "Freeway", "Seaquest", "SpaceInvaders")
+# Most have no time limit, and a cut episode would have no score. Fewer episodes for the curves only save time.
+GRID = {"env.eval_kwargs.max_episode_steps": 10_000, "env.n_evaluator_episode": 2}
 ATARI = ("Pong", "Breakout", "Boxing", "Qbert", "MsPacman")
 TASKS = {
     "cartpole": Task("CartPole-v1", "CartPole-v1", 5_000),
@@ -58,7 +60,7 @@ TASKS = {
     # It has no time limit, and an agent that has not found the goal would walk for 10,000 steps.
     "cliffwalking": Task("CliffWalking-v1", "CliffWalking-v1", 10_000, 200, {"env.eval_kwargs.max_episode_steps": 200}),
     "minigrid": Task("MiniGrid-Empty-5x5-v0, as an image", empty_room, 5_000),
-    **{f"minatar-{game.lower()}": Task(f"MinAtar {game}", f"MinAtar/{game}-v1", 100_000) for game in MINATAR},
+    **{f"minatar-{game.lower()}": Task(f"MinAtar {game}", f"MinAtar/{game}-v1", 100_000, cfg=GRID) for game in MINATAR},
     "pendulum": Task("Pendulum-v1", "Pendulum-v1", 6_000),
     "mountaincar": Task("MountainCarContinuous-v0", "MountainCarContinuous-v0", 15_000),
     "hopper": Task("Hopper-v5", "Hopper-v5", 50_000),

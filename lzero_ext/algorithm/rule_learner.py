@@ -12,7 +12,7 @@ from lzero_ext.replay import ReplayBuffer, Transitions
 from lzero_ext.resumable import Resumable
 from lzero_ext.rules.fitting import fit
 from lzero_ext.rules.layout import ENDS, MOST_LEVELS, TURN_PASSES, Layout, Part, can_hold, levels_in, reward_levels
-from lzero_ext.rules.past import NEW_EPISODE, blank_pasts, pasts_before
+from lzero_ext.rules.past import NEW_EPISODE, blank_pasts, remember
 from lzero_ext.rules.trees import Steps
 
 Clocks = Sequence[tuple[int, float]]  # see `TimeLimit`
@@ -128,6 +128,6 @@ def _pasts_of(steps: Any, running: dict[int, np.ndarray]) -> np.ndarray:
     (envs, rows), blank = np.unique(steps.env_id, return_inverse=True), blank_pasts(steps.observation[:1])[0]
     pasts = np.array([running.get(env, blank) for env in envs.tolist()])
     actions = np.where(steps.terminated | steps.truncated, NEW_EPISODE, steps.action)
-    found = pasts_before(pasts, rows, steps.observation, actions, steps.next_observation)
+    found = remember(pasts, rows, steps.observation, actions, steps.next_observation)
     running.update(zip(envs.tolist(), pasts, strict=True))
     return found

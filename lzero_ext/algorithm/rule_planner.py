@@ -26,7 +26,6 @@ _STEPS_SAVED_UP = 32, 2  # a search in training takes the allowance of so many r
 _MONITORING_CUT = 8  # the evaluations in training take this part of the steps
 _FULL_NEED, _LEAST_ALLOWANCE, _NEED_RATE = 0.2, 0.02, 0.03
 _NO_CHANCE = 0.97  # of the steps are predicted exactly
-_FADES_AFTER = 30_000_000  # steps
 _WASTED = 0.003  # of a value. An action that loses more is a mistake
 _LONGEST_HORIZON, _MOST_REMEMBERED = 1000, 10_000
 _ROUND_COST = 20  # a round of a search takes about as long as so many steps
@@ -35,7 +34,7 @@ _ROUND_COST = 20  # a round of a search takes about as long as so many steps
 class RulePlanner(Resumable):
     """In collection, each environment follows a line that was planned for it until something else happens."""
 
-    saved = ("_allowances", "_lines", "_need", "_steps", "planned_share")
+    saved = ("_allowances", "_lines", "_need", "planned_share")
 
     def __init__(self, settings: PolicySettings, network: Network, scale: RewardScale, paths: ImaginedPaths) -> None:
         self.is_wanted, self.actions = settings.plans_in_rules, network.actions.size
@@ -45,7 +44,6 @@ class RulePlanner(Resumable):
         self._allowances: dict[int, float] = {}  # each environment's, in steps of the rules
         self._lines: dict[int, list[list[Any]]] = {}  # and its planned steps: observation, logits, value and estimate
         self._need = 1.0  # the share of planned steps at which Q alone would have made a mistake
-        self._steps = 0  # of collection, while it was ready
         self.planned_share = 0.0  # of the latest steps in collection
 
     @property
@@ -94,8 +92,7 @@ class RulePlanner(Resumable):
     ) -> None:
         """Replaces rows of what the latent search has `found`."""
         noise = temperature * rng.gumbel(size=seen.legal.shape)
-        self._steps += len(noise)
-        allowance = self._settings.rule_simulations * max(self._share_of_allowance, _LEAST_ALLOWANCE)
+        allowance = self._settings.rule_simulations * np.clip(self._need / _FULL_NEED, _LEAST_ALLOWANCE, 1)
         most, planned = self._settings.rule_simulations * _STEPS_SAVED_UP[not self._has_goal], 0
         for row, (stored, legal) in enumerate(zip(seen.values, seen.legal, strict=True)):
             self._allowances[row] = min(self._allowances.get(row, 0) + float(allowance), most)
@@ -153,12 +150,6 @@ class RulePlanner(Resumable):
         if not (self.rules and self.is_ready) or (state := self._state_of(seen, 0)) is None:
             return None
         return Copies([RulesSimulator(self.rules, seen.values[0], state)], self._scale.value)
-
-    @property
-    def _share_of_allowance(self) -> float:
-        """Rules misjudge a risk that hidden state decides. Once real steps are many, they are the better teacher."""
-        fades = self._steps > _FADES_AFTER and not self._has_goal and self.trust.exact < _NO_CHANCE
-        return min(self._need / _FULL_NEED, 1) * ((_FADES_AFTER / self._steps) ** 2 if fades else 1)
 
     @property
     def _has_goal(self) -> bool:

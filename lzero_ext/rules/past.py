@@ -20,23 +20,17 @@ def blank_pasts(stored: np.ndarray) -> np.ndarray:
     return np.zeros((len(stored), 1 + width * (width <= 4 * MOST_CELLS)), np.int16)
 
 
-def remember(pasts: np.ndarray, rows: np.ndarray, before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> None:
-    """Takes these `rows` on by one step each, in order. A sampled action counts as the first."""
-    _remember(pasts, rows, *_as_arguments(before, actions, after), pasts[:0])
-
-
-def pasts_before(
+def remember(
     pasts: np.ndarray, rows: np.ndarray, before: np.ndarray, actions: np.ndarray, after: np.ndarray
 ) -> np.ndarray:
-    """As `remember`, and returns the past from which each step was taken."""
-    found = np.empty((len(rows), pasts.shape[1]), np.int16)
-    _remember(pasts, rows, *_as_arguments(before, actions, after), found)
-    return found
+    """Takes these `rows` on by one step each, in order, and returns the past from which each step was taken.
 
-
-def _as_arguments(before: np.ndarray, actions: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, ...]:
+    A sampled action counts as the first.
+    """
     numbers = np.ascontiguousarray(actions, np.int64) if actions.ndim == 1 else np.zeros(len(actions), np.int64)
-    return np.ascontiguousarray(before).view(np.uint8), numbers, np.ascontiguousarray(after).view(np.uint8)
+    before, after = (np.ascontiguousarray(each).view(np.uint8) for each in (before, after))
+    _remember(pasts, rows, before, numbers, after, found := np.empty((len(rows), pasts.shape[1]), np.int16))
+    return found
 
 
 @kernel
@@ -45,7 +39,7 @@ def _remember(
 ) -> None:
     for i in range(len(rows)):
         past, goes_on = pasts[rows[i]], actions[i] != NEW_EPISODE
-        for place in range(len(past) if len(found) else 0):
+        for place in range(len(past)):
             found[i, place] = past[place]
         past[0], ages, old, new = actions[i] + 1, past[1:], before[i], after[i]
         for place in range(len(ages)):

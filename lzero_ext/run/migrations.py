@@ -85,7 +85,7 @@ def migrate_save(saved: dict[str, Any]) -> None:
     if version < 5:
         stored = {"settings": saved["settings"], "model": trainer["policy"]["checkpoint"]["model"]}
         saved["settings"] = before_format_4(stored)["settings"]
-        planner = {"allowances": {}, "lines": {}, "need": 1.0, "steps": 0, "planned_share": 0.0}
+        planner = {"allowances": {}, "lines": {}, "need": 1.0, "planned_share": 0.0}
         imagined = {"columns": {}, "written": 0, "uses_left": 0}
         trainer["policy"] |= {"simulator_steps": 0, "planner": planner, "imagined": imagined}
         counts = {"steps": collector["steps"], "fitted_at": 0, "regrown_at": 0}
