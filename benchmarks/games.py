@@ -1,7 +1,7 @@
 """Two-player games, judged by OpenSpiel. Needs the games extra.
 
 python benchmarks/games.py tictactoe pig connect-four    # train these, and replace their results
-python benchmarks/games.py --onnx agents/connect_four_v3 # judge a saved agent's ONNX file
+python benchmarks/games.py --agent agents/connect_four_v3 --simulations 8000    # judge a saved agent; or --onnx
 python benchmarks/games.py                               # only print the table
 """
 
@@ -136,15 +136,20 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--out", help="keep the runs here")
-    parser.add_argument("--onnx", metavar="AGENT", help="one for tic-tac-toe or Connect Four")
+    parser.add_argument("--agent", help="a saved one to judge")
+    acting = parser.add_mutually_exclusive_group()
+    acting.add_argument("--simulations", type=int, help="for each of that agent's moves")
+    acting.add_argument("--onnx", action="store_true", help="judge its ONNX file, for tic-tac-toe or Connect Four")
     arguments = parser.parse_args()
     from lzero_ext import EfficientZeroAgent
 
-    if arguments.onnx:
-        agent = EfficientZeroAgent.from_pretrained(arguments.onnx)
+    if arguments.agent:
+        cfg = {"policy.eval_num_simulations": arguments.simulations}
+        agent = EfficientZeroAgent.from_pretrained(arguments.agent, cfg=cfg)
         *_, judge, measure = next(task for task in TASKS.values() if task[1] == agent.cfg.env.env_id)
         with tempfile.TemporaryDirectory() as scratch:
-            parser.exit(message=f"{measure}: {judge(file_policy(agent, scratch)):.3g}\n")
+            print(f"{measure}: {judge(file_policy(agent, scratch) if arguments.onnx else as_policy(agent)):.3g}")
+        parser.exit()
 
     for name in arguments.tasks:
         _, env_id, steps, judge, _ = TASKS[name]

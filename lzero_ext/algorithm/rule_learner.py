@@ -61,7 +61,9 @@ class RuleLearner(Resumable):
 
     def _is_due(self) -> bool:
         rules, trust, share = self._planner.rules, self._planner.trust, _TO_REGROW
-        is_useless = trust.value < _HOPELESS or (rules and rules.pays_by_amount)
+        is_useless = (trust.exact if self._planner.is_game else trust.value) < _HOPELESS or (
+            rules and rules.pays_by_amount
+        )
         if rules and (not self._has_erred or (is_useless and self._steps > _FAIR_TRIAL)):
             share = _TO_RETRY
         elif trust.exact > _NEARLY_EXACT:

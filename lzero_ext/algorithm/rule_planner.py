@@ -39,6 +39,7 @@ class RulePlanner(Resumable):
     def __init__(self, settings: PolicySettings, network: Network, scale: RewardScale, paths: ImaginedPaths) -> None:
         self.is_wanted, self.actions = settings.plans_in_rules, network.actions.size
         self._settings, self._network, self._scale, self._paths = settings, network, scale, paths
+        self.is_game = settings.model.players == 2
         self.rules: Rules | None = None
         self.trust = Trust()
         self._allowances: dict[int, float] = {}  # each environment's, in steps of the rules
@@ -50,7 +51,7 @@ class RulePlanner(Resumable):
     def is_ready(self) -> bool:
         if not (self.is_wanted and self.rules) or self._network.closeness:
             return False
-        if self._settings.model.players == 2 and self.trust.exact < _NO_CHANCE:
+        if self.is_game and self.trust.exact < _NO_CHANCE:
             return False  # with dice, its search was no stronger than the latent model's, and far slower
         return self.rules.know_rewards and not self.rules.pays_by_amount and self.trust.is_enough
 
@@ -62,7 +63,7 @@ class RulePlanner(Resumable):
     @property
     def may_lack_memory(self) -> bool:
         """Whether the next rules may. A puzzle's may not, since its equal positions would no longer merge."""
-        if not self.rules or self._has_goal or self._settings.model.players == 2:
+        if not self.rules or self._has_goal or self.is_game:
             return False
         return self.remembers or self.trust.exact < _NO_CHANCE
 
@@ -153,7 +154,7 @@ class RulePlanner(Resumable):
 
     @property
     def _has_goal(self) -> bool:
-        return bool(self.rules and self.rules.facts.best_end is not None and self._settings.model.players == 1)
+        return bool(self.rules and self.rules.facts.best_end is not None and not self.is_game)
 
     def _state_of(self, seen: Observations, row: int) -> np.ndarray | None:
         assert self.rules
