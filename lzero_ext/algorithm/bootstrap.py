@@ -58,10 +58,15 @@ class ByValueHead(Bootstrapper):
 
 class _ByQHeads(Bootstrapper):
     def _encode(self, batch: Batch) -> Tensor:
-        model = self._target.model
-        latents = model.initial_inference(batch.observations.flatten(0, 1)).latent_state.unflatten(
-            0, batch.is_step.shape
+        model, (states, rows) = self._target.model, batch.is_step.shape
+        unrolled = self._settings.unroll_length + 1
+        count = unrolled if self._settings.has_plain_returns and unrolled + 1 < states else states
+        latents = model.initial_inference(batch.observations[:count].flatten(0, 1)).latent_state.unflatten(
+            0, (-1, rows)
         )
+        if count < states:  # a plain return reads only the value at its end, whose observation is the last
+            last = model.initial_inference(batch.observations[-1]).latent_state
+            latents = torch.cat([latents, last.expand(states - count, *last.shape)])
         self._latest.q_heads.note_prediction(latents[0], model.next_latent(latents[0], batch.actions[0]), latents[1])
         return latents
 

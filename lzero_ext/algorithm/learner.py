@@ -16,6 +16,7 @@ from lzero_ext.algorithm.targets import make_targets
 from lzero_ext.algorithm.update_result import METRICS, UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.fast.precision import coarse_convolutions
 from lzero_ext.fast.program import Program
 from lzero_ext.model.modules import copy_of, in_training
 from lzero_ext.model.network import Network
@@ -64,7 +65,7 @@ class Learner:
 
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         """It never waits for a GPU."""
-        with self.network.unchanged():
+        with self.network.unchanged(), coarse_convolutions(self._settings.mixed_precision):
             self._follow_parameters()
             return self._update(batch, learning_rate)
 

@@ -88,7 +88,8 @@ class Loop(Resumable):
         """Reanalyse, sample, update, and hand the new priorities back."""
         workers, timed, closeness = self.workers, self.monitor.timed, self.policy.network.closeness
         beta, owed = self.schedules.beta(ctx.env_step), ctx.updates_due
-        facts = RunFacts(self.schedules.budget, self._time_limit.clocks())
+        horizon = self.schedules.horizon(self.policy.learner.optimiser.steps)
+        facts = RunFacts(self.schedules.budget, self._time_limit.clocks(), horizon)
         unread = collections.deque[tuple[np.ndarray, UpdateResult]]()
         is_slow = closeness and self.settings.policy.climbs_q
         fading_updates = max(_FADING_UPDATES, len(self.replay) - ctx.env_step if is_slow else 0)

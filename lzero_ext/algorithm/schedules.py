@@ -3,14 +3,35 @@
 import math
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lzero_ext.config.settings import PolicySettings, Settings
+from lzero_ext.replay import Batch
 from lzero_ext.resumable import Resumable
 
 _COSINE_UPDATES = 1_000_000  # as in LightZero
 _OFFLINE_PASSES = 30
 _EASING_UPDATES = 5_000
+_FIRST_DISCOUNT, _LAST_HORIZON = 0.97, 3  # as in BBF (arXiv 2305.19452)
+
+
+class Horizon(NamedTuple):
+    """Of the returns for now. It is written into a batch, since a compiled update holds its settings as constants."""
+
+    steps: int
+    discount_share: float  # of `discount_factor`
+    no_discount: float  # the share that undoes it
+
+    def apply(self, batch: Batch) -> None:
+        """The steps beyond it become ones that change nothing."""
+        steps = self.steps
+        batch.signs[:steps] = np.sign(batch.signs[:steps]) * self.discount_share
+        batch.signs[steps:], batch.rewards[steps:] = self.no_discount, 0
+        for column in (batch.legal, batch.is_step, batch.is_terminal, batch.is_searched, batch.search_values):
+            column[steps + 1 :] = column[steps]
+        batch.observations[steps + 1 :] = batch.observations[steps]  # it may be on a GPU
 
 
 class Schedules:
@@ -42,6 +63,15 @@ class Schedules:
             return 0.0
         left = max(0.0, 1 - env_steps / eps.decay) if eps.type == "linear" else math.exp(-env_steps / eps.decay)
         return eps.end + (eps.start - eps.end) * left
+
+    def horizon(self, updates: int) -> Horizon | None:
+        """Long returns with a low discount learn quickly, and short ones with a high discount learn exactly."""
+        if not (policy := self._policy).horizon_annealing:
+            return None
+        done, discount = min(updates / policy.horizon_annealing, 1), policy.discount_factor
+        shortest = min(max(_LAST_HORIZON, policy.unroll_length), policy.td_steps)
+        now = 1 - (1 - min(_FIRST_DISCOUNT, discount)) ** (1 - done) * (1 - discount) ** done
+        return Horizon(round(policy.td_steps ** (1 - done) * shortest**done), now / discount, 1 / discount)
 
     def beta(self, env_steps: int) -> float:
         start = self._policy.priority_prob_beta

@@ -11,6 +11,7 @@ from lzero_ext.algorithm.collector import Collector
 from lzero_ext.algorithm.context import RemoteEvaluator
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.algorithm.reanalyser import Reanalyser
+from lzero_ext.algorithm.schedules import Horizon
 from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.config.settings import Settings
 from lzero_ext.replay import Batch, ReplayBuffer, Transitions
@@ -23,11 +24,14 @@ class RunFacts(NamedTuple):
 
     budget: int
     clocks: list[tuple[int, float]]  # see `TimeLimit`
+    horizon: Horizon | None = None
 
     def fill_in(self, batch: Batch) -> Batch:
         batch.budget[0] = self.budget
         for index, value in self.clocks:
             batch.is_terminal[(batch.observations[..., index] == value) & (batch.is_step == 0)] = 1
+        if self.horizon:
+            self.horizon.apply(batch)
         return batch
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from lzero_ext.config.section import Bins, Count, Natural, Positive, Section, Width, setting
 
 LARGEST_GRID = 10  # an image with no longer side is never downsampled or shifted: its cells are things, not pixels
+SMALLEST_SCREEN = 32  # an image with no shorter side is first cut into patches
 
 
 class Image(Section):
@@ -24,6 +25,10 @@ class Image(Section):
     @property
     def is_grid(self) -> bool:
         return max(self.shape[1:3]) <= LARGEST_GRID
+
+    @property
+    def is_screen(self) -> bool:
+        return min(self.shape[1:3]) >= SMALLEST_SCREEN
 
     @property
     def stored_bytes(self) -> int:
@@ -63,6 +68,9 @@ class ModelSettings(Section):
         False,
         "Grids: encode with filters as large as the grid, slid along each axis. `centred` also reads the cells around "
         "lone things, such as the player.",
+    )
+    pooled_screens: bool = setting(
+        False, "Images from 32×32: encode the changes between frames too, and pool what is found over the whole screen."
     )
     spatial_latent: bool = setting(False, "Images: use the paper's model, with a feature map as latent. For GPUs.")
     latent_state_dim: Width = setting(64, "Width of the latent state, the encoder and the dynamics.")

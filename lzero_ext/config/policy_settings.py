@@ -33,7 +33,7 @@ class PolicySettings(Section):
     num_threads: Count | None = setting(None, "The most threads for the kernels and for torch. Unset: by the cores.")
     fused_search: bool = setting(True, "Compile the search with its model, on a GPU too. `false`: call it in torch.")
     fused_update: bool = setting(True, "Compile the update, or make it a CUDA graph. `false`: use plain autograd.")
-    mixed_precision: bool = setting(True, "On CUDA, run the update in bfloat16 if the GPU supports it.")
+    mixed_precision: bool = setting(True, "Update in bfloat16 where the hardware has it: on CUDA, or pooled screens.")
 
     plan_with: Literal["auto", "model", "environment"] = setting(
         "auto",
@@ -118,6 +118,9 @@ class PolicySettings(Section):
     lstm_horizon_len: Count = setting(3, "Steps after which the value prefix and its LSTM are reset.")
     td_steps: Annotated[int, Field(ge=1, le=1000)] = setting(8, "The longest horizon of a value target.")
     td_lambda: Fraction = setting(0.97, "λ of the value target. 1 gives plain n-step returns.")
+    horizon_annealing: Natural = setting(
+        0, "Over so many updates, that horizon falls to 3 steps, and the targets' γ rises from 0.97. 0: neither."
+    )
     off_policy_correction: bool = setting(True, "Shorten the value target's horizon where the data is off-policy.")
     off_policy_method: Literal["trace", "age"] = setting(
         "trace", "`trace` shortens it where the latest search disagrees with the stored action, and `age` for old data."
@@ -210,6 +213,11 @@ class PolicySettings(Section):
         """The real steps in a batch. Q heads learn from the first step's return alone, so they need fewer."""
         steps = self.unroll_length, self.td_steps
         return max(steps) if self.model.num_q_heads else sum(steps)
+
+    @property
+    def has_plain_returns(self) -> bool:
+        """Whether they are n-step returns, which no value on the way enters."""
+        return self.td_lambda == 1 and not self.off_policy_correction
 
     @property
     def for_acting(self) -> "PolicySettings":

@@ -1,9 +1,12 @@
-"""Keeps a program's own torch defaults out of what we build."""
+"""Keeps a program's own torch defaults out of what we build, and says where bfloat16 may be used."""
 
 import contextlib
+import contextvars
 from collections.abc import Iterator
 
 import torch
+
+_IS_COARSE = contextvars.ContextVar("is_coarse", default=False)
 
 
 @contextlib.contextmanager
@@ -17,3 +20,17 @@ def plain_torch() -> Iterator[None]:
     finally:
         if default != torch.float32:
             torch.set_default_dtype(default)
+
+
+@contextlib.contextmanager
+def coarse_convolutions(is_wanted: bool) -> Iterator[None]:
+    """For an update on the CPU. Acting keeps float32, so that a stored agent gives the same values everywhere."""
+    token = _IS_COARSE.set(is_wanted and torch.cpu._is_avx512_bf16_supported())
+    try:
+        yield
+    finally:
+        _IS_COARSE.reset(token)
+
+
+def convolution_precision() -> contextlib.AbstractContextManager:
+    return torch.autocast("cpu", torch.bfloat16, cache_enabled=False) if _IS_COARSE.get() else contextlib.nullcontext()

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from lzero_ext.config.settings import ModelSettings
 from lzero_ext.fast.precision import plain_torch
 from lzero_ext.fast.tracing import in_torch
-from lzero_ext.model.image_encoder import ConvBlock
 from lzero_ext.model.image_inputs import ImageInputs, stacked_shape
 from lzero_ext.model.layers import MLP
 from lzero_ext.model.state_model import StateModel
+from lzero_ext.model.towers import ConvBlock
 
 _RULE_CHANNELS = 16
 

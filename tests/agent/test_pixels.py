@@ -15,7 +15,7 @@ from lzero_ext import EfficientZeroAgent
 from lzero_ext.config.settings import ModelSettings
 from lzero_ext.envs.codecs import FrameStack, ObservationCodec
 from lzero_ext.errors import EnvError
-from lzero_ext.model.image_encoder import MotionHead
+from lzero_ext.model.motion_head import MotionHead
 from lzero_ext.model.image_inputs import ImageInputs
 from lzero_ext.replay import ReplayBuffer
 from lzero_ext.search import LatentWorld
