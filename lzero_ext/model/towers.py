@@ -121,6 +121,11 @@ class Pooled(nn.Module):
             *(nn.Conv2d(wide, wide, 3, padding=2, dilation=2), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()),
         )
         self.dense = nn.Linear(wide * (2 + math.prod(math.ceil(side / 2) for side in sides)), settings.latent_state_dim)
+        self.usual = nn.Parameter(torch.zeros(self.dense.in_features))
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):  # torch's default lets the biases drown the few pixels that move
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+                nn.init.zeros_(cast(torch.Tensor, layer.bias))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -142,7 +147,11 @@ class Pooled(nn.Module):
     def _onward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.near(x)
         x = self.far(x + self.place.to(x.dtype)).permute(0, 2, 3, 1).flatten(1, 2).float()  # [B, places, C]
-        return torch.cat([x.amax(1), x.mean(1), _PLACED_GAIN * x.flatten(1)], 1)
+        features = torch.cat([x.amax(1), x.mean(1), _PLACED_GAIN * x.flatten(1)], 1)
+        if not features.requires_grad:
+            return features - self.usual
+        self.usual.data.lerp_(features.detach().mean(0), 0.1)
+        return features - features.mean(0)
 
 
 class ConvBlock(nn.Module):
