@@ -16,6 +16,7 @@ from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.game import PLAYER_KEY, with_player
 from lzero_ext.envs.masks import MASK_KEY, find_mask
 from lzero_ext.errors import ConfigError
+from lzero_ext.messages import logger
 from lzero_ext.rules.past import Pasts, note_actions
 from lzero_ext.search import Forecast, Plan
 
@@ -37,6 +38,7 @@ class Player:
         `action_repeat` is what a live environment that the user passes must have.
         """
         self._policy, self._env, self._needs_masks = policy, env, needs_masks
+        self._has_warned = False
         self._simulators = LiveEnvs(env, policy.settings.uses_simulator, action_repeat)
         self._batch = _Episode(policy.settings.model.frame_stack_num)
         self._latest, self._of_thread = _Episode(policy.settings.model.frame_stack_num), threading.local()
@@ -53,8 +55,7 @@ class Player:
         with self._policy.lock:
             episode = self._episode(new_episode)
             stack = episode.add(encoded)[None]
-            pasts = episode.past.add(stack, new_episode) if self._policy.planner.remembers else None
-            return Observations(stack, legal[None], simulators, pasts)
+            return Observations(stack, legal[None], simulators, self._pasts(episode, stack, new_episode))
 
     def act(self, seen: Observations) -> Any:
         return self._env.actions.decode(self._search(seen)[0])
@@ -77,7 +78,7 @@ class Player:
             simulators = self._simulators.of(live, len(frames))
             with self._policy.lock:
                 frames = self._batch.add_batch(frames, new_episodes) if self._batch.length > 1 else frames
-                pasts = self._batch.past.add(frames, np.ravel(new_episodes)) if self._policy.planner.remembers else None
+                pasts = self._pasts(self._batch, frames, new_episodes)
         except (LookupError, TypeError, ValueError) as error:
             raise ConfigError(f"Cannot act: {str(error).rstrip('.')}.") from None
         return np.asarray(env.actions.decode_batch(self._search(Observations(frames, legal, simulators, pasts))))
@@ -117,6 +118,18 @@ class Player:
 
     def continue_from(self, other: "Player") -> None:
         self._latest, self._batch = copy.deepcopy((other._latest, other._batch))
+
+    def _pasts(self, episode: _Episode, stored: np.ndarray, is_new: Any) -> np.ndarray | None:
+        if not self._policy.planner.remembers:
+            return None
+        if not (self._has_warned or episode.past.can_go_on(stored) or np.all(is_new)):
+            self._has_warned = True
+            logger.warning(
+                "This agent's rules remember the last action and how long cells have stayed the same, and it has no "
+                "such memory for this call. Pass new_episode=True with each episode's first observation, and keep the "
+                "size and the order of a batch until then."
+            )
+        return episode.past.add(stored, np.ravel(is_new))
 
     def _search(self, seen: Observations) -> np.ndarray:
         note_actions(seen.pasts, actions := self._policy.search(seen).action)

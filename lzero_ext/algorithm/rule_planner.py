@@ -154,7 +154,14 @@ class RulePlanner(Resumable):
 
     @property
     def _has_goal(self) -> bool:
-        return bool(self.rules and self.rules.facts.best_end is not None and not self.is_game)
+        """Where no end is as good as going on for ever, the task is to survive."""
+        if not self.rules or self.is_game or (best := self.rules.facts.best_end) is None:
+            return False
+        return best >= min(self.rules.facts.usual_reward * self._horizon, 0)
+
+    @property
+    def _horizon(self) -> float:
+        return min(1 / (1 - self._settings.discount_factor + 1e-9), _LONGEST_HORIZON)
 
     def _state_of(self, seen: Observations, row: int) -> np.ndarray | None:
         assert self.rules
@@ -178,9 +185,8 @@ class RulePlanner(Resumable):
         best, usual = (
             np.float32(x) / np.float32(self._scale.value) for x in (rules.facts.best_end, rules.facts.usual_reward)
         )
-        horizon = min(1 / (1 - self._settings.discount_factor + 1e-9), _LONGEST_HORIZON)
         least = 1e-9 if best > 0 or not usual else float(best)
-        return Goal(least, np.inf if rules.facts.is_graded else float(best), float(usual * horizon))
+        return Goal(least, np.inf if rules.facts.is_graded else float(best), float(usual * self._horizon))
 
     def _plan_line(self, seen: Observations, row: int, steps: int, rng: np.random.Generator) -> list:
         if not (found := self._search(LatentWorld(self._network), seen, row, steps)):

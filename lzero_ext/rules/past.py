@@ -52,10 +52,13 @@ class Pasts:
     def __init__(self) -> None:
         self._stored = self._pasts = self._first_cells = np.empty((0, 0))
 
+    def can_go_on(self, stored: np.ndarray) -> bool:
+        return self._stored.shape == stored.shape
+
     def add(self, stored: np.ndarray, is_new: np.ndarray | bool) -> np.ndarray:
         """The pasts of these next observations, for `note_actions`. A batch of another size starts anew."""
         pasts = blank_pasts(stored)
-        if self._stored.shape == stored.shape:
+        if self.can_go_on(stored):
             pasts[:], actions = self._pasts, np.where(is_new, NEW_EPISODE, self._pasts[:, 0] - 1)
             remember(pasts, np.arange(len(stored)), self._stored, actions, stored)
         self._stored, self._pasts, self._first_cells = stored.copy(), pasts, pasts[:, 0].copy()

@@ -167,7 +167,7 @@ def scores_by_hand(agent, seeds, as_batch):
     return scores.tolist()
 
 
-def test_a_late_action_and_a_hidden_clock_are_planned_for_through_every_interface():
+def test_a_late_action_and_a_hidden_clock_are_planned_for_through_every_interface(caplog):
     cfg, seeds = SPARING | {"policy.random_collect_steps": 2400}, range(4)
     whole, first = quick_agent(Late, cfg), quick_agent(Late, cfg, exp_name="run")
     whole.train(2600)
@@ -189,6 +189,27 @@ def test_a_late_action_and_a_hidden_clock_are_planned_for_through_every_interfac
     forecasts = [loaded.imagine(seen, actions), (loaded.act(seen), loaded.imagine(seen, actions))[1]]
     real = [env.step(action)[0] for action in actions]
     assert all(np.array_equal(forecast.observations, real) for forecast in forecasts)
+
+    assert "no such memory" not in caplog.text
+    for size in (2, 3):
+        loaded.act(np.array([seen] * size))
+    assert caplog.text.count("no such memory") == 1
+
+
+class Dodge(Late):
+    """The lamp is to be kept away from: it ends the episode at a cost, and nothing ever pays."""
+
+    def step(self, action):
+        grid, is_hit, _, is_late, info = super().step(action)
+        return grid, -is_hit, bool(is_hit), is_late, info
+
+
+def test_a_task_whose_only_end_is_a_loss_has_no_goal_and_is_survived():
+    agent = quick_agent(Dodge, SPARING | {"policy.random_collect_steps": 2400})
+    agent.train(2600)
+    assert agent.policy.planner.remembers
+    lengths = agent.batch_evaluate(seeds=range(12)).lengths
+    assert set(lengths) == {1, 20}  # only those that begin by the lamp are lost
 
 
 class Barn(Ford):
