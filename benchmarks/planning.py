@@ -15,12 +15,13 @@ import numpy as np
 from ablation import cell, record, saved
 from matplotlib.figure import Figure
 from puzzle_tasks import KeyMaze, LightsOut, Tiles
-from scores import REPORTING_SEEDS, Task, number
+from scores import Task, number
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.report.charts import as_svg, draw
 
 ROOT = Path(__file__).parents[1]
+REPORTING_SEEDS = 201, 202, 203
 TASKS = {
     "crate": Task("Crate", "lzero_ext/Crate-v0", 30_000, 200),
     "keys": Task("A maze with a key", KeyMaze, 30_000, 200),
@@ -97,7 +98,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"any of: {', '.join(TASKS | SHIPPED)}")
     parser.add_argument("--world", choices=WORLDS, default="auto")
-    parser.add_argument("--seeds", type=int, nargs="+", default=REPORTING_SEEDS[:3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=REPORTING_SEEDS)
     parser.add_argument("--keep", type=Path, help="a folder in which to save the last agent")
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - {*TASKS, *SHIPPED}:

@@ -20,8 +20,7 @@ import gymnasium
 RESULTS = Path(__file__).parent / "scores"
 PUBLISHED = RESULTS.parent / "results" / "published_scores.csv"  # after 50,000 steps; docs/scores.md has the sources
 PUBLISHED_ATARI = PUBLISHED.with_name("published_atari.csv")
-REPORTING_SEEDS = (201, 202, 203, 204, 205)  # never used for tuning
-LONG_RUN = 50_000  # from this many steps up, the first three
+LONG_RUN = 50_000  # from this many steps up, three seeds are run and not five
 
 
 class Task(NamedTuple):
@@ -30,6 +29,7 @@ class Task(NamedTuple):
     steps: int
     episodes: int = 20
     cfg: dict[str, Any] | None = None
+    first_seed: int = 201  # none from here up is used for tuning
 
 
 def empty_room() -> gymnasium.Env:
@@ -60,7 +60,10 @@ TASKS = {
     # It has no time limit, and an agent that has not found the goal would walk for 10,000 steps.
     "cliffwalking": Task("CliffWalking-v1", "CliffWalking-v1", 10_000, 200, {"env.eval_kwargs.max_episode_steps": 200}),
     "minigrid": Task("MiniGrid-Empty-5x5-v0, as an image", empty_room, 5_000),
-    **{f"minatar-{game.lower()}": Task(f"MinAtar {game}", f"MinAtar/{game}-v1", 100_000, cfg=GRID) for game in MINATAR},
+    **{
+        f"minatar-{game.lower()}": Task(f"MinAtar {game}", f"MinAtar/{game}-v1", 100_000, 20, GRID, 301)
+        for game in MINATAR
+    },
     "pendulum": Task("Pendulum-v1", "Pendulum-v1", 6_000),
     "mountaincar": Task("MountainCarContinuous-v0", "MountainCarContinuous-v0", 15_000),
     "hopper": Task("Hopper-v5", "Hopper-v5", 50_000),
@@ -79,7 +82,7 @@ def train(name: str, seeds: list[int] | None, jobs: int | None) -> None:
     from lzero_ext import train_seeds
 
     task = TASKS[name]
-    seeds = seeds or list(REPORTING_SEEDS[: 3 if task.steps >= LONG_RUN else None])
+    seeds = seeds or [task.first_seed + i for i in range(3 if task.steps >= LONG_RUN else 5)]
     env_id, env = (task.env, None) if isinstance(task.env, str) else (None, task.env)
     # Convolutions round differently with more threads.
     cfg = {"policy.num_threads": 1, **(task.cfg or {})}
@@ -137,7 +140,7 @@ def atari_beside_published() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"all, or any of: {', '.join(TASKS)}")
-    parser.add_argument("--seeds", type=int, nargs="+", help="default: 201 to 205, or to 203 for a long run")
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: five, or three for a long run")
     parser.add_argument("--jobs", type=int, help="seeds at a time (default: one for each core)")
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - {"all", *TASKS}:
