@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lzero_ext.config.files import read_config_file
-from lzero_ext.config.model_settings import LARGEST_GRID
+from lzero_ext.config.model_settings import LARGEST_GRID, SMALLEST_SCREEN
 from lzero_ext.config.nested import flatten, merge, plain
 from lzero_ext.errors import ConfigError
 
@@ -94,6 +94,7 @@ def _automatic(known: Mapping[str, Any], suite: str | None) -> list[str]:
         "continuous": has_q and continuous,
         "pixels": has_q and images,
         "grids": has_q and images and _are_grids(images),
+        "screens": has_q and images and _has_screen(images),
         "atari": suite == "atari",
         "dmc": suite == "dmc",
         "classic": not has_q,
@@ -108,6 +109,13 @@ def _are_grids(images: Any) -> bool:
     try:
         return all(max(image["shape"][1:3]) <= LARGEST_GRID for image in images)
     except (TypeError, KeyError, ValueError):  # a config's own nonsense, which validation is about to name
+        return False
+
+
+def _has_screen(images: Any) -> bool:
+    try:
+        return any(min(image["shape"][1:3]) >= SMALLEST_SCREEN for image in images)
+    except (TypeError, KeyError, ValueError):
         return False
 
 

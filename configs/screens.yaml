@@ -1,0 +1,18 @@
+# Images of at least 32×32, such as a game's screen or a camera's.
+policy:
+  # Plain n-step returns need only the last frame's value, and encoding is most of the work.
+  num_unroll_steps: 1
+  td_steps: 10
+  td_lambda: 1
+  off_policy_correction: false
+  horizon_annealing: 25000
+  target_update_freq: 100
+  learning_rate: 5e-4
+  lr_decay_updates: null
+  weight_decay: 0.1
+  ssl_loss_weight: 0.5
+  use_augmentation: true
+  augmentation: [shift]
+  model:
+    pooled_screens: true
+    latent_state_dim: 256
