@@ -2,8 +2,6 @@
 max_env_step: 100000
 env:
   action_repeat: 4
-  atari:
-    screen_size: 64
   eval_max_episode_steps: 27000
   n_evaluator_episode: 3
 policy:

@@ -1,10 +1,20 @@
-# Any environment with an image among its observations.
+# Screens: images of at least 32×32, such as a game's or a camera's. Encoding them is most of the work.
 policy:
-  # Encoding images is most of the work, so batches are smaller and returns shorter.
   batch_size: 32
-  td_steps: 4
-  target_update_freq: 25
-  learning_rate: 1.5e-3
+  # Plain n-step returns need the value of one frame only.
+  num_unroll_steps: 1
+  td_steps: 10
+  td_lambda: 1
+  off_policy_correction: false
+  horizon_annealing: 25000
+  target_update_freq: 100
+  learning_rate: 5e-4
+  lr_decay_updates: null
+  weight_decay: 0.1
+  ssl_loss_weight: 0.5
+  use_augmentation: true
+  augmentation: [shift]
   model:
-    latent_state_dim: 128
+    pooled_screens: true
+    latent_state_dim: 256
     q_head_hidden_channels: [128, 128]

@@ -220,6 +220,8 @@ def choose_device(settings: PolicySettings, model: torch.nn.Module) -> torch.dev
         raise ConfigError("policy.device is cuda, but torch finds no CUDA device. Set it to auto or cpu.")
     if settings.device != "auto" or not (settings.cuda and torch.cuda.is_available()):
         return torch.device(settings.device.replace("auto", "cpu"))
+    if any(image.is_screen for image in settings.model.images or ()):
+        return torch.device("cuda")
     # At these sizes, a whole compiled simulation takes less time than one kernel launch on a GPU.
     on_cpu = Network(model, settings, torch.device("cpu"))
     return torch.device("cpu" if LatentWorld(on_cpu).step_program(1) and not on_cpu.why_not_compiled() else "cuda")

@@ -49,6 +49,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     asks_to_fuse = any(key.startswith("policy.fused_") for key in keys)
     is_atari, is_listed = suite_of(env.env_id) == "atari" and not own_env, not model.samples_actions
     are_grids = [image.is_grid for image in model.images or ()]
+    has_screen = any(image.is_screen for image in model.images or ())
     imagines = model.num_q_heads and (p.plans_in_rules or p.search_in_copies in ("graph", "rollouts"))
     imagines = imagines and not settings.ray.address
     rules = [  # whether it applies, the reason, and the keys: under `policy` unless they name a section
@@ -105,6 +106,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
             "policy.model.spatial_latent is on",
             "model.latent_state_dim model.reward_from_action motion_*",
         ),
+        (not has_screen or is_in_torch or own_model, "no screen is read by the default encoder", "model.pooled_*"),
         (not p.use_augmentation, "policy.use_augmentation is off", "augmentation"),
         (p.value_target != "mixed", f"policy.value_target is {p.value_target}", "mixed_value_*"),
         (is_listed, "the actions are listed, not sampled", "*sampled_* *_sample_*"),

@@ -24,7 +24,7 @@ class ManagerSettings(Section):
 
 class AtariSettings(Section):
     preprocess: bool = setting(True, "Apply the Atari 100k preprocessing. `false` uses the environment as registered.")
-    screen_size: Annotated[int, Field(ge=8, le=210)] = setting(48, "Frames are resized to a square with this side.")
+    screen_size: Annotated[int, Field(ge=8, le=210)] = setting(64, "Frames are resized to a square with this side.")
     gray_scale: bool = setting(True, "Use grey frames rather than colour.")
     noop_max: Natural = setting(30, "A game starts with up to this many no-op frames.")
     sticky_actions: Fraction = setting(0.0, "The probability that a frame repeats the previous frame's action.")

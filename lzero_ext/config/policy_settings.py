@@ -27,7 +27,7 @@ class PolicySettings(Section):
     eps: EpsilonSettings = EpsilonSettings()
 
     device: Literal["auto", "cpu", "cuda"] = setting(
-        "auto", "`cpu`, `cuda` or `auto`. `auto` uses the CPU for the compiled default model, and otherwise any GPU."
+        "auto", "`cpu`, `cuda` or `auto`. `auto` uses any GPU for screens, and for a model that is not compiled."
     )
     cuda: bool = setting(True, "LightZero's key. `false` keeps `device: auto` on the CPU.")
     num_threads: Count | None = setting(None, "The most threads for the kernels and for torch. Unset: by the cores.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lzero_ext.config.files import read_config_file
-from lzero_ext.config.model_settings import LARGEST_GRID, SMALLEST_SCREEN
+from lzero_ext.config.model_settings import Image
 from lzero_ext.config.nested import flatten, merge, plain
 from lzero_ext.errors import ConfigError
 
@@ -39,6 +39,7 @@ BUDGETS = {
     "Pendulum-v1": 6_000,
 }
 _MUJOCO_BUDGET = 100_000
+_SCREEN_STACK = 4
 
 
 @cache
@@ -73,6 +74,9 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> 
         layers.append({"env": {"atari": {"preprocess": False}}})
     if own_env:  # the user decides what a step and an observation are
         layers.append({"env": {"action_repeat": 1}, "policy": {"model": {"frame_stack_num": 1}}})
+    # One picture shows no speed. With other channels than grey or colour, it is most likely a stack already.
+    if "pixels" in names and "games" not in names and _screen_channels(known) <= {1, 3}:
+        layers.append({"policy": {"model": {"frame_stack_num": _SCREEN_STACK}}})
     return merge(*layers)
 
 
@@ -86,15 +90,15 @@ def _automatic(known: Mapping[str, Any], suite: str | None) -> list[str]:
     if model.get("learns_rules"):
         return ["games", "boards"]
     continuous, images = model.get("continuous_action_space"), model.get("images")
+    has_screen = bool(_screen_channels(known))
     by_default = not (model.get("spatial_latent") and images)  # the paper's model has Q heads only if asked
     has_q = model.get("num_q_heads", by_default) != 0 and can_have_q_heads(known)
     if known.get("preset") and flatten(recipe(known["preset"])).get("policy.model.num_q_heads") == 0:
         has_q = False  # Q heads that are added to such a recipe change nothing else in it
     applies = {
         "continuous": has_q and continuous,
-        "pixels": has_q and images,
-        "grids": has_q and images and _are_grids(images),
-        "screens": has_q and images and _has_screen(images),
+        "pixels": has_q and has_screen,
+        "grids": has_q and images and not has_screen,
         "atari": suite == "atari",
         "dmc": suite == "dmc",
         "classic": not has_q,
@@ -105,18 +109,12 @@ def _automatic(known: Mapping[str, Any], suite: str | None) -> list[str]:
     return [name for name, holds in applies.items() if holds]
 
 
-def _are_grids(images: Any) -> bool:
+def _screen_channels(known: Mapping[str, Any]) -> set[int]:
     try:
-        return all(max(image["shape"][1:3]) <= LARGEST_GRID for image in images)
-    except (TypeError, KeyError, ValueError):  # a config's own nonsense, which validation is about to name
-        return False
-
-
-def _has_screen(images: Any) -> bool:
-    try:
-        return any(min(image["shape"][1:3]) >= SMALLEST_SCREEN for image in images)
-    except (TypeError, KeyError, ValueError):
-        return False
+        images = [Image.model_validate(image) for image in known.get("policy.model.images") or ()]
+    except (TypeError, ValueError):  # a config's own nonsense, which validation is about to name
+        return set()
+    return {image.shape[0] * image.shape[3] for image in images if image.is_screen}
 
 
 def recipe(name: object) -> dict[str, Any]:

@@ -69,7 +69,10 @@ class ImageEncoder(nn.Module):
     def _convolve(self, frames: torch.Tensor, augments: bool | None = None) -> torch.Tensor:
         (images, numbers), maps = self.inputs(frames, augments), []
         for index, (tower, image) in enumerate(zip(self.towers, images, strict=True)):
-            maps.append(tower(image, self.inputs.newest(frames, index)) if _is_centred(tower) else tower(image))
+            if isinstance(tower, Pooled):
+                maps.append(tower(image, bool(augments)))
+            else:
+                maps.append(tower(image, self.inputs.newest(frames, index)) if _is_centred(tower) else tower(image))
         return _joined(maps + [numbers] * bool(self.vector), 1)
 
 

@@ -18,6 +18,7 @@ from lzero_ext.model.patches import Pair, as_matrix
 
 _PATCH, _LARGEST_MAP = 4, 12
 _PLACED_GAIN = 0.25  # of the features that have a place, so that those without one are learnt from first
+_FOLLOWING_RATE = 0.1
 Cutter = Callable[[Pair, Pair], torch.Tensor]  # `ImageInputs.patches` of one image, given the patch and the padding
 
 
@@ -107,7 +108,8 @@ class Pooled(nn.Module):
     def __init__(self, image: Image, settings: ModelSettings) -> None:
         super().__init__()
         (inputs, *sides), narrow = stacked_shape(image, settings), settings.num_channels
-        self._frames, wide = settings.frame_stack_num, 2 * narrow
+        self._frames = settings.frame_stack_num if settings.frame_stack_num > 1 else image.shape[0]
+        wide = 2 * narrow
         padding = [math.ceil(-side % _PATCH / 2) for side in sides]
         self.first = nn.Conv2d(inputs, narrow, _PATCH, _PATCH, (padding[0], padding[1]))
         layers, sides = list[nn.Module](), [math.ceil(side / _PATCH) for side in sides]
@@ -121,22 +123,23 @@ class Pooled(nn.Module):
             *(nn.Conv2d(wide, wide, 3, padding=2, dilation=2), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()),
         )
         self.dense = nn.Linear(wide * (2 + math.prod(math.ceil(side / 2) for side in sides)), settings.latent_state_dim)
-        self.usual = nn.Parameter(torch.zeros(self.dense.in_features))
+        self.centring = _Centring(self.dense.in_features)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):  # torch's default lets the biases drown the few pixels that move
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
                 nn.init.zeros_(cast(torch.Tensor, layer.bias))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, x: torch.Tensor, is_training: bool = False) -> torch.Tensor:
         with convolution_precision():
-            return self._onward(functional.conv2d(x, self._filters(), self.first.bias, _PATCH, self.first.padding))
+            found = functional.conv2d(x, self._filters(), self.first.bias, _PATCH, self.first.padding)
+            return self.centring(self._onward(found), is_training)
 
     def of_patches(self, cut: Cutter, image: Image) -> torch.Tensor:
         patches, filters = cut(self.first.stride, cast(Pair, self.first.padding)), self._filters()
         with convolution_precision():
             found = functional.linear(patches, as_matrix(filters, image.shape), self.first.bias)
-            return self._onward(found.permute(0, 3, 1, 2))
+            return self.centring(self._onward(found.permute(0, 3, 1, 2)), False)
 
     def _filters(self) -> torch.Tensor:
         """For the frames themselves. Differences of the filters cost less than those of the images."""
@@ -147,10 +150,20 @@ class Pooled(nn.Module):
     def _onward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.near(x)
         x = self.far(x + self.place.to(x.dtype)).permute(0, 2, 3, 1).flatten(1, 2).float()  # [B, places, C]
-        features = torch.cat([x.amax(1), x.mean(1), _PLACED_GAIN * x.flatten(1)], 1)
-        if not features.requires_grad:
-            return features - self.usual
-        self.usual.data.lerp_(features.detach().mean(0), 0.1)
+        return torch.cat([x.amax(1), x.mean(1), _PLACED_GAIN * x.flatten(1)], 1)
+
+
+class _Centring(nn.Module):
+    """Takes off what all screens have in common. That would grow until, after a layer norm, all latents were alike."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.usual = nn.Parameter(torch.zeros(size))  # no buffer, since an average of the weights needs its own
+
+    def forward(self, features: torch.Tensor, is_training: bool) -> torch.Tensor:
+        if not (is_training and features.requires_grad):
+            return features - self.usual.detach()
+        self.usual.data.lerp_(features.detach().mean(0), _FOLLOWING_RATE)
         return features - features.mean(0)
 
 

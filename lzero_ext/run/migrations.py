@@ -26,6 +26,7 @@ _BEFORE_IMAGES = {
 _BEFORE_Q_HEADS = {
     "policy": {"model": {"num_q_heads": 0}, "backup": "mean", "target_update": "copy", "random_action_share": 0.0}
 }
+_BEFORE_SCREENS = {"policy": {"model": {"pooled_screens": False}, "horizon_annealing": 0}}
 _METRICS_OF_SAVE_1 = (
     *("total_loss", "policy_loss", "value_loss", "value_prefix_loss", "consistency_loss"),
     *("grad_norm", "clipped", "motion_loss"),
@@ -34,7 +35,13 @@ _METRICS_OF_SAVE_1 = (
 
 def before_q_heads(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Settings from checkpoints before format 3, saves before format 3, and saved agents of format 1."""
-    return merge(_BEFORE_Q_HEADS, plain(settings))
+    return before_screens(merge(_BEFORE_Q_HEADS, plain(settings)))
+
+
+def before_screens(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Any stored settings. Those that lack the keys of the `pixels` preset are from before them."""
+    has_images = settings.get("policy", {}).get("model", {}).get("images")
+    return merge(_BEFORE_SCREENS if has_images else {}, plain(settings))
 
 
 def checkpoint_settings(settings: Mapping[str, Any], version: int) -> dict[str, Any]:
@@ -44,10 +51,10 @@ def checkpoint_settings(settings: Mapping[str, Any], version: int) -> dict[str, 
 
 def before_format_4(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
     """The discount followed a record in the Q heads, and the agent keeps the one that it had reached."""
-    settings, weights = plain(checkpoint.get("settings", {})), checkpoint["model"]
+    settings, weights = before_screens(checkpoint.get("settings", {})), checkpoint["model"]
     policy = settings.setdefault("policy", {})
     if "adapt_discount" not in policy and "q_heads.time_limit" not in weights:
-        return checkpoint
+        return {**checkpoint, "settings": settings} if "settings" in checkpoint else checkpoint
     if policy.get("model", {}).get("counts"):
         policy["model"]["counts_as"] = "number"
     if policy.pop("adapt_discount", True) and "q_heads.time_limit" in weights:
