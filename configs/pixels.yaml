@@ -15,6 +15,6 @@ policy:
   use_augmentation: true
   augmentation: [shift]
   model:
-    pooled_screens: true
+    screen_encoder: centred
     latent_state_dim: 256
     q_head_hidden_channels: [128, 128]

@@ -18,6 +18,7 @@ from lzero_ext.model.state_model import StateModel
 from lzero_ext.model.unroll import Targets, Unroll, per_step
 
 _ASIDE = 0.01  # for a head that nothing else depends on: Adam still learns it, and the clipped norm hardly changes
+_LOCATOR_WEIGHT, _LOCATOR_ROWS = 0.1, 16  # it has weights of its own, and learns quickly
 
 
 class Term(NamedTuple):
@@ -43,6 +44,7 @@ def loss_terms(settings: PolicySettings, closeness: Closeness | None = None) -> 
         (model.players == 2, Term("turn_loss", settings.value_loss_weight, _turn_loss)),
         (model.learns_rules, Term("rule_loss", settings.reward_loss_weight, _rule_loss)),
         (settings.trains_motion, Term("motion_loss", settings.motion_loss_weight, _motion_loss)),
+        (model.locates_player, Term("locator_loss", _LOCATOR_WEIGHT, _locator_loss)),
     ]
     if closeness is not None and model.num_q_heads and not settings.climbs_q:
         terms.append((True, Term("unlogged_loss", settings.q_loss_weight, partial(doubt_unlogged, closeness))))
@@ -132,6 +134,12 @@ def _rule_loss(model: Any, unroll: Unroll) -> Tensor:
 def _motion_loss(model: Any, unroll: Unroll) -> Tensor:
     batch = unroll.batch
     return model.encoder.motion(unroll.latents, batch.observations, batch.consistency_mask, batch.weights)
+
+
+def _locator_loss(model: Any, unroll: Unroll) -> Tensor:
+    batch, rows = unroll.batch, slice(_LOCATOR_ROWS)
+    losses = model.encoder.locator_loss(batch.observations[1, rows], model.actions.as_vector(batch.actions[0, rows]))
+    return (losses * batch.consistency_mask[0, rows]).mean()
 
 
 def _mean(losses: Tensor, batch: Targets) -> Tensor:

@@ -106,7 +106,11 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
             "policy.model.spatial_latent is on",
             "model.latent_state_dim model.reward_from_action motion_*",
         ),
-        (not has_screen or is_in_torch or own_model, "no screen is read by the default encoder", "model.pooled_*"),
+        (
+            not has_screen or is_in_torch or own_model,
+            "no screen is read by the default encoder",
+            "model.screen_encoder",
+        ),
         (not p.use_augmentation, "policy.use_augmentation is off", "augmentation"),
         (p.value_target != "mixed", f"policy.value_target is {p.value_target}", "mixed_value_*"),
         (is_listed, "the actions are listed, not sampled", "*sampled_* *_sample_*"),

@@ -69,8 +69,10 @@ class ModelSettings(Section):
         "Grids: encode with filters as large as the grid, slid along each axis. `centred` also reads the cells around "
         "lone things, such as the player.",
     )
-    pooled_screens: bool = setting(
-        False, "Images from 32×32: encode the changes between frames too, and pool what is found over the whole screen."
+    screen_encoder: Literal["plain", "pooled", "centred"] = setting(
+        "plain",
+        "Images from 32×32: `pooled` also reads the changes between frames, and pools what it finds over the screen. "
+        "`centred` adds a view around the player.",
     )
     spatial_latent: bool = setting(False, "Images: use the paper's model, with a feature map as latent. For GPUs.")
     latent_state_dim: Width = setting(64, "Width of the latent state, the encoder and the dynamics.")
@@ -110,6 +112,12 @@ class ModelSettings(Section):
     @property
     def is_lightzero(self) -> bool:
         return self.architecture == "lightzero"
+
+    @property
+    def locates_player(self) -> bool:
+        """On a screen, which takes more than one frame."""
+        has_frames = (x.is_screen and max(self.frame_stack_num, x.shape[0]) > 1 for x in self.images or ())
+        return self.screen_encoder == "centred" and any(has_frames) and not (self.spatial_latent or self.is_lightzero)
 
     @property
     def samples_actions(self) -> bool:

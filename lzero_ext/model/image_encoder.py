@@ -12,7 +12,8 @@ from lzero_ext.config.settings import ModelSettings
 from lzero_ext.fast.tracing import in_torch, is_traced
 from lzero_ext.model.image_inputs import ImageInputs, is_exported, vector_size
 from lzero_ext.model.motion_head import MotionHead
-from lzero_ext.model.towers import Pooled, tower_for
+from lzero_ext.model.screen_tower import ScreenTower
+from lzero_ext.model.towers import PATCH, tower_for
 
 _ROWS_PER_PASS = 128  # few enough that their feature maps stay in cache
 
@@ -22,7 +23,10 @@ class ImageEncoder(nn.Module):
         super().__init__()
         width, numbers = settings.latent_state_dim, settings.frame_stack_num * vector_size(settings)
         self.inputs, self._images = ImageInputs(settings, augmentation), settings.images or ()
-        self.towers: Any = nn.ModuleList(tower_for(image, settings) for image in self._images)
+        self.towers: Any = nn.ModuleList(
+            (ScreenTower if image.is_screen and settings.screen_encoder != "plain" else tower_for)(image, settings)
+            for image in self._images
+        )
         self.vector = nn.Linear(numbers, width) if numbers else None
         self.hidden_norm, self.outer, self.norm = nn.LayerNorm(width), nn.Linear(width, width), nn.LayerNorm(width)
         self.motion = MotionHead(settings)  # only the loss calls it
@@ -35,7 +39,7 @@ class ImageEncoder(nn.Module):
         if self.has_only_grids and is_traced():
             if not frames.is_floating_point():
                 frames = in_torch(self.inputs.as_numbers, frames, shape=(len(frames), self.inputs.size)).detach()
-            features = self._convolve(frames)
+            features = self._convolve(frames, self.training)
         elif is_traced() and self.compiles_pictures and not (self.training and self._augments):
             features = self._convolve_patches(frames)
         else:  # a program calls this later, in another mode
@@ -44,6 +48,15 @@ class ImageEncoder(nn.Module):
         layers: list[Any] = [*(tower.dense for tower in self.towers), self.vector]
         hidden = sum(layer(part) for layer, part in zip(layers, features.split(sizes, 1), strict=False))
         return self.norm(self.outer(self.hidden_norm(hidden).relu()))
+
+    def locator_loss(self, frames: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
+        """[B] from the actions [B, F] and the stored observations that they led to."""
+
+        def over_screens(stacks: torch.Tensor, taken: torch.Tensor) -> torch.Tensor:
+            found = ((i, tower.locator) for i, tower in enumerate(self.towers) if getattr(tower, "locator", None))
+            return torch.stack([x.loss(self.inputs.screen(stacks, i, PATCH, True), taken) for i, x in found]).sum(0)
+
+        return in_torch(over_screens, frames, actions, shape=(len(frames),))
 
     def observe(self, frames: np.ndarray) -> None:
         self.inputs.observe(frames)
@@ -54,9 +67,6 @@ class ImageEncoder(nn.Module):
     def _convolve_in_passes(self, frames: torch.Tensor, augments: bool) -> torch.Tensor:
         is_split = frames.is_cpu and not (torch.is_grad_enabled() or is_exported())
         passes = frames.split(_ROWS_PER_PASS) if is_split else [frames]
-        is_plain = is_split and len(self.inputs.normalisers) and not (augments and self._augments)
-        if is_plain and not frames.is_floating_point() and all(isinstance(tower, Pooled) for tower in self.towers):
-            return _joined([self._convolve_patches(rows) for rows in passes], 0)
         return _joined([self._convolve(rows, augments) for rows in passes], 0)
 
     def _convolve_patches(self, frames: torch.Tensor) -> torch.Tensor:
@@ -66,14 +76,15 @@ class ImageEncoder(nn.Module):
             maps.append(in_torch(self.inputs.vector, frames, shape=(len(frames), self.vector.in_features)).detach())
         return _joined(maps, 1)
 
-    def _convolve(self, frames: torch.Tensor, augments: bool | None = None) -> torch.Tensor:
-        (images, numbers), maps = self.inputs(frames, augments), []
-        for index, (tower, image) in enumerate(zip(self.towers, images, strict=True)):
-            if isinstance(tower, Pooled):
-                maps.append(tower(image, bool(augments)))
+    def _convolve(self, frames: torch.Tensor, augments: bool = False) -> torch.Tensor:
+        maps = []
+        for index, tower in enumerate(self.towers):
+            if isinstance(tower, ScreenTower):
+                maps.append(tower(self.inputs.screen(frames, index, PATCH, augments), augments))
             else:
+                image = self.inputs.image(frames, index, augments)
                 maps.append(tower(image, self.inputs.newest(frames, index)) if _is_centred(tower) else tower(image))
-        return _joined(maps + [numbers] * bool(self.vector), 1)
+        return _joined([*maps, self.inputs.vector(frames)] if self.vector else maps, 1)
 
 
 def _is_centred(tower: nn.Module) -> bool:

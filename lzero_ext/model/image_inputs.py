@@ -18,9 +18,9 @@ from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.fast.tracing import filled_by, is_traced
 from lzero_ext.model.normaliser import ImageNormaliser, Normaliser
-from lzero_ext.model.patches import Pair, patches_shape, standardised_patches
+from lzero_ext.model.patches import Pair, as_patches, patches_shape, standardised_patches
 
-_SHIFT_SHARE, _INTENSITY_STD = 1 / 24, 0.05  # the paper's: 4 pixels of 96
+_PIXELS_PER_SHIFT, _INTENSITY_STD = 24, 0.05  # the paper's: 4 pixels of 96
 
 
 def vector_size(settings: ModelSettings) -> int:
@@ -67,15 +67,31 @@ class ImageInputs(nn.Module):
         normalisers += [Normaliser(vector_size(settings))] if vector_size(settings) else []
         self.normalisers = nn.ModuleList(normalisers if settings.normalize_observations else ())
 
-    def forward(self, frames: torch.Tensor, augments: bool | None = None) -> tuple[list[torch.Tensor], torch.Tensor]:
+    def forward(self, frames: torch.Tensor) -> tuple[list[torch.Tensor], torch.Tensor]:
         """uint8 [B, stack · frame size] to images, each [B, channels, H, W], and the other numbers [B, n].
 
         A program or an exported graph cannot read bytes as floats, and gives the numbers themselves.
         """
-        augments = self.training if augments is None else augments
-        *parts, numbers = self._unpack(frames.reshape(frames.shape[0] * self._stack, -1))
-        images = [self._standardise(index, part).permute(0, 3, 1, 2) for index, part in enumerate(parts)]
-        return [self._augment(image) for image in images] if augments else images, self._as_vector(numbers)
+        return [self.image(frames, index, self.training) for index in range(len(self._images))], self.vector(frames)
+
+    def image(self, frames: torch.Tensor, index: int, augments: bool) -> torch.Tensor:
+        planes = self._standardise(index, self._parts(frames)[index]).permute(0, 3, 1, 2)
+        if augments and (shifts := self._shifts(len(frames), index, frames.device)) is not None:
+            planes = _shifted(planes, shifts)
+        return self._flickered(planes) if augments else planes
+
+    def screen(self, frames: torch.Tensor, index: int, patch: int, augments: bool) -> torch.Tensor:
+        """One `image`, as `standardised_patches`."""
+        shape = self._images[index].shape
+        padding = tuple(math.ceil(-side % patch / 2) for side in shape[1:3])
+        if not (self.normalisers and frames.is_cpu) or is_exported():
+            return as_patches(self.image(frames, index, augments), shape, (patch, patch), padding)
+        stacks, normaliser = self._parts(frames)[index].unflatten(0, (-1, self._stack)), self.normalisers[index]
+        shifts = self._shifts(len(frames), index, frames.device) if augments else None
+        patches = standardised_patches(
+            stacks, shape, cast(Normaliser, normaliser), (patch, patch), padding, None, shifts
+        )
+        return self._flickered(patches) if augments else patches
 
     def patches(self, frames: torch.Tensor, index: int, patch: Pair, padding: Pair) -> torch.Tensor:
         """For a program: one image of uint8 [B, stack · frame size], as `standardised_patches`."""
@@ -89,7 +105,7 @@ class ImageInputs(nn.Module):
 
     def vector(self, frames: torch.Tensor) -> torch.Tensor:
         """The second result of `forward` alone."""
-        return self._as_vector(self._unpack(frames.reshape(-1, self._frame_size))[-1])
+        return self._as_vector(self._parts(frames)[-1])
 
     def newest(self, frames: torch.Tensor, index: int) -> torch.Tensor:
         """One image of each stack's newest frame, not standardised: [B, its size]."""
@@ -109,6 +125,10 @@ class ImageInputs(nn.Module):
         newest = torch.from_numpy(frames).unflatten(1, (self._stack, -1))[:, -1]
         for normaliser, part in zip(self.normalisers, self._unpack(newest), strict=False):
             normaliser.update(part.float().numpy())  # type: ignore[operator]
+
+    def _parts(self, frames: torch.Tensor) -> list[torch.Tensor]:
+        """Each [B · stack, its size]."""
+        return self._unpack(frames.reshape(frames.shape[0] * self._stack, -1))
 
     def _unpack(self, frames: torch.Tensor) -> list[torch.Tensor]:
         if frames.is_floating_point():
@@ -139,17 +159,26 @@ class ImageInputs(nn.Module):
         scaled = normaliser(part.float()) if normaliser else part.float() / image.peak
         return scaled.view(rows, -1, height, width, after).permute(0, 2, 3, 1, 4).flatten(3)
 
-    def _augment(self, planes: torch.Tensor) -> torch.Tensor:
-        rows, _, height, width = planes.shape
-        if "shift" in self._augmentation and max(height, width) > LARGEST_GRID:
-            reach = max(1, round(min(height, width) * _SHIFT_SHARE))
-            count = partial(torch.arange, device=planes.device)
-            down, right = torch.randint(-reach, reach + 1, (2, rows, 1, 1), device=planes.device)
-            ys, xs = (count(height)[:, None] + down).clamp(0, height - 1), (count(width) + right).clamp(0, width - 1)
-            sources = (count(rows)[:, None, None] * height + ys) * width + xs  # [B, H, W]; the border repeats
-            pixels = planes.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, sources.flatten())
-            planes = pixels.view(rows, height, width, -1).permute(0, 3, 1, 2)
-        if "intensity" in self._augmentation:
-            noise = torch.randn(rows, 1, 1, 1, dtype=torch.float32, device=planes.device)
-            planes = planes * (1 + _INTENSITY_STD * noise.clamp(-2, 2))
-        return planes
+    def _shifts(self, rows: int, index: int, device: torch.device) -> torch.Tensor | None:
+        """[2, B] down and across."""
+        sides = self._images[index].shape[1:3]
+        if "shift" not in self._augmentation or max(sides) <= LARGEST_GRID:
+            return None
+        reach = max(1, min(sides) // _PIXELS_PER_SHIFT)
+        return torch.randint(-reach, reach + 1, (2, rows), device=device)
+
+    def _flickered(self, images: torch.Tensor) -> torch.Tensor:
+        if "intensity" not in self._augmentation:
+            return images
+        noise = torch.randn(len(images), 1, 1, 1, dtype=torch.float32, device=images.device)
+        return images * (1 + _INTENSITY_STD * noise.clamp(-2, 2))
+
+
+def _shifted(planes: torch.Tensor, shifts: torch.Tensor) -> torch.Tensor:
+    """[B, channels, H, W]. The border repeats."""
+    (rows, _, height, width), (down, right) = planes.shape, shifts[..., None, None]
+    count = partial(torch.arange, device=planes.device)
+    ys, xs = (count(height)[:, None] + down).clamp(0, height - 1), (count(width) + right).clamp(0, width - 1)
+    sources = (count(rows)[:, None, None] * height + ys) * width + xs  # [B, H, W]
+    pixels = planes.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, sources.flatten())
+    return pixels.view(rows, height, width, -1).permute(0, 3, 1, 2)

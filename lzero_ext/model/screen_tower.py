@@ -1,0 +1,151 @@
+"""The convolutions of a screen. They read it as patches [B, h, w, n], in which the frames follow each other."""
+
+import math
+import os
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lzero_ext.config.settings import Image, ModelSettings
+from lzero_ext.fast.precision import convolution_precision
+from lzero_ext.model.actions import actions_of
+from lzero_ext.model.image_inputs import stacked_shape
+from lzero_ext.model.towers import PATCH, ConvBlock
+
+_LARGEST_MAP = 12
+_WINDOW, _WINDOW_CHANNELS = 11, 8  # of the view around the player, in cells of the last map but one
+# The louder a kind of feature, the sooner it is learnt from. Those with a fixed place generalise least.
+_PLACED_GAIN, _WINDOW_GAIN = 0.25, float(os.environ.get("XG", 2))
+_PLACE_SPEED = 10.0  # at which the locator learns where the player tends to be
+_ACTION_NOISE = 0.35  # the deviation that the locator allows a continuous action
+_FOLLOWING_RATE = 0.1
+
+
+class ScreenTower(nn.Module):
+    """Gives a small map, each channel's maximum and mean over it, and a finer view around the player.
+
+    With the last two, what is learnt in one place holds in another.
+    """
+
+    compiles = False  # oneDNN is faster at this size
+
+    def __init__(self, image: Image, settings: ModelSettings) -> None:
+        super().__init__()
+        (planes, *sides), narrow = stacked_shape(image, settings), settings.num_channels
+        frames, wide = settings.frame_stack_num if settings.frame_stack_num > 1 else image.shape[0], 2 * narrow
+        sides = [math.ceil(side / PATCH) for side in sides]
+        self.first = _Changes(planes * PATCH**2, narrow, frames)
+        is_located = frames > 1 and settings.screen_encoder == "centred"
+        self.locator = Locator(planes * PATCH**2, frames, sides, settings) if is_located else None
+        self.stages = nn.ModuleList()
+        while max(sides) > _LARGEST_MAP or not self.stages:
+            self.stages.append(nn.Conv2d(narrow, narrow, 3, padding=1))
+            sides = [math.ceil(side / 2) for side in sides]
+        self.near = nn.Sequential(*(ConvBlock(narrow) for _ in range(settings.num_encoder_blocks)))
+        self.place = nn.Parameter(torch.zeros(1, narrow, *sides))
+        self.far = nn.Sequential(
+            *(nn.Conv2d(narrow, wide, 3, padding=1), nn.ReLU(inplace=True)),
+            *(nn.Conv2d(wide, wide, 3, padding=2, dilation=2), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()),
+        )
+        self.for_window = nn.Linear(narrow, _WINDOW_CHANNELS) if is_located else None
+        size = wide * (2 + math.prod(math.ceil(side / 2) for side in sides))
+        size += is_located * _WINDOW**2 * _WINDOW_CHANNELS
+        self.centring, self.dense = _Centring(size), nn.Linear(size, settings.latent_state_dim)
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):  # torch's default lets the biases drown the few pixels that move
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+                nn.init.zeros_(cast(Tensor, layer.bias))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, patches: Tensor, is_training: bool) -> Tensor:
+        with convolution_precision():
+            x = self.first(patches).relu_()
+            for stage in self.stages:
+                x = functional.max_pool2d(fine := stage(x).relu_(), 2, ceil_mode=True)
+            x = self.far(self.near(x) + self.place.to(x.dtype))
+            x = x.permute(0, 2, 3, 1).flatten(1, 2).float()  # [B, places, C]
+            features = [x.amax(1), x.mean(1), _PLACED_GAIN * x.flatten(1)]
+            if self.locator and self.for_window:
+                row, column = (at // 2 ** (len(self.stages) - 1) for at in self.locator(patches))
+                features.append(_WINDOW_GAIN * _window(self.for_window(fine.permute(0, 2, 3, 1)), row, column))
+        return self.centring(torch.cat(features, 1), is_training)
+
+
+class Locator(nn.Module):
+    """Finds the player: the place whose changes best tell which action was taken (after Choi et al., arXiv 1811.01483).
+
+    It chooses by the newest frame alone. If it saw movement, it could tell a rest by choosing the background.
+    """
+
+    def __init__(self, size: int, frames: int, sides: list[int], settings: ModelSettings) -> None:
+        super().__init__()
+        self._newest, self._is_continuous = size // frames, settings.continuous_action_space
+        self.finder = _small_network(_Changes(self._newest, 16, 1), 8, 1)
+        self.guesser = _small_network(_Changes(size, 16, frames), 16, actions_of(settings).size)
+        self.usual_place = nn.Parameter(torch.zeros(math.prod(sides)))
+
+    def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """Its row and column, each [B]."""
+        best = self._logits(patches).detach().argmax(1)
+        return best // patches.shape[2], best % patches.shape[2]
+
+    def loss(self, patches: Tensor, actions: Tensor) -> Tensor:
+        """[B]: the surprise at the `actions` [B, F] that led to these screens, in a mixture of the places' guesses."""
+        with convolution_precision():
+            places, guesses = self._logits(patches).log_softmax(1), self.guesser(patches).flatten(2).float()
+        if self._is_continuous:
+            fits = ((guesses - actions[..., None]) / _ACTION_NOISE).square().mean(1) / -2
+        else:
+            fits = (guesses.log_softmax(1) * actions[..., None]).sum(1)
+        return -(places + fits).logsumexp(1)
+
+    def _logits(self, patches: Tensor) -> Tensor:
+        return self.finder(patches[..., -self._newest :]).flatten(1).float() + _PLACE_SPEED * self.usual_place
+
+
+class _Changes(nn.Linear):
+    """From patches to a map [B, C, h, w]. It weighs the newest frame, and the differences between neighbouring ones."""
+
+    def __init__(self, inputs: int, outputs: int, frames: int) -> None:
+        super().__init__(inputs, outputs)
+        self._frames = frames
+        nn.init.zeros_(self.bias)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        weight: Tensor = self.weight
+        if self._frames > 1:  # differences of the weights cost less than those of the frames
+            size = self.in_features // self._frames
+            weight = torch.cat([-weight[:, :-size], weight[:, -size:]], 1) + functional.pad(
+                weight[:, :-size], (size, 0)
+            )
+        return functional.linear(patches, weight, self.bias).permute(0, 3, 1, 2)
+
+
+class _Centring(nn.Module):
+    """Takes off what all screens have in common. That would grow until, after a layer norm, all latents were alike."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.usual = nn.Parameter(torch.zeros(size))  # no buffer, since an average of the weights needs its own
+
+    def forward(self, features: Tensor, is_training: bool) -> Tensor:
+        if not (is_training and features.requires_grad):
+            return features - self.usual.detach()
+        self.usual.data.lerp_(features.detach().mean(0), _FOLLOWING_RATE)
+        return features - features.mean(0)
+
+
+def _small_network(first: nn.Linear, hidden: int, outputs: int) -> nn.Module:
+    inner, last = nn.Conv2d(first.out_features, hidden, 3, padding=1), nn.Conv2d(hidden, outputs, 1)
+    return nn.Sequential(first, nn.ReLU(inplace=True), inner, nn.ReLU(inplace=True), last)
+
+
+def _window(cells: Tensor, row: Tensor, column: Tensor) -> Tensor:
+    """[B, h, w, C] to the flat square around each row's cell, with zeros beyond the edge."""
+    cells = functional.pad(cells, (0, 0, *[_WINDOW // 2] * 4))
+    (rows, height, width, channels), steps = cells.shape, torch.arange(_WINDOW, device=cells.device)
+    corners = (torch.arange(rows, device=cells.device) * height + row) * width + column
+    places = corners[:, None] + (steps[:, None] * width + steps).flatten()
+    return cells.reshape(-1, channels).index_select(0, places.flatten()).view(rows, -1).float()
