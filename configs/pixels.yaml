@@ -17,4 +17,4 @@ policy:
   model:
     screen_encoder: centred
     latent_state_dim: 256
-    q_head_hidden_channels: [128, 128]
+    q_head_hidden_channels: []

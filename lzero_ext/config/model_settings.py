@@ -85,9 +85,7 @@ class ModelSettings(Section):
     num_q_heads: Annotated[int, Field(ge=0, le=16)] = setting(
         2, "Heads that learn Q from real steps, and that the search starts from. 0: none, as in the paper."
     )
-    q_head_hidden_channels: Annotated[tuple[Width, ...], Field(min_length=1)] = setting(
-        (64, 64), "Hidden layers of each Q head."
-    )
+    q_head_hidden_channels: tuple[Width, ...] = setting((64, 64), "Hidden layers of each Q head.")
     projector_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the consistency projector.")
     predictor_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the consistency predictor.")
     projection_dim: Width = setting(64, "Width of the projections that consistency compares.")

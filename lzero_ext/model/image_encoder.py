@@ -28,7 +28,11 @@ class ImageEncoder(nn.Module):
             for image in self._images
         )
         self.vector = nn.Linear(numbers, width) if numbers else None
-        self.hidden_norm, self.outer, self.norm = nn.LayerNorm(width), nn.Linear(width, width), nn.LayerNorm(width)
+        self.hidden_norm = nn.LayerNorm(width)
+        # With more layers after a screen's features, the small gaps between actions are learnt much later.
+        is_shallow = any(isinstance(tower, ScreenTower) for tower in self.towers)
+        self.outer = nn.Identity() if is_shallow else nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
         self.motion = MotionHead(settings)  # only the loss calls it
         self.has_only_grids = all(image.is_grid for image in settings.images or ())
         fits = all(tower.compiles for tower in self.towers)

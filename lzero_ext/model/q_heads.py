@@ -142,7 +142,7 @@ def _head(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     for before, after in itertools.pairwise([inputs, *hidden]):
         layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU()]
-    last = nn.Linear(hidden[-1], outputs)
+    last = nn.Linear([inputs, *hidden][-1], outputs)
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)
     return nn.Sequential(*layers, last)

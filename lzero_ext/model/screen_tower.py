@@ -17,10 +17,10 @@ from lzero_ext.model.towers import PATCH, ConvBlock
 _LARGEST_MAP = 12
 _WINDOW, _WINDOW_CHANNELS = 11, 8  # of the view around the player, in cells of the last map but one
 # The louder a kind of feature, the sooner it is learnt from. Those with a fixed place generalise least.
-_PLACED_GAIN, _WINDOW_GAIN = 0.25, float(os.environ.get("XG", 2))
+_LOUDNESS = eval(os.environ.get("XL", "(10,10,20)"))  # pooled, placed, around the player
 _PLACE_SPEED = 10.0  # at which the locator learns where the player tends to be
 _ACTION_NOISE = 0.35  # the deviation that the locator allows a continuous action
-_FOLLOWING_RATE = 0.1
+_FOLLOWING_RATE, _LEAST_VARIANCE = 0.1, 0.01
 
 
 class ScreenTower(nn.Module):
@@ -50,9 +50,10 @@ class ScreenTower(nn.Module):
             *(nn.Conv2d(wide, wide, 3, padding=2, dilation=2), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()),
         )
         self.for_window = nn.Linear(narrow, _WINDOW_CHANNELS) if is_located else None
-        size = wide * (2 + math.prod(math.ceil(side / 2) for side in sides))
-        size += is_located * _WINDOW**2 * _WINDOW_CHANNELS
-        self.centring, self.dense = _Centring(size), nn.Linear(size, settings.latent_state_dim)
+        sizes = [2 * wide, wide * math.prod(math.ceil(side / 2) for side in sides)]
+        sizes += [_WINDOW**2 * _WINDOW_CHANNELS] * is_located
+        self.norms = nn.ModuleList(map(_VariationNorm, sizes, _LOUDNESS))
+        self.dense = nn.Linear(sum(sizes), settings.latent_state_dim)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d):  # torch's default lets the biases drown the few pixels that move
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
@@ -66,11 +67,11 @@ class ScreenTower(nn.Module):
                 x = functional.max_pool2d(fine := stage(x).relu_(), 2, ceil_mode=True)
             x = self.far(self.near(x) + self.place.to(x.dtype))
             x = x.permute(0, 2, 3, 1).flatten(1, 2).float()  # [B, places, C]
-            features = [x.amax(1), x.mean(1), _PLACED_GAIN * x.flatten(1)]
+            features = [torch.cat([x.amax(1), x.mean(1)], 1), x.flatten(1)]
             if self.locator and self.for_window:
                 row, column = (at // 2 ** (len(self.stages) - 1) for at in self.locator(patches))
-                features.append(_WINDOW_GAIN * _window(self.for_window(fine.permute(0, 2, 3, 1)), row, column))
-        return self.centring(torch.cat(features, 1), is_training)
+                features.append(_window(self.for_window(fine.permute(0, 2, 3, 1)), row, column))
+        return torch.cat([norm(x, is_training) for norm, x in zip(self.norms, features, strict=True)], 1)
 
 
 class Locator(nn.Module):
@@ -123,18 +124,27 @@ class _Changes(nn.Linear):
         return functional.linear(patches, weight, self.bias).permute(0, 3, 1, 2)
 
 
-class _Centring(nn.Module):
-    """Takes off what all screens have in common. That would grow until, after a layer norm, all latents were alike."""
+class _VariationNorm(nn.Module):
+    """Takes off what all screens have in common, and brings the rest to one length on average.
 
-    def __init__(self, size: int) -> None:
+    The common part would otherwise grow until, after a layer norm, all latents were alike.
+    """
+
+    def __init__(self, size: int, length: float) -> None:
         super().__init__()
-        self.usual = nn.Parameter(torch.zeros(size))  # no buffer, since an average of the weights needs its own
+        self._length = length
+        # These are no buffers, since an average of the weights needs its own.
+        self.mean, self.spread = nn.Parameter(torch.zeros(size)), nn.Parameter(torch.full((1,), length * 1.0))
 
     def forward(self, features: Tensor, is_training: bool) -> Tensor:
+        mean, spread = self.mean.detach(), self.spread.detach()
         if not (is_training and features.requires_grad):
-            return features - self.usual.detach()
-        self.usual.data.lerp_(features.detach().mean(0), _FOLLOWING_RATE)
-        return features - features.mean(0)
+            return (features - mean) * (self._length / spread)
+        centred = features - (new_mean := features.mean(0))
+        new_spread = (centred.square().sum() / len(features) + _LEAST_VARIANCE).sqrt()
+        mean.data.lerp_(new_mean.detach(), _FOLLOWING_RATE)
+        spread.data.lerp_(new_spread.detach(), _FOLLOWING_RATE)
+        return centred * (self._length / new_spread)
 
 
 def _small_network(first: nn.Linear, hidden: int, outputs: int) -> nn.Module:
