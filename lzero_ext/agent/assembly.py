@@ -22,7 +22,7 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.engine.config import ding_config
 from lzero_ext.engine.policy import EfficientZeroPolicy
 from lzero_ext.envs.atari import human_normalised
-from lzero_ext.envs.description import EnvDescription
+from lzero_ext.envs.description import EnvDescription, history_for
 from lzero_ext.envs.rule_parts import rule_parts
 from lzero_ext.envs.source import EnvSource
 from lzero_ext.envs.space_records import record_spaces, spaces_to_play_without
@@ -83,7 +83,7 @@ class Assembly:
         fit_model(code.model, stored.get("policy.model.num_q_heads"))
         stored = stored | settings_of_model(code.model)
         config = Config(cfg, arguments, stored, own_model, own_env, acting_settings(checkpoint or {}))
-        envs = EnvSource(config.settings(), code.env, code.eval_env, spaces)
+        envs = EnvSource(config.settings(), code.env, code.eval_env, spaces, code.is_legal)
         description = envs.describe(checkpoint)
         envs.settings = settings = config.settings(read_spaces(envs.settings, description), report_idle=True)
         self._build(settings, envs, description, code)
@@ -101,7 +101,7 @@ class Assembly:
         settings, replay, state = saves.read(lambda saved: resumed_settings(saved, cfg, env_id, code.given()))
         checkpoint = state["policy"]["checkpoint"] if "policy" in state else state
         spaces = None if code.env or settings.env.env_id else spaces_to_play_without(checkpoint)
-        envs = EnvSource(settings, code.env, code.eval_env, spaces)
+        envs = EnvSource(settings, code.env, code.eval_env, spaces, code.is_legal)
         read_spaces(settings, description := envs.describe(checkpoint))  # refuses another environment
         self._build(settings, envs, description, code)
         self._connect(
@@ -111,6 +111,9 @@ class Assembly:
 
     def _build(self, settings: Settings, envs: EnvSource, description: EnvDescription, code: UserCode) -> None:
         """Make the parts that need no run folder."""
+        # The presets that follow from the spaces may have changed the stack.
+        history = history_for(settings.policy.model.model_dump(), description.observations, description.actions)
+        description = description._replace(history=history)
         fit_model(code.model, settings.policy.model.num_q_heads)
         if description.players == 2 and code.model is not None and not getattr(code.model, "turn_head", None):
             raise ConfigError("For a game, model= must be a StateModel that was built with ModelSettings(players=2).")
@@ -148,7 +151,11 @@ class Assembly:
         self._evaluator = Evaluator(settings, self.policy, self._envs, code.reward_metric, normalised)
         agent = weakref.ref(self)  # no cycle, so that dropping the agent ends its worker processes at once
         self._before_evaluation = lambda: code.before_evaluation and code.before_evaluation(agent())
-        kind = ray_loop((code.env, code.eval_env, self._envs.opponent), code.model) if settings.ray.address else Loop
+        kind = (
+            ray_loop((code.env, code.eval_env, self._envs.opponent, code.is_legal), code.model)
+            if settings.ray.address
+            else Loop
+        )
         parts = replay, Collector(settings, self.policy, self._envs), WarmUp(settings.policy, code.warmup_hook)
         make_loop = partial(kind, settings, self.policy, *parts)
         self._trainer = Trainer(settings, folder, self._evaluator, self._before_evaluation, make_loop)

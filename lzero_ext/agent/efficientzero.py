@@ -16,6 +16,7 @@ from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.presets import BUDGETS
 from lzero_ext.config.resolve import ConfigSource
 from lzero_ext.engine.pipeline import Middleware
+from lzero_ext.envs.legality import IsLegal
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.envs.space_records import spaces_to_play_without
 from lzero_ext.envs.spaces import choices_made
@@ -53,6 +54,7 @@ class EfficientZeroAgent(Shipping):
         targets: Gets each update's steps, their values and the usual targets, and returns those to replace, by name.
         eval_env: A function or an id for the environment to evaluate in, if that is another.
         opponent: In a game, whom evaluation plays: "random", "self" (the best so far), a function or an agent.
+        is_legal: Says whether an action may be taken, from an observation and that action.
         observation_space, action_space: In place of an environment, for an agent that only learns from logs.
     """
 
@@ -76,11 +78,12 @@ class EfficientZeroAgent(Shipping):
         targets: OwnTargets | None = None,
         eval_env: EnvFunction | str | None = None,
         opponent: Any = None,
+        is_legal: IsLegal | None = None,
         observation_space: gymnasium.Space | None = None,
         action_space: gymnasium.Space | None = None,
     ) -> None:
         code = UserCode(
-            model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent, targets
+            model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent, targets, is_legal
         ).checked()
         spaces = None if observation_space is None and action_space is None else (observation_space, action_space)
         if spaces and (env_id or env or not all(isinstance(space, gymnasium.Space) for space in spaces)):
@@ -122,6 +125,7 @@ class EfficientZeroAgent(Shipping):
         targets: OwnTargets | None = None,
         eval_env: EnvFunction | str | None = None,
         opponent: Any = None,
+        is_legal: IsLegal | None = None,
     ) -> "EfficientZeroAgent":
         """An agent with the settings that it was trained with, from the Hub, a saved folder, a run or a checkpoint.
 
@@ -131,7 +135,7 @@ class EfficientZeroAgent(Shipping):
         """
         options = {"cache_dir": cache_dir, "local_files_only": local_files_only, "force_download": force_download}
         code = UserCode(model, env, extra_loss=extra_loss, eval_env=eval_env, opponent=opponent, targets=targets)
-        code = code.checked()
+        code = code._replace(is_legal=is_legal).checked()
         found = load_agent(source, revision=revision, token=token, **options)
         cfg, stored = found.settings_for(cfg, env_id, code.given())
         agent = cls.__new__(cls)
@@ -158,6 +162,7 @@ class EfficientZeroAgent(Shipping):
         targets: OwnTargets | None = None,
         eval_env: EnvFunction | str | None = None,
         opponent: Any = None,
+        is_legal: IsLegal | None = None,
         without: str | Iterable[str] = (),
     ) -> "EfficientZeroAgent":
         """The agent of a run folder's newest whole save. `finish` or `train` then goes on in that folder.
@@ -166,7 +171,7 @@ class EfficientZeroAgent(Shipping):
         `without` names what the run had and is to go on without: "middleware", "before_evaluation" or both.
         """
         code = UserCode(
-            model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent, targets
+            model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent, targets, is_legal
         ).checked()
         agent = cls.__new__(cls)
         agent._resume(RunFolder(os.fspath(folder)), cfg, env_id, code)
@@ -247,8 +252,9 @@ class EfficientZeroAgent(Shipping):
         policy, earlier = self._settings.policy, Earlier(self.policy.columns or {}, self.replay.transitions())
         if policy.model.players == 2:
             raise ConfigError("fit is for logs of one player. A game of two is learnt with train.")
-        layout = self._description, self.policy.network.actions, policy.model.frame_stack_num
-        return read_logs(episodes, Options.of(reading), *layout, room_for_logs(policy.replay_buffer_size), earlier)
+        return read_logs(
+            episodes, Options.of(reading), self._description, room_for_logs(policy.replay_buffer_size), earlier
+        )
 
     def _train_until(self, last_step: int, logs: tuple[Logs, int | None] | None = None) -> TrainingReturn:
         self._refuse_edited_cfg()

@@ -17,6 +17,7 @@ from lzero_ext.algorithm.evaluator import play_episodes
 from lzero_ext.algorithm.randomness import Isolation
 from lzero_ext.algorithm.results import Episode, EvalReturn
 from lzero_ext.display import html_table
+from lzero_ext.envs.legality import Legality
 from lzero_ext.errors import ConfigError
 
 # From an observation, its mask, whether an episode starts, and a function that gives the live environment.
@@ -100,7 +101,9 @@ def name_of_code(code: Any) -> str:
     return getattr(code, "__qualname__", type(code).__name__).rpartition("<locals>.")[2]
 
 
-def play_each(envs: EnvironmentSource, controller: Controller, seeds: Sequence[int], name: str) -> list[Episode]:
+def play_each(
+    envs: EnvironmentSource, legality: Legality, controller: Controller, seeds: Sequence[int], name: str
+) -> list[Episode]:
     """One at a time, so that an episode follows from its seed even where it draws from the global generators."""
 
     def decide(seed: int, own: Isolation, seen: Observations, rewards: list[list[float]]) -> np.ndarray:
@@ -108,7 +111,7 @@ def play_each(envs: EnvironmentSource, controller: Controller, seeds: Sequence[i
             chosen = controller(pool.raw[0], pool.raw[1], not rewards[0], lambda: pool.simulators([0])[0].env)
         action = np.empty(1, object)
         try:
-            action[0] = pool.description.actions.checked(chosen, seen.legal[0])
+            action[0] = legality.checked(chosen, *pool.raw)
         except (TypeError, ValueError) as error:
             raise ConfigError(
                 f"{name} played {reprlib.repr(chosen)} at step {len(rewards[0])} of seed {seed}, which is "

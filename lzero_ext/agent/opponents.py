@@ -1,6 +1,7 @@
 """Whom a two-player agent is evaluated against."""
 
 import copy
+import weakref
 from typing import Any
 
 import numpy as np
@@ -51,14 +52,19 @@ class EarlierSelf:
 
     def __init__(self, policy: EfficientZero, env: EnvDescription, folder: RunFolder) -> None:
         self._policy, self._env, self._folder = copy.deepcopy(policy), env, folder
-        self._player, self._loaded = Player(self._policy, env, needs_masks=False), 0
+        self._loaded, self._players = 0, weakref.WeakKeyDictionary[Any, tuple[Player, Any]]()
 
     def __call__(self, turn: Turn) -> Any:
         best = self._folder.best_checkpoint
         if not turn.number and self._folder.is_claimed and best.exists() and best.stat().st_mtime_ns != self._loaded:
             self._loaded = best.stat().st_mtime_ns
             load_into(self._policy, best, with_learner=False)
-        if turn.number < _RANDOM_OPENING and np.count_nonzero(turn.mask) > 2:
-            return random_move(self._env.action_space, turn.mask, turn.rng)
         game = turn.game if self._policy.settings.uses_simulator else None
-        return self._player.act(self._player.see(turn.observation, turn.mask, False, turn.player, game))
+        if not turn.number:  # several games go on side by side, each with a memory of its own
+            self._players[turn.game] = Player(self._policy, self._env, needs_masks=False), None
+        player, last = self._players[turn.game]
+        view = player.see(turn.observation, turn.mask, not turn.number, turn.player, game, last)
+        is_random = turn.number < _RANDOM_OPENING and np.count_nonzero(turn.mask) > 2
+        move = random_move(self._env.action_space, turn.mask, turn.rng) if is_random else player.act(view)
+        self._players[turn.game] = player, move
+        return move

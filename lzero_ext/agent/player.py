@@ -1,32 +1,46 @@
 """Plays in the environment's own terms: its observations in, its actions out."""
 
+import contextlib
 import copy
 import dataclasses
 import threading
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lzero_ext.agent.live_envs import LiveEnvs
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.efficientzero import EfficientZero
-from lzero_ext.envs.codecs import FrameStack
+from lzero_ext.envs.batches import rows_of
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.game import PLAYER_KEY, with_player
 from lzero_ext.envs.masks import MASK_KEY, find_mask
 from lzero_ext.errors import ConfigError
 from lzero_ext.messages import logger
-from lzero_ext.rules.past import Pasts, note_actions
+from lzero_ext.model.history import History, Running
+from lzero_ext.rules.past import Pasts
 from lzero_ext.search import Forecast, Plan
 
 
-class _Episode(FrameStack):
+class _Episodes(Running):
     is_shared = False  # by several threads, as when a server starts one for each request
 
-    def __init__(self, length: int) -> None:
-        super().__init__(length)
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
         self.past = Pasts()
+
+    def note(self, actions: np.ndarray) -> None:
+        self.actions = actions
+        self.past.note(actions)
+
+
+class View(NamedTuple):
+    """Observations that have been added to their episodes, and wait for their actions."""
+
+    seen: Observations
+    given: list[tuple[Any, Any]]  # each one's own observation and mask
+    episodes: _Episodes
 
 
 class Player:
@@ -37,78 +51,95 @@ class Player:
 
         `action_repeat` is what a live environment that the user passes must have.
         """
-        self._policy, self._env, self._needs_masks = policy, env, needs_masks
+        self._policy, self._env, self._needs_masks, self._legality = policy, env, needs_masks, env.legality
         self._has_warned = False
         self._simulators = LiveEnvs(env, policy.settings.uses_simulator, action_repeat)
-        self._batch = _Episode(policy.settings.model.frame_stack_num)
-        self._latest, self._of_thread = _Episode(policy.settings.model.frame_stack_num), threading.local()
+        self._batch, self._latest, self._of_thread = _Episodes(env.history), _Episodes(env.history), threading.local()
 
     def see(
-        self, observation: Any, action_mask: Any, new_episode: bool, player: int | None = None, env: Any = None
-    ) -> Observations:
+        self,
+        observation: Any,
+        action_mask: Any,
+        new_episode: bool,
+        player: int | None = None,
+        env: Any = None,
+        last_action: Any = None,
+    ) -> View:
         simulators = self._simulators.of(None if env is None else [env], 1)
         if action_mask is None and simulators and (method := simulators()[0].mask_method):
             action_mask = find_mask(observation, {}, method)
-        encoded, mask, legal = self._read(observation, action_mask, player)
+        frames, mask, legal = self._read(observation, action_mask, player)
         if mask is None:
             self._refuse_missing_mask()
-        with self._policy.lock:
-            episode = self._episode(new_episode)
-            stack = episode.add(encoded)[None]
-            return Observations(stack, legal[None], simulators, self._pasts(episode, stack, new_episode))
+        with _refusing("act"), self._policy.lock:
+            taken = None if last_action is None else [self._env.actions.encode(last_action)]
+            episodes = self._episode(_flags(new_episode, 1)[0])
+            stored, pasts = self._add(episodes, frames, _flags(new_episode, 1), taken)
+        return View(Observations(stored, legal[None], simulators, pasts), [(observation, mask)], episodes)
 
-    def act(self, seen: Observations) -> Any:
-        return self._env.actions.decode(self._search(seen)[0])
-
-    def act_on_batch(self, observations: Any, action_masks: Any, new_episodes: Any, live: Any = None) -> np.ndarray:
+    def see_batch(self, observations: Any, action_masks: Any, new_episodes: Any, live: Any, last_actions: Any) -> View:
         env = self._env
-        try:
-            frames, masks = (
-                env.observations.encode_batch(observations),
-                find_mask(observations, {MASK_KEY: action_masks}),
-            )
+        with _refusing("act"):
+            frames = env.observations.encode_batch(observations)
+            masks, count = find_mask(observations, {MASK_KEY: action_masks}), len(frames)
             if masks is None and isinstance(observations, list):
                 masks = [find_mask(row, {}) for row in observations]
-            masks = [None] * len(frames) if masks is None else masks
-            if len(masks) != len(frames) or np.size(new_episodes) not in (1, len(frames)):
-                raise ValueError(f"a batch of {len(frames)} observations needs as many masks and new_episode flags")
-            legal = np.array([env.actions.legal(mask) for mask in masks])
+            masks = [None] * count if masks is None else rows_of(masks, env.action_space)
+            taken = (
+                None if last_actions is None else [*map(env.actions.encode, rows_of(last_actions, env.action_space))]
+            )
+            if not count:
+                raise ValueError("the batch is empty")
+            if len(masks) != count or len(taken or masks) != count:
+                raise ValueError(f"a batch of {count} observations needs as many masks and last actions")
+            rows = rows_of(observations, env.observation_space) if env.is_legal else [None] * count
+            given = list(zip(rows, masks, strict=True))
+            legal = np.array([self._legality.legal(*each) for each in given])
             if any(mask is None for mask in masks):  # before the frames are remembered
                 self._refuse_missing_mask()
-            simulators = self._simulators.of(live, len(frames))
+            simulators = self._simulators.of(live, count)
             with self._policy.lock:
-                frames = self._batch.add_batch(frames, new_episodes) if self._batch.length > 1 else frames
-                pasts = self._pasts(self._batch, frames, new_episodes)
-        except (LookupError, TypeError, ValueError) as error:
-            raise ConfigError(f"Cannot act: {str(error).rstrip('.')}.") from None
-        return np.asarray(env.actions.decode_batch(self._search(Observations(frames, legal, simulators, pasts))))
+                stored, pasts = self._add(self._batch, frames, _flags(new_episodes, count), taken)
+        return View(Observations(stored, legal, simulators, pasts), given, self._batch)
 
-    def plan(self, seen: Observations) -> tuple[np.ndarray, Plan]:
+    def act(self, view: View) -> Any:
+        return self._env.actions.decode(self._settle(view, self._policy.search(view.seen).action)[0])
+
+    def act_on_batch(self, view: View) -> Any:
+        codec = self._env.actions
+        return codec.batched(codec.decode_batch(self._settle(view, self._policy.search(view.seen).action)))
+
+    def plan(self, view: View) -> Plan:
+        found = self._policy.plan(view.seen)
+        line = [*self._settle(view, found.best_line[0][None]), *found.best_line[1:]]
+        return self._decoded(dataclasses.replace(found, best_line=line))
+
+    def plan_in_pool(self, seen: Observations) -> tuple[np.ndarray, Plan]:
         """Also returns the action as the search has it."""
-        found, decode = self._policy.plan(seen), self._env.actions.decode
-        note_actions(seen.pasts, found.best_line[0][None])
-        line = [decode(action) for action in found.best_line]
-        actions = [decode(action) for action in found.actions]
-        return found.best_line[0], dataclasses.replace(found, action=line[0], actions=actions, best_line=line)
+        found = self._policy.plan(seen)
+        return found.best_line[0], self._decoded(found)
 
     def imagine(self, observation: Any, actions: Any, new_episode: bool, player: int | None, env: Any) -> Forecast:
         """It leaves the remembered frames as they are."""
-        frame, _, legal = self._read(observation, None, player, "imagine")
+        frames, mask, legal = self._read(observation, None, player, "imagine")
         codec, encoded = self._env.actions, []
-        if not isinstance(actions, Iterable) or getattr(actions, "ndim", 1) == 0 or not (actions := list(actions)):
+        is_single = isinstance(actions, Mapping) or getattr(actions, "ndim", 1) == 0
+        if not isinstance(actions, Iterable) or is_single or not (actions := list(actions)):
             raise ConfigError("imagine needs a list of actions, one for each step. For a single one, pass [action].")
         for step, action in enumerate(actions):
-            try:
-                actions[step] = codec.checked(action, codec.legal(None) if step else legal)
+            with _refusing(f"imagine actions[{step}] = {action!r}"):
+                actions[step] = (
+                    codec.checked(action, codec.legal(None))
+                    if step
+                    else self._legality.checked(action, observation, mask)
+                )
                 encoded.append(codec.encode(action))
-            except (TypeError, ValueError) as error:
-                raise ConfigError(f"Cannot imagine actions[{step}] = {action!r}: {error}.") from None
         with self._policy.lock:
-            episode = _Episode(self._latest.length) if new_episode else self._running_episode()
-            stack = episode.ending_with(frame)[None]
-            pasts = episode.past.ending_with(stack)
+            episodes = _Episodes(self._env.history) if new_episode else self._running_episode()
+            stored = episodes.ending_with(frames)
+            pasts = episodes.past.ending_with(stored)
         simulators = None if env is None else self._simulators.of([env], 1)
-        found = self._policy.imagine(Observations(stack, legal[None], simulators, pasts), np.array(encoded))
+        found = self._policy.imagine(Observations(stored, legal[None], simulators, pasts), np.array(encoded))
         if isinstance(boards := found.observations, np.ndarray):
             space = self._env.observations.parts[0].space
             boards = boards.reshape(-1, *space.shape).astype(space.dtype)
@@ -119,50 +150,81 @@ class Player:
     def continue_from(self, other: "Player") -> None:
         self._latest, self._batch = copy.deepcopy((other._latest, other._batch))
 
-    def _pasts(self, episode: _Episode, stored: np.ndarray, is_new: Any) -> np.ndarray | None:
-        if not self._policy.planner.remembers:
-            return None
-        if not (self._has_warned or episode.past.can_go_on(stored) or np.all(is_new)):
+    def _add(
+        self, episodes: _Episodes, frames: np.ndarray, is_new: np.ndarray, taken: list[Any] | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The stored observations, and their pasts for the learnt rules."""
+        has_memory, has_rules = self._env.history.memory, self._policy.planner.remembers
+        is_lost = episodes.stored is None if has_memory else has_rules and not episodes.past.can_go_on(frames)
+        if is_lost and not (self._has_warned or is_new.all()):
             self._has_warned = True
             logger.warning(
-                "This agent's rules remember the last action and how long cells have stayed the same, and it has no "
-                "such memory for this call. Pass new_episode=True with each episode's first observation, and keep the "
-                "size and the order of a batch until then."
+                "This agent goes by what has happened earlier in an episode, and knows nothing of that for this call. "
+                "Pass new_episode=True with each episode's first observation, and keep the size and the order of a "
+                "batch until then."
             )
-        return episode.past.add(stored, np.ravel(is_new))
+        if taken is not None:
+            episodes.note(np.array(taken))
+        stored = episodes.add(frames, is_new)
+        return stored, episodes.past.add(stored, is_new) if has_rules else None
 
-    def _search(self, seen: Observations) -> np.ndarray:
-        note_actions(seen.pasts, actions := self._policy.search(seen).action)
+    def _settle(self, view: View, actions: np.ndarray) -> np.ndarray:
+        """The search's actions, or the nearest legal ones. Their episodes remember them."""
+        if self._legality.may_replace:
+            with _refusing("act"):
+                actions = np.array(
+                    [self._legality.nearest(x, *own) for x, own in zip(actions, view.given, strict=True)]
+                )
+        view.episodes.note(actions)
         return actions
 
+    def _decoded(self, found: Plan) -> Plan:
+        line, actions = ([*map(self._env.actions.decode, each)] for each in (found.best_line, found.actions))
+        return dataclasses.replace(found, action=line[0], actions=actions, best_line=line)
+
     def _read(self, observation: Any, action_mask: Any, player: int | None, verb: str = "act") -> tuple[Any, Any, Any]:
-        """The encoded frame, its mask as it was given, and the legal actions."""
+        """The encoded frame [1, size], its mask as it was given, and the legal actions."""
         if self._env.reads_player and not (isinstance(observation, Mapping) and PLAYER_KEY in observation):
             observation = with_player(observation, _checked_seat(player))
         mask = find_mask(observation, {MASK_KEY: action_mask})
-        try:
-            return self._env.observations.encode(observation), mask, self._env.actions.legal(mask)
-        except (TypeError, ValueError) as error:
-            raise ConfigError(f"Cannot {verb}: {error}.") from None
+        with _refusing(verb):
+            return self._env.observations.encode(observation)[None], mask, self._legality.legal(observation, mask)
 
     def _refuse_missing_mask(self) -> None:
-        if self._needs_masks and (self._policy.was_masked or self._env.has_masks):
+        if self._needs_masks and self._env.needs_masks(self._policy.was_masked):
             raise ConfigError(
                 "This agent's environment has action masks, so without one its action could be illegal. Pass it as "
                 "action_mask=, with all ones where every action is allowed."
             )
 
-    def _episode(self, is_new: bool) -> _Episode:
+    def _episode(self, is_new: bool) -> _Episodes:
         if is_new:
-            self._of_thread.episode = self._latest = _Episode(self._latest.length)
+            self._of_thread.episode = self._latest = _Episodes(self._env.history)
         episode = self._running_episode()
         episode.is_shared |= episode is not getattr(self._of_thread, "episode", None)
         return episode
 
-    def _running_episode(self) -> _Episode:
+    def _running_episode(self) -> _Episodes:
         """A thread that began an episode goes on with it. Any other goes on with the one that was begun last."""
         own = getattr(self._of_thread, "episode", None)
         return own if own and not own.is_shared else self._latest
+
+
+@contextlib.contextmanager
+def _refusing(verb: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise ConfigError(f"Cannot {verb}: {str(error).rstrip('.')}.") from error
+
+
+def _flags(new_episodes: Any, count: int) -> np.ndarray:
+    flags = np.ravel(False if new_episodes is None else new_episodes)
+    if flags.dtype.kind not in "biuf" or len(flags) not in (1, count):
+        raise ValueError(f"{count} observations need as many new_episode flags, or one True or False for all")
+    return flags != 0
 
 
 def _checked_seat(player: Any) -> int:

@@ -95,16 +95,20 @@ class Playing(Assembly):
         new_episode: Any = False,
         player: int | None = None,
         env: Any = None,
+        last_action: Any = None,
     ) -> Any:
         """The search's best action, in the environment's own space. A batch of observations gets an array of them.
 
-        With frame stacking, the agent remembers the observations of earlier calls until `new_episode` is set, which
-        for a batch may be done row by row. `player` is the mover's seat, for a game whose observation does not show it.
+        With memory or frame stacking, the agent remembers earlier calls until `new_episode` is set, which for a batch
+        may be done row by row. `last_action` is what was really done after the previous call, if not what that
+        returned. `player` is the mover's seat, for a game whose observation does not show it.
         `env` is the live environment, or a list of them, for an agent with `policy.plan_with: environment`.
         """
         if player is None and is_batch(observation, self._description.observation_space):
-            return self._player.act_on_batch(observation, action_mask, new_episode, env)
-        return self._player.act(self._player.see(observation, action_mask, new_episode, player, env))
+            return self._player.act_on_batch(
+                self._player.see_batch(observation, action_mask, new_episode, env, last_action)
+            )
+        return self._player.act(self._player.see(observation, action_mask, new_episode, player, env, last_action))
 
     def plan(
         self,
@@ -114,9 +118,10 @@ class Playing(Assembly):
         new_episode: bool = False,
         player: int | None = None,
         env: Any = None,
+        last_action: Any = None,
     ) -> Plan:
         """In place of `act`: its action, with what the search found on the way."""
-        return self._player.plan(self._player.see(observation, action_mask, new_episode, player, env))[1]
+        return self._player.plan(self._player.see(observation, action_mask, new_episode, player, env, last_action))
 
     def imagine(
         self,
@@ -177,7 +182,9 @@ class Playing(Assembly):
             if video_folder is None:
                 result = evaluator.score(evaluator.play(seeds))
             else:
-                decide = self._player.plan if overlay else lambda seen: (self.policy.search(seen).action[0], None)
+                decide = (
+                    self._player.plan_in_pool if overlay else lambda seen: (self.policy.search(seen).action[0], None)
+                )
                 result = evaluator.score(*film_episodes(self._envs, decide, seeds, video_folder, join))
             return dataclasses.replace(result, simulator_steps=self.policy.acting_simulator_steps - earlier_steps)
 
@@ -205,6 +212,6 @@ class Playing(Assembly):
         name: str = "The baseline",
     ) -> Comparison:
         with self._evaluating_in(env, seeds) as evaluator:
-            baseline = evaluator.score(play_each(evaluator.source, theirs, seeds, name))
-            agent = evaluator.score(play_each(evaluator.source, ours, seeds, "The agent"))
+            baseline = evaluator.score(play_each(evaluator.source, self._description.legality, theirs, seeds, name))
+            agent = evaluator.score(play_each(evaluator.source, self._description.legality, ours, seeds, "The agent"))
         return compare_scores(agent, baseline, seeds)

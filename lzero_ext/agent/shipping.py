@@ -69,7 +69,7 @@ class Shipping(Playing):
         if not (seeds and self._envs.can_evaluate):
             return None
         try:
-            found = self._compare(as_function(file, self._description, self.policy), self._as_controller(), seeds)
+            found = self._compare(as_function(file, self._description), self._as_controller(), seeds)
         except EnvError as error:
             logger.warning(f"{file} is written, but could not be scored. {error}")
             return None
@@ -81,7 +81,7 @@ class Shipping(Playing):
         self._refuse_edited_cfg()
         require_finite_weights(self._trainer.loop.collector.steps, self.policy)  # or they would replace sound ones
         needs = ["env_id"] * (":" in (self._settings.env.env_id or ""))
-        needs += [name for name in self._code.given() if name in ("env", "model")]
+        needs += [name for name in self._code.given() if name in ("env", "model", "is_legal")]
         steps = self._earlier_steps + (self._best_step if self.policy.set_aside else self._trainer.loop.collector.steps)
         state = {"settings": plain(self._settings.model_dump()), "needs": needs, "last_step": steps}
         return self.policy.learn_mode.state_dict() | state | {"plans_in_rules": self.policy.planner.is_ready}

@@ -12,6 +12,7 @@ from lzero_ext.algorithm.evaluator import RewardMetric
 from lzero_ext.algorithm.own_loss import ExtraLoss, OwnTargets
 from lzero_ext.algorithm.warm_up import WarmUpHook
 from lzero_ext.config.nested import flatten, plain
+from lzero_ext.envs.legality import IsLegal
 from lzero_ext.envs.making import EnvFunction, make_env, refuse_foreign_vector
 from lzero_ext.envs.vector_dialects import changed_attribute
 from lzero_ext.errors import ConfigError
@@ -30,6 +31,7 @@ class UserCode(NamedTuple):
     eval_env: Any = None  # a function, once it has been checked
     opponent: Any = None
     targets: OwnTargets | None = None
+    is_legal: IsLegal | None = None
 
     def given(self) -> list[str]:
         return [name for name, value in self._asdict().items() if value is not None]

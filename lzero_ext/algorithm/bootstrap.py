@@ -126,7 +126,7 @@ class BySampledAction(_ByQHeads):
             heads.caution.copy_(heads.caution.maximum(batch.is_terminal.amax()).maximum(target.closeness.tensor))
         else:
             heads.caution.copy_(torch.full_like(heads.caution, float(rule == "min")))
-        actions, _ = self._latest.actions.sample(self._latest.policy_at(batch.observations, latents))
+        actions, _ = self._latest.actions.sample(self._latest.policy_at(batch.observations, latents), batch.legal)
         values = heads.agreed(heads(latents, actions, target.model.next_latent(latents, actions)))
         return Bootstrap(values, (((actions[:-1] - batch.actions) ** 2).mean(-1) / -_NEAR).exp(), latents=latents)
 

@@ -22,6 +22,8 @@ from lzero_ext.errors import ConfigError
 from lzero_ext.fast.precision import plain_torch
 from lzero_ext.locks import in_turn
 from lzero_ext.model.composed import ComposedModel
+from lzero_ext.model.history import History
+from lzero_ext.model.memory import memory_of
 from lzero_ext.model.network import Network
 from lzero_ext.model.own_network import WithQHeads
 from lzero_ext.model.protocol import check_model
@@ -75,6 +77,7 @@ class EfficientZero(Resumable):
         self.learner = Learner(self.network, settings, extra_loss, targets)
         self.reward_scale = RewardScale(settings)
         self._exploration = generator(seed, Stream.EXPLORATION)
+        self._history = History(settings.model.frame_stack_num, memory_of(settings.model))
         self.imagined = ImaginedPaths(settings, self.network)
         self.planner = RulePlanner(settings, self.network, self.reward_scale, self.imagined)
         self._searcher = Searcher(LatentWorld(self.network), settings, self.search_threads)
@@ -206,7 +209,7 @@ class EfficientZero(Resumable):
                 "agent.act(observation, env=env), or set policy.plan_with to model."
             )
         with _SEEDING, globals_kept():
-            yield Copies(simulators(), self.reward_scale.value)
+            yield Copies(simulators(), self.reward_scale.value, self._history)
 
     def _in_users_units(self, result: SearchResult) -> SearchResult:
         scale = np.array(self.reward_scale.value, np.float32)  # a Python number would be converted three times

@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.nn import functional
 
+from lzero_ext.model.actions import Mixed
 from lzero_ext.model.modules import held_still
 from lzero_ext.model.unroll import Unroll
 
 _ENTROPY = -0.3  # what a continuous policy keeps, per dimension. Uniform actions have 0.69
+_RAREST = 0.02  # the odds of a choice that Q rules out, so that it is still tried
 _FIRST_LOG_PRICE, _PRICE_SPEED = -3.0, 3.0  # the second makes it learn faster than the other weights
 
 
@@ -22,9 +26,38 @@ def q_error(model: Any, unroll: Unroll) -> Tensor:
 def climb(model: Any, unroll: Unroll) -> Tensor:
     """Moves a continuous policy up Q, and prices its entropy so that it keeps enough (SAC, arXiv 1812.05905)."""
     latent, heads = unroll.latents[0].detach(), model.q_heads
-    action, entropy = model.actions.sample(model.policy_at(unroll.batch.observations[0], latent))
+    outputs, legal = model.policy_at(unroll.batch.observations[0], latent), unroll.batch.legal[0]
+    action, entropy = model.actions.sample(outputs, legal)
     log_price = _FIRST_LOG_PRICE + _PRICE_SPEED * heads.entropy_price
-    with held_still(model.parameters()):
-        q = heads.agreed(heads(latent, action, model.next_latent(latent, action)))
-    gain = q + log_price.detach().exp() * entropy * model.actions.size
+    price, q = log_price.detach().exp(), q_of(model, latent, action)
+    gain = q + price * entropy * (model.actions.size - int(model.actions.parts[-1]))
+    if isinstance(model.actions, Mixed):
+        other = _with_another_choice(model.actions, action.detach(), legal)
+        gain = gain - _preference(
+            model.actions, outputs, action.detach() - other, (q - q_of(model, latent, other)) / price
+        )
     return 0.1 * log_price * (entropy.detach().mean() - _ENTROPY) - gain.mean()
+
+
+def q_of(model: Any, latent: Tensor, action: Tensor) -> Tensor:
+    """With a gradient for the action alone."""
+    with held_still(model.parameters()):
+        return model.q_heads.agreed(model.q_heads(latent, action, model.next_latent(latent, action)))
+
+
+def _with_another_choice(kind: Mixed, action: Tensor, legal: Tensor) -> Tensor:
+    """One of its parts, at random, gets another legal choice if it has one."""
+    chosen, amounts = kind.split(action)
+    scores = torch.randn_like(chosen) - 100 * chosen + 1000 * kind.split(legal)[0]
+    return torch.cat(
+        [kind.choices.highest(chosen + 2 * (scores == scores.amax(-1, keepdim=True)).float()), amounts], -1
+    )
+
+
+def _preference(kind: Mixed, outputs: Tensor, change: Tensor, lead: Tensor) -> Tensor:
+    """[B] the loss that fits the odds between two choices to Q's `lead`, so that the policy becomes softmax(Q / price).
+
+    A policy gradient would stop trying a choice that it has ruled out.
+    """
+    log_odds = (kind.split(outputs)[0] * kind.split(change)[0]).sum(-1)
+    return functional.softplus(log_odds) - lead.detach().sigmoid().clamp(_RAREST, 1 - _RAREST) * log_odds

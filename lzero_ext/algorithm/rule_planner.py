@@ -9,6 +9,7 @@ from lzero_ext.algorithm.context import Observations
 from lzero_ext.algorithm.imagined import ImaginedPaths
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import CheckpointError
+from lzero_ext.model.history import History
 from lzero_ext.model.network import Network
 from lzero_ext.model.reward_scale import RewardScale
 from lzero_ext.resumable import Resumable
@@ -150,7 +151,7 @@ class RulePlanner(Resumable):
         """In which to imagine what follows one observation."""
         if not (self.rules and self.is_ready) or (state := self._state_of(seen, 0)) is None:
             return None
-        return Copies([RulesSimulator(self.rules, seen.values[0], state)], self._scale.value)
+        return Copies([RulesSimulator(self.rules, seen.values[0], state)], self._scale.value, History(1))
 
     @property
     def _has_goal(self) -> bool:

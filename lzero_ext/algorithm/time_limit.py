@@ -9,6 +9,7 @@ import numpy as np
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.messages import logger
 from lzero_ext.model.image_inputs import frame_size
+from lzero_ext.model.memory import memory_size
 from lzero_ext.replay import Transitions
 from lzero_ext.resumable import Resumable
 
@@ -24,6 +25,8 @@ class TimeLimit(Resumable):
     def __init__(self, settings: PolicySettings) -> None:
         model = settings.model
         self._is_on, size = settings.detect_time_limit, 0 if model.images else model.frame_stack_num * frame_size(model)
+        # The memory fades with time, and would pass for a clock.
+        self._is_shown = self._is_on & (np.arange(size) % frame_size(model) < frame_size(model) - memory_size(model))
         # Each [2, size]: the highest of each input and of its negative, while episodes go on and at truncations.
         self._ongoing, self._final = np.full((2, 2, size), -np.inf, np.float32)
         self._counts = np.zeros((2, size), np.int64)  # of the truncations that had the final value
@@ -50,5 +53,5 @@ class TimeLimit(Resumable):
 
     def clocks(self) -> list[tuple[int, float]]:
         """Each one's input, and the value that it shows when the time is up."""
-        signs, inputs = ((self._counts >= _TIMES_SEEN) & (self._final > self._ongoing) & self._is_on).nonzero()
+        signs, inputs = ((self._counts >= _TIMES_SEEN) & (self._final > self._ongoing) & self._is_shown).nonzero()
         return list(zip(inputs.tolist(), (self._final[signs, inputs] * (1 - 2 * signs)).tolist(), strict=True))

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import copy
 from typing import Any
 
 from lzero_ext.errors import ConfigError
@@ -23,16 +24,24 @@ def _play(agent: Any, game: Any, seat: int, seed: int | None) -> None:
     from lzero_ext.envs.masks import find_mask
 
     (observation, info), score, is_over = game.reset(seed=seed), 0.0, False
+    minds = [
+        agent,
+        copy.deepcopy(agent) if agent.policy.settings.model.memory else agent,
+    ]  # each seat has its own memory
+    live, moves = game if agent.policy.settings.uses_simulator else None, [None, None]
     print(f"You move {('first', 'second')[seat]}. Type a move's number, ? for a hint, or q to leave.")
     while not is_over:
         mover, mask = game.player, find_mask(observation, info)
-        plan = agent.plan(observation, mask, env=game if agent.policy.settings.uses_simulator else None)
+        plan = minds[mover].plan(
+            observation, mask, new_episode=moves[mover] is None, env=live, last_action=moves[mover]
+        )
         legal = {str(move): move for index, move in enumerate(plan.actions) if mask is None or mask[index]}
         print(f"\n{game.as_text()}")
         move = _ask(legal, plan, game) if mover == seat else plan.action
         if mover != seat:
             print(f"{_thoughts(plan, game)}\nThe agent plays {_name(move, game)}.")
         observation, reward, terminated, truncated, info = game.step(move)
+        moves[mover] = move
         score, is_over = score + (reward if mover == seat else -reward), terminated or truncated
     print(f"\n{game.as_text()}\n{'You win.' if score > 0 else 'The agent wins.' if score < 0 else 'It is a draw.'}")
 

@@ -118,6 +118,8 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (not model.continuous_action_space, "the actions are discrete", "q_head_reduction"),
         (model.images, "the observation has images", "detect_time_limit"),
         (not is_listed, "all the sampled actions are considered", "max_num_considered_actions"),
+        (not is_listed, "sampled actions have policy.num_inner_sampled_actions", "max_inner_actions"),
+        (model.learns_rules or p.uses_simulator, "the search knows the masks below its root", "max_inner_actions"),
         (not is_listed, "sampled actions have uniform priors", "prior_temperature"),
         (model.continuous_action_space, "the actions are continuous", "env.max_listed_actions"),
         (not env.manually_discretization, "env.manually_discretization is off", "env.each_dim_disc_size"),

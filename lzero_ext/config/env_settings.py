@@ -50,7 +50,7 @@ class EnvSettings(Section):
     action_repeat: Count = setting(1, "Play each action this many times. They count as one step, with summed rewards.")
     manually_discretization: bool = setting(False, "Discretise a Box of actions into evenly spaced values.")
     each_dim_disc_size: Annotated[int, Field(ge=2, le=1024)] = setting(11, "Values per dimension when discretising.")
-    max_listed_actions: Annotated[int, Field(ge=1, le=4096)] = setting(
+    max_listed_actions: Annotated[int, Field(ge=1, le=16_384)] = setting(
         4096, "The search lists up to this many combinations of a multi-part action, and otherwise samples."
     )
     mask_layout: Literal["auto", "combinations", "parts"] = setting(

@@ -61,6 +61,7 @@ class ModelSettings(Section):
         "auto", "`conv` encodes images with convolutions, and `mlp` flattens them. `auto`: `conv` if there are any."
     )
     frame_stack_num: Annotated[int, Field(ge=1, le=64)] = setting(1, "Consecutive observations in one input.")
+    memory: bool = setting(False, "Keep a recurrent state over past observations and actions, and read it too.")
     normalize_observations: bool = setting(True, "Standardise each input with its running mean and deviation.")
     num_channels: Annotated[int, Field(ge=2, le=4096)] = setting(32, "Images: channels of the convolutions.")
     num_encoder_blocks: Annotated[int, Field(ge=0, le=64)] = setting(1, "Images: the encoder's residual blocks.")
@@ -116,6 +117,10 @@ class ModelSettings(Section):
         """On a screen, which takes more than one frame."""
         has_frames = (x.is_screen and max(self.frame_stack_num, x.shape[0]) > 1 for x in self.images or ())
         return self.screen_encoder == "centred" and any(has_frames) and not (self.spatial_latent or self.is_lightzero)
+
+    @property
+    def reads_past(self) -> bool:
+        return self.memory or self.frame_stack_num > 1
 
     @property
     def samples_actions(self) -> bool:

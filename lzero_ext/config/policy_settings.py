@@ -64,6 +64,7 @@ class PolicySettings(Section):
     search_weight: Fraction = setting(0.5, "The search's share in an action's value. The Q heads have the rest.")
     prior_temperature: Positive = setting(2.0, "The search divides the network's policy logits by this.")
     max_num_considered_actions: Count = setting(8, "Gumbel: root actions that enter sequential halving.")
+    max_inner_actions: Count = setting(64, "Below the root, a latent search keeps so many of the likeliest actions.")
     gumbel_visit_offset: NonNegative = setting(50.0, "Gumbel: c_visit in σ(Q) = (c_visit + most visits) · c_scale · Q.")
     gumbel_value_scale: NonNegative = setting(0.1, "Gumbel: c_scale in the same formula.")
     pb_c_init: NonNegative = setting(1.25, "PUCT: the exploration constant c₁.")
@@ -259,7 +260,7 @@ class PolicySettings(Section):
     @property
     def plans_in_rules(self) -> bool:
         """If the observations turn out to be discrete, and the rules right."""
-        is_default = self.model.num_q_heads > 0 and self.search == "gumbel" and self.model.frame_stack_num == 1
+        is_default = self.model.num_q_heads > 0 and self.search == "gumbel" and not self.model.reads_past
         return self.plan_with == "auto" and is_default and not self.model.samples_actions
 
     @property

@@ -11,15 +11,16 @@ from gymnasium import spaces
 
 from lzero_ext.config.settings import Settings
 from lzero_ext.engine.imports import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
-from lzero_ext.envs.codecs import FrameStack
 from lzero_ext.envs.description import EnvDescription, describe_env
 from lzero_ext.envs.game import SWITCH_KEY
 from lzero_ext.envs.interface import read_reset, read_step, snapshot
+from lzero_ext.envs.legality import Legality
 from lzero_ext.envs.making import EnvFunction, make_configured_env
 from lzero_ext.envs.masks import MASK_KEY, find_mask, mask_method_of
+from lzero_ext.model.history import Running
 
 ENV_TYPE = "lzero_ext_gymnasium"
-_ENCODING = {"model_type", "frame_stack_num", "reads_player", "counts", "learns_rules"}
+_ENCODING = {"model_type", "frame_stack_num", "memory", "reads_player", "counts", "learns_rules"}
 
 
 def adapter_config(settings: Settings, is_train: bool = False) -> dict[str, Any]:
@@ -46,7 +47,6 @@ class GymnasiumAdapter(BaseEnv):
 
     def __init__(self, cfg: Any, function: EnvFunction | None = None, render: bool = False) -> None:
         self.env = make_configured_env(cfg, function, render)
-        self._stack = FrameStack(cfg.get("encoding", {}).get("frame_stack_num", 1))
         self._cfg, self._was_reset = cfg, False
         self._adopt(describe_env(cfg, self.env))
         self.reward_space = spaces.Box(-np.inf, np.inf, ())
@@ -64,27 +64,39 @@ class GymnasiumAdapter(BaseEnv):
         observation, info = read_reset(result, self.description.observation_space)
         self._steps, self._return, self._next_seed = 0, 0.0, None if self._dynamic_seed else self._next_seed
         self.raw = observation, find_mask(observation, info, self._mask_method)
-        legal = self.actions.legal(self.raw[1])
-        return {"observation": self._stack.add(self.observations.encode(observation), is_first=True), MASK_KEY: legal}
+        if (kind := self._legality.kind_of(self.raw[1])) and not self.description.mask_kind:
+            self.description = self.description._replace(mask_kind=kind)
+        self._seats = [Running(self.description.history) for _ in range(self.description.players)]  # the mover's first
+        return self._shown(observation, self._legality.legal(*self.raw))
 
     def step(self, action: Any) -> Any:
-        return self.step_as_given(self.actions.decode(action))
+        action = self._legality.nearest(action, *self.raw)
+        self._seats[0].actions = [action]
+        return self._step(self.actions.decode(action))
 
     def step_as_given(self, action: Any) -> Any:
         """With an action of the environment's own."""
+        self._seats[0].actions = self.description.history.memory and [self.actions.encode(action)]
+        return self._step(action)
+
+    def _step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = read_step(self.env.step(action))
         self._steps += 1
         self._return += reward
         done = terminated or truncated or self._steps >= self.limit
         # Nothing is played from an episode's last state, so its mask may be empty.
         self.raw = observation, None if done else find_mask(observation, info, self._mask_method)
-        legal = self.actions.legal(self.raw[1])
+        legal = self.actions.legal(None) if done else self._legality.legal(*self.raw)
         summary: dict[str, Any] = {SWITCH_KEY: True} if self.description.players == 2 and info[SWITCH_KEY] else {}
         if done:
             summary |= {"terminated": terminated, "cut": not (terminated or truncated)}
             summary |= {"eval_episode_return": self._return, "env_info": snapshot(dict(info))}
-        encoded = {"observation": self._stack.add(self.observations.encode(observation)), MASK_KEY: legal}
-        return BaseEnvTimestep(encoded, reward, done, summary)
+        if SWITCH_KEY in summary:  # each player remembers only what it has seen and done itself
+            self._seats.reverse()
+        return BaseEnvTimestep(self._shown(observation, legal), reward, done, summary)
+
+    def _shown(self, observation: Any, legal: np.ndarray) -> dict[str, np.ndarray]:
+        return {"observation": self._seats[0].add(self.observations.encode(observation)[None])[0], MASK_KEY: legal}
 
     def close(self) -> None:
         self.env.close()
@@ -96,9 +108,11 @@ class GymnasiumAdapter(BaseEnv):
         self.description, self._mask_method = description, mask_method_of(self.env)
         self._declared = copy.deepcopy((self.env.observation_space, self.env.action_space))  # they may change in place
         self.observations, self.actions = self.description.observations, self.description.actions
-        self.observation_space = spaces.Box(-np.inf, np.inf, (self._stack.length * self.observations.size,))
+        self._legality = Legality(self.actions, self._cfg.get("is_legal"))
+        size, _ = description.history.layout(self.observations.size, self.observations.dtype)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (size,))
         self.action_space: spaces.Space = spaces.Discrete(self.actions.count)
-        if self.actions.is_continuous or self.actions.sampled_counts:
+        if not self.actions.is_listed:
             self.action_space = spaces.Box(-1, 1, (self.actions.count,))
 
     def _follow_spaces(self) -> None:

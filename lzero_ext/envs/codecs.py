@@ -1,6 +1,5 @@
 """Translates an environment's observations into the flat arrays used inside."""
 
-import copy
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -138,40 +137,6 @@ class ObservationCodec:
                 return flat
         rows = [self.encode(row) for row in rows_of(observations, self._space)]
         return np.array(rows, self.dtype).reshape(len(rows), self.size)
-
-
-class FrameStack:
-    """The latest encoded observations in a row, oldest first. An episode starts with copies of its first."""
-
-    def __init__(self, length: int) -> None:
-        self.length = length
-        self._frames: np.ndarray | None = None
-
-    def add(self, frame: np.ndarray, is_first: bool = False) -> np.ndarray:
-        if self.length == 1:
-            return frame
-        if is_first or self._frames is None:
-            self._frames = np.tile(frame, self.length)
-        else:
-            self._frames = np.concatenate([self._frames[len(frame) :], frame])
-        return self._frames
-
-    def ending_with(self, frame: np.ndarray) -> np.ndarray:
-        """The stack as it is if this is its newest frame, and otherwise as `add` would leave it."""
-        if self._frames is not None and np.array_equal(self._frames[-len(frame) :], frame):
-            return self._frames
-        return copy.copy(self).add(frame)
-
-    def add_batch(self, frames: np.ndarray, is_first: Any, only_first: bool = False) -> np.ndarray:
-        """For B episodes side by side. With `only_first`, those that go on keep their stacks as they are."""
-        stacks = np.tile(frames, self.length)
-        if self._frames is not None and not np.all(is_first):
-            if self._frames.shape != stacks.shape:
-                raise ValueError("the batch's size has changed within its episodes. Pass new_episode=True")
-            moved = self._frames if only_first else np.concatenate([self._frames[:, frames.shape[1] :], frames], 1)
-            stacks = np.where(np.reshape(is_first, (-1, 1)), stacks, moved)
-        self._frames = stacks
-        return stacks
 
 
 def _find_images(leaves: list[Any], model_type: str, layout: str) -> list[Image | None]:

@@ -1,5 +1,6 @@
 """What an agent knows of an environment without having one open."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,8 +13,11 @@ from lzero_ext.envs.codecs import ObservationCodec
 from lzero_ext.envs.game import SelfPlay
 from lzero_ext.envs.game_survey import find_counts, hides_information, is_plain_board
 from lzero_ext.envs.interface import layers_of
+from lzero_ext.envs.legality import IsLegal, Legality
 from lzero_ext.envs.masks import mask_method_of
 from lzero_ext.envs.rendering import frame_rate_of
+from lzero_ext.model.history import History
+from lzero_ext.model.memory import Memory
 
 _ACTION_NAMES = {
     "Acrobot": ("left", "none", "right"),
@@ -29,6 +33,7 @@ class EnvDescription(NamedTuple):
     action_space: spaces.Space
     observations: ObservationCodec
     actions: ActionCodec
+    history: History
     has_masks: bool = False  # whether it has a mask method, or the first reset's mask forbade something
     time_limit: int | None = None  # the registered one, or that of a `TimeLimit`
     flattened_keys: tuple[str, ...] = ()  # of a Dict that a wrapper has flattened, in their order there
@@ -42,6 +47,16 @@ class EnvDescription(NamedTuple):
     hides_information: bool = False
     simulator_search: str | None = None  # what suits its copies, if they have been tried
     vector_size: int | None = None  # a VectorEnv's number of environments
+    mask_kind: str = ""  # of a mask that the search's does not give away: "combinations", or "parts" beside `is_legal`
+    is_legal: IsLegal | None = None  # the user's function. A pool's description lacks it, since it may not be pickled
+
+    @property
+    def legality(self) -> Legality:
+        return Legality(self.actions, self.is_legal)
+
+    def needs_masks(self, was_masked: bool) -> bool:
+        """`was_masked`: whether the search has been given a mask that forbids something."""
+        return bool(self.mask_kind or ((was_masked or self.has_masks) and not self.is_legal))
 
     @property
     def encoding(self) -> tuple[Any, ...]:
@@ -59,7 +74,15 @@ def describe_spaces(
     observations = ObservationCodec(observation_space, model_type, layout)
     listed, mask_layout = cfg.get("max_listed_actions", MAX_LISTED), cfg.get("mask_layout", "auto")
     actions = ActionCodec(action_space, levels, listed, has_mask_method, mask_layout)
-    return EnvDescription(observation_space, action_space, observations, actions, has_mask_method)
+    history = history_for(cfg.get("encoding", {}), observations, actions)
+    return EnvDescription(observation_space, action_space, observations, actions, history, has_mask_method)
+
+
+def history_for(model: Mapping[str, Any], observations: ObservationCodec, actions: ActionCodec) -> History:
+    """`model` has those of the settings `policy.model` that decide the encoding."""
+    numbers = math.prod(observations.shape) - sum(image.size for image in observations.images)
+    memory = Memory(observations.images, numbers, actions.kind) if model.get("memory") else None
+    return History(model.get("frame_stack_num", 1), memory)
 
 
 def describe_env(cfg: Mapping[str, Any], env: gymnasium.Env) -> EnvDescription:

@@ -73,7 +73,9 @@ class ManagedEnv:
 
     @functools.cached_property
     def simulator(self) -> EnvSimulator:
-        return EnvSimulator(self._adapter.env, self._adapter.description)
+        return EnvSimulator(
+            self._adapter.env, self._adapter.description._replace(is_legal=self._blueprint.cfg.get("is_legal"))
+        )
 
     def reset(self, seed: int | None = None, limit: int | None = None, films: bool = False, raw: bool = False) -> Any:
         """Without a seed, this is the manager's launch. The other arguments are those of `PoolOptions`."""

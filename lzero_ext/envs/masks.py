@@ -11,6 +11,7 @@ import numpy as np
 MASK_KEY = "action_mask"
 MASK_METHOD = "action_masks"  # sb3-contrib's name
 MASK_KEYS = MASK_KEY, MASK_METHOD
+MAX_COMBINATIONS = 100_000  # that a mask may have entries for
 
 MaskMethod = Callable[[], Any]
 
@@ -53,22 +54,39 @@ def read_mask(mask: Any, choices: Sequence[int], is_listed: bool, layout: str, i
     rows = mask_rows(mask)
     flat, parts = np.concatenate(rows), _by_parts(mask, rows, choices)
     fits_combinations = is_listed and len(flat) == math.prod(choices)
-    is_stated = layout != "auto" or parts is rows or (is_sb3 and len(flat) == sum(choices))
-    if parts and fits_combinations and len(choices) > 1 and not (is_stated or flat.all()):
-        raise ValueError(
-            f"for parts of {list(choices)} choices, the action mask could have an entry for each combination or for "
-            "each choice. Set env.mask_layout to combinations or parts, or give a tuple with each part's mask"
-        )
+    if fits_combinations:
+        _require_one_reading(rows, parts, choices, layout, is_sb3)
     if parts and (layout != "combinations" or len(choices) == 1):
         rows = parts
     elif fits_combinations and layout != "parts":
         rows = [flat]
     else:
         said = "" if layout == "auto" else f", and env.mask_layout is {layout}"
-        raise ValueError(_misfit([*map(len, rows)], choices, is_listed) + said)
+        raise ValueError(_misfit([*map(len, rows)], choices) + said)
     if not all(row.any() for row in rows):
         raise ValueError("the action mask allows no action, although the episode has not ended. Legal ones are above 0")
     return functools.reduce(np.logical_and.outer, rows).ravel() if is_listed else np.concatenate(rows)
+
+
+def as_table(mask: Any, choices: Sequence[int], layout: str, is_sb3: bool) -> np.ndarray | None:
+    """[*choices] bool, or None unless the mask is one of combinations. The arguments are those of `read_mask`."""
+    rows = mask_rows(mask) if not isinstance(mask, list | tuple) or all(x is not None for x in mask) else []
+    if layout == "parts" or sum(map(len, rows)) != math.prod(choices):
+        return None
+    _require_one_reading(rows, parts := _by_parts(mask, rows, choices), choices, layout, is_sb3)
+    return None if parts and layout != "combinations" else np.concatenate(rows).reshape(choices)
+
+
+def _require_one_reading(
+    rows: list[np.ndarray], parts: list[np.ndarray], choices: Sequence[int], layout: str, is_sb3: bool
+) -> None:
+    """For a mask with as many entries as there are combinations."""
+    is_stated = layout != "auto" or parts is rows or (is_sb3 and sum(map(len, rows)) == sum(choices))
+    if parts and len(choices) > 1 and not (is_stated or all(row.all() for row in rows)):
+        raise ValueError(
+            f"for parts of {list(choices)} choices, the action mask could have an entry for each combination or for "
+            "each choice. Set env.mask_layout to combinations or parts, or give a tuple with each part's mask"
+        )
 
 
 def _by_parts(mask: Any, rows: list[np.ndarray], choices: Sequence[int]) -> list[np.ndarray]:
@@ -83,10 +101,13 @@ def _by_parts(mask: Any, rows: list[np.ndarray], choices: Sequence[int]) -> list
     return []
 
 
-def _misfit(found: list[int], choices: Sequence[int], is_listed: bool) -> str:
+def _misfit(found: list[int], choices: Sequence[int]) -> str:
     has = f"the action mask has {' + '.join(map(str, found))} entries for"
     if len(choices) == 1:
         return f"{has} {choices[0]} actions. Give one for each action, 1 where it is allowed"
-    if not is_listed:
-        return f"{has} {sum(choices)} choices, counted over all the parts of a sampled action"
+    if math.prod(choices) > MAX_COMBINATIONS:
+        return (
+            f"{has} {sum(choices)} choices, counted over all the parts. With over {MAX_COMBINATIONS:,} combinations, "
+            "limit those with is_legal="
+        )
     return f"{has} {math.prod(choices)} actions, whose parts have {' + '.join(map(str, choices))} choices"

@@ -73,7 +73,6 @@ class EnvPool:
     def __init__(self, settings: ManagerSettings, blueprint: Blueprint, count: int, options: PoolOptions) -> None:
         self._manager = create_env_manager(manager_config(settings), [partial(ManagedEnv, blueprint)] * count)
         self.count, self.seeded_count, self.steps, self.options = count, count, 0, options
-        self._stack_length = blueprint.cfg["encoding"]["frame_stack_num"]
         # At exit, multiprocessing would send the workers a SIGTERM, which they ignore, and wait for ever.
         self._shut = Finalize(self, _shut, (self._manager,), exitpriority=1)
         with self._watched("when it was made"), root_logger_untouched(), _allowed_children():
@@ -129,7 +128,8 @@ class EnvPool:
 
     def _adopt(self, description: EnvDescription) -> None:
         self.description, observations = description, description.observations
-        values = np.zeros((self.count, self._stack_length * observations.size), observations.dtype)
+        size, dtype = description.history.layout(observations.size, observations.dtype)
+        values = np.zeros((self.count, size), dtype)
         self._pasts = blank_pasts(values)
         self.current = Observations(
             values, np.ones((self.count, description.actions.count), np.bool_), None, self._pasts

@@ -12,6 +12,10 @@ from lzero_ext.errors import ConfigError, EnvError
 from lzero_ext.search.simulator_world import Outcome
 
 INSTEAD = "Or leave policy.plan_with out."
+_NO_LIMITS = (
+    "In copies of the environment, is_legal= and masks of combinations work only for listed actions. "
+    f"Have the environment limit the action itself. {INSTEAD}"
+)
 
 
 class EnvSimulator:
@@ -23,7 +27,11 @@ class EnvSimulator:
         elif isinstance(env, AgainstOpponent):
             env = env.env
         self.env, self._description, self._copier = env if is_current(env) else LegacyEnv(env), description, Copier()
-        self.mask_method = mask_method_of(self.env)
+        self.mask_method, self._legality = mask_method_of(self.env), description.legality
+        if description.is_legal and not description.actions.is_listed:
+            raise ConfigError(_NO_LIMITS)
+        if description.players == 2 and description.history.memory:
+            raise ConfigError(f"In copies of a game, the opponent has no memory. Drop policy.model.memory. {INSTEAD}")
 
     def snapshot(self) -> Snapshot:
         try:
@@ -48,12 +56,15 @@ class EnvSimulator:
         try:
             observation, reward, terminated, truncated, info = read_step(env.step(codec.decode(action)))
             method = mask_method_of(env) if self.mask_method else None
-            legal = codec.legal(None if terminated or truncated else find_mask(observation, info, method))
+            mask = None if (is_over := terminated or truncated) else find_mask(observation, info, method)
+            legal = codec.legal(None) if is_over else self._legality.legal(observation, mask)
             frame = self._description.observations.encode(observation)
         except Exception as error:
             raise EnvError(f"A copy of {self.name} failed in a step: {type(error).__name__}: {error}") from error
+        if codec.table(mask) is not None:
+            raise ConfigError(_NO_LIMITS)
         sign = 0 if terminated else -1 if self._description.players == 2 and info[SWITCH_KEY] else 1
-        return Outcome(frame, legal, reward, sign, terminated or truncated, observation)
+        return Outcome(frame, legal, reward, sign, is_over, observation)
 
     def has_drawn(self) -> bool:
         """Whether a copy has taken a random number since `reseed`. Asking spoils the generators."""

@@ -29,7 +29,11 @@ class _Start:
         self.simulator: EnvSimulator = pool.simulators([0])[0]
         self._snapshot, self._legal = self.simulator.snapshot(), pool.current.legal[0].copy()
         self._actions, self._seeds = pool.description.actions, 2 * seed * _MORE_WALKS
-        self.frame = pool.current.values[0, -pool.description.observations.size :].tobytes()
+        self.frame = (
+            pool.description.history.newest(pool.current.values)[0]
+            .astype(pool.description.observations.dtype)
+            .tobytes()
+        )
         self._draws = False
         self.walks = [self._walk(number) for number in range(_WALKS)]
         self.is_repeatable = self.walks == [self._walk(number) for number in range(_WALKS)]
@@ -77,8 +81,8 @@ def suitable_search(pool: Any) -> str:
 
 
 def _can_merge(env: EnvDescription) -> bool:
-    is_listed = not (env.actions.is_continuous or env.actions.sampled_counts)
-    return is_listed and env.players == 1 and all(image.is_grid for image in env.observations.images)
+    is_plain = env.actions.is_listed and env.players == 1 and not env.history.memory
+    return is_plain and all(image.is_grid for image in env.observations.images)
 
 
 def _has_transpositions(starts: list[_Start]) -> bool:

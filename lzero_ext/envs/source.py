@@ -18,6 +18,7 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.envs.adapter import adapter_config
 from lzero_ext.envs.description import EnvDescription, describe_spaces
 from lzero_ext.envs.game import Opponent
+from lzero_ext.envs.legality import IsLegal
 from lzero_ext.envs.making import EnvFunction, call_env_function, import_suite, registration_of
 from lzero_ext.envs.managed import Blueprint
 from lzero_ext.envs.pool import EnvPool, PoolOptions
@@ -37,7 +38,9 @@ class EnvSource:
         function: EnvFunction | None,
         eval_function: EnvFunction | None = None,
         spaces: Any = None,
+        is_legal: IsLegal | None = None,
     ) -> None:
+        self.is_legal = is_legal
         self.settings, self._function, self._eval_function, self.spaces = settings, function, eval_function, spaces
         self.opponent: Opponent | None = None
         self._in_use: set[int] = set()  # the ids of the open environments
@@ -84,6 +87,9 @@ class EnvSource:
             description = (
                 describe_spaces(adapter_config(self.settings), *self.spaces) if self.spaces else self._probe(checkpoint)
             )
+        stored = (checkpoint or {}).get("spaces") or {}
+        mask_kind = description.mask_kind or str(stored.get("mask_kind", ""))
+        description = description._replace(is_legal=self.is_legal, mask_kind=mask_kind)
         if description.players == 2:  # training and evaluation each have their own
             self.close()
         try:
@@ -173,6 +179,7 @@ class EnvSource:
         """`made` is a VectorEnv, a function that makes one environment, or None for the id."""
         if isinstance(made, VectorEnv) and self.settings.policy.uses_simulator:
             raise ConfigError("policy.plan_with: environment cannot copy a VectorEnv's members. Pass one environment.")
+        cfg = cfg | {"is_legal": self.is_legal}
         if isinstance(made, VectorEnv):
             return VectorPool(made, cfg, options)
         env = self.settings.env

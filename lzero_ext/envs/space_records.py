@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from lzero_ext.envs.actions import AS_GOOD_AS_INFINITE
+from lzero_ext.envs.amounts import AS_GOOD_AS_INFINITE
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import CheckpointError
@@ -17,14 +17,16 @@ _MOST_BOUNDS = 4096  # of a larger Box, only the widest are kept
 
 
 def record_spaces(env: EnvDescription) -> dict[str, Any]:
-    found = {"observation": _record(env.observation_space), "action": _record(env.action_space)}
+    found: dict[str, Any] = {"observation": _record(env.observation_space), "action": _record(env.action_space)}
+    found |= {"has_is_legal": True} if env.is_legal else {}
+    found |= {"mask_kind": env.mask_kind} if env.mask_kind else {}
     return found | {"flattened_keys": list(env.flattened_keys), "running_statistics": list(env.running_statistics)}
 
 
 def space_of(record: Mapping[str, Any]) -> spaces.Space:
     match record["kind"]:
         case "Dict":
-            return spaces.Dict({key: space_of(part) for key, part in record["parts"]})
+            return spaces.Dict([(key, space_of(part)) for key, part in record["parts"]])
         case "Tuple":
             return spaces.Tuple([space_of(part) for _, part in record["parts"]])
         case "Box":
@@ -114,6 +116,8 @@ def _parts(record: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         for key, part in space.get("parts", ()):
             if (name, key) != ("observation", MASK_KEY):
                 yield from leaves(part, f"{name}[{key!r}]")
+        if name.startswith("action") and space["kind"] == "Dict":
+            yield f"the order of the {name} keys", [key for key, _ in space["parts"]]
         if "parts" not in space:
             rounded = {side: _rounded(space[side]) for side in ("low", "high") if side in space}
             yield f"the {name} space", {key: value for key, value in space.items() if key != "dtype"} | rounded

@@ -6,8 +6,6 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from gymnasium import spaces
-
 from lzero_ext.config.nested import plain
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.description import EnvDescription
@@ -30,7 +28,7 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
     """The settings that the environment decides, by dotted key. Those that were given must agree."""
     shape, actions, given = env.observations.shape, env.actions, plain(settings.policy.model.model_dump())
     found: dict[str, Any] = {
-        "continuous_action_space": actions.is_continuous,
+        "continuous_action_space": actions.amounts > 0,
         "observation_shape": shape[0] if len(shape) == 1 else shape,
         "action_space_size": actions.count,
         "action_counts": actions.sampled_counts,
@@ -47,7 +45,7 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
                 f"checkpoint, but {actual} in the environment. Leave it out of the config, and use a model or a "
                 "checkpoint with the environment that it was made for."
             )
-    if settings.env.manually_discretization and not isinstance(env.action_space, spaces.Box):
+    if settings.env.manually_discretization and not actions.boxes.size:
         raise ConfigError(f"env.manually_discretization is for a Box, not for {env.action_space}. Remove it.")
     found |= {"players": env.players, "reads_player": env.reads_player}
     found |= {"counts": _checked_counts(settings, env), "learns_rules": _learns_rules(settings, env)}
@@ -74,7 +72,7 @@ def _learns_rules(settings: Settings, env: EnvDescription) -> bool:
     model, (part, *others) = settings.policy.model, env.observations.parts
     is_game = env.players == 2 and settings.env.battle_mode == "self_play_mode"
     is_ours = not (model.is_lightzero or model.spatial_latent or settings.policy.use_value_prefix)
-    can = is_game and is_ours and not others and model.frame_stack_num == 1 and not env.actions.sampled_counts
+    can = is_game and is_ours and not others and not model.reads_past and not env.actions.sampled_counts
     if model.learns_rules and not (can and part.image and part.image.is_grid):
         raise ConfigError(
             "policy.model.learns_rules is for self-play on a board of at most 10×10 that is all of the observation, "
@@ -99,6 +97,8 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
     sentences = [f"The {image}, {scaling}{stacking}." for image in env.observations.describe_images()]
     if model.learns_rules:
         sentences = ["The observation is a board, and the model learns to predict it cell by cell."]
+    if model.memory:
+        sentences.append("The model has a memory of the episode's observations and actions.")
     if model.counts:
         sentences.append(f"The observation has {len(model.counts)} long one-hot rows, which are read as counts.")
     if settings.policy.uses_simulator:
@@ -108,6 +108,16 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
 
 def require_learnable(settings: Settings, env: EnvDescription, checkpoint: Mapping[str, Any] | None) -> None:
     """Refuses running statistics and hidden information. An agent already trained with them only gets a warning."""
+    if env.is_legal and (env.players == 2 or settings.env.action_repeat > 1):
+        raise ConfigError(
+            "is_legal= is not asked about an opponent's moves, or about the repeats of an action. Give a game masks, "
+            "and set env.action_repeat to 1."
+        )
+    if ((checkpoint or {}).get("spaces") or {}).get("has_is_legal") and not env.is_legal:
+        raise ConfigError(
+            "This agent was given is_legal=, and code is never stored. From Python, pass it again, or its actions "
+            "could be illegal."
+        )
     faults = []
     if env.running_statistics:
         faults.append(running_statistics_fault(env))

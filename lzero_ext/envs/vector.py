@@ -11,9 +11,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.engine.imports import BaseEnvTimestep
 from lzero_ext.envs.batches import rows_of
-from lzero_ext.envs.codecs import FrameStack
 from lzero_ext.envs.description import EnvDescription, describe_spaces, running_statistics_in
 from lzero_ext.envs.interface import read_reward, snapshot
+from lzero_ext.envs.legality import Legality
 from lzero_ext.envs.masks import MASK_KEYS, find_mask
 from lzero_ext.envs.pool import PoolOptions
 from lzero_ext.envs.rendering import frame_rate_of, render_frame, switch_to_pictures
@@ -27,6 +27,7 @@ from lzero_ext.envs.vector_dialects import (
     seed_list_type,
 )
 from lzero_ext.errors import ConfigError, EnvError, LzeroError
+from lzero_ext.model.history import Running
 from lzero_ext.rules.past import blank_pasts, remember
 
 _MOST_IDLE_STEPS = 1000
@@ -43,7 +44,8 @@ class VectorPool:
     def __init__(self, env: VectorEnv, cfg: Mapping[str, Any], options: PoolOptions) -> None:
         _require_usable(env, cfg)
         self._env: Any = env
-        self._cfg, self.options, self._stack = cfg, options, FrameStack(cfg["encoding"]["frame_stack_num"])
+        self._cfg, self.options = cfg, options
+        self._given: list[tuple[Any, Any]] = [(None, None)] * env.num_envs  # each one's own observation and mask
         self._mode, self._as_seeds = autoreset_mode_of(env), seed_list_type(env)
         self.count, self.seeded_count = env.num_envs, env.num_envs if self._as_seeds else 1
         self._has_ended, self._lengths = np.zeros(self.count, np.bool_), np.zeros(self.count, np.int64)
@@ -71,9 +73,8 @@ class VectorPool:
         """The environments that are not named must step too, and get any legal action."""
         with self._watched("in a step"):
             self._restart()
-            decoded = actions if self.options.raw else self.description.actions.decode_batch(actions)
             before = self.current.values[rows := np.array(env_ids, np.int64)]
-            timesteps = self._step(dict(zip(env_ids, decoded, strict=True)))
+            timesteps = self._step(dict(zip(env_ids, actions, strict=True)))
             remember(self._pasts, rows, before, actions, self.current.values[rows])
             self._pasts[[i for i, step in enumerate(timesteps) if step is None]] = 0
         self.steps += len(env_ids)
@@ -92,6 +93,8 @@ class VectorPool:
             frame_rate=frame_rate_of(env),
             vector_size=self.count,
         )
+        self._running = Running(self.description.history)
+        self._legality = Legality(self.description.actions, self._cfg.get("is_legal"))
         self.current = Observations(np.empty(0), np.ones((self.count, self.description.actions.count), np.bool_))
 
     def _settle_spaces(self) -> None:
@@ -106,9 +109,8 @@ class VectorPool:
         self.options.check(self.description)
 
     def _step(self, chosen: Mapping[int, Any]) -> list[Any]:
-        env, is_restart = self.description, self._has_ended
-        batch = [chosen[i] if i in chosen else env.actions.any_legal(self.current.legal[i]) for i in range(self.count)]
-        observations, rewards, terminated, truncated, info = self._env.step(np.array(batch, env.action_space.dtype))
+        is_restart = self._has_ended
+        observations, rewards, terminated, truncated, info = self._env.step(self._as_batch(chosen))
         rewards = [*map(read_reward, np.asarray(rewards).reshape(self.count).tolist())]
         terminated, truncated = (np.asarray(flags, np.bool_).reshape(self.count) for flags in (terminated, truncated))
         self._has_ended, self._lengths = terminated | truncated, self._lengths + 1
@@ -127,6 +129,16 @@ class VectorPool:
             summary = {"terminated": bool(terminated[i]), "cut": not self._has_ended[i], "env_info": snapshot(last)}
             timesteps[i] = BaseEnvTimestep(None, rewards[i], True, summary)
         return [None if is_new else step for step, is_new in zip(timesteps, is_restart.tolist(), strict=True)]
+
+    def _as_batch(self, chosen: Mapping[int, Any]) -> Any:
+        codec, own = self.description.actions, chosen if self.options.raw else {}
+        inside = {i: codec.encode(action) for i, action in own.items()} if own else chosen
+        actions = [inside[i] if i in inside else codec.any_legal(self.current.legal[i]) for i in range(self.count)]
+        for i in np.flatnonzero(~self._has_ended).tolist() if self._legality.may_replace else ():
+            actions[i] = actions[i] if i in own else self._legality.nearest(actions[i], *self._given[i])
+        self._running.actions = np.array(actions)
+        decoded = codec.decode_batch(self._running.actions)
+        return codec.batched([own.get(i, action) for i, action in enumerate(decoded)] if own else decoded)
 
     def _with_last_observations(self, observations: Any, info: Any, infos: Mapping[int, Mapping[str, Any]]) -> Any:
         """Where an episode has restarted within the step, its last observation is in the info."""
@@ -150,7 +162,7 @@ class VectorPool:
         if self._mode == AutoresetMode.DISABLED and self._has_ended.any():
             self._restarted = self._env.reset(options={"reset_mask": self._has_ended.copy()})
             frames = self.description.observations.encode_batch(self._restarted[0])
-            is_moved = (frames != self.current.values[:, -frames.shape[1] :]).any(1) & ~self._has_ended
+            is_moved = (frames != self.description.history.newest(self.current.values)).any(1) & ~self._has_ended
             if is_moved.any() and not holds_single_envs(self._env):
                 raise ValueError("a reset changed environments that options['reset_mask'] does not name")
         if self._restarted:
@@ -174,9 +186,15 @@ class VectorPool:
         legal = self.current.legal.copy()
         updated = is_first if only_first else np.ones(self.count, np.bool_)
         legal[updated] = True
-        for i in np.flatnonzero(updated & ~self._has_ended) if masks else ():  # a last state's mask may be empty
-            legal[i] = env.actions.legal(masks[i])
-        frames = self._stack.add_batch(env.observations.encode_batch(observations), is_first, only_first)
+        has_function = self._cfg.get("is_legal") is not None
+        rows = rows_of(observations, env.observation_space) if has_function else [None] * self.count
+        is_limited = masks or has_function or self._legality.may_replace
+        for i in np.flatnonzero(updated & ~self._has_ended) if is_limited else ():  # a last state's mask may be empty
+            self._given[i] = rows[i], masks[i] if masks else None
+            legal[i] = self._legality.legal(*self._given[i])
+            if is_first[i] and not env.mask_kind:
+                self.description = env._replace(mask_kind=self._legality.kind_of(self._given[i][1]))
+        frames = self._running.add(env.observations.encode_batch(observations), is_first, only_first)
         self._pasts = self._pasts if len(self.current.values) else blank_pasts(frames)
         self.current, self._lengths[is_first], self._pasts[is_first] = (
             Observations(frames, legal, None, self._pasts),

@@ -23,6 +23,7 @@ from lzero_ext.config.resolve import Config, ConfigSource, flat_config, resolve_
 from lzero_ext.config.settings import RaySettings, Settings
 from lzero_ext.disk.atomic import atomic_file
 from lzero_ext.disk.store import Store, require_format
+from lzero_ext.envs.legality import IsLegal
 from lzero_ext.envs.making import EnvFunction, register_again, registration_of
 from lzero_ext.envs.source import EnvSource
 from lzero_ext.envs.spaces import read_spaces
@@ -45,6 +46,7 @@ class RunCode(NamedTuple):
     model: Callable[[], torch.nn.Module] | torch.nn.Module | None
     extra_loss: ExtraLoss | None
     targets: OwnTargets | None
+    is_legal: IsLegal | None
 
     def names(self) -> list[str]:
         return [name for name in self._fields[1:] if getattr(self, name) is not None]

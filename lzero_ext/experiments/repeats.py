@@ -13,6 +13,7 @@ from lzero_ext.config.arguments import whole_number
 from lzero_ext.config.nested import unflatten
 from lzero_ext.config.resolve import ConfigSource, flat_config
 from lzero_ext.disk.store import Store
+from lzero_ext.envs.legality import IsLegal
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import ConfigError, LzeroError
 from lzero_ext.experiments import experiment, scores
@@ -45,6 +46,7 @@ def train_seeds(
     model: Any = None,
     extra_loss: ExtraLoss | None = None,
     targets: OwnTargets | None = None,
+    is_legal: IsLegal | None = None,
     episodes: int = 20,
     jobs: int | None = None,
 ) -> SeedsReturn:
@@ -61,7 +63,7 @@ def train_seeds(
     step, jobs = experiment.count_or_none("step", step), experiment.count_or_none("jobs", jobs)
     episodes = whole_number("episodes", episodes, least=1)
 
-    values, code = flat_config(cfg), RunCode(env, model, extra_loss, targets)
+    values, code = flat_config(cfg), RunCode(env, model, extra_loss, targets, is_legal)
     ray, cfg = experiment.checked_ray(values), experiment.without_ray(values)
     settings = experiment.checked_settings(cfg, env_id, exp_name, code)
     folder = RunFolder.create(settings)
@@ -78,11 +80,12 @@ def resume_seeds(
     model: Any = None,
     extra_loss: ExtraLoss | None = None,
     targets: OwnTargets | None = None,
+    is_legal: IsLegal | None = None,
     jobs: int | None = None,
     ray_address: str | None = None,
 ) -> SeedsReturn:
     """Finish what `train_seeds` began in a folder. As for one run, pass `env`, or an `env_id` that imports a module."""
-    run, code = RunFolder(os.fspath(folder)), RunCode(env, model, extra_loss, targets)
+    run, code = RunFolder(os.fspath(folder)), RunCode(env, model, extra_loss, targets, is_legal)
     plan = read_seeds_plan(run)
     code.require_as_planned(plan, "resume_seeds")
     plan = plan._replace(seeds=[whole_number("a seed", seed, least=0) for seed in plan.seeds])

@@ -22,6 +22,7 @@ from lzero_ext.config.resolve import ConfigSource, flat_config
 from lzero_ext.disk.atomic import atomic_file
 from lzero_ext.disk.outputs import require_file
 from lzero_ext.display import html_table
+from lzero_ext.envs.legality import IsLegal
 from lzero_ext.envs.making import EnvFunction
 from lzero_ext.errors import ConfigError, LzeroError
 from lzero_ext.experiments import experiment
@@ -68,6 +69,7 @@ def sweep(
     model: Any = None,
     extra_loss: ExtraLoss | None = None,
     targets: OwnTargets | None = None,
+    is_legal: IsLegal | None = None,
     check_seeds: Iterable[int] = (10_001, 10_002, 10_003),
     episodes: int = 20,
     jobs: int | None = None,
@@ -78,7 +80,7 @@ def sweep(
     """
     trials, episodes = whole_number("trials", trials, least=1), whole_number("episodes", episodes, least=1)
     step, jobs = experiment.count_or_none("step", step), experiment.count_or_none("jobs", jobs)
-    values, code = flat_config(cfg), RunCode(env, model, extra_loss, targets)
+    values, code = flat_config(cfg), RunCode(env, model, extra_loss, targets, is_legal)
     ray, cfg, seeds = experiment.checked_ray(values), experiment.without_ray(values), seed_list(check_seeds)
     if min(seeds) < 2 * trials or len(set(seeds)) < len(seeds):
         raise ConfigError(f"The trials' seeds count up from 0, so check_seeds must differ and be {2 * trials} or more.")
@@ -102,11 +104,12 @@ def resume_sweep(
     model: Any = None,
     extra_loss: ExtraLoss | None = None,
     targets: OwnTargets | None = None,
+    is_legal: IsLegal | None = None,
     jobs: int | None = None,
     ray_address: str | None = None,
 ) -> SweepReturn:
     """Finish what `sweep` began in a folder. As for one run, pass `env`, or an `env_id` that imports a module."""
-    run, code = RunFolder(os.fspath(folder)), RunCode(env, model, extra_loss, targets)
+    run, code = RunFolder(os.fspath(folder)), RunCode(env, model, extra_loss, targets, is_legal)
     plan = experiment.read_plan(run.sweep_plan, SweepPlan, SWEEP_FORMAT, "Give the folder of a sweep.")
     code.require_as_planned(plan, "resume_sweep")
     if any(key.startswith(("ray.", "env.env_id")) for key in flat_config(dict.fromkeys(plan.space, 0))):

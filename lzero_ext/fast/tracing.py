@@ -19,6 +19,7 @@ _REFUSED = {
     "_local_scalar_dense": "reads a tensor in Python",
     **dict.fromkeys(("set_", "resize_", "resize_as_"), "gives a tensor other memory"),
 }
+_VIEWS = "_unsafe_view", "unsafe_split"  # that autograd is not told about
 _WAYS_OUT = Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.__repr__, Tensor.__deepcopy__
 
 
@@ -68,7 +69,7 @@ class Recorder(TorchDispatchMode):
         name, options = operation.overloadpacket.__name__, options or {}
         if name in _REFUSED:
             self.fail(NoKernelError(_REFUSED[name]))
-        if operation.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in operation.tags:
+        if operation.is_view or name in _VIEWS or torch.Tag.inplace_view in operation.tags:
             view = operation(*arguments, **options)
             if isinstance(view, Tensor) and view.dtype != arguments[0].dtype:
                 self.fail(NoKernelError(f"views a tensor as {view.dtype}"))

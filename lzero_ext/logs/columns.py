@@ -60,8 +60,9 @@ def is_header(names: Sequence[str], given: Mapping[str, Any]) -> bool:
 def assign(title: str, names: list[str], given: Mapping[str, Any], observations: Any, actions: Any) -> Roles:
     """The last two are the spaces, or None. A Dict's columns come in the order of its keys."""
     roles: Roles = {}
+    space_of = {"observation": observations, "action": actions}
     for role, chosen in given.items():
-        wanted = _in_order(role, chosen, observations if role.endswith("observation") else None)
+        wanted = _in_order(role, chosen, space_of.get(role.removeprefix("next_")))
         roles[role] = [_find(title, name, names) for name in wanted]
     for role in (*_VECTORS, *_SINGLES, "next_observation"):
         taken = {name for found in roles.values() for name in found}
@@ -74,10 +75,10 @@ def assign(title: str, names: list[str], given: Mapping[str, Any], observations:
             roles[role] = [name for name in free if re.fullmatch(_SINGLES[role], key_of(name))]
         elif role == "next_observation":
             roles[role] = _next_observation(roles["observation"], free)
-        elif role == "observation" and isinstance(observations, spaces.Dict):
-            roles[role] = _named_after_keys(observations, free)
+        elif isinstance(space_of.get(role), spaces.Dict):
+            roles[role] = _named_after_keys(role, space_of[role], free)
         else:
-            roles[role] = _vector(title, role, free, {"observation": observations, "action": actions}.get(role))
+            roles[role] = _vector(title, role, free, space_of.get(role))
         if not roles[role] and role in ("observation", "action", "reward"):
             raise DoubtError(f"{title} has no column for the {role}. It has {names}.", Choice(role, "NAME"))
         for name in roles[role]:
@@ -120,7 +121,7 @@ def _in_order(role: str, chosen: Any, space: Any) -> list[str]:
         keys = [key for key in space.spaces if key != MASK_KEY]
         if not isinstance(chosen, Mapping) or set(chosen) != set(keys):
             raise ConfigError(
-                f"The observation is a Dict, so columns[{role!r}] must give the columns of each of {keys}."
+                f"The {role.removeprefix('next_')} is a Dict, so columns[{role!r}] must give the columns of each of {keys}."
             )
         by_key = ((chosen[key], space[key] if isinstance(chosen[key], Mapping) else None) for key in keys)
         return [name for part, inner in by_key for name in _in_order(role, part, inner)]
@@ -170,7 +171,8 @@ def _vector(title: str, role: str, names: list[str], space: Any) -> list[str]:
 
 
 def _size_of(space: Any) -> int:
-    return sum(map(_size_of, space.spaces)) if isinstance(space, spaces.Tuple) else math.prod(space.shape or ())
+    parts = space.spaces.values() if isinstance(space, spaces.Dict) else getattr(space, "spaces", None)
+    return sum(map(_size_of, parts)) if parts else math.prod(space.shape or ())
 
 
 def _by_number(names: list[str]) -> list[str]:
@@ -180,8 +182,8 @@ def _by_number(names: list[str]) -> list[str]:
     return sorted(names, key=lambda name: (places[stems[name]], [*map(int, re.findall(r"\d+", key_of(name)))]))
 
 
-def _named_after_keys(space: spaces.Dict, names: list[str]) -> list[str]:
-    patterns = [rf"(({_OBSERVATION})_)?{re.escape(key_of(key))}(_?\d+)*" for key in space.spaces if key != MASK_KEY]
+def _named_after_keys(role: str, space: spaces.Dict, names: list[str]) -> list[str]:
+    patterns = [rf"(({_VECTORS[role]})_)?{re.escape(key_of(key))}(_?\d+)*" for key in space.spaces if key != MASK_KEY]
     by_key = [_by_number([name for name in names if re.fullmatch(pattern, key_of(name))]) for pattern in patterns]
     return [name for found in by_key for name in found] if all(by_key) else []
 

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
-from lzero_ext.envs.actions import AS_GOOD_AS_INFINITE
+from lzero_ext.envs.actions import UNIT_LIMIT
+from lzero_ext.envs.amounts import AS_GOOD_AS_INFINITE
 from lzero_ext.envs.batches import rows_of
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs.account import outliers_in, require_likely_rewards
-from lzero_ext.model.actions import LEAST_VARIANCE, SAMPLE_LIMIT, Continuous, Listed
+from lzero_ext.model.actions import LEAST_VARIANCE, Listed
+from lzero_ext.model.history import History
 from lzero_ext.replay import Transitions
 
 Locate = Callable[[int], str]  # names the place of a row
@@ -41,12 +43,14 @@ def joined(parts: Sequence[Steps]) -> Steps:
 
 
 def checked(
-    steps: Steps, env: EnvDescription, kind: Listed, locate: Callable[[str, int], str], keeps_outliers: bool
+    steps: Steps, env: EnvDescription, locate: Callable[[str, int], str], keeps_outliers: bool
 ) -> tuple[Steps, list[str]]:
     """With the actions encoded, and notes on the rewards. `locate` names the place of a role in a row."""
     actions = _encode_actions(steps.action, env, partial(locate, "action"))
-    if not steps.legal.all() and not (is_allowed := kind.allowed(actions, steps.legal)).all():
+    if not steps.legal.all() and not (is_allowed := env.actions.kind.allowed(actions, steps.legal)).all():
         raise ConfigError(f"{locate('action', int(is_allowed.argmin()))}: that step's mask forbids the action.")
+    if env.is_legal:
+        steps = steps._replace(legal=_within_limits(steps, env, partial(locate, "action")))
     require_likely_rewards(steps.reward, steps.terminated | steps.truncated, partial(locate, "reward"), keeps_outliers)
     notes = outliers_in(steps.reward[:, None], lambda row, entry: locate("reward", row))
     return steps._replace(action=actions, reward=steps.reward.astype(np.float32)), notes
@@ -115,17 +119,20 @@ def encode_observations(values: np.ndarray, env: EnvDescription, locate: Locate)
 
 def _encode_actions(values: np.ndarray, env: EnvDescription, locate: Locate) -> np.ndarray:
     """From finite numbers [N, n]."""
-    codec, space = env.actions, env.action_space
-    if not codec.is_continuous:
-        return each_distinct(lambda row: codec.encode(row.reshape(space.shape)), values, locate)
+    codec = env.actions
+    if not codec.amounts:
+        return each_distinct(codec.encode_numbers, values, locate)
+    boxes, space, logged, values = codec.boxes, env.action_space, values, values[:, codec.in_box]
     try:
-        units = codec.out_of_box(values).clip(-math.tanh(SAMPLE_LIMIT), math.tanh(SAMPLE_LIMIT)).astype(np.float32)
+        units = boxes.to_unit(values).clip(-UNIT_LIMIT, UNIT_LIMIT).astype(np.float32)
     except ValueError:
-        units = each(codec.encode, values, locate)
+        units = each(boxes.to_unit, values, locate)
+    if codec.choices:
+        choices = np.where(codec.in_box, codec.numbers_of(codec.decode(codec.any_legal(codec.legal(None)))), logged)
+        units = np.column_stack([each_distinct(codec.encode_numbers, choices, locate)[:, : -codec.amounts], units])
     # The policy stays a little inside a bound, and goes only so far where there is none.
-    assert isinstance(space, spaces.Box)
-    low, high = space.low.ravel(), space.high.ravel()
-    least, most = codec.decode_batch(np.outer([-1, 1], np.full(len(low), math.tanh(SAMPLE_LIMIT)))).reshape(2, -1)
+    low, high = boxes.low, boxes.high
+    least, most = boxes.from_unit(np.outer([-1, 1], np.full(len(low), UNIT_LIMIT)))
     slack = _MOST_CLIPPED * np.abs(values).max()
     is_lost = (values > low) & (values < least - np.where(low > -AS_GOOD_AS_INFINITE, slack, 1e-3))
     is_lost |= (values < high) & (values > most + np.where(high < AS_GOOD_AS_INFINITE, slack, 1e-3))
@@ -138,14 +145,24 @@ def _encode_actions(values: np.ndarray, env: EnvDescription, locate: Locate) -> 
     return units
 
 
-def as_transitions(steps: Steps, kind: Listed, stack: int) -> Transitions:
+def _within_limits(steps: Steps, env: EnvDescription, locate: Locate) -> np.ndarray:
+    """The masks, less what the user's function forbids. It must allow each logged action."""
+    legality, codec = env.legality, env.actions
+
+    def checked_mask(row: int) -> np.ndarray:
+        observation = env.observations.decode(steps.observation[row])
+        legality.checked(codec.from_numbers(steps.action[row]), observation, None)
+        return legality.legal(observation, None)
+
+    return steps.legal & each(checked_mask, range(len(steps.reward)), locate)
+
+
+def as_transitions(steps: Steps, kind: Listed, history: History) -> Transitions:
     seen, after, count = steps.observation, steps.next_observation, len(steps.reward)
     if steps.is_unseen.any():
         after[steps.is_unseen] = _placeholder(seen, after[(steps.terminated | steps.truncated) & ~steps.is_unseen])
-    if stack > 1:  # an episode starts with copies of its first frame
-        starts = np.maximum.accumulate(np.arange(count) * np.roll(steps.terminated | steps.truncated, 1))
-        frames = seen[np.maximum(np.arange(count)[:, None] + np.arange(1 - stack, 1), starts[:, None])]
-        seen, after = frames.reshape(count, -1), np.concatenate([frames[:, 1:], after[:, None]], 1).reshape(count, -1)
+    if history.has_past:
+        seen, after = _with_past(steps, history)
     unsearched = np.full(count, np.nan, np.float32)
     return Transitions(
         env_id=np.zeros(count, np.int64),
@@ -163,6 +180,22 @@ def as_transitions(steps: Steps, kind: Listed, stack: int) -> Transitions:
     )
 
 
+def _with_past(steps: Steps, history: History) -> tuple[np.ndarray, np.ndarray]:
+    """The stored observations before and after each step. All episodes are followed side by side."""
+    goes_on, (size, dtype) = (
+        ~(steps.terminated | steps.truncated),
+        history.layout(steps.observation.shape[1], steps.observation.dtype),
+    )
+    seen, after = np.empty((2, len(goes_on), size), dtype)
+    rows = np.flatnonzero(~np.roll(goes_on, 1))
+    seen[rows] = history.first(steps.observation[rows])
+    while len(rows):
+        after[rows] = history.after(seen[rows], steps.action[rows], steps.next_observation[rows])
+        rows = rows[goes_on[rows]] + 1
+        seen[rows] = after[rows - 1]
+    return seen, after
+
+
 def _placeholder(seen: np.ndarray, last: np.ndarray) -> np.ndarray:
     """Stands for a terminal observation that was not logged. A real one in its place would get two values."""
     if seen.dtype == np.uint8:
@@ -173,10 +206,9 @@ def _placeholder(seen: np.ndarray, last: np.ndarray) -> np.ndarray:
 
 def _cloning_targets(actions: np.ndarray, kind: Listed) -> np.ndarray:
     """Policies that are certain of the logged actions."""
-    if isinstance(kind, Continuous):
-        return np.concatenate([np.arctanh(actions), np.full_like(actions, LEAST_VARIANCE)], 1)
     if kind.vector_size:
-        return actions
+        chosen, amounts = np.split(actions, kind.parts[-1:], 1)
+        return np.concatenate([chosen, np.arctanh(amounts), np.full_like(amounts, LEAST_VARIANCE)], 1)
     policies = np.zeros((len(actions), kind.size), np.float32)
     policies[np.arange(len(actions)), actions] = 1
     return policies

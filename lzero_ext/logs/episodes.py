@@ -14,14 +14,13 @@ from lzero_ext.envs.masks import MASK_KEY, find_mask
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs.account import outliers_in
 from lzero_ext.logs.encoding import Steps, checked, each, joined
-from lzero_ext.model.actions import Listed
 
 _KEYS = ("observations", "actions", "rewards", "terminated")
 _OPTIONAL_KEYS = ("action_masks", "truncated", "infos")
 
 
 def steps_of_episodes(
-    given: Mapping[int, Any], env: EnvDescription, kind: Listed, keeps_outliers: bool
+    given: Mapping[int, Any], env: EnvDescription, keeps_outliers: bool
 ) -> tuple[Steps | None, list[str]]:
     """From episodes by their numbers. Also returns notes for the account."""
     read = {number: steps for number, episode in given.items() if (steps := _read(episode, f"Episode {number}", env))}
@@ -34,7 +33,7 @@ def steps_of_episodes(
         index = np.searchsorted(starts, row, "right") - 1
         return f"Episode {list(read)[index]}, {role}s[{row - starts[index]}]"
 
-    steps, reward_notes = checked(joined(list(read.values())), env, kind, locate, keeps_outliers)
+    steps, reward_notes = checked(joined(list(read.values())), env, locate, keeps_outliers)
     if steps.observation.dtype != np.uint8:
         notes += outliers_in(steps.observation, lambda row, entry: locate("observation", row))
     return steps, notes + reward_notes
@@ -53,8 +52,9 @@ def _read(given: Any, name: str, env: EnvDescription) -> Steps | None:
                 "Give arrays that run over several episodes as a DataFrame."
             )
     try:
-        observations, actions = rows_of(given["observations"], env.observation_space), list(given["actions"])
-        rewards, masks = list(given["rewards"]), given.get("action_masks")
+        observations, rewards = rows_of(given["observations"], env.observation_space), list(given["rewards"])
+        actions, masks = rows_of(given["actions"], env.action_space), given.get("action_masks")
+        masks = rows_of(masks, env.action_space) if isinstance(masks, Mapping) else masks
         lengths = {"observations": (len(observations), 1), "rewards": (len(rewards), 0)}
         lengths |= {} if masks is None else {"action_masks": (len(masks), 1)}
         ends = {key: np.ravel(given[key]) for key in ("terminated", "truncated") if given.get(key) is not None}
@@ -77,7 +77,7 @@ def _read(given: Any, name: str, env: EnvDescription) -> Steps | None:
 
     def as_numbers(action: Any) -> np.ndarray:
         env.actions.encode(action)  # refuses what is no action
-        return np.ravel(action).astype(np.float64)
+        return env.actions.numbers_of(action)
 
     found = [find_mask(observations[t], {} if masks is None else {MASK_KEY: masks[t]}) for t in range(len(actions))]
     frames = encoded("observations", env.observations.encode, observations)

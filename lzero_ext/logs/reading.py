@@ -22,7 +22,6 @@ from lzero_ext.logs.files import read_table
 from lzero_ext.logs.options import Choice, DoubtError, Options, Room
 from lzero_ext.logs.repeats import Part, without_repeats
 from lzero_ext.logs.table import Table
-from lzero_ext.model.actions import Listed
 from lzero_ext.replay import Transitions
 
 
@@ -40,9 +39,7 @@ class Earlier(NamedTuple):
     steps: Iterable[Transitions]
 
 
-def read_logs(
-    logs: Any, options: Options, env: EnvDescription, kind: Listed, stack: int, room: Room, earlier: Earlier
-) -> Logs:
+def read_logs(logs: Any, options: Options, env: EnvDescription, room: Room, earlier: Earlier) -> Logs:
     """All of them, or an error that names the first bad value."""
     parts, tables, notes, episodes, columns = [], [], [], {}, dict(earlier.columns)
     with within_memory(room):
@@ -53,7 +50,7 @@ def read_logs(
             spaces = env.observation_space, env.action_space
             table = item if isinstance(item, Table) else read_table(item, options, spaces, room)
             match_by_name(table.title, table.roles, columns, options.columns)
-            if (steps := _steps_of_table(table, env, kind)) is not None:
+            if (steps := _steps_of_table(table, env)) is not None:
                 title = table.title.replace("The DataFrame", "the DataFrame")
                 parts.append(Part(title, steps, frozenset(table.label_names)))
             tables.append(_account_of(table, count := 0 if steps is None else len(steps.reward)))
@@ -62,14 +59,18 @@ def read_logs(
         given = [name for name, value in vars(options).items() if value and name not in ("outliers", "repeats")]
         if episodes and not tables and given:
             raise ConfigError(f"{given[0]} is for tables, and these logs are none. Leave it out.")
-        steps, more_notes = steps_of_episodes(episodes, env, kind, bool(options.outliers))
+        steps, more_notes = steps_of_episodes(episodes, env, bool(options.outliers))
         parts += [] if steps is None else [Part("the episodes", steps)]
         if not parts:
             raise ConfigError(
                 "The logs hold no step. An episode needs an action, and the observations before and after it."
             )
-        new, last_notes = without_repeats(parts, earlier.steps, options.repeats)
-        transitions = encoding.as_transitions(encoding.joined(new), kind, stack) if new else None
+        held = (
+            x._replace(observation=env.history.newest(x.observation).astype(env.observations.dtype))
+            for x in earlier.steps
+        )
+        new, last_notes = without_repeats(parts, held, options.repeats)
+        transitions = encoding.as_transitions(encoding.joined(new), env.actions.kind, env.history) if new else None
     digest, counts = hashlib.sha256(), np.zeros(3, np.int64)
     for _, steps, _ in parts:
         counts += len(steps.reward), steps.terminated.sum(), steps.truncated.sum()
@@ -114,7 +115,7 @@ def _items(logs: Any, named: set[Path]) -> Iterator[Any]:
         raise ConfigError(f"fit takes episodes, a table or its path, or a Minari dataset, not {type(logs).__name__}.")
 
 
-def _steps_of_table(table: Table, env: EnvDescription, kind: Listed) -> encoding.Steps | None:
+def _steps_of_table(table: Table, env: EnvDescription) -> encoding.Steps | None:
     for role, space in (("observation", env.observation_space), ("action", env.action_space)):
         if (size := encoding.split_by_space(values := table.numbers(role), space)[1]) != values.shape[1]:
             raise ConfigError(
@@ -145,7 +146,7 @@ def _steps_of_table(table: Table, env: EnvDescription, kind: Listed) -> encoding
             raise DoubtError(str(error), Choice("action_mask", None, "if it is no mask of actions")) from None
     actions, rewards = taken("action"), taken("reward")[:, 0]
     steps = encoding.Steps(frames.take(rows, axis=0), after, is_unseen, actions, legal, rewards, terminated, truncated)
-    steps, reward_notes = encoding.checked(steps, env, kind, locate, bool(table.options.outliers))
+    steps, reward_notes = encoding.checked(steps, env, locate, bool(table.options.outliers))
     table.notes += outliers_in(seen, locate_seen) + reward_notes
     return steps
 

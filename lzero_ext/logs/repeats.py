@@ -30,12 +30,11 @@ def without_repeats(
     """The steps to store, and notes. `held` is what the buffer has."""
     if choice == "keep":
         return [part.steps for part in parts], []
-    size = parts[0].steps.observation.shape[1]
-    old = [(_hashes(piece, size), piece.terminated | piece.truncated) for piece in held]
+    old = [(_hashes(piece), piece.terminated | piece.truncated) for piece in held]
     labels = [label for part in parts for label in part.episodes or [""]]
     if not old and (len(parts) == 1 or len(set(labels) - {""}) == len(labels)):  # no episode is in two of them
         return [part.steps for part in parts], []
-    origins = _origins(parts, old, size)
+    origins = _origins(parts, old)
     if old and not any(found.any() for found in origins):
         return [], ["The buffer has these steps already, so they are not stored again."]
     kept, notes, titles = [], [], ["the buffer", *(part.title for part in parts)]
@@ -58,10 +57,10 @@ def without_repeats(
     return [steps for steps in kept if len(steps.reward)], notes
 
 
-def _origins(parts: list[Part], old: list[tuple[np.ndarray, np.ndarray]], size: int) -> list[np.ndarray]:
+def _origins(parts: list[Part], old: list[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
     """For each part's steps, the log that had them first. The buffer is log 0, and the parts count from 1."""
     given = [part.steps for part in parts]
-    held, new = np.concatenate([np.zeros(0, np.uint64), *(x for x, _ in old)]), [_hashes(x, size) for x in given]
+    held, new = np.concatenate([np.zeros(0, np.uint64), *(x for x, _ in old)]), [_hashes(x) for x in given]
     lengths, hashes = [len(held), *map(len, new)], np.concatenate([held, *new])
     if len(_places_of(hashes[len(held) :], held)):
         return [np.zeros(len(x), np.int64) for x in new]
@@ -78,10 +77,10 @@ def _origins(parts: list[Part], old: list[tuple[np.ndarray, np.ndarray]], size: 
     return list(map(np.minimum, np.split(origins, np.cumsum(lengths))[1:-1], originals))
 
 
-def _hashes(steps: Steps | Transitions, size: int) -> np.ndarray:
-    """[N] a hash of each step's newest frame, action and reward."""
+def _hashes(steps: Steps | Transitions) -> np.ndarray:
+    """[N] a hash of each step's frame, action and reward."""
     total, rng = np.zeros(len(steps.reward), np.uint64), np.random.default_rng(0)
-    for values in (steps.observation[:, -size:], steps.action.reshape(len(total), -1), steps.reward[:, None]):
+    for values in (steps.observation, steps.action.reshape(len(total), -1), steps.reward[:, None]):
         bits = values if values.dtype == np.uint8 else values.astype(np.float32, copy=False).view(np.uint32)
         total += np.einsum("ij,j->i", bits, rng.integers(2**64, size=bits.shape[1], dtype=np.uint64))
     return pd.util.hash_array(total)

@@ -1,4 +1,4 @@
-"""The three kinds of action, as the model, the search and the buffer see them.
+"""The kinds of action, as the model, the search and the buffer see them.
 
 A listed action is a number. A sampled one is a vector of F numbers. A mask has one entry for each of the `size` listed
 actions, or for each of the F numbers. The policy head has P outputs, and a policy target has P numbers too: for sampled
@@ -8,6 +8,7 @@ actions, the statistics of the search's candidates that Σ π′ᵢ log p(aᵢ) 
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from lzero_ext.fast.jit import kernel_inline
 MEAN_LIMIT, LEAST_STD = 5.0, 0.1  # EfficientZero V2's (arXiv 2403.00564)
 SAMPLE_LIMIT = 3.0  # before tanh. Further out, actions no longer differ, and the policy would drift without end
 LEAST_VARIANCE = 1e-8  # tells a target from none
+_BARRED = 1e4  # in logits
 _LEAST_WIDTH = 0.3  # continuous actions this far apart, of a range of 2, count as one standard deviation apart at most
 
 
@@ -55,6 +57,10 @@ class Listed:
     def best(self, scores: np.ndarray, legal: np.ndarray) -> np.ndarray:
         """[B, size] each: the legal choices with the highest scores."""
         return np.where(legal, scores, -np.inf).argmax(1)
+
+    def likeliest(self, outputs: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        """The mode of the policy with these outputs [B, P]."""
+        return self.best(outputs, legal)
 
     def bold(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Random ones that get far when they are held."""
@@ -113,6 +119,15 @@ class Factored(Sampled):
         one_each = (np.add.reduceat(actions, self.parts[:-1], axis=1) == 1).all(1)
         return one_each & ((actions == 0) | ((actions == 1) & legal)).all(1)
 
+    def highest(self, scores: torch.Tensor) -> torch.Tensor:
+        """[..., F]: one-hot in each part. Of equal scores, the first counts."""
+        found = []
+        for part in scores.float().split(np.diff(self.parts).tolist(), -1):
+            earliness = part.shape[-1] - torch.arange(part.shape[-1], device=part.device).float()
+            marks = (part == part.amax(-1, keepdim=True)).float() * earliness
+            found.append((marks == marks.amax(-1, keepdim=True)).float())
+        return torch.cat(found, -1)
+
     def draw(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
         return rng.gumbel(size=(*shape, self.size)).astype(np.float32)
 
@@ -125,7 +140,7 @@ class Continuous(Sampled):
 
     def __init__(self, size: int) -> None:
         self.size = self.vector_size = size
-        self.policy_size, self.parts = 2 * size, np.zeros(0, np.int64)
+        self.policy_size, self.parts = 2 * size, np.zeros(1, np.int64)
 
     def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return (rng.uniform(-1, 1, legal.shape) * math.tanh(SAMPLE_LIMIT)).astype(np.float32)
@@ -150,10 +165,13 @@ class Continuous(Sampled):
         raw_mean, raw_std = outputs.float().chunk(2, -1)
         return MEAN_LIMIT * (raw_mean / MEAN_LIMIT).tanh(), functional.softplus(raw_std + 1) + LEAST_STD
 
+    def likeliest(self, outputs: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        return self.mode(torch.from_numpy(outputs)).numpy()
+
     def mode(self, outputs: torch.Tensor) -> torch.Tensor:
         return self.gaussian(outputs)[0].tanh()
 
-    def sample(self, outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def sample(self, outputs: torch.Tensor, legal: torch.Tensor | None = None) -> tuple[torch.Tensor, torch.Tensor]:
         """[..., P] to actions [..., F] that a gradient passes through, and their entropy per dimension [...]."""
         mean, std = self.gaussian(outputs)
         unsquashed = mean + std * torch.randn(mean.shape, dtype=torch.float32, device=mean.device)
@@ -174,11 +192,75 @@ class Continuous(Sampled):
         return (terms * (variance > 0)).mean(-1)
 
 
+class Mixed(Continuous):
+    """Choices, and then amounts, each as in its own kind. The policy draws them independently."""
+
+    def __init__(self, counts: Sequence[int], size: int) -> None:
+        self.choices, self.amounts = Factored(counts), Continuous(size - sum(counts))
+        self.size = self.vector_size = size
+        self.policy_size, self.parts = self.choices.size + self.amounts.policy_size, self.choices.parts
+
+    def split(self, x: Any) -> tuple[Any, Any]:
+        """Of actions, masks, outputs or targets: the choices' share, and the amounts'."""
+        return x[..., : self.choices.size], x[..., self.choices.size :]
+
+    def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.concatenate(self._each("random", legal, rng=rng), -1)
+
+    def bold(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.concatenate(self._each("bold", legal, rng=rng), -1)
+
+    def likeliest(self, outputs: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        return np.concatenate(self._each("likeliest", outputs, legal), -1)
+
+    def allowed(self, actions: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        return np.all(self._each("allowed", actions, legal), 0)
+
+    def draw(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        return np.concatenate([self.choices.draw(rng, *shape), self.amounts.draw(rng, *shape)], -1)
+
+    def target(self, candidates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.concatenate(self._each("target", candidates, weights=weights), -1)
+
+    def mode(self, outputs: torch.Tensor) -> torch.Tensor:
+        logits, rest = self.split(outputs)
+        return torch.cat([self.choices.highest(logits), self.amounts.mode(rest)], -1)
+
+    def sample(self, outputs: torch.Tensor, legal: torch.Tensor | None = None) -> tuple[torch.Tensor, torch.Tensor]:
+        """The gradient and the entropy are the amounts' alone."""
+        (logits, rest), barred = self.split(outputs), 0 if legal is None else (self.split(legal)[0] - 1) * _BARRED
+        normals = torch.randn(2, *logits.shape, dtype=torch.float32, device=logits.device)
+        gumbel = -((normals * normals).sum(0) + 1e-20).log()  # up to a constant. A program draws only normals
+        amounts, entropy = self.amounts.sample(rest)
+        return torch.cat([self.choices.highest(logits.detach() + gumbel + barred), amounts], -1), entropy
+
+    def agreement(self, policies: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
+        return torch.stack(self._each("agreement", policies, actions)).mean(0)
+
+    def policy_loss(self, outputs: torch.Tensor, targets: torch.Tensor, entropy_weight: float) -> torch.Tensor:
+        choices, amounts = self._each("policy_loss", outputs, targets, entropy_weight=entropy_weight)
+        return choices / self.amounts.size + amounts
+
+    def _each(self, method: str, *arrays: Any, **shared: Any) -> list[Any]:
+        shares = zip((self.choices, self.amounts), *map(self.split, arrays), strict=True)
+        return [getattr(kind, method)(*own, **shared) for kind, *own in shares]
+
+
+def actions_with(size: int, counts: Sequence[int] | None, has_amounts: bool | None) -> Listed:
+    if counts:
+        return Mixed(counts, size) if has_amounts else Factored(counts)
+    return Continuous(size) if has_amounts else Listed(size)
+
+
 def actions_of(settings: ModelSettings, size: int | None = None) -> Listed:
     size = size or settings.action_space_size or 0
-    if settings.action_counts:
-        return Factored(settings.action_counts)
-    return Continuous(size) if settings.continuous_action_space else Listed(size)
+    return actions_with(size, settings.action_counts, settings.continuous_action_space)
+
+
+def trends(count: int, most: int) -> np.ndarray:
+    """[count, at most `most`] orthogonal polynomials over a part's choices, from the linear one up, of mean square 1."""
+    basis, scales = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, count), min(most, count - 1)))
+    return (basis * np.sign(scales.diagonal()))[:, 1:] * count**0.5
 
 
 @kernel_inline

@@ -11,6 +11,7 @@ from torch import nn
 from lzero_ext.config.settings import ModelSettings
 from lzero_ext.fast.tracing import in_torch, is_traced
 from lzero_ext.model.image_inputs import ImageInputs, is_exported, vector_size
+from lzero_ext.model.memory import MemoryGate, memory_of
 from lzero_ext.model.motion_head import MotionHead
 from lzero_ext.model.screen_tower import ScreenTower
 from lzero_ext.model.towers import PATCH, tower_for
@@ -28,6 +29,7 @@ class ImageEncoder(nn.Module):
             for image in self._images
         )
         self.vector = nn.Linear(numbers, width) if numbers else None
+        self.memory_gate = (memory := memory_of(settings)) and MemoryGate(memory, numbers, settings.frame_stack_num)
         self.hidden_norm = nn.LayerNorm(width)
         # With more layers after a screen's features, the small gaps between actions are learnt much later.
         is_shallow = any(isinstance(tower, ScreenTower) for tower in self.towers)
@@ -50,7 +52,9 @@ class ImageEncoder(nn.Module):
             convolve = partial(self._convolve_in_passes, augments=self.training)
             features = in_torch(convolve, frames, shape=(len(frames), sum(sizes)))
         layers: list[Any] = [*(tower.dense for tower in self.towers), self.vector]
-        hidden = sum(layer(part) for layer, part in zip(layers, features.split(sizes, 1), strict=False))
+        parts = list(features.split(sizes, 1))
+        parts[-1] = self.memory_gate(parts[-1]) if self.memory_gate else parts[-1]
+        hidden = sum(layer(part) for layer, part in zip(layers, parts, strict=False))
         return self.norm(self.outer(self.hidden_norm(hidden).relu()))
 
     def locator_loss(self, frames: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:

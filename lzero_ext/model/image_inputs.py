@@ -17,6 +17,7 @@ from lzero_ext.config.model_settings import LARGEST_GRID
 from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.errors import ConfigError
 from lzero_ext.fast.tracing import filled_by, is_traced
+from lzero_ext.model.memory import memory_size
 from lzero_ext.model.normaliser import ImageNormaliser, Normaliser
 from lzero_ext.model.patches import Pair, as_patches, patches_shape, standardised_patches
 
@@ -24,9 +25,9 @@ _PIXELS_PER_SHIFT, _INTENSITY_STD = 24, 0.05  # the paper's: 4 pixels of 96
 
 
 def vector_size(settings: ModelSettings) -> int:
-    """The numbers in one observation that belong to no image."""
-    shape = settings.observation_shape or 0
-    return (shape if isinstance(shape, int) else math.prod(shape)) - sum(image.size for image in settings.images or ())
+    """The numbers in one frame that belong to no image. The memory's are the last of them."""
+    shape, pixels = settings.observation_shape or 0, sum(image.size for image in settings.images or ())
+    return (shape if isinstance(shape, int) else math.prod(shape)) - pixels + memory_size(settings)
 
 
 def frame_size(settings: ModelSettings) -> int:

@@ -1,5 +1,6 @@
 """What a model must offer. The names and shapes are LightZero's."""
 
+import math
 import warnings
 from typing import NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ from lzero_ext.errors import ConfigError
 from lzero_ext.fast.compiler import mark_as_users
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_inputs import frame_size
+from lzero_ext.model.memory import memory_size
 
 
 class NetworkOutput(NamedTuple):
@@ -49,8 +51,9 @@ def observation_shape(settings: PolicySettings) -> tuple[int, ...]:
 
 
 def input_shape(settings: PolicySettings) -> tuple[int, ...]:
-    stack = settings.model.frame_stack_num
-    return observation_shape(settings) if stack == 1 else (stack, *observation_shape(settings))
+    stack, shape = settings.model.frame_stack_num, observation_shape(settings)
+    shape = (math.prod(shape) + memory_size(settings.model),) if settings.model.memory else shape
+    return shape if stack == 1 else (stack, *shape)
 
 
 def check_model(model: torch.nn.Module, settings: PolicySettings) -> None:

@@ -13,6 +13,7 @@ from lzero_ext.model.actions import actions_of
 from lzero_ext.model.composed import ComposedModel
 from lzero_ext.model.image_encoder import ImageEncoder
 from lzero_ext.model.layers import MLP, ActionShortcut, CountReader, Encoder, LSTMCell, PrefixSummary, ResidualBlock
+from lzero_ext.model.memory import MemoryGate, memory_of
 from lzero_ext.model.normaliser import Normaliser
 from lzero_ext.model.q_heads import q_heads_for
 
@@ -33,7 +34,11 @@ class StateModel(ComposedModel):
     ) -> None:
         sizes = settings or ModelSettings()
         super().__init__(sizes, actions_of(sizes, action_space_size))
-        self.observation_size = sizes.frame_stack_num * int(np.prod(observation_shape))
+        numbers = int(np.prod(observation_shape))
+        memory = memory_of(
+            sizes.model_copy(update={"observation_shape": numbers, "action_space_size": action_space_size})
+        )
+        self.observation_size = sizes.frame_stack_num * (numbers + (memory.size if memory else 0))
         width = sizes.latent_state_dim
         standardises = sizes.normalize_observations and not sizes.images  # the image encoder does its own
         inputs, self.count_reader = self.observation_size, None
@@ -42,12 +47,15 @@ class StateModel(ComposedModel):
             self.count_reader = CountReader(inputs // frames, sizes.counts, frames, sizes.counts_as == "number")
             inputs = self.count_reader.matrix.shape[1]
         self.normaliser = Normaliser(inputs) if standardises else None
+        self.memory_gate = MemoryGate(memory, inputs, sizes.frame_stack_num) if memory and not sizes.images else None
         self.encoder: Any = ImageEncoder(sizes, augmentation) if sizes.images else Encoder(inputs, width)
         self.action_embedding = self.actions.embedding(width)
         self.dynamics = nn.ModuleList(ResidualBlock(width) for _ in range(sizes.num_res_blocks))
         for layer in (*self.encoder.modules(), *self.dynamics.modules()):
             if isinstance(layer, nn.Linear):  # torch's smaller default would start the dynamics almost linear
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        if self.memory_gate:
+            self.memory_gate.fit_first_layer(self.encoder.mlp.layers[0])
         if use_value_prefix:
             self.lstm = LSTMCell(width, sizes.lstm_hidden_size)
             self.prefix_summary = PrefixSummary(width, sizes.lstm_hidden_size)
@@ -77,7 +85,8 @@ class StateModel(ComposedModel):
 
     def encode(self, observation: torch.Tensor) -> torch.Tensor:
         observation = self.count_reader(observation) if self.count_reader else observation
-        return self.encoder(self.normaliser(observation) if self.normaliser else observation)
+        observation = self.normaliser(observation) if self.normaliser else observation
+        return self.encoder(self.memory_gate(observation) if self.memory_gate else observation)
 
     def advance(self, latent: torch.Tensor, embedded_action: torch.Tensor) -> torch.Tensor:
         for block in self.dynamics:

@@ -44,7 +44,8 @@ class ReplayBuffer(Buffer):
         if not isinstance(settings, Settings):
             settings = resolve_settings(settings, report_idle=False)  # most of an agent's settings are not for a buffer
         require_spaces(settings.policy)
-        dtype = np.dtype(np.uint8 if settings.policy.model.images else observation_dtype)
+        model = settings.policy.model
+        dtype = np.dtype(np.uint8 if model.images else np.float32 if model.memory else observation_dtype)
         self._slot_bytes = storage.bytes_per_slot(settings.policy.model, dtype)
         self._archives: dict[Path, Archive] = {}
         super().__init__(settings, choose_capacity(settings, self._slot_bytes), dtype)

@@ -73,6 +73,9 @@ class Overlay:
     def _name(self, action: Any) -> str:
         if isinstance(action, int):
             return str(self._names[action] if 0 <= action < len(self._names) else action).lower()
+        if isinstance(action, dict | tuple):
+            parts = action.values() if isinstance(action, dict) else action
+            return " ".join(self._name([part] if isinstance(part, int) else part) for part in parts)
         return " ".join(
             f"{number:.2f}" if isinstance(number, float) else str(number) for number in np.ravel(action).tolist()
         )

@@ -57,7 +57,7 @@ class Pasts:
         return self._stored.shape == stored.shape
 
     def add(self, stored: np.ndarray, is_new: np.ndarray | bool) -> np.ndarray:
-        """The pasts of these next observations, for `note_actions`. A batch of another size starts anew."""
+        """The pasts of these next observations. A batch of another size starts anew."""
         pasts = blank_pasts(stored)
         if self.can_go_on(stored):
             pasts[:], actions = self._pasts, np.where(is_new, NEW_EPISODE, self._pasts[:, 0] - 1)
@@ -71,8 +71,7 @@ class Pasts:
             return np.column_stack([self._first_cells, self._pasts[:, 1:]])
         return copy.copy(self).add(stored, False)
 
-
-def note_actions(pasts: np.ndarray | None, actions: np.ndarray) -> None:
-    """Tells the `Pasts` that gave these what was then chosen."""
-    if pasts is not None and actions.ndim == 1:
-        pasts[:, 0] = actions + 1
+    def note(self, actions: np.ndarray) -> None:
+        """What was chosen at the latest observations."""
+        if actions.shape == self._pasts.shape[:1]:
+            self._pasts[:, 0] = actions + 1

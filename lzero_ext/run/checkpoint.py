@@ -31,7 +31,13 @@ _ACTING = (
         "policy.search_weight",
     ),
     *("policy.plan_with", "policy.simulator_search", "policy.rollout_steps"),
-    *("policy.max_num_considered_actions", "policy.gumbel_", "policy.pb_c_", "policy.value_delta_max"),
+    *(
+        "policy.max_num_considered_actions",
+        "policy.max_inner_actions",
+        "policy.gumbel_",
+        "policy.pb_c_",
+        "policy.value_delta_max",
+    ),
     *("policy.num_sampled_actions", "policy.num_inner_sampled_actions", "policy.wide_sample_", "policy.blind_sample_"),
 )
 _LOCAL = (

@@ -6,6 +6,7 @@ from typing import Any
 
 from lzero_ext.algorithm.progress import ProgressCheck
 from lzero_ext.config.nested import merge, plain
+from lzero_ext.config.settings import PolicySettings
 from lzero_ext.messages import logger
 from lzero_ext.model.q_heads import with_todays_buffers
 
@@ -53,6 +54,8 @@ def before_format_4(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
     """The discount followed a record in the Q heads, and the agent keeps the one that it had reached."""
     settings, weights = before_screens(checkpoint.get("settings", {})), checkpoint["model"]
     policy = settings.setdefault("policy", {})
+    if (actions := policy.get("model", {}).get("action_space_size") or 0) > PolicySettings().max_inner_actions:
+        policy.setdefault("max_inner_actions", actions)  # the search kept them all
     if "adapt_discount" not in policy and "q_heads.time_limit" not in weights:
         return {**checkpoint, "settings": settings} if "settings" in checkpoint else checkpoint
     if policy.get("model", {}).get("counts"):

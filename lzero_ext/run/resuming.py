@@ -87,7 +87,7 @@ def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
     if not hasattr(data, "transitions"):
         raise ConfigError(f"replay= takes a ReplayBuffer or a folder, not {type(data).__name__}.")
     theirs, ours = data.settings, replay.settings
-    for key in (*_DATA_LAYOUT, "frame_stack_num"):
+    for key in (*_DATA_LAYOUT, "frame_stack_num", "memory"):
         there, here = (_comparable(getattr(settings.policy.model, key)) for settings in (theirs, ours))
         if there != here:
             raise ConfigError(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lzero_ext.fast.jit import as_int, kernel_inline, kernel_part
-from lzero_ext.search.tree import best_scored, is_legal, softmax_scores, visits_of
+from lzero_ext.search.tree import best_scored, softmax_scores, visits_of
 
 
 @kernel_inline
@@ -31,9 +31,9 @@ def _score_improved_logits(rule: Any, nodes: np.ndarray, edges: np.ndarray, inde
             prior_mass += prior
             weighted_q += prior * child.q
             low, high, most_visits = min(low, child.q), max(high, child.q), max(most_visits, child.visits)
-        elif is_legal(edges[a]) and _starts_from_q(rule, index):
+        elif _starts_from_q(rule, index):
             low, high = min(low, edges[a].learnt_q), max(high, edges[a].learnt_q)
-        elif is_legal(edges[a]):
+        else:
             all_visited = False
     mixed = nodes[index].raw_value
     if not all_visited:
@@ -63,11 +63,11 @@ def _rank(edges: np.ndarray, candidates: np.ndarray, among: int, keep: int) -> N
     for place in range(keep):
         best, best_key = place, np.float32(-np.inf)
         for other in range(place, among):
-            key = candidates[other].gumbel + edges[candidates[other].action].score
+            key = candidates[other].gumbel + edges[candidates[other].slot].score
             if key > best_key:
                 best, best_key = other, key
         a, b = candidates[place], candidates[best]
-        a.action, a.gumbel, b.action, b.gumbel = b.action, b.gumbel, a.action, a.gumbel
+        a.slot, a.gumbel, b.slot, b.gumbel = b.slot, b.gumbel, a.slot, a.gumbel
 
 
 @kernel_inline
@@ -82,13 +82,10 @@ def _begin_phase(rule: Any, root: Any, survivors: int) -> None:
 @kernel_inline
 def start(rule: Any, root: Any, nodes: Any, edges: np.ndarray, candidates: np.ndarray, noise: np.ndarray) -> None:
     _score_improved_logits(rule, nodes, edges, as_int(0))
-    legal = 0
     for a in range(len(edges)):
-        if is_legal(edges[a]):
-            candidates[legal].action, candidates[legal].gumbel = a, noise[a]
-            legal += 1
-    root.considered = max(1, min(rule.max_considered, legal))
-    _rank(edges, candidates, as_int(legal), as_int(root.considered))
+        candidates[a].slot, candidates[a].gumbel = a, noise[edges[a].action]
+    root.considered = min(rule.max_considered, len(edges))
+    _rank(edges, candidates, len(edges), as_int(root.considered))
     _begin_phase(rule, root, as_int(root.considered))
 
 
@@ -101,7 +98,7 @@ def choose_at_root(rule: Any, root: Any, nodes: np.ndarray, edges: np.ndarray, c
         _rank(edges, candidates, as_int(root.survivors), keep)
         _begin_phase(rule, root, keep)
     root.turn += 1
-    return candidates[(root.turn - 1) % root.survivors].action
+    return candidates[(root.turn - 1) % root.survivors].slot
 
 
 @kernel_inline
@@ -123,9 +120,9 @@ def conclude(rule: Any, root: Any, nodes: np.ndarray, edges: np.ndarray, candida
     """The best of the most visited actions. Leaves π′ = softmax(logit + σ) as the edges' scores."""
     _score_improved_logits(rule, nodes, edges, as_int(0))
     _rank(edges, candidates, as_int(root.survivors), as_int(root.survivors))
-    best = candidates[0].action
+    best = candidates[0].slot
     for place in range(1, root.survivors):
-        if visits_of(nodes, edges[candidates[place].action]) > visits_of(nodes, edges[best]):
-            best = candidates[place].action
+        if visits_of(nodes, edges[candidates[place].slot]) > visits_of(nodes, edges[best]):
+            best = candidates[place].slot
     softmax_scores(edges)
     return best

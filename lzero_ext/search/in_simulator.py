@@ -23,7 +23,7 @@ class SimulatorSearch:
         self.world = SimulatorWorld(latent, settings, copies, noise)
         self.rule, self.trees = rule.copy(), new_trees(len(legal), settings)
         self.rule["has_q"], self.rule["horizon"] = 0, 1  # the steps are true, and their rewards single
-        kind = _Rollouts if settings.rolls_out else _Tree
+        kind = _Rollouts if settings.rolls_out else HostLauncher
         self._launcher = kind(torch.from_numpy, self.rule, self.trees, legal, noise)
         grow_trees(self.world, self._launcher, torch.from_numpy(observations), settings.num_simulations)
 
@@ -32,14 +32,7 @@ class SimulatorSearch:
         return self.trees
 
 
-class _Tree(HostLauncher):
-    def expand(self, node: int, step: Step) -> None:
-        super().expand(node, step)
-        if not self._trees.samples.shape[2]:  # a true mask bars an action, where a model's only makes it unlikely
-            self._trees.edges["logit"][:, node][step.logits.numpy() == -np.inf] = -np.inf
-
-
-class _Rollouts(_Tree):
+class _Rollouts(HostLauncher):
     def select(self) -> tuple[Tensor, Tensor, Tensor]:
         rollouts.select(self._rule, self._trees, self._rows, self._choices)
         return self._chosen()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from lzero_ext.display import html_table
-from lzero_ext.model.actions import Continuous, Sampled
+from lzero_ext.model.actions import Sampled
 from lzero_ext.search.tree import Trees
 from lzero_ext.search.world import LatentWorld, Root, World
 
@@ -34,18 +34,19 @@ class Plan:
         return html_table(rows, ("", "Action", "Prior", "Visits", "Q")) + html_table(whole)
 
 
-def best_line(trees: Trees, first_slot: int, inner_slots: int) -> list[np.ndarray]:
+def best_line(trees: Trees, first_action: int, inner_slots: int) -> list[np.ndarray]:
     """Of the first tree: the chosen action, then always the most visited one, and of equals the one with the best Q."""
-    nodes, edges, samples = trees.nodes[0], trees.edges[0], trees.samples[0]
-    line, node, slot = [], 0, first_slot
+    nodes, edges, samples, line = trees.nodes[0], trees.edges[0], trees.samples[0], []
+    slot = int((edges["action"][: nodes[0]["width"]] == first_action).argmax())
     while True:
-        first_sample = edges.shape[1] + (node - 1) * inner_slots if node else 0
-        line.append(samples[first_sample + slot].copy() if samples.shape[1] else np.array(slot))
-        node = int(edges[node, slot]["child"])
-        children = edges[node, :inner_slots]["child"]
-        if not node or not children.any():
+        line.append(samples[slot].copy() if samples.shape[1] else np.array(edges[slot]["action"], np.int64))
+        node = int(edges[slot]["child"])
+        first = trees.candidates.shape[1] + (node - 1) * inner_slots
+        if not node or not (children := edges["child"][first : first + nodes[node]["width"]]).any():
             return line
-        slot = max(np.flatnonzero(children).tolist(), key=lambda a: nodes[children[a]][["visits", "q"]].tolist())
+        slot = first + max(
+            np.flatnonzero(children).tolist(), key=lambda a: nodes[children[a]][["visits", "q"]].tolist()
+        )
 
 
 def one_step_q(world: World, root: Root, actions: np.ndarray, rule: Any) -> np.ndarray:
@@ -64,5 +65,5 @@ def own_policy(world: LatentWorld, root: Root, legal: np.ndarray, actions: np.nd
     if not isinstance(kind, Sampled):
         return outputs[0].masked_fill(torch.from_numpy(~legal[0]), -torch.inf).softmax(0).numpy()
     each_alone = torch.from_numpy(kind.target(actions[:, None], np.ones((len(actions), 1), np.float32)))
-    surprise = kind.policy_loss(outputs, each_alone, 0.0) * (kind.size if isinstance(kind, Continuous) else 1)
+    surprise = kind.policy_loss(outputs, each_alone, 0.0) * max(1, int(kind.size - kind.parts[-1]))
     return (-surprise).softmax(0).numpy()

@@ -51,7 +51,7 @@ class DeviceSearch:
         like, rules = new_trees(1, self._settings), DeviceArray(rule, self._rule.dtype, (1,))
         launcher = _DeviceLauncher(rules, like, parts, legal, noise)
         grow_trees(self._world, launcher, observations, self._settings.num_simulations)
-        return [launcher.conclude(new_result(1, like.edges.shape[2], like.samples.shape[2]))]
+        return [launcher.conclude(new_result(1, like.candidates.shape[1], like.samples.shape[2]))]
 
 
 class _DeviceLauncher:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lzero_ext.fast.jit import kernel_inline
-from lzero_ext.search.tree import best_scored, is_legal, visits_of
+from lzero_ext.search.tree import best_scored, visits_of
 
 
 @kernel_inline
@@ -14,10 +14,10 @@ def add_noise(rule: Any, edges: np.ndarray, noise: np.ndarray) -> None:
     """`noise` holds Gamma draws, which are Dirichlet once normalised over the legal actions, or zeros for none."""
     mass = 0.0
     for a in range(len(edges)):
-        mass += noise[a] if is_legal(edges[a]) else 0.0
+        mass += noise[edges[a].action]
     for a in range(len(edges)):
-        if mass > 0 and is_legal(edges[a]):
-            edges[a].prior += rule.noise_weight * (noise[a] / mass - edges[a].prior)
+        if mass > 0:
+            edges[a].prior += rule.noise_weight * (noise[edges[a].action] / mass - edges[a].prior)
 
 
 @kernel_inline

@@ -7,7 +7,7 @@ import numpy as np
 
 from lzero_ext.fast.jit import kernel
 from lzero_ext.search import gumbel, puct
-from lzero_ext.search.tree import Trees
+from lzero_ext.search.tree import Trees, edges_of
 
 _Q_SAMPLES = 8.0  # the Q heads count as so many samples, or a few lucky ones would overrule them
 
@@ -16,12 +16,12 @@ _Q_SAMPLES = 8.0  # the Q heads count as so many samples, or a few lucky ones wo
 def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> None:
     rule = rules[0]
     for b in range(rows):
-        root, nodes, edges = trees.roots[b], trees.nodes[b], trees.edges[b, 0]
+        root, nodes, edges = trees.roots[b], trees.nodes[b], edges_of(rule, trees, b, 0)
         if rule.gumbel:
-            root.action = gumbel.choose_at_root(rule, root, nodes, edges, trees.candidates[b])
+            root.slot = gumbel.choose_at_root(rule, root, nodes, edges, trees.candidates[b])
         else:
-            root.action = puct.choose(rule, root, nodes, edges, 0, 0.0)[0]
-        choices[1, b] = root.action
+            root.slot = puct.choose(rule, root, nodes, edges, 0, 0.0)[0]
+        choices[1, b] = edges[root.slot].action
 
 
 @kernel
@@ -29,7 +29,7 @@ def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
     rule, (rewards, _, _, signs, values, _) = rules[0], outputs
     for b in range(len(values)):
         root, nodes, sample = trees.roots[b], trees.nodes[b], rewards[b] + rule.discount * signs[b] * values[b]
-        edge = trees.edges[b, 0, root.action]
+        edge = trees.edges[b, root.slot]
         edge.child = edge.child if edge.child else index
         node, weight = nodes[edge.child], _Q_SAMPLES * rule.lists_q
         node.visits, node.value_sum = node.visits + 1, node.value_sum + sample

@@ -1,7 +1,6 @@
 """Gives a node its sampled actions, under a uniform prior, as EfficientZero V2 does (arXiv 2403.00564)."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +12,6 @@ from lzero_ext.search.tree import Trees
 @kernel_inline
 def is_sampled(trees: Trees) -> bool:
     return trees.samples.shape[2] > 0
-
-
-@kernel_inline
-def first_sample(rule: Any, trees: Trees, index: int) -> int:
-    """Where node `index` has its actions among a tree's samples."""
-    return trees.edges.shape[2] + (index - 1) * rule.inner_slots if index else 0
 
 
 @kernel_inline
@@ -34,11 +27,12 @@ def open_sampled(edges: np.ndarray, outputs: np.ndarray, parts: np.ndarray, samp
     """Turn the noise in samples[:len(edges)] into actions: the policy's, or from slot `blind` on, anyone's."""
     size = samples.shape[1]
     for a in range(len(edges)):
-        edges[a].child, edges[a].logit = 0, 0.0
+        edges[a].action, edges[a].child, edges[a].logit = a, 0, 0.0
         for part in range(len(parts) - 1):
             _choose(samples[a, parts[part] : parts[part + 1]], outputs[parts[part] :], a < blind)
-    for f in range(0 if len(parts) else size):
-        mean, std = gaussian(outputs[f], outputs[size + f])
+    first_amount = parts[len(parts) - 1]
+    for f in range(first_amount, size):
+        mean, std = gaussian(outputs[f], outputs[size + f - first_amount])
         for a in range(len(edges)):
             unsquashed = mean + std * samples[a, f] if a < blind else samples[a, f]
             # An action stays valid even where the network has diverged, which the learner is about to report.

@@ -1,5 +1,7 @@
 """The search as the rest of the package sees it: observations in, improved policies and values out."""
 
+from functools import partial
+
 import numpy as np
 
 from lzero_ext.config.settings import PolicySettings
@@ -65,9 +67,16 @@ class Searcher:
         draws = self._no_noise[0, self._slots :][: own * size].reshape(own, size)
         return draws.astype(np.float32) * np.float32(1 - self._network.closeness.value)
 
-    def draw_noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
-        shape, is_gumbel = (rows, self._slots), self.settings.search == "gumbel"
-        noise = rng.gumbel(size=shape) if is_gumbel else rng.gamma(self.settings.root_dirichlet_alpha, size=shape)
+    def draw_noise(self, rng: np.random.Generator, rows: int, legal: np.ndarray | None = None) -> np.ndarray:
+        """With the masks, none is drawn for a listed action that is illegal."""
+        draw = (
+            rng.gumbel if self.settings.search == "gumbel" else partial(rng.gamma, self.settings.root_dirichlet_alpha)
+        )
+        if not isinstance(self._actions, Sampled) and legal is not None and not legal.all():
+            noise = np.zeros(legal.shape, np.float32)
+            noise[legal > 0] = draw(size=np.count_nonzero(legal))
+            return noise
+        noise = draw(size=(rows, self._slots))
         if not isinstance(self._actions, Sampled):
             return noise
         draws = self._actions.draw(rng, rows, len(self._spreads)) * self._spreads
@@ -83,7 +92,7 @@ class Searcher:
         copies: Copies | None = None,
     ) -> SearchResult:
         """Search with noise, and sample the action to play."""
-        noise, is_gumbel = self.draw_noise(rng, len(legal)), self.settings.search == "gumbel"
+        noise, is_gumbel = self.draw_noise(rng, len(legal), legal), self.settings.search == "gumbel"
         if is_gumbel:  # argmax(T·g + x) samples from softmax(x / T), so the temperature scales the noise
             noise[:, : self._slots] *= temperature
         result = self._search_slots(observations, legal, noise, copies)
@@ -164,7 +173,8 @@ class Searcher:
         """[A] what advantage learning has taken off the first tree's root Q."""
         if self._simulated or self.graphs or not self._rule["lists_q"][0]:
             return 0.0
-        learnt = self._trees.edges[0, 0]["learnt_q"]
+        learnt = np.zeros(len(legal), np.float32)
+        learnt[legal] = self._trees.edges[0, : legal.sum()]["learnt_q"]
         penalties = self._network.model.q_heads.penalty(self._network.to_device(learnt[legal].max() - learnt))
         return (1 - self.settings.search_weight) * penalties.cpu().numpy()
 

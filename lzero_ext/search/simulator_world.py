@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lzero_ext.config.settings import PolicySettings
+from lzero_ext.model.history import History
 from lzero_ext.search.world import LatentWorld, Root, State, Step
 
 
@@ -54,6 +55,7 @@ class Copies:
 
     simulators: Sequence[Simulator]  # one for each row
     reward_scale: float
+    history: History
     steps: int = 0  # that have been taken in them
     rollouts: list[Rollout] = dataclasses.field(default_factory=list)
 
@@ -61,7 +63,7 @@ class Copies:
         """One step in a row's copy, and the stored observation after it."""
         outcome = self.simulators[row].step(action)
         self.steps += 1
-        return outcome, np.concatenate([stack[len(outcome.frame) :], outcome.frame])
+        return outcome, self.history.after(stack[None], [action], outcome.frame[None])[0]
 
 
 class _Node(NamedTuple):

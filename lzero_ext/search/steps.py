@@ -10,8 +10,17 @@ import numpy as np
 from lzero_ext.fast.jit import as_float, as_int, kernel_part
 from lzero_ext.search import gumbel, puct
 from lzero_ext.search.backup import back_up
-from lzero_ext.search.sampling import first_sample, is_sampled, load_noise, open_sampled
-from lzero_ext.search.tree import Trees, open_edges, prefix_resets_at, set_priors, slots_of, visits_of
+from lzero_ext.search.sampling import is_sampled, load_noise, open_sampled
+from lzero_ext.search.tree import (
+    Trees,
+    edges_of,
+    first_slot,
+    open_legal,
+    open_likeliest,
+    prefix_resets_at,
+    set_priors,
+    visits_of,
+)
 
 
 class SearchResult(NamedTuple):
@@ -41,19 +50,17 @@ def start(rules: np.ndarray, trees: Trees, outputs: tuple, given: tuple) -> None
     """
     rule, (values, logits, listed_q), (legal, noise) = rules[0], outputs, given
     for b in range(len(legal)):
-        root, node, edges = trees.roots[b], trees.nodes[b, 0], trees.edges[b, 0]
+        root, node, edges = trees.roots[b], trees.nodes[b, 0], trees.edges[b, : trees.candidates.shape[1]]
         root.q_low, root.q_high = np.inf, -np.inf
-        node.visits, node.raw_value, node.value_sum = 1, values[b], values[b]
+        node.visits, node.raw_value, node.value_sum, node.width = 1, values[b], values[b], len(edges)
         if is_sampled(trees):
             load_noise(trees.samples[b], noise[b, len(edges) :], legal[b], len(edges))
             open_sampled(edges, logits[b], trees.parts, trees.samples[b], as_int(rule.first_blind_slot))
         else:
-            open_edges(rule, edges, logits[b])
-            for a in range(len(edges)):
-                if not legal[b, a]:
-                    edges[a].logit = -np.inf
-        for a in range(listed_q.shape[1]):
-            edges[a].learnt_q = listed_q[b, a]
+            node.width = open_legal(rule, edges, logits[b], legal[b])
+        edges = edges[: node.width]
+        for a in range(len(edges) if listed_q.shape[1] else 0):
+            edges[a].learnt_q = listed_q[b, edges[a].action]
         set_priors(edges)
         if rule.gumbel:
             gumbel.start(rule, root, trees.nodes[b], edges, trees.candidates[b], noise[b])
@@ -71,19 +78,18 @@ def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> N
     for b in range(rows):
         root, nodes, index, mean_q = trees.roots[b], trees.nodes[b], as_int(0), as_float(0)
         while True:
-            edges = trees.edges[b, index, : slots_of(rule, trees, index)]
+            edges = edges_of(rule, trees, b, index)
             if not rule.gumbel:
-                action, mean_q = puct.choose(rule, root, nodes, edges, index, mean_q)
+                slot, mean_q = puct.choose(rule, root, nodes, edges, index, mean_q)
             elif index:
-                action = gumbel.choose(rule, nodes, edges, index)
+                slot = gumbel.choose(rule, nodes, edges, index)
             else:
-                action = gumbel.choose_at_root(rule, root, nodes, edges, trees.candidates[b])
-            if not edges[action].child:
+                slot = gumbel.choose_at_root(rule, root, nodes, edges, trees.candidates[b])
+            if not edges[slot].child:
                 break
-            index = edges[action].child
-        root.leaf, root.action = index, action
-        if is_sampled(trees):
-            action += first_sample(rule, trees, index)
+            index = edges[slot].child
+        root.leaf, root.slot = index, slot
+        action = first_slot(rule, trees, index) + slot if is_sampled(trees) else edges[slot].action
         choices[0, b], choices[1, b], choices[2, b] = index, action, not prefix_resets_at(rule, nodes[index])
 
 
@@ -92,17 +98,15 @@ def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
     """Add node `index` at the edges that `select` chose, from a world's `Step` without its state."""
     rule, (prefixes, learnt_q, trusts, signs, values, logits) = rules[0], outputs
     for b in range(len(values)):
-        root, edges = trees.roots[b], trees.edges[b, index, : slots_of(rule, trees, index)]
-        chosen = trees.edges[b, root.leaf, root.action]
-        chosen.child, trees.nodes[b, index].trust = index, trusts[b]
-        trees.nodes[b, index].discount = rule.discount * signs[b]
+        root, node, first = trees.roots[b], trees.nodes[b, index], first_slot(rule, trees, index)
+        chosen, slots = edges_of(rule, trees, b, root.leaf)[root.slot], trees.edges[b, first : first + rule.inner_slots]
+        chosen.child, node.trust, node.discount, node.width = index, trusts[b], rule.discount * signs[b], len(slots)
         if is_sampled(trees):
             chosen.learnt_q = learnt_q[b]
-            samples = trees.samples[b, first_sample(rule, trees, index) :]
-            open_sampled(edges, logits[b], trees.parts, samples, len(edges))
+            open_sampled(slots, logits[b], trees.parts, trees.samples[b, first:], len(slots))
         else:
-            open_edges(rule, edges, logits[b])
-        set_priors(edges)
+            node.width = open_likeliest(rule, slots, logits[b])
+        set_priors(slots[: node.width])
         back_up(rule, trees, b, index, prefixes[b], values[b])
 
 
@@ -110,17 +114,20 @@ def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
 def conclude(rules: np.ndarray, trees: Trees, rows: int, result: SearchResult, first_row: int) -> None:
     rule = rules[0]
     for b in range(rows):
-        nodes, edges, row = trees.nodes[b], trees.edges[b, 0], first_row + b
+        nodes, edges, row = trees.nodes[b], edges_of(rule, trees, b, 0), first_row + b
         result.value[row] = (nodes[0].value_sum - nodes[0].raw_value) / rule.simulations
         if rule.improves:
             result.value[row] = gumbel.improved_value(rule, nodes, edges, as_int(0))
         if rule.gumbel:
-            result.action[row] = gumbel.conclude(rule, trees.roots[b], nodes, edges, trees.candidates[b])
+            best = gumbel.conclude(rule, trees.roots[b], nodes, edges, trees.candidates[b])
         else:
-            result.action[row] = puct.conclude(rule, nodes, edges)
-        result.network_value[row] = nodes[0].raw_value
-        for a in range(len(edges)):
-            result.policy[row, a], result.visits[row, a] = edges[a].score, visits_of(nodes, edges[a])
-            result.q_values[row, a] = nodes[edges[a].child].q if edges[a].child else np.nan
+            best = puct.conclude(rule, nodes, edges)
+        result.action[row], result.network_value[row] = edges[best].action, nodes[0].raw_value
+        for a in range(result.policy.shape[1]):
+            result.policy[row, a], result.visits[row, a], result.q_values[row, a] = 0, 0, np.nan
+        for slot in range(len(edges)):
+            edge, a = edges[slot], edges[slot].action
+            result.policy[row, a], result.visits[row, a] = edge.score, visits_of(nodes, edge)
+            result.q_values[row, a] = nodes[edge.child].q if edge.child else np.nan
             for f in range(trees.samples.shape[2]):
                 result.candidates[row, a, f] = trees.samples[b, a, f]

@@ -1,7 +1,7 @@
 """A search tree as a few arrays, and the steps that both rules share. Node n is the one that simulation n adds.
 
-The tree knows an action only as a slot from 0 to A − 1. Listed actions are their own slots. Sampled ones are drawn for
-each node: A at the root, and I, in its first slots, at any other.
+A node's edges lie in a row of slots: up to A at the root, and up to I at any other. Only legal actions get one, and
+below the root the I likeliest. Sampled actions are drawn for each node, and known by their slots.
 """
 
 import math
@@ -22,21 +22,22 @@ def record(integers: str, floats: str) -> np.dtype:
 
 
 # `visits` and `value_sum` include the network's own estimate, `raw_value`. `q` is that of the edge into the node.
+# `slot` is that edge's place among the parent's, and `width` the number of its own.
 # `trust` is the share of what is found below it that counts, for a model with Q heads. Values are those of the
 # player to move, so the `discount` into a node is negative where the turn passes.
-NODE = record("parent action depth visits", "raw_value value_sum prefix reward q trust discount")
-# `child` is 0 until the edge is expanded. `logit` is −inf for an illegal action. `score` is scratch space.
+NODE = record("parent slot depth visits width", "raw_value value_sum prefix reward q trust discount")
+# `child` is 0 until the edge is expanded. `score` is scratch space.
 # `learnt_q` is from the Q heads, and is read only at the root. A sampled action gets it when it is expanded.
-EDGE = record("child", "logit prior score learnt_q")
-# Gumbel's root actions, best first.
-CANDIDATE = record("action", "gumbel")
+EDGE = record("action child", "logit prior score learnt_q")
+# Gumbel's root slots, best first.
+CANDIDATE = record("slot", "gumbel")
 # The edge chosen for this simulation, the bounds on Q, and the state of sequential halving.
-ROOT = record("leaf action considered survivors turn phase_length", "q_low q_high")
+ROOT = record("leaf slot considered survivors turn phase_length", "q_low q_high")
 
 
 class Trees(NamedTuple):
     nodes: np.ndarray  # [B, S + 1] NODE
-    edges: np.ndarray  # [B, S + 1, A] EDGE
+    edges: np.ndarray  # [B, A + S · I] EDGE
     candidates: np.ndarray  # [B, A] CANDIDATE
     roots: np.ndarray  # [B] ROOT
     samples: np.ndarray  # [B, A + S · I, F] each node's sampled actions; until it is opened, their noise
@@ -47,7 +48,8 @@ def slot_counts(settings: PolicySettings) -> tuple[int, int]:
     """A and I"""
     if settings.model.samples_actions:
         return settings.num_sampled_actions, settings.num_inner_sampled_actions
-    return (settings.model.action_space_size or 0,) * 2
+    count, knows_masks = settings.model.action_space_size or 0, settings.uses_simulator or settings.model.learns_rules
+    return count, count if knows_masks else min(count, settings.max_inner_actions)
 
 
 def first_blind_slot(settings: PolicySettings) -> int:
@@ -59,7 +61,7 @@ def new_trees(batch: int, settings: PolicySettings) -> Trees:
     simulations, (slots, inner), actions = settings.num_simulations, slot_counts(settings), actions_of(settings.model)
     return Trees(
         np.zeros((batch, simulations + 1), NODE),
-        np.zeros((batch, simulations + 1, slots), EDGE),
+        np.zeros((batch, slots + simulations * inner), EDGE),
         np.zeros((batch, slots), CANDIDATE),
         np.zeros(batch, ROOT),
         np.zeros((batch, slots + simulations * inner, actions.vector_size), np.float32),
@@ -92,13 +94,15 @@ def adapt_rule(rule: np.ndarray, network: Network, settings: PolicySettings) -> 
 
 
 @kernel_inline
-def slots_of(rule: Any, trees: Trees, index: int) -> int:
-    return rule.inner_slots if index else trees.edges.shape[2]
+def first_slot(rule: Any, trees: Trees, index: int) -> int:
+    """Where node `index` has its edges, and its samples."""
+    return trees.candidates.shape[1] + (index - 1) * rule.inner_slots if index else 0
 
 
 @kernel_inline
-def is_legal(edge: Any) -> bool:
-    return edge.logit != -np.inf
+def edges_of(rule: Any, trees: Trees, row: int, index: int) -> np.ndarray:
+    first = first_slot(rule, trees, index)
+    return trees.edges[row, first : first + trees.nodes[row, index].width]
 
 
 @kernel_inline
@@ -107,10 +111,37 @@ def visits_of(nodes: np.ndarray, edge: Any) -> int:
 
 
 @kernel_inline
-def open_edges(rule: Any, edges: np.ndarray, logits: np.ndarray) -> None:
-    for a in range(len(edges)):
-        edges[a].child = 0
-        edges[a].logit = max(logits[a], np.float32(-1e9)) * rule.logit_scale
+def open_edge(rule: Any, edge: Any, action: int, logit: float) -> None:
+    edge.action, edge.child, edge.logit = action, 0, max(logit, np.float32(-1e9)) * rule.logit_scale
+
+
+@kernel_inline
+def open_legal(rule: Any, slots: np.ndarray, logits: np.ndarray, legal: np.ndarray) -> int:
+    """Returns how many edges there are."""
+    width = 0
+    open_edge(rule, slots[0], 0, logits[0])  # a node is never without one
+    for a in range(len(legal)):
+        if legal[a]:
+            open_edge(rule, slots[width], a, logits[a])
+            width += 1
+    return max(width, 1)
+
+
+@kernel_inline
+def open_likeliest(rule: Any, slots: np.ndarray, logits: np.ndarray) -> int:
+    """As many as there are slots for. A world that knows its masks gives −inf for an illegal action."""
+    width, weakest, bar = 0, 0, np.float32(-np.inf)
+    open_edge(rule, slots[0], 0, logits[0])
+    for a in range(len(logits)):
+        if logits[a] <= bar:
+            continue
+        open_edge(rule, slots[width if width < len(slots) else weakest], a, logits[a])
+        width = min(width + 1, len(slots))
+        if width == len(slots) and a + 1 < len(logits):
+            for slot in range(width):
+                weakest = slot if slots[slot].logit < slots[weakest].logit else weakest
+            bar = logits[slots[weakest].action]
+    return max(width, 1)
 
 
 @kernel_inline
@@ -136,12 +167,12 @@ def set_priors(edges: np.ndarray) -> None:
 
 @kernel_inline
 def best_scored(edges: np.ndarray) -> int:
-    """The first legal action with the highest score. Legal even where scores are NaN."""
-    best = -1
-    for a in range(len(edges)):
-        if is_legal(edges[a]) and (best < 0 or edges[a].score > edges[best].score):
+    """The first slot with the highest score."""
+    best = 0
+    for a in range(1, len(edges)):
+        if edges[a].score > edges[best].score:
             best = a
-    return max(best, 0)
+    return best
 
 
 @kernel_inline

@@ -109,9 +109,7 @@ class LatentWorld:
     def greedy(self, observation: np.ndarray, legal: np.ndarray) -> np.ndarray:
         """The action for one observation [size] without a search: the best by Q, or else the policy's mode."""
         (_, logits, listed_q), actions = self.leaves(observation[None]), self.network.actions
-        if isinstance(actions, Continuous):
-            return actions.mode(torch.from_numpy(logits[0])).numpy()
-        return actions.best(listed_q if listed_q.size and not self.network.closeness else logits, legal[None])[0]
+        return actions.likeliest(listed_q if listed_q.size and not self.network.closeness else logits, legal[None])[0]
 
     def step_program(self, rows: int, thread: int = 0) -> Program | None:
         """`step` for this many rows, if it can be compiled. Each thread needs its own."""

@@ -1,5 +1,7 @@
 """What the environment's codecs do with NumPy, in torch operations that can be exported."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,18 +9,20 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from lzero_ext.envs.actions import AS_GOOD_AS_INFINITE
+from lzero_ext.envs.actions import ActionCodec, Leaf
+from lzero_ext.envs.amounts import AS_GOOD_AS_INFINITE
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.images import byte_gain
 from lzero_ext.integrations.onnx.ports import action_port
+from lzero_ext.model.memory import Memory
 
 
 class ObservationReader:
-    def __init__(self, env: EnvDescription, stack: int) -> None:
-        self._parts, self._stack = env.observations.parts, stack
+    def __init__(self, env: EnvDescription) -> None:
+        self._parts, self._stack = env.observations.parts, env.history.stack
 
     def __call__(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
-        """[B, stack · size], and [B] whether `act` would refuse it. Each value that it would refuse is read as 0."""
+        """[B, stack, size], and [B] whether `act` would refuse it. Each value that it would refuse is read as 0."""
         rows, are_sound = [], []
         for part, given in zip(self._parts, inputs, strict=False):
             space, values = part.space, given.reshape(given.shape[0], self._stack, -1)
@@ -35,32 +39,64 @@ class ObservationReader:
                 values = torch.where(is_sound, values, 0.0)
             rows.append(values)
             are_sound.append(is_sound.flatten(1))
-        return torch.cat(rows, -1).flatten(1), (~torch.cat(are_sound, 1)).any(1)
+        return torch.cat(rows, -1), (~torch.cat(are_sound, 1)).any(1)
+
+
+def recalled(memory: Memory, frames: Tensor, given: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """The frames [B, stack, size] with their memory, and a function from the actions to the next `given`."""
+    seen, stack, ends = memory.seen(frames[:, -1], torch), int(frames.shape[1]), 1 + memory.rows * memory.width
+    has_begun, state = given[:, :1, None] > 0, given[:, 1:ends].reshape(-1, memory.rows, memory.width)
+    state = torch.where(has_begun, state, memory.first(seen, torch))
+    reads = memory.read(state, seen, torch)[:, None]
+    if stack > 1:
+        reads = torch.cat(
+            [torch.where(has_begun, given[:, ends:].reshape(-1, stack - 1, memory.size), reads), reads], 1
+        )
+
+    def after(actions: Tensor) -> Tensor:
+        later = memory.after(state, seen, actions, torch).flatten(1)
+        return torch.cat([torch.ones_like(given[:, :1]), later, reads.flatten(1)[:, memory.size :]], 1)
+
+    return torch.cat([frames, reads], 2), after
 
 
 class ActionWriter:
-    def __init__(self, env: EnvDescription) -> None:
-        space: Any = env.action_space
-        codec, precision = env.actions, action_port(space).traced_dtype
+    def __init__(self, codec: ActionCodec) -> None:
+        self._leaves = [_LeafWriter(codec, leaf) for leaf in codec.leaves]
+
+    def __call__(self, chosen: Tensor, units: Tensor) -> list[Tensor]:
+        """Each leaf's values, from each part's choice [B, parts] and the amounts [B, n] between −1 and 1."""
+        found = []
+        for writer in self._leaves:
+            if writer.parts:
+                found.append(writer.from_choices(chosen[:, : writer.parts]))
+                chosen = chosen[:, writer.parts :]
+            else:
+                found.append(writer.from_unit(units[:, : writer.size]))
+                units = units[:, writer.size :]
+        return found
+
+
+class _LeafWriter:
+    def __init__(self, codec: ActionCodec, leaf: Leaf) -> None:
+        space, precision = leaf.space, action_port(leaf.space).traced_dtype
+        self.parts, self.size = len(leaf.choices), math.prod(space.shape)
         self._shape, self._is_whole = space.shape, space.dtype.kind != "f"
         if isinstance(space, spaces.Box):
             self._low, self._high = _inwards(space.low, precision, 1), _inwards(space.high, precision, -1)
             # Not within the graph, whose exporter would round the threshold to float32.
             self._has_bounds = self._low > -AS_GOOD_AS_INFINITE, self._high < AS_GOOD_AS_INFINITE
             self._is_bounded = bool(torch.stack(self._has_bounds).all())
-        if codec.is_continuous:
+        if not self.parts:
             return
-        # Row c holds listed action c, or else choice c of each part.
-        rows: Any = range(max(codec.sampled_counts or [codec.count]))
-        if codec.sampled_counts:
-            rows = [np.concatenate([np.arange(n) == min(c, n - 1) for n in codec.sampled_counts]) for c in rows]
-        self._table = torch.from_numpy(np.array([np.ravel(codec.decode(row)) for row in rows]).astype(precision))
+        last, units = np.array(codec.choices) - 1, np.zeros(codec.amounts)
+        rows = [codec.numbers_with(last.clip(max=c), units)[leaf.numbers] for c in range(max(leaf.choices))]
+        self._table = torch.from_numpy(np.array(rows).astype(space.dtype).astype(precision))  # row c has choice c
         if isinstance(space, spaces.Box):
             self._table = self._table.clamp(self._low, self._high)
 
     def from_choices(self, chosen: Tensor) -> Tensor:
-        """From [B, 1] listed actions, or [B, parts] choices."""
-        return self._table.gather(0, chosen.expand(-1, self._table.shape[1])).reshape(-1, *self._shape)
+        return self._table.gather(0, chosen).reshape(-1, *self._shape)
 
     def from_unit(self, unit: Tensor) -> Tensor:
         """From [B, F] between −1 and 1."""

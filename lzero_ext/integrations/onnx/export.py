@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from lzero_ext.algorithm.efficientzero import EfficientZero
 from lzero_ext.disk.atomic import atomic_file
+from lzero_ext.envs.actions import nested, part_at
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError
@@ -28,7 +29,7 @@ _TOLERANCE = 0.01  # as a share of a prediction: well above rounding, and far be
 
 def write_onnx(path: Path, policy: EfficientZero, env: EnvDescription) -> None:
     masks = ports.mask_ports(env)
-    inputs = ports.observation_ports(env, policy.settings.model.frame_stack_num) + masks
+    inputs = ports.observation_ports(env) + ports.memory_ports(env) + masks
     with policy.lock, plain_torch(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         source = (policy.average or policy).network
         network = Network(copy_of(source.model), policy.settings, torch.device("cpu"))
@@ -42,31 +43,41 @@ def write_onnx(path: Path, policy: EfficientZero, env: EnvDescription) -> None:
         file.write(model.SerializeToString())
 
 
-def as_function(path: Path, env: EnvDescription, policy: EfficientZero) -> Callable[..., Any]:
+def as_function(path: Path, env: EnvDescription) -> Callable[..., Any]:
     """The file, played as a user's program would: from an observation, its mask, and whether an episode starts."""
-    session, stack, history = _session(path.read_bytes()), policy.settings.model.frame_stack_num, list[Any]()
-    inputs = ports.observation_ports(env, stack)
+    session, history, state = _session(path.read_bytes()), list[Any](), dict[str, np.ndarray]()
+    inputs, codec, legality = ports.observation_ports(env), env.actions, env.legality
+
+    def run(feed: dict[str, np.ndarray], legal: np.ndarray) -> tuple[Any, list[np.ndarray]]:
+        found = session.run(None, feed | state | ({MASK_KEY: legal.reshape(1, -1)} if legal.size else {}))
+        values = (np.array(x[0], leaf.space.dtype)[()] for x, leaf in zip(found, codec.leaves, strict=False))
+        return nested(env.action_space, values), found[len(codec.leaves) + 1 :]
 
     def act(observation: Any, mask: Any, is_new: bool, *_: Any) -> Any:
-        values = [np.ravel(_at(observation, part.path)).copy() for part in env.observations.parts]
-        history[:] = [values] * stack if is_new else [*history[1:], values]
+        values = [np.ravel(part_at(observation, part.path)).copy() for part in env.observations.parts]
+        history[:] = [values] * env.history.stack if is_new else [*history[1:], values]
+        state.update({port.name: np.zeros((1, *port.shape), np.float32) for port in ports.memory_ports(env) if is_new})
         feed = {
             port.name: np.array(frames, port.dtype).reshape(1, *port.shape)
             for port, frames in zip(inputs, zip(*history, strict=True), strict=True)
         }
-        if not env.actions.is_continuous:
-            feed[MASK_KEY] = env.actions.legal(mask)[None]
-        action = session.run([ports.ACTION], feed)[0][0]
-        return (
-            int(action) if isinstance(env.action_space, spaces.Discrete) else np.array(action, env.action_space.dtype)
-        )
+        legal = legality.legal(observation, mask)[: codec.count - codec.amounts]
+        if has_table := ports.masks_combinations(env):
+            legal = np.ones(codec.choices, np.bool_) if (table := codec.table(mask)) is None else table
+        action, later = run(feed, legal)
+        if has_table and env.is_legal:  # the same as asking about every combination, in a fraction of the calls
+            legal = np.zeros(codec.choices, np.bool_)
+            legal[tuple(codec.parts_of(legality.nearest(codec.encode(action), observation, mask))[0])] = True
+            action, later = run(feed, legal)
+        state.update(zip(state, later, strict=True))
+        return action
 
     return act
 
 
 def _has_masks(policy: EfficientZero, env: EnvDescription) -> bool:
     is_declared = isinstance(env.observation_space, spaces.Dict) and MASK_KEY in env.observation_space.spaces
-    return policy.was_masked or env.has_masks or is_declared
+    return bool(env.needs_masks(policy.was_masked) or env.is_legal or is_declared)
 
 
 def _translated(controller: Controller, inputs: list[ports.Port], env: EnvDescription) -> onnx.ModelProto:
@@ -75,11 +86,11 @@ def _translated(controller: Controller, inputs: list[ports.Port], env: EnvDescri
     tensors = [torch.from_numpy(examples[port.name].astype(port.traced_dtype)) for port in inputs]
     expected, again = (controller(*tensors)[-1].numpy() for _ in range(2))
     scale = np.median(abs(expected)).clip(1) if np.array_equal(expected, again) else np.inf  # if it is random
-    action, failures = ports.action_port(env.action_space), []
+    outputs, failures = ports.output_ports(env), []
     for translate, is_for_one_row in tracing.translations(controller, [x[:_TRACED_ROWS] for x in tensors]):
         try:
             with tracing.quiet():
-                model = ports.connect(translate(), inputs, action, is_for_one_row)
+                model = ports.connect(translate(), inputs, outputs, is_for_one_row)
             found = _session(model.SerializeToString()).run(None, examples)[-1]
             if found.shape != expected.shape or not np.allclose(found, expected, _TOLERANCE, _TOLERANCE * scale):
                 raise ValueError("onnxruntime computes other numbers than torch does")
@@ -115,10 +126,6 @@ def _examples(env: EnvDescription, inputs: list[ports.Port]) -> dict[str, np.nda
             drawn = rng.normal(0.5, 1, rows.shape) if space.dtype.kind == "f" else rng.integers(256, size=rows.shape)
             rows[:] = drawn.clip(low, high)
     return examples
-
-
-def _at(observation: Any, path: tuple) -> Any:
-    return _at(observation[path[0]], path[1:]) if path else observation
 
 
 def _session(content: bytes) -> Any:

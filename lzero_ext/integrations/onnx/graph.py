@@ -3,11 +3,13 @@
 import itertools
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lzero_ext.envs.description import EnvDescription
-from lzero_ext.integrations.onnx.codecs import ActionWriter, ObservationReader
+from lzero_ext.integrations.onnx.codecs import ActionWriter, ObservationReader, recalled
+from lzero_ext.integrations.onnx.ports import masks_combinations
 from lzero_ext.model.actions import SAMPLE_LIMIT, Continuous
 from lzero_ext.model.network import Network
 from lzero_ext.search import Searcher
@@ -20,7 +22,7 @@ _LARGEST = 1e30  # so that sums and differences of scores stay finite
 
 
 class Controller(nn.Module):
-    """Its inputs are the observation's parts in the codec's order, and then the mask of any discrete actions.
+    """Its inputs are the observation's parts in the codec's order, then any memory, and the mask of any choices.
 
     It scores each action as the root of a search does after one visit to each.
     """
@@ -31,29 +33,53 @@ class Controller(nn.Module):
         self._world = LatentWorld(network, searcher.world.values_by_q)
         self._noise, self._discount = torch.from_numpy(searcher.candidate_noise()), self._settings.discount_factor
         self._blends, self._explores = isinstance(searcher, BlendingSearcher), bool(self._noise.any())
-        self._observations, self._actions = (
-            ObservationReader(env, self._settings.model.frame_stack_num),
-            ActionWriter(env),
-        )
+        self._observations, self._actions, self._env = ObservationReader(env), ActionWriter(env.actions), env
         # A listed action is one part, with every combination as a choice.
-        counts = () if env.actions.is_continuous else env.actions.sampled_counts or (env.actions.count,)
-        self._parts = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(counts)])]
+        self._parts = [slice(*ends) for ends in itertools.pairwise(network.actions.parts.tolist())]
+        self._first_amount, self._has_table = int(network.actions.parts[-1]), masks_combinations(env)
+        self._noise = self._noise[:, self._first_amount :]
+        if env.actions.is_listed or self._has_table:
+            self._combinations = torch.from_numpy(
+                np.indices(env.actions.choices).reshape(len(env.actions.choices), -1).T.copy()
+            )
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The actions, [B] whether the input was bad, and [B, n] the model's predictions that they follow from."""
-        observations, is_bad = self._observations(inputs)
-        root = self._world.root(observations)
-        policy, q = root.logits.float(), self._q_of_choices(root) if self._parts else self._q_of_samples(root)
-        is_bad = is_bad | torch.cat([policy, q], 1).isnan().any(1)  # a huge input can overflow inside the model
-        policy, q = _finite(policy), _finite(q)
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """The file's outputs, and then [B, n] the model's predictions that the action follows from."""
+        (frames, is_bad), codec, memory = self._observations(inputs), self._env.actions, self._env.history.memory
+        if memory:
+            frames, remember = recalled(memory, frames, inputs[len(self._env.observations.parts)])
+        root = self._world.root(frames.flatten(1))
+        policy = root.logits.float()
+        predicted, taken = [policy], list[Tensor]()
+        chosen, units = torch.zeros_like(policy[:, :0], dtype=torch.int64), policy[:, :0]
         if self._parts:
-            legal = inputs[-1]
-            chosen = [self._choose(policy[:, part], q[:, part], legal[:, part]) for part in self._parts]
-            is_bad = is_bad | torch.stack([~legal[:, part].any(1) for part in self._parts], 1).any(1)
-            action = self._actions.from_choices(torch.stack(chosen, 1))
-        else:
-            action = self._actions.from_unit(self._blend(policy, q))
-        return action, is_bad, torch.cat([policy, q], 1)
+            predicted.append(q := torch.zeros_like(policy) if codec.amounts else self._q_of_choices(root))
+            chosen, has_none = self._choices(_finite(policy), _finite(q), inputs[-1])
+            is_bad = is_bad | has_none
+            taken = [(chosen[:, i, None] == torch.arange(x.stop - x.start)).float() for i, x in enumerate(self._parts)]
+        if codec.amounts:
+            predicted.append(q := self._q_of_samples(root, taken))
+            units = self._blend(_finite(policy[:, self._first_amount :]), _finite(q))
+        is_bad = is_bad | torch.cat(predicted, 1).isnan().any(1)  # a huge input can overflow inside the model
+        states = [remember(chosen[:, 0] if codec.is_listed else torch.cat([*taken, units], 1))] if memory else []
+        actions = self._actions(self._combinations[chosen[:, 0]] if codec.is_listed else chosen, units)
+        return *actions, is_bad, *states, torch.cat(predicted, 1)
+
+    def _choices(self, policy: Tensor, q: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, parts], and [B] whether the mask allows nothing. With combinations, as `Legality.nearest` finds them."""
+        counts, masks = self._env.actions.choices, [mask[:, part] for part in self._parts]
+        if self._has_table:
+            tables = (
+                mask.float().reshape(-1, math.prod(counts[:i]), n, math.prod(counts[i + 1 :]))
+                for i, n in enumerate(counts)
+            )
+            masks = [table.amax(3).amax(1) > (0 if self._env.mask_kind == "combinations" else -1) for table in tables]
+        pairs = zip(self._parts, masks, strict=True)
+        chosen = torch.stack([self._choose(policy[:, part], q[:, part], legal) for part, legal in pairs], 1)
+        if not self._has_table:
+            return chosen, torch.stack([~legal.any(1) for legal in masks], 1).any(1)
+        distances = ((self._combinations - chosen[:, None]).float() ** 2).sum(2)
+        return self._combinations[torch.where(mask, distances, _LARGEST).argmin(1)], ~mask.any(1)
 
     def _q_of_choices(self, root: Root) -> Tensor:
         has_q, settings, kind = self._network.has_q, self._settings, self._network.actions
@@ -67,10 +93,13 @@ class Controller(nn.Module):
         ahead = self._look_ahead(root.state, self._every_action(root.state), depth)
         return q + (settings.search_weight if has_q else 1) * (ahead - q)
 
-    def _q_of_samples(self, root: Root) -> Tensor:
+    def _q_of_samples(self, root: Root, chosen: list[Tensor]) -> Tensor:
+        """Of the amounts, beside the one-hots of any choices."""
         if not self._explores:
             return torch.zeros_like(root.logits[:, :1])
-        return self._look_ahead(root.state, self._samples(root.logits).tanh())
+        samples = self._samples(root.logits[:, self._first_amount :]).tanh()
+        choices = [torch.stack([one_hot] * len(self._noise), 1) for one_hot in chosen]
+        return self._look_ahead(root.state, torch.cat([*choices, samples], 2))
 
     def _every_action(self, state: State) -> Tensor:
         return torch.arange(self._network.actions.size).expand(state[0].shape[0], -1)

@@ -8,12 +8,13 @@ from gymnasium import spaces
 from onnx import helper, numpy_helper
 
 from lzero_ext.disk.outputs import LIBRARY
-from lzero_ext.envs.actions import AS_GOOD_AS_INFINITE
+from lzero_ext.envs.amounts import AS_GOOD_AS_INFINITE
 from lzero_ext.envs.description import EnvDescription
-from lzero_ext.envs.masks import MASK_KEY
+from lzero_ext.envs.masks import MASK_KEY, MAX_COMBINATIONS
+from lzero_ext.errors import ConfigError
 from lzero_ext.version import __version__
 
-ACTION, BAD_INPUT = "action", "bad_input"
+ACTION, BAD_INPUT, MEMORY, NEXT_MEMORY = "action", "bad_input", "memory", "next_memory"
 _INSIDE = f"{LIBRARY}/"  # before the name of every other value, so that none clashes with a Dict's key
 _LEAST_LEVELS = 10_000  # that float32 must tell apart between an action's bounds
 _ONE_SIDED_REACH = 20
@@ -26,11 +27,12 @@ class Port(NamedTuple):
     traced_dtype: Any  # inside it: torch's exporters lack some of the types that a space may have
 
 
-def observation_ports(env: EnvDescription, stack: int) -> list[Port]:
+def observation_ports(env: EnvDescription) -> list[Port]:
     """`observation`, a Dict's keys, or `observation.0` for a Tuple. Nested ones are joined by dots."""
     outer = () if isinstance(env.observation_space, spaces.Dict) else ("observation",)
     wanted = [".".join(map(str, (*outer, *part.path))) for part in env.observations.parts]
-    taken, ports = {"", ACTION, BAD_INPUT, MASK_KEY}, []
+    taken, ports, stack = {"", ACTION, BAD_INPUT, MASK_KEY}, [], env.history.stack
+    taken |= {port.name for port in (*memory_ports(env), *output_ports(env))}
     for own_name, part in zip(wanted, env.observations.parts, strict=True):
         name, space = own_name, part.space
         while name in taken or (name != own_name and name in wanted):
@@ -42,8 +44,38 @@ def observation_ports(env: EnvDescription, stack: int) -> list[Port]:
     return ports
 
 
+def memory_ports(env: EnvDescription) -> list[Port]:
+    """A flag that the episode has begun, the state, and what the stack's older frames had of it."""
+    if not (memory := env.history.memory):
+        return []
+    size = 1 + memory.rows * memory.width + (env.history.stack - 1) * memory.size
+    return [Port(MEMORY, (size,), np.float32, np.float32)]
+
+
+def masks_combinations(env: EnvDescription) -> bool:
+    """Whether the file's mask has an entry for each combination of an action that is sampled."""
+    codec = env.actions
+    if env.is_legal and not codec.is_listed and (codec.amounts or codec.combinations > MAX_COMBINATIONS):
+        raise ConfigError(
+            f"An ONNX file cannot call is_legal, and its mask can stand in only for up to {MAX_COMBINATIONS:,} "
+            "combinations of choices. Use act, or train with the limit built into the environment."
+        )
+    return not codec.is_listed and bool(env.is_legal or env.mask_kind == "combinations")
+
+
 def mask_ports(env: EnvDescription) -> list[Port]:
-    return [] if env.actions.is_continuous else [Port(MASK_KEY, (env.actions.count,), np.bool_, np.bool_)]
+    size = env.actions.combinations if masks_combinations(env) else env.actions.count - env.actions.amounts
+    return [Port(MASK_KEY, (size,), np.bool_, np.bool_)] if size else []
+
+
+def output_ports(env: EnvDescription) -> list[Port]:
+    """`action`, or `action.KEY` for each part of a Dict or a Tuple; the flag; and the memory."""
+    names = (".".join(map(str, (ACTION, *leaf.path))) for leaf in env.actions.leaves)
+    actions = [
+        action_port(leaf.space)._replace(name=name) for leaf, name in zip(env.actions.leaves, names, strict=True)
+    ]
+    memory = [port._replace(name=NEXT_MEMORY) for port in memory_ports(env)]
+    return [*actions, Port(BAD_INPUT, (), np.bool_, np.bool_), *memory]
 
 
 def action_port(space: Any) -> Port:
@@ -63,8 +95,8 @@ def action_port(space: Any) -> Port:
     return Port(ACTION, space.shape, precision if space.dtype.kind == "f" else whole, precision)
 
 
-def connect(traced: onnx.ModelProto, inputs: list[Port], action: Port, is_for_one_row: bool) -> onnx.ModelProto:
-    """`traced` has these inputs, in their traced types. Its outputs are the action, the flag, and what was predicted.
+def connect(traced: onnx.ModelProto, inputs: list[Port], outputs: list[Port], is_for_one_row: bool) -> onnx.ModelProto:
+    """`traced` has these inputs, in their traced types. After these outputs it gives what was predicted.
 
     One that takes only a batch of one is run for each row in turn.
     """
@@ -93,7 +125,7 @@ def connect(traced: onnx.ModelProto, inputs: list[Port], action: Port, is_for_on
             add("Identity", name, into=entry.name)
         nodes.extend(inner.node)
         constants.extend(inner.initializer)
-    outputs = [action, Port(BAD_INPUT, (), np.bool_, np.bool_), Port(f"{_INSIDE}#predicted", (-1,), np.float32, None)]
+    outputs = [*outputs, Port(f"{_INSIDE}#predicted", (-1,), np.float32, None)]
     for name, port in zip(found, outputs, strict=True):
         add("Cast", name, into=port.name, to=_code(port.dtype))
     graph = helper.make_graph(nodes, "agent", _declared(inputs), _declared(outputs), constants)

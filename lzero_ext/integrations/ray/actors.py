@@ -76,9 +76,9 @@ class _Actor:
     def _build(self, step: int) -> None:
         seed = int(generator(self._settings.seed, Stream.ACTORS, self._number, step).integers(2**63))
         self._settings = settings = with_values(self._settings, {"seed": seed})
-        (env, eval_env, opponent), model, own_loss, registered = self._code.open()
+        (env, eval_env, opponent, is_legal), model, own_loss, registered = self._code.open()
         register_again(registered)
-        self._envs = EnvSource(settings, env, eval_env)
+        self._envs = EnvSource(settings, env, eval_env, is_legal=is_legal)
         self._envs.opponent = opponent
         self.policy = EfficientZero(settings.policy, model, build_model, seed, *own_loss)
         isolation = Isolation(generator(seed, Stream.TRAINING_GLOBALS), self.policy.torch_threads)
