@@ -87,4 +87,6 @@ class Warehouse(gymnasium.Env):
         return {"quantity": order, "supplier": 0} if self._express else order
 
     def _view(self) -> np.ndarray:
-        return np.float32([*np.eye(7)[self._day % 7], *self._stock, *(self._orders.ravel() if self._shows_orders else ())])
+        return np.float32(
+            [*np.eye(7)[self._day % 7], *self._stock, *(self._orders.ravel() if self._shows_orders else ())]
+        )

@@ -11,6 +11,7 @@ import numpy as np
 from lzero_ext.algorithm.collector import Collector
 from lzero_ext.algorithm.context import Context, Evaluations, Monitor, StoppedError
 from lzero_ext.algorithm.efficientzero import EfficientZero
+from lzero_ext.algorithm.hidden_state import HiddenStateCheck
 from lzero_ext.algorithm.progress import ProgressCheck
 from lzero_ext.algorithm.randomness import Stream, generator
 from lzero_ext.algorithm.reanalyser import Reanalyser
@@ -55,6 +56,7 @@ class Loop(Resumable):
         self._reanalyser = Reanalyser(self.policy, self.settings.seed)
         self._sampling = generator(self.settings.seed, Stream.SAMPLING)
         self.outlook, self._rule_learner = ProgressCheck(), RuleLearner(self.policy.planner, self.policy.parts)
+        self.hidden_state = HiddenStateCheck(self.settings.policy)
         self._outlier_filter, self._time_limit = OutlierFilter(self.settings.policy), TimeLimit(self.settings.policy)
 
     def collect(self, ctx: Context) -> None:
@@ -181,6 +183,7 @@ class Loop(Resumable):
         scale, priorities = self.policy.reward_scale, None
         self.policy.observe(self._outlier_filter(new.observation))
         self._time_limit.note(new)
+        self.hidden_state.note(new)
         self.policy.was_masked = self.policy.was_masked or not new.legal.all()
         scale.update(new.env_id, new.reward, new.terminated)  # values go on past a truncation
         if not self.settings.policy.use_max_priority_for_new_data:

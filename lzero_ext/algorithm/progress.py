@@ -82,7 +82,7 @@ class ProgressCheck(Resumable):
         if network.has_q and (share := float(network.model.q_heads.predictability)) < _UNPREDICTABLE:
             return (
                 f"The model foresees only {share:.0%} of what a step changes. If that is chance, train longer. If the "
-                "observation hides something, such as a speed, add it or raise policy.model.frame_stack_num."
+                "observation hides something, such as a speed, add it or set policy.model.memory to true."
             )
         return (
             "Train longer, and check that the actions can change the rewards. If they do so only hundreds of steps "

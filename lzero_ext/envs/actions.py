@@ -196,9 +196,8 @@ class ActionCodec:
         for leaf in self.leaves:
             space, values = leaf.space, np.asarray(self._part(action, leaf))
             if values.dtype.kind not in "biuf" or values.shape != space.shape or not np.isfinite(values).all():
-                raise ValueError(
-                    f"{''.join(f'[{key!r}]' for key in leaf.path) or 'it'} must be finite numbers of shape {space.shape}"
-                )
+                name = f"its part {leaf.path[-1]!r}" if leaf.path else "it"
+                raise ValueError(f"{name} must be finite numbers of shape {space.shape}")
             if space.dtype.kind != "f" and values.dtype.kind == "f" and np.any(values != np.rint(values)):
                 raise ValueError(f"{space} holds only whole numbers")
         chosen = self.encode(action)

@@ -144,6 +144,9 @@ class _NoReading(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         if function in _WAYS_OUT:
             self._recorder.fail(NoKernelError(_REFUSED["_local_scalar_dense"]))
+        if function is torch.lstm:  # oneDNN's is one operation, where torch's own is made of those that we know
+            with torch.backends.mkldnn.flags(False, allow_tf32=None):
+                return function(*arguments, **(options or {}))
         return function(*arguments, **(options or {}))
 
 

@@ -120,9 +120,7 @@ def _in_order(role: str, chosen: Any, space: Any) -> list[str]:
     if isinstance(space, spaces.Dict) and chosen is not None:
         keys = [key for key in space.spaces if key != MASK_KEY]
         if not isinstance(chosen, Mapping) or set(chosen) != set(keys):
-            raise ConfigError(
-                f"The {role.removeprefix('next_')} is a Dict, so columns[{role!r}] must give the columns of each of {keys}."
-            )
+            raise ConfigError(f"The {role} is a Dict, so columns[{role!r}] must give the columns of each of {keys}.")
         by_key = ((chosen[key], space[key] if isinstance(chosen[key], Mapping) else None) for key in keys)
         return [name for part, inner in by_key for name in _in_order(role, part, inner)]
     if isinstance(chosen, Mapping | set):

@@ -162,7 +162,7 @@ def as_transitions(steps: Steps, kind: Listed, history: History) -> Transitions:
     if steps.is_unseen.any():
         after[steps.is_unseen] = _placeholder(seen, after[(steps.terminated | steps.truncated) & ~steps.is_unseen])
     if history.has_past:
-        seen, after = _with_past(steps, history)
+        seen, after = history.along(seen, steps.action, after, ~(steps.terminated | steps.truncated))
     unsearched = np.full(count, np.nan, np.float32)
     return Transitions(
         env_id=np.zeros(count, np.int64),
@@ -178,22 +178,6 @@ def as_transitions(steps: Steps, kind: Listed, history: History) -> Transitions:
         search_value=unsearched,
         network_value=unsearched,
     )
-
-
-def _with_past(steps: Steps, history: History) -> tuple[np.ndarray, np.ndarray]:
-    """The stored observations before and after each step. All episodes are followed side by side."""
-    goes_on, (size, dtype) = (
-        ~(steps.terminated | steps.truncated),
-        history.layout(steps.observation.shape[1], steps.observation.dtype),
-    )
-    seen, after = np.empty((2, len(goes_on), size), dtype)
-    rows = np.flatnonzero(~np.roll(goes_on, 1))
-    seen[rows] = history.first(steps.observation[rows])
-    while len(rows):
-        after[rows] = history.after(seen[rows], steps.action[rows], steps.next_observation[rows])
-        rows = rows[goes_on[rows]] + 1
-        seen[rows] = after[rows - 1]
-    return seen, after
 
 
 def _placeholder(seen: np.ndarray, last: np.ndarray) -> np.ndarray:

@@ -258,7 +258,7 @@ def actions_of(settings: ModelSettings, size: int | None = None) -> Listed:
 
 
 def trends(count: int, most: int) -> np.ndarray:
-    """[count, at most `most`] orthogonal polynomials over a part's choices, from the linear one up, of mean square 1."""
+    """[count, at most `most`] orthogonal polynomials over some choices, from the linear one up, of mean square 1."""
     basis, scales = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, count), min(most, count - 1)))
     return (basis * np.sign(scales.diagonal()))[:, 1:] * count**0.5
 

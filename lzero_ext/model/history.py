@@ -1,4 +1,4 @@
-"""Makes stored observations from an episode's frames: a stack of the latest, each followed by the memory at its time."""
+"""Makes stored observations from frames: a stack of the latest, each followed by the memory at its time."""
 
 import copy
 from typing import Any
@@ -34,6 +34,19 @@ class History:
             state = memory.after(state, self._seen(self.newest(stored)), np.asarray(actions))
             frames = self._joined(frames, memory.read(state, self._seen(frames)))
         return np.concatenate([stored[:, frames.shape[1] :], frames], 1) if self.stack > 1 else frames
+
+    def along(
+        self, frames: np.ndarray, actions: np.ndarray, next_frames: np.ndarray, goes_on: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The stored observations before and after each step of episodes that lie one after another."""
+        size, dtype = self.layout(frames.shape[1], frames.dtype)
+        (before, after), rows = np.empty((2, len(frames), size), dtype), np.flatnonzero(~np.roll(goes_on, 1))
+        before[rows] = self.first(frames[rows])
+        while len(rows):  # all the episodes at once
+            after[rows] = self.after(before[rows], actions[rows], next_frames[rows])
+            rows = rows[goes_on[rows]] + 1
+            before[rows] = after[rows - 1]
+        return before, after
 
     def newest(self, stored: np.ndarray) -> np.ndarray:
         """The latest frame alone."""

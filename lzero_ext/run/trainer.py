@@ -36,6 +36,8 @@ STAGES = ("collect", "push", "learn", "evaluate", "save", "log")
 _MOST_ROLLBACKS = 3  # to one save, after Ray has lost the buffer or a learner
 _FIT_POINTS, _POINTS_PER_SCORE = 50, 10
 
+_LONG_RUN = 5000  # updates, after which advice does not wait for the end
+
 
 class Trainer(Resumable):
     saved = ("given", "_isolation", "_monitor")
@@ -205,8 +207,12 @@ class Trainer(Resumable):
         monitor.write_point(step, self.replay.statistics(updates), state | loop.adaptations(), loop.measures())
         if updates and not scale.reward_seen:
             monitor.warn_once("No reward has been seen yet, so there is nothing to learn from.")
-        if ctx.is_last and (reason := loop.outlook.why_not_learning(self._policy.network, updates)):
-            monitor.warn_once(reason)
+        reason = loop.outlook.why_not_learning(self._policy.network, updates) if ctx.is_last else None
+        looks = ctx.is_last or updates >= _LONG_RUN
+        for text in filter(
+            None, [reason, looks and loop.hidden_state.finding(self._policy.network, updates, bool(reason))]
+        ):
+            monitor.warn_once(text)
         if ctx.is_last and not updates:
             monitor.warn_once("No update has run yet: the warm-up or the first collect is longer than this run.")
 

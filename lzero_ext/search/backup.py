@@ -6,7 +6,7 @@ import numpy as np
 
 from lzero_ext.fast.jit import kernel_inline
 from lzero_ext.search.gumbel import improved_value
-from lzero_ext.search.tree import Trees, edges_of, prefix_resets_at
+from lzero_ext.search.tree import Trees, prefix_resets_at, slots_of
 
 
 @kernel_inline
@@ -23,7 +23,7 @@ def back_up(rule: Any, trees: Trees, row: int, index: int, prefix: float, value:
         node.value_sum += value
         worth = node.value_sum / np.float32(node.visits)
         if rule.improves and node.visits > 1:
-            worth = improved_value(rule, nodes, edges_of(rule, trees, row, index), index)
+            worth = improved_value(rule, nodes, trees.edges[row, slots_of(rule, trees, row, index)], index)
         if rule.has_q:
             worth = node.raw_value + node.trust * (worth - node.raw_value)
         node.q = node.reward + node.discount * worth

@@ -7,7 +7,7 @@ import numpy as np
 
 from lzero_ext.fast.jit import kernel
 from lzero_ext.search import gumbel, puct
-from lzero_ext.search.tree import Trees, edges_of
+from lzero_ext.search.tree import Trees, slots_of
 
 _Q_SAMPLES = 8.0  # the Q heads count as so many samples, or a few lucky ones would overrule them
 
@@ -16,7 +16,7 @@ _Q_SAMPLES = 8.0  # the Q heads count as so many samples, or a few lucky ones wo
 def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> None:
     rule = rules[0]
     for b in range(rows):
-        root, nodes, edges = trees.roots[b], trees.nodes[b], edges_of(rule, trees, b, 0)
+        root, nodes, edges = trees.roots[b], trees.nodes[b], trees.edges[b, slots_of(rule, trees, b, 0)]
         if rule.gumbel:
             root.slot = gumbel.choose_at_root(rule, root, nodes, edges, trees.candidates[b])
         else:

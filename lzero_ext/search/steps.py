@@ -13,12 +13,12 @@ from lzero_ext.search.backup import back_up
 from lzero_ext.search.sampling import is_sampled, load_noise, open_sampled
 from lzero_ext.search.tree import (
     Trees,
-    edges_of,
     first_slot,
     open_legal,
     open_likeliest,
     prefix_resets_at,
     set_priors,
+    slots_of,
     visits_of,
 )
 
@@ -78,7 +78,7 @@ def select(rules: np.ndarray, trees: Trees, rows: int, choices: np.ndarray) -> N
     for b in range(rows):
         root, nodes, index, mean_q = trees.roots[b], trees.nodes[b], as_int(0), as_float(0)
         while True:
-            edges = edges_of(rule, trees, b, index)
+            edges = trees.edges[b, slots_of(rule, trees, b, index)]
             if not rule.gumbel:
                 slot, mean_q = puct.choose(rule, root, nodes, edges, index, mean_q)
             elif index:
@@ -99,7 +99,10 @@ def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
     rule, (prefixes, learnt_q, trusts, signs, values, logits) = rules[0], outputs
     for b in range(len(values)):
         root, node, first = trees.roots[b], trees.nodes[b, index], first_slot(rule, trees, index)
-        chosen, slots = edges_of(rule, trees, b, root.leaf)[root.slot], trees.edges[b, first : first + rule.inner_slots]
+        chosen, slots = (
+            trees.edges[b, first_slot(rule, trees, root.leaf) + root.slot],
+            trees.edges[b, first : first + rule.inner_slots],
+        )
         chosen.child, node.trust, node.discount, node.width = index, trusts[b], rule.discount * signs[b], len(slots)
         if is_sampled(trees):
             chosen.learnt_q = learnt_q[b]
@@ -114,7 +117,7 @@ def expand(rules: np.ndarray, trees: Trees, index: int, outputs: tuple) -> None:
 def conclude(rules: np.ndarray, trees: Trees, rows: int, result: SearchResult, first_row: int) -> None:
     rule = rules[0]
     for b in range(rows):
-        nodes, edges, row = trees.nodes[b], edges_of(rule, trees, b, 0), first_row + b
+        nodes, edges, row = trees.nodes[b], trees.edges[b, slots_of(rule, trees, b, 0)], first_row + b
         result.value[row] = (nodes[0].value_sum - nodes[0].raw_value) / rule.simulations
         if rule.improves:
             result.value[row] = gumbel.improved_value(rule, nodes, edges, as_int(0))

@@ -100,9 +100,9 @@ def first_slot(rule: Any, trees: Trees, index: int) -> int:
 
 
 @kernel_inline
-def edges_of(rule: Any, trees: Trees, row: int, index: int) -> np.ndarray:
+def slots_of(rule: Any, trees: Trees, row: int, index: int) -> slice:
     first = first_slot(rule, trees, index)
-    return trees.edges[row, first : first + trees.nodes[row, index].width]
+    return slice(first, first + trees.nodes[row, index].width)
 
 
 @kernel_inline

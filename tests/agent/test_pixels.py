@@ -13,10 +13,11 @@ from toys import Drift, Match, OwnModel, Pushed, Spot, Steady
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.config.settings import ModelSettings
-from lzero_ext.envs.codecs import FrameStack, ObservationCodec
+from lzero_ext.envs.codecs import ObservationCodec
 from lzero_ext.errors import EnvError
-from lzero_ext.model.motion_head import MotionHead
+from lzero_ext.model.history import History, Running
 from lzero_ext.model.image_inputs import ImageInputs
+from lzero_ext.model.motion_head import MotionHead
 from lzero_ext.replay import ReplayBuffer
 from lzero_ext.search import LatentWorld
 
@@ -77,8 +78,8 @@ def test_stacked_frames_reach_the_convolutions_pixel_for_pixel(shape, layout, to
     space = spaces.Dict(speed=box(2, dtype=np.float32), view=box(*shape, high=200))
     codec, inputs = inputs_for(space, layout=layout, frame_stack_num=2, normalize_observations=normalise)
     space.seed(0)
-    seen, stack = [space.sample() for _ in range(9)], FrameStack(2)
-    frames = np.stack([stack.add(codec.encode(observation)) for observation in seen])
+    seen, stack = [space.sample() for _ in range(9)], Running(History(2))
+    frames = np.concatenate([stack.add(codec.encode(observation)[None]) for observation in seen])
     inputs.observe(frames)
     (image,), numbers = inputs(torch.from_numpy(frames[-1:]))
 
@@ -154,16 +155,16 @@ def test_a_small_grid_is_neither_downsampled_nor_shifted(spatial):
 @given(st.lists(st.tuples(st.integers(0, 1), st.booleans()), min_size=4, max_size=150), st.integers(2, 5))
 def test_the_buffer_rebuilds_every_stack_from_single_frames(steps, length):
     settings = settings_with(size=1, model={"frame_stack_num": length}, replay_buffer_size=40, batch_size=2)
-    buffer, stacks, serials, shown = ReplayBuffer(settings), [FrameStack(length) for _ in "ab"], [0, 0], {}
-    current = [stack.add(np.float32([1000 * env_id])) for env_id, stack in enumerate(stacks)]
+    buffer, stacks, serials, shown = ReplayBuffer(settings), [Running(History(length)) for _ in "ab"], [0, 0], {}
+    current = [stack.add(np.float32([[1000 * env_id]]))[0] for env_id, stack in enumerate(stacks)]
     for env_id, ends in steps:
         before = current[env_id]
-        after = stacks[env_id].add(before[-1:] + 1)
+        after = stacks[env_id].add(before[None, -1:] + 1)[0]
         step = episode([0], "terminated" if ends else None, env_id, serials[env_id])
         buffer.push(step._replace(observation=before[None], next_observation=after[None]))
         shown |= {before[-1]: before, after[-1]: after}
         current[env_id], serials[env_id] = (
-            stacks[env_id].add(after[-1:] + 1, True) if ends else after,
+            stacks[env_id].add(after[None, -1:] + 1, True)[0] if ends else after,
             serials[env_id] + 1,
         )
     positions, batch = buffer.stalest(40), buffer.sample(min(4, len(buffer)), np.random.default_rng(0))

@@ -114,7 +114,7 @@ def test_the_file_acts_as_a_search_that_visits_each_action_once(shape, tmp_path)
     one_visit = {"policy.num_simulations": slots, "policy.gumbel_visit_offset": 1e4, "policy.gumbel_value_scale": 1e-3}
     agent = shaken(quick_agent(env, values | one_visit))
     agent.export_onnx("agent.onnx", seeds=None)
-    played, space = as_function(tmp_path / "agent.onnx", agent._description, agent.policy), env().observation_space
+    played, space = as_function(tmp_path / "agent.onnx", agent._description), env().observation_space
     space.seed(1)
     seen = [space.sample() for _ in range(40)]
     ours, theirs = ([act(x, None, i % 5 == 0) for i, x in enumerate(seen)] for act in (agent._as_controller(), played))

@@ -51,7 +51,7 @@ def exported(agent):
 
 def require_same_actions(agent):
     session, env = exported(agent), agent._description
-    played = as_function(Path("agent.onnx"), env, agent.policy)
+    played = as_function(Path("agent.onnx"), env)
     env.observation_space.seed(1)
     seen = [env.observation_space.sample() for _ in range(20)]
     ours, theirs = [agent.act(x, new_episode=True) for x in seen], [played(x, None, True) for x in seen]

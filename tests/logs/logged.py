@@ -8,7 +8,6 @@ from gymnasium import spaces
 from lzero_ext.envs.description import describe_spaces
 from lzero_ext.logs.options import Options, Room
 from lzero_ext.logs.reading import Earlier, read_logs
-from lzero_ext.model.actions import Continuous, Factored, Listed
 
 SPACES = {"observation_space": spaces.Box(-np.inf, np.inf, (2,)), "action_space": spaces.Discrete(3, start=-1)}
 EPISODES = [
@@ -25,17 +24,12 @@ b,1,4,10,,,
 PLENTY = Room(2**40, None)
 
 
-def kind_of(codec):
-    kind = Continuous(codec.count) if codec.is_continuous else Listed(codec.count)
-    return Factored(codec.sampled_counts) if codec.sampled_counts else kind
-
-
 def read(logs, *, seen=None, actions=None, stack=1, room=PLENTY, env_limit=None, **options):
     given = (
         default if space is None else space for space, default in zip((seen, actions), SPACES.values(), strict=True)
     )
-    env = describe_spaces({}, *given)._replace(time_limit=env_limit)
-    return read_logs(logs, Options(**options), env, kind_of(env.actions), stack, room, Earlier({}, []))
+    env = describe_spaces({"encoding": {"frame_stack_num": stack}}, *given)._replace(time_limit=env_limit)
+    return read_logs(logs, Options(**options), env, room, Earlier({}, []))
 
 
 def steps_of(logs, **options):

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from helpers import learnt_by, quick_agent, same
 from hypothesis import given
 from hypothesis import strategies as st
-from logged import CLEAN, EPISODES, SPACES, kind_of, saved, steps_of
+from logged import CLEAN, EPISODES, SPACES, saved, steps_of
 from toys import Aim, Masked
 
 from lzero_ext import EfficientZeroAgent, write_report
@@ -62,7 +62,7 @@ def test_a_bad_episode_is_refused_and_nothing_is_stored(change, message):
 )
 def test_encoding_an_action_undoes_decoding_it(arguments, seed):
     codec = ActionCodec(*arguments)
-    (inside,) = kind_of(codec).random(np.ones((1, codec.count), bool), np.random.default_rng(seed))
+    (inside,) = codec.kind.random(np.ones((1, codec.count), bool), np.random.default_rng(seed))
     assert codec.encode(codec.decode(inside)) == pytest.approx(inside, abs=1e-5)
 
 

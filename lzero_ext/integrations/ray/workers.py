@@ -30,7 +30,7 @@ from lzero_ext.run.policy_state import state_of_policy
 
 
 class RayWorkers(Workers):
-    """Making it starts the actors. `env` has the user's functions for training, evaluation, an opponent and legality."""
+    """Making it starts the actors. `env` has the user's functions for training, evaluation, opponent and legality."""
 
     def __init__(self, local: LocalWorkers, env: tuple[EnvFunction | None, ...], model: torch.nn.Module | None) -> None:
         self._settings, self._policy, self._collector = local.settings, local.policy, local.collector

@@ -1,0 +1,110 @@
+"""Notices when an episode's history predicts its next step clearly better than the latest observation does.
+
+Ridge regressions are compared on the latest steps. Both have the model's latents, so that history gets no credit for
+what is only a bend in the dynamics.
+"""
+
+import collections
+
+import numpy as np
+import torch
+from scipy import linalg
+
+from lzero_ext.config.settings import PolicySettings
+from lzero_ext.model.history import History
+from lzero_ext.model.memory import EXACT_STEPS, Memory
+from lzero_ext.model.network import Network
+from lzero_ext.replay import Transitions
+
+_MOST_STEPS, _LEAST_STEPS, _MOST_FEATURES = 4096, 1000, 400
+_FIRST_UPDATES, _GROWTH = 1000, 2  # of the updates, from one look to the next
+_PREDICTABLE = 0.9
+_SURPRISES = 0.1  # the share of the steps whose rewards are also judged by themselves
+_OF_ERROR, _OF_VARIANCE, _STANDARD_ERRORS = 0.3, 0.1, 5  # that history must take off
+
+
+class HiddenStateCheck:
+    def __init__(self, settings: PolicySettings) -> None:
+        model = settings.model
+        self._is_on = bool(model.num_q_heads) and model.players == 1 and not (model.memory or model.images)
+        self._latest, self._count, self._due = collections.deque[Transitions](), 0, _FIRST_UPDATES
+
+    def note(self, new: Transitions) -> None:
+        if self._is_on:
+            self._latest.append(new if len(new.reward) <= _MOST_STEPS else new.select(np.arange(-_MOST_STEPS, 0)))
+            self._count += len(self._latest[-1].reward)
+            while self._count - len(self._latest[0].reward) >= _MOST_STEPS:
+                self._count -= len(self._latest.popleft().reward)
+
+    def finding(self, network: Network, updates: int, is_stuck: bool) -> str | None:
+        """It looks only now and then, and not where all goes well."""
+        if not self._is_on or updates < self._due or self._count < _LEAST_STEPS:
+            return None
+        if float(network.model.q_heads.predictability) > _PREDICTABLE and not is_stuck:
+            return None
+        self._due = _GROWTH * updates
+        share, what = gain_from_history(Transitions.join(self._latest), network)
+        self._is_on = not share
+        if not share:
+            return None
+        return (
+            f"With the episode's history, {what} is predicted with {share:.0%} less error than from the latest "
+            "observation alone. If that hides a part of the state, set policy.model.memory to true."
+        )
+
+
+def gain_from_history(steps: Transitions, network: Network) -> tuple[float, str]:
+    """The share of the squared error that history takes off, and for what. 0 where it is not clear."""
+    steps = steps.select(np.lexsort((steps.serial, steps.env_id)))
+    frames, after = steps.observation.astype(np.float32), steps.next_observation.astype(np.float32)
+    follows = (np.diff(steps.serial, append=-1) == 1) & (np.diff(steps.env_id, append=-1) == 0)
+    memory = Memory((), frames.shape[1], network.actions)
+    stored, _ = History(1, memory).along(frames, steps.action, after, follows & ~(steps.terminated | steps.truncated))
+    seen, state = memory.seen(frames), memory.state_in(stored[:, frames.shape[1] :])
+    taken = memory.after(state, seen, steps.action)[:, 0, memory.seen_width :]
+    with torch.no_grad():
+        latents = network.model.initial_inference(network.as_input(frames)).latent_state
+        latents = torch.cat([latents, network.model.next_latent(latents, network.to_device(steps.action))], 1)
+    present = np.column_stack([seen, taken, latents[:, :_MOST_FEATURES].float().cpu().numpy()])
+    past = np.concatenate([state[:, :1], state[:, EXACT_STEPS:], state[:, 1:EXACT_STEPS]], 1).reshape(len(seen), -1)
+    gains, misses = _gains(present, past, np.column_stack([steps.reward, memory.seen(after) - seen]))
+    if gains.any():
+        return float(gains.max()), "the next observation" if gains.argmax() else "the reward"
+    # A cue decides which action pays, and often only at a few steps.
+    for rows in (np.arange(len(seen)), np.sort(misses[:, 0].argsort()[-int(_SURPRISES * len(seen)) :])):
+        width = min(len(rows) // 8, _MOST_FEATURES) // max(taken.shape[1], 1)
+        now, then = (_products(x[rows, :width], taken[rows]) for x in (seen, past))
+        if gain := _gains(np.column_stack([present[rows], now]), then, steps.reward[rows, None])[0][0]:
+            return float(gain), "the reward"
+    return 0.0, ""
+
+
+def _gains(present: np.ndarray, past: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[targets] the shares of error that are clearly taken off, and [N, targets] the errors without history."""
+    targets = _standardised(targets)
+    without, with_past = (_errors(x, targets) for x in (present, np.column_stack([present, past[:, :_MOST_FEATURES]])))
+    gain, error = (without - with_past).mean(0), without.mean(0).clip(1e-9, 1)
+    doubt = _STANDARD_ERRORS * (without - with_past).std(0) / len(targets) ** 0.5
+    gain = np.minimum(gain, error - with_past.mean(0))  # a baseline that is worse than the mean is no baseline
+    return gain / error * (gain > np.maximum(doubt, np.maximum(_OF_ERROR * error, _OF_VARIANCE))), without
+
+
+def _errors(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Squared, in each half of the steps, of the regression that was fitted to the other half."""
+    features, errors = _standardised(features), np.empty_like(targets)
+    is_even = np.arange(len(targets)) * 8 // len(targets) % 2 == 0
+    for fitted in (is_even, ~is_even):
+        x = features[fitted]
+        weights = linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ targets[fitted], assume_a="pos")
+        errors[~fitted] = (features[~fitted] @ weights - targets[~fitted]) ** 2
+    return errors
+
+
+def _products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (_standardised(a)[:, :, None] * b[:, None]).reshape(len(a), -1)
+
+
+def _standardised(x: np.ndarray) -> np.ndarray:
+    x = np.nan_to_num(x.astype(np.float64))
+    spread = x.std(0)
+    return (x - x.mean(0)) / np.where(spread > 1e-6 * np.abs(x).max(0), spread, np.inf)
