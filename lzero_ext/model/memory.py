@@ -46,7 +46,7 @@ class Memory:
         """From observations [B, n], with their images first, to what is kept of them."""
         parts = numbers[:, : self._pixels], numbers[:, self._pixels :]
         folded = map(_folded, parts, self._signs, (_MOST_PIXELS, _MOST_NUMBERS), [xp] * 2)
-        return _joined(xp, list(folded))
+        return _joined(xp, [part for part, signs in zip(folded, self._signs, strict=True) if len(signs)])
 
     def first(self, seen: Any, xp: Any = np) -> Any:
         """As if the first observation had always been there, with no action."""

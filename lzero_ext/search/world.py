@@ -84,7 +84,7 @@ class LatentWorld:
         """`Step.sign`, from the predicted latents."""
         model = self.network.model
         if not self.network.has_two_players:
-            return latent.new_ones(len(latent), dtype=torch.float32)
+            return latent.new_ones(latent.shape[0], dtype=torch.float32)
         sign = 2 * (model.turn_sign(latent) > 0).float() - 1
         return sign * model.goes_on(latent) if isinstance(model, BoardModel) else sign
 

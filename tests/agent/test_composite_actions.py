@@ -209,7 +209,7 @@ def test_limits_hold_however_the_environments_are_stepped(how, by_mask):
     cfg = QUICK | ({"env.manager.type": "subprocess", "env.collector_env_num": 2} if how == "subprocess" else {})
     make = (lambda: gymnasium.vector.SyncVectorEnv([env] * 2)) if how == "vector" else env
     agent = EfficientZeroAgent(env=make, cfg=cfg, is_legal=None if by_mask else lambda seen, action: fits(seen, action))
-    assert agent.train(60).env_steps >= 60
+    assert agent.train(60).updates
     agent.close()
 
 

@@ -5,6 +5,7 @@ import logging
 
 import gymnasium
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -153,6 +154,7 @@ def test_training_logs_act_and_onnx_all_have_the_same_state(case, monkeypatch):
     monkeypatch.undo()
 
     agent.export_onnx("agent.onnx", seeds=None)
+    assert "Scan" not in {node.op_type for node in onnx.load("agent.onnx").graph.node}  # a batch runs at once
     session, codec = onnxruntime.InferenceSession("agent.onnx"), agent._description
     state, running = np.zeros((1, session.get_outputs()[-1].shape[1]), np.float32), Running(history)
     for time, observation in enumerate(log["observations"][:6]):

@@ -62,7 +62,7 @@ class Controller(nn.Module):
             units = self._blend(_finite(policy[:, self._first_amount :]), _finite(q))
         is_bad = is_bad | torch.cat(predicted, 1).isnan().any(1)  # a huge input can overflow inside the model
         states = [remember(chosen[:, 0] if codec.is_listed else torch.cat([*taken, units], 1))] if memory else []
-        actions = self._actions(self._combinations[chosen[:, 0]] if codec.is_listed else chosen, units)
+        actions = self._actions(self._combinations.index_select(0, chosen[:, 0]) if codec.is_listed else chosen, units)
         return *actions, is_bad, *states, torch.cat(predicted, 1)
 
     def _choices(self, policy: Tensor, q: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,7 +79,7 @@ class Controller(nn.Module):
         if not self._has_table:
             return chosen, torch.stack([~legal.any(1) for legal in masks], 1).any(1)
         distances = ((self._combinations - chosen[:, None]).float() ** 2).sum(2)
-        return self._combinations[torch.where(mask, distances, _LARGEST).argmin(1)], ~mask.any(1)
+        return self._combinations.index_select(0, torch.where(mask, distances, _LARGEST).argmin(1)), ~mask.any(1)
 
     def _q_of_choices(self, root: Root) -> Tensor:
         has_q, settings, kind = self._network.has_q, self._settings, self._network.actions
