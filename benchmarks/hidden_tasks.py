@@ -54,7 +54,7 @@ class Warehouse(gymnasium.Env):
     DAYS, DEMAND, LEVELS = 112, (6, 6, 7, 8, 11, 14, 4), (42, 50, 48, 47, 45, 41, 35)
 
     def __init__(self, products: int = 1, shows_orders: bool = True, truck: int = 0, express: str = "") -> None:
-        self._products, self._shows_orders, self._truck, self._express = products, shows_orders, truck, express
+        self.products, self._shows_orders, self._truck, self._express = products, shows_orders, truck, express
         self.observation_space = spaces.Box(0, np.inf, (7 + products * (1 + 3 * shows_orders),), np.float32)
         self.action_space = spaces.MultiDiscrete([21] * products) if products > 1 else spaces.Discrete(21)
         if express:
@@ -64,7 +64,7 @@ class Warehouse(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._day, self._stock, self._orders = 0, np.full(self._products, 12), np.full((3, self._products), 8)
+        self._day, self._stock, self._orders = 0, np.full(self.products, 12), np.full((3, self.products), 8)
         return self._view(), dict(self._info)
 
     def step(self, action: Any) -> Step:
@@ -72,7 +72,7 @@ class Warehouse(gymnasium.Env):
         if self._truck and order.sum() > self._truck:
             raise ValueError(f"the order {order} does not fit into the truck")
         rushed = order * bool(self._express and action["supplier"])
-        left = self._stock - self.np_random.poisson(self.DEMAND[self._day % 7], self._products)
+        left = self._stock - self.np_random.poisson(self.DEMAND[self._day % 7], self.products)
         cost = left.clip(0).sum() - 9 * left.clip(max=0).sum() + rushed.sum()
         self._stock, self._orders = left.clip(0) + self._orders[0], np.vstack([self._orders[1:], order - rushed])
         self._orders[0] += rushed
@@ -83,7 +83,7 @@ class Warehouse(gymnasium.Env):
         """Orders up to the best levels that we found for one product, and scales that down to fit the truck."""
         order = (self.LEVELS[self._day % 7] - self._stock - self._orders.sum(0)).clip(0, 20)
         order = order * self._truck // order.sum() if 0 < self._truck < order.sum() else order
-        order = order if self._products > 1 else order[0]
+        order = order if self.products > 1 else order[0]
         return {"quantity": order, "supplier": 0} if self._express else order
 
     def _view(self) -> np.ndarray:

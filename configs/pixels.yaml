@@ -11,9 +11,16 @@ policy:
   learning_rate: 5e-4
   lr_decay_updates: null
   weight_decay: 0.1
-  ssl_loss_weight: 0.5
   use_augmentation: true
   augmentation: [shift]
+  # These, and the Q heads' layers, are only for one player with discrete actions. Steps on a screen are hard to
+  # predict, which the agent would otherwise take for chance.
+  adapt_to_chance: false
+  advantage_learning: false
+  fixed_temperature_value: 0
+  max_action_hold: 1
+  policy_loss_weight: 0.02
+  ssl_loss_weight: 0
   model:
     screen_encoder: centred
     latent_state_dim: 256

@@ -65,6 +65,14 @@ def test_from_a_csv_to_a_file_that_beats_the_rule(capsys):
 
 
 @pytest.mark.slow
+def test_from_hidden_orders_to_a_file_that_beats_the_schedule(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["stock.py"])
+    found = runpy.run_path(str(ROOT / "entry" / "stock.py"), run_name="__main__")
+    assert found["agent"].compare(found["schedule"], seeds=30).interval[0] > 0
+    assert found["play_with_file"]("stock.onnx") < 12
+
+
+@pytest.mark.slow
 def test_the_notebook_shows_each_result_inline():
     notebook = nbformat.read(ROOT / "entry" / "tour.ipynb", 4)
     manager = KernelManager(transport="ipc")

@@ -95,6 +95,7 @@ def settings_of_model(model: torch.nn.Module | None) -> dict[str, Any]:
         "model_type": "conv" if model.settings.images else "mlp",
         "continuous_action_space": bool(model.settings.continuous_action_space),
         "learns_rules": bool(model.settings.learns_rules),
+        "ordered_parts": model.settings.ordered_parts or (),
         "counts": model.settings.counts or (),
         "action_counts": model.settings.action_counts or (),
     }

@@ -58,7 +58,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (
             not model.num_q_heads,
             "the model has no Q heads",
-            "search_weight q_* model.q_head_* advantage_learning adapt_to_chance",
+            "search_weight q_* model.q_head_* model.ordered_parts advantage_learning adapt_to_chance",
         ),
         (not p.uses_simulator, f"policy.plan_with is {p.plan_with}", "simulator_search rollout_steps"),
         (not p.plans_in_rules, "no rules are learnt with these settings and actions", "rule_simulations"),

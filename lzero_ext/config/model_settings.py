@@ -40,6 +40,9 @@ class ModelSettings(Section):
     action_space_size: Count | None = setting(None, "Read from the environment; checked if given.")
     continuous_action_space: bool | None = setting(None, "Read from the environment; checked if given.")
     action_counts: tuple[Count, ...] | None = setting(None, "Read from the environment: choices per sampled part.")
+    ordered_parts: tuple[Count, ...] | None = setting(
+        None, "Each part's choices, if Q is to follow trends over them. Unset: if one has 10 or more. `[]`: never."
+    )
     images: tuple[Image, ...] | None = setting(None, "Read from the environment: its images' shapes and storage.")
     players: Literal[1, 2] = setting(1, "Read from the environment.")
     reads_player: bool | None = setting(

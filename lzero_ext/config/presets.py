@@ -40,6 +40,11 @@ BUDGETS = {
 }
 _MUJOCO_BUDGET = 100_000
 _SCREEN_STACK = 4
+# Of these, the presets for continuous actions and for games keep what they have without a screen.
+_FOR_LONE_CHOICES = (
+    *("adapt_to_chance", "advantage_learning", "fixed_temperature_value", "max_action_hold"),
+    *("policy_loss_weight", "ssl_loss_weight"),
+)
 
 
 @cache
@@ -67,6 +72,11 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> 
     ]
     names = _automatic(flatten(merge(*chosen)) | dict(known), suite)
     layers, is_atari = [*(plain(_presets()[name]) for name in names), *chosen], suite == "atari"
+    if "pixels" in names and {"continuous", "games"} & set(names):
+        screens = layers[names.index("pixels")]["policy"]
+        for key in _FOR_LONE_CHOICES:
+            del screens[key]
+        del screens["model"]["q_head_hidden_channels"]
     kwargs = known.get("env.kwargs")
     takes_over = isinstance(kwargs, dict) and any(name in kwargs for name in ATARI_PROTOCOL_ARGUMENTS)
     if is_atari and not known.get("env.atari.preprocess", not takes_over):

@@ -11,6 +11,7 @@ from lzero_ext.config.settings import Settings
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.errors import ConfigError
 from lzero_ext.model.image_inputs import stacked_shape
+from lzero_ext.model.ordered import LEAST_ORDERED, MOST_ORDERED
 
 _DEFAULT_EVALUATION_LIMIT = 10_000
 _SEARCHES: dict[Any, str] = {
@@ -49,6 +50,7 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
         raise ConfigError(f"env.manually_discretization is for a Box, not for {env.action_space}. Remove it.")
     found |= {"players": env.players, "reads_player": env.reads_player}
     found |= {"counts": _checked_counts(settings, env), "learns_rules": _learns_rules(settings, env)}
+    found["ordered_parts"] = _ordered_parts(settings, env)
     found["model_type"] = "conv" if env.observations.images else "mlp"
     limit = settings.env.eval_max_episode_steps or default_evaluation_limit(env)
     decided: dict[str, Any] = {"env.eval_max_episode_steps": limit, "env.collector_env_num": env.vector_size}
@@ -66,6 +68,19 @@ def _checked_counts(settings: Settings, env: EnvDescription) -> Any:
             "observation that has no images. Leave it out."
         )
     return counts
+
+
+def _ordered_parts(settings: Settings, env: EnvDescription) -> tuple[int, ...]:
+    """The moves of games, and the buttons of those with images, are seldom quantities."""
+    codec, given = env.actions, settings.policy.model.ordered_parts
+    if given and (given != tuple(codec.choices) or codec.amounts):
+        raise ConfigError(
+            f"policy.model.ordered_parts is {list(given)}, but the action has choices among {codec.choices} and "
+            f"{codec.amounts} amounts. Leave it out."
+        )
+    is_many = max(codec.choices, default=0) >= LEAST_ORDERED and codec.count <= MOST_ORDERED
+    is_likely = is_many and env.players == 1 and not (codec.amounts or env.observations.images)
+    return tuple(codec.choices) * is_likely if given is None else given
 
 
 def _learns_rules(settings: Settings, env: EnvDescription) -> bool:

@@ -20,6 +20,7 @@ from lzero_ext.model.actions import Listed, actions_of, trends
 EXACT_STEPS = 16
 _TRACE_STEPS = (4, 16, 64, 256)  # that each running mean spans
 _MOST_NUMBERS, _MOST_PIXELS = 127, 61  # primes, so that folding lines up with no row of an image or a table
+_FIRST_LOUDNESS, _GATE_SPEED = 0.15, 3.0  # the second makes the gate learn faster than the other weights
 _TRENDS = 7  # that a choice is kept as. They tell up to 8 choices apart exactly
 
 
@@ -69,10 +70,8 @@ class Memory:
 
     def loudness(self) -> np.ndarray:
         """[size] how strongly a new model heeds each number. Most are of no use, and together would drown the rest."""
-        import os
-
-        rows = eval(os.environ.get("XM", "[1/(2+k)**.5 for k in range(16)]+[.5]*4"))
-        return np.float32([1] * self.seen_width + [*np.repeat(rows, self.width)]) * float(os.environ.get("XS", 1))
+        rows = [(2 + age) ** -0.5 for age in range(EXACT_STEPS)] + [0.5] * len(_TRACE_STEPS)
+        return _FIRST_LOUDNESS * np.float32([1] * self.seen_width + [*np.repeat(rows, self.width)])
 
 
 class MemoryGate(nn.Module):
@@ -87,12 +86,9 @@ class MemoryGate(nn.Module):
         frames[-1, -memory.size :] = torch.from_numpy(memory.loudness())
         self.register_buffer("first", frames.flatten(), persistent=False)
         self.log_gain = nn.Parameter(torch.zeros(inputs))
-        import os
-
-        self._speed = float(os.environ.get("XV", 1))
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return (inputs.flatten(1) * (self.first * (self._speed * self.log_gain).exp())).view_as(inputs)
+        return (inputs.flatten(1) * (self.first * (_GATE_SPEED * self.log_gain).exp())).view_as(inputs)
 
     def fit_first_layer(self, layer: nn.Linear) -> None:
         """Its weights start as large as for the inputs that are really heard."""

@@ -26,7 +26,7 @@ class WithQHeads(nn.Module):
         self.latent_shape = root.latent_state.shape[1:]
         self._memory_shapes = [(state.shape[0], state.shape[2]) for state in root.reward_hidden_state]
         width = self.latent_shape.numel()
-        self.q_heads = q_heads_for(self.actions, width, sizes.q_head_hidden_channels, sizes.num_q_heads)
+        self.q_heads = q_heads_for(self.actions, width, sizes)
         self.q_heads.read = nn.LayerNorm(width, elementwise_affine=False) if width > 2 else nn.Identity()
 
     def has_learnt_q(self) -> Tensor:

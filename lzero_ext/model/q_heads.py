@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lzero_ext.config.settings import ModelSettings
 from lzero_ext.model.actions import Continuous, Listed
 from lzero_ext.model.layers import MLP
+from lzero_ext.model.ordered import ordered_basis
 from lzero_ext.model.spread_head import SpreadHead
 
 _FOLLOWING_RATE = 0.02  # of the running means
@@ -69,11 +71,16 @@ class ChoiceQ(QHeads):
     the same, and a gap that Q's errors would hide grows until it clears them.
     """
 
+    basis: Tensor | None
     margin: Tensor  # the most that a Q is lowered by
 
-    def __init__(self, width: int, hidden: Sequence[int], count: int, actions: Listed) -> None:
-        super().__init__(width, width, hidden, 1 + actions.size, count)
+    def __init__(
+        self, width: int, hidden: Sequence[int], count: int, actions: Listed, parts: Sequence[int] | None
+    ) -> None:
+        basis = torch.from_numpy(ordered_basis(actions, parts)) if parts else None
+        super().__init__(width, width, hidden, 1 + (actions.size if basis is None else len(basis)), count)
         self._actions = actions
+        self.register_buffer("basis", basis)
         self.register_buffer("margin", torch.zeros(1))
 
     def renew_margin(self, share_of_error: Tensor) -> None:
@@ -85,7 +92,8 @@ class ChoiceQ(QHeads):
     def table(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """[..., width] to the worth [H, ...] and the advantages [H, ..., F]."""
         outputs = torch.stack([head(self.read(latent)) for head in self.heads]).float() * _CHOICE_GAIN
-        return outputs[..., 0], outputs[..., 1:] - outputs[..., 1:].mean(-1, keepdim=True)
+        advantages = outputs[..., 1:] if self.basis is None else outputs[..., 1:] @ self.basis
+        return outputs[..., 0], advantages - advantages.mean(-1, keepdim=True)
 
     def forward(self, latent: Tensor, action: Tensor, next_latent: Tensor) -> Tensor:
         worth, advantages = self.table(latent)
@@ -119,8 +127,9 @@ def with_todays_buffers(weights: Mapping[str, Any]) -> dict[str, Any]:
     return ({"q_heads.margin": torch.zeros(1)} if has_choices else {}) | kept
 
 
-def q_heads_for(actions: Listed, width: int, hidden: Sequence[int], count: int) -> QHeads:
-    heads = (ContinuousQ if isinstance(actions, Continuous) else ChoiceQ)(width, hidden, count, actions)
+def q_heads_for(actions: Listed, width: int, settings: ModelSettings) -> QHeads:
+    sizes = width, settings.q_head_hidden_channels, settings.num_q_heads, actions
+    heads = ContinuousQ(*sizes) if isinstance(actions, Continuous) else ChoiceQ(*sizes, settings.ordered_parts)
     heads.spread = SpreadHead(width, actions)
     return heads
 

@@ -1,7 +1,6 @@
 """The convolutions of a screen. They read it as patches [B, h, w, n], in which the frames follow each other."""
 
 import math
-import os
 from typing import cast
 
 import torch
@@ -17,7 +16,7 @@ from lzero_ext.model.towers import PATCH, ConvBlock
 _LARGEST_MAP = 12
 _WINDOW, _WINDOW_CHANNELS = 11, 8  # of the view around the player, in cells of the last map but one
 # The louder a kind of feature, the sooner it is learnt from. Those with a fixed place generalise least.
-_LOUDNESS = eval(os.environ.get("XL", "(10,10,20)"))  # pooled, placed, around the player
+_LOUDNESS = (3.0, 3.0, 10.0)  # pooled, placed, around the player
 _PLACE_SPEED = 10.0  # at which the locator learns where the player tends to be
 _ACTION_NOISE = 0.35  # the deviation that the locator allows a continuous action
 _FOLLOWING_RATE, _LEAST_VARIANCE = 0.1, 0.01

@@ -58,7 +58,7 @@ class SpatialModel(ComposedModel):
             self.projector = _mlp(latent_size, settings.projector_hidden_channels, width).append(nn.BatchNorm1d(width))
             self.predictor = _mlp(width, settings.predictor_hidden_channels, width)
         if settings.num_q_heads:
-            self.q_heads = q_heads_for(actions, latent_size, settings.q_head_hidden_channels, settings.num_q_heads)
+            self.q_heads = q_heads_for(actions, latent_size, settings)
             self.q_heads.read = nn.LayerNorm(latent_size, elementwise_affine=False)
 
     def observe(self, observations: np.ndarray) -> None:

@@ -70,7 +70,7 @@ class StateModel(ComposedModel):
             self.projector_norm = nn.BatchNorm1d(sizes.projection_dim, track_running_stats=False)
             self.predictor = MLP(sizes.projection_dim, sizes.predictor_hidden_channels, sizes.projection_dim)
         if sizes.num_q_heads:
-            self.q_heads = q_heads_for(self.actions, width, sizes.q_head_hidden_channels, sizes.num_q_heads)
+            self.q_heads = q_heads_for(self.actions, width, sizes)
         self.turn_head = MLP(width, [32], 1, True) if sizes.players == 2 else None
         if encoder is not None:
             self.encoder = encoder

@@ -54,6 +54,8 @@ def before_format_4(checkpoint: Mapping[str, Any]) -> Mapping[str, Any]:
     """The discount followed a record in the Q heads, and the agent keeps the one that it had reached."""
     settings, weights = before_screens(checkpoint.get("settings", {})), checkpoint["model"]
     policy = settings.setdefault("policy", {})
+    if "model" in policy and "q_heads.basis" not in weights:
+        policy["model"].setdefault("ordered_parts", [])
     if (actions := policy.get("model", {}).get("action_space_size") or 0) > PolicySettings().max_inner_actions:
         policy.setdefault("max_inner_actions", actions)  # the search kept them all
     if "adapt_discount" not in policy and "q_heads.time_limit" not in weights:
