@@ -1,6 +1,6 @@
-"""Orders stock from two suppliers, with the open orders hidden and a limit on each truck. docs/stock.md follows it.
+"""Orders stock from two suppliers, with the open orders hidden and a limit on express orders. docs/stock.md follows it.
 
-python entry/stock.py    # trains, compares with today's rule, writes stock.onnx, and plays a season with that file alone
+python entry/stock.py    # trains, compares with a schedule, writes stock.onnx, and plays with that file alone
 """
 
 import sys

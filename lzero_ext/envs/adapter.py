@@ -16,7 +16,7 @@ from lzero_ext.envs.game import SWITCH_KEY
 from lzero_ext.envs.interface import read_reset, read_step, snapshot
 from lzero_ext.envs.legality import Legality
 from lzero_ext.envs.making import EnvFunction, make_configured_env
-from lzero_ext.envs.masks import MASK_KEY, find_mask, mask_method_of
+from lzero_ext.envs.masks import MASK_KEY, MaskMethod, find_mask, mask_method_of
 from lzero_ext.model.history import Running
 
 ENV_TYPE = "lzero_ext_gymnasium"
@@ -40,6 +40,10 @@ class GymnasiumAdapter(BaseEnv):
 
     An episode's last `info` holds `terminated`, `cut`, `eval_episode_return`, and the environment's own as `env_info`.
     """
+
+    description: EnvDescription
+    _legality: Legality
+    _mask_method: MaskMethod | None
 
     @classmethod
     def default_config(cls) -> EasyDict:

@@ -40,7 +40,7 @@ class Memory:
         self.seen_width = min(self._pixels, _MOST_PIXELS) + min(numbers, _MOST_NUMBERS)
         self.width = self.seen_width + self._codes.shape[1]
         self.size = self.seen_width + self.rows * self.width  # the latest change comes first
-        self._rates = 1 / np.float32([1] * EXACT_STEPS + [*_TRACE_STEPS])[:, None]
+        self._rates = 1 / np.array([1] * EXACT_STEPS + [*_TRACE_STEPS], np.float32)[:, None]
         self._sources = [*range(EXACT_STEPS), *[0] * len(_TRACE_STEPS)]
 
     def seen(self, numbers: Any, xp: Any = np) -> Any:
@@ -71,7 +71,7 @@ class Memory:
     def loudness(self) -> np.ndarray:
         """[size] how strongly a new model heeds each number. Most are of no use, and together would drown the rest."""
         rows = [(2 + age) ** -0.5 for age in range(EXACT_STEPS)] + [0.5] * len(_TRACE_STEPS)
-        return _FIRST_LOUDNESS * np.float32([1] * self.seen_width + [*np.repeat(rows, self.width)])
+        return _FIRST_LOUDNESS * np.array([1] * self.seen_width + [*np.repeat(rows, self.width)], np.float32)
 
 
 class MemoryGate(nn.Module):
@@ -90,9 +90,9 @@ class MemoryGate(nn.Module):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return (inputs.flatten(1) * (self.first * (_GATE_SPEED * self.log_gain).exp())).view_as(inputs)
 
-    def fit_first_layer(self, layer: nn.Linear) -> None:
+    def fit_first_layer(self, weight: torch.Tensor) -> None:
         """Its weights start as large as for the inputs that are really heard."""
-        layer.weight.data *= (len(self.first) / self.first.square().sum()).sqrt()
+        weight.data *= (len(self.first) / self.first.square().sum()).sqrt()
 
 
 def memory_size(settings: ModelSettings) -> int:

@@ -55,7 +55,7 @@ class StateModel(ComposedModel):
             if isinstance(layer, nn.Linear):  # torch's smaller default would start the dynamics almost linear
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
         if self.memory_gate:
-            self.memory_gate.fit_first_layer(self.encoder.mlp.layers[0])
+            self.memory_gate.fit_first_layer(self.get_parameter("encoder.mlp.layers.0.weight"))
         if use_value_prefix:
             self.lstm = LSTMCell(width, sizes.lstm_hidden_size)
             self.prefix_summary = PrefixSummary(width, sizes.lstm_hidden_size)

@@ -73,9 +73,9 @@ class Searcher:
             rng.gumbel if self.settings.search == "gumbel" else partial(rng.gamma, self.settings.root_dirichlet_alpha)
         )
         if not isinstance(self._actions, Sampled) and legal is not None and not legal.all():
-            noise = np.zeros(legal.shape, np.float32)
-            noise[legal > 0] = draw(size=np.count_nonzero(legal))
-            return noise
+            sparse = np.zeros(legal.shape, np.float32)
+            sparse[legal > 0] = draw(size=np.count_nonzero(legal))
+            return sparse
         noise = draw(size=(rows, self._slots))
         if not isinstance(self._actions, Sampled):
             return noise
