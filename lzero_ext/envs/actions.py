@@ -189,7 +189,8 @@ class ActionCodec:
         """[*choices] bool, if the mask has an entry for each of the combinations although they are not listed."""
         if mask is None or self.is_listed or len(self.choices) < 2 or self.combinations > MAX_COMBINATIONS:
             return None
-        return None if isinstance(mask, Mapping) else as_table(mask, self.choices, self._mask_layout, self._masks_parts)
+        is_by_parts = _mirrors(mask, self._space)
+        return None if is_by_parts else as_table(mask, self.choices, self._mask_layout, self._masks_parts)
 
     def checked(self, action: Any, legal: np.ndarray) -> Any:
         """Someone else's action, in the space's own type. Raises unless it is in the space, and `legal` allows it."""

@@ -36,6 +36,9 @@ def find_mask(observation: Any, info: Mapping[str, Any], method: MaskMethod | No
 
 def mask_rows(mask: Any) -> list[np.ndarray]:
     """One flat array of booleans, or one for each sequence that a list or tuple holds."""
+    if isinstance(mask, Mapping) or (isinstance(mask, tuple) and any(part is None for part in mask)):
+        parts = mask.values() if isinstance(mask, Mapping) else mask
+        return [row for part in parts if part is not None for row in mask_rows(part)]
     if isinstance(mask, list | tuple) or getattr(mask, "dtype", None) == np.object_:
         if len(mask) and hasattr(mask[0], "__len__") and getattr(mask[0], "ndim", 1):
             return [row for part in mask for row in mask_rows(part)]
@@ -70,7 +73,7 @@ def read_mask(mask: Any, choices: Sequence[int], is_listed: bool, layout: str, i
 
 def as_table(mask: Any, choices: Sequence[int], layout: str, is_sb3: bool) -> np.ndarray | None:
     """[*choices] bool, or None unless the mask is one of combinations. The arguments are those of `read_mask`."""
-    rows = mask_rows(mask) if not isinstance(mask, list | tuple) or all(x is not None for x in mask) else []
+    rows = mask_rows(mask)
     if layout == "parts" or sum(map(len, rows)) != math.prod(choices):
         return None
     _require_one_reading(rows, parts := _by_parts(mask, rows, choices), choices, layout, is_sb3)

@@ -217,7 +217,7 @@ def without_project():
         ({"values": {"policy.replay_buffer_size": 10}}, "at least 48"),
         ({"values": {"env.kwargs": {"colour": 1}}}, "colour"),
         ({"env": "CartPol-v1"}, "Did you mean.*CartPole"),
-        ({"env": lambda: Match(action_space=spaces.Tuple([spaces.Discrete(2)]))}, "only Discrete"),
+        ({"env": lambda: Match(action_space=spaces.Tuple([spaces.Text(2)]))}, "only Discrete"),
         ({"values": {"env.manually_discretization": True}}, "is for a Box"),
         ({"values": {"policy.model.model_type": "conv"}}, "no observation is a Box of two or three"),
         ({"values": {"policy.num_sampled_actions": 2, "policy.num_inner_sampled_actions": 3}}, "cannot be above"),

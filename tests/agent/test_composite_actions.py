@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
@@ -115,7 +116,37 @@ def test_a_masked_choice_and_an_amount_are_learnt_together():
     assert_orders_well(agent, 0.7)
 
 
-def test_they_are_learnt_from_a_table_with_a_column_for_each_key():
+def test_a_dicts_mask_holds_when_actions_are_repeated():
+    assert EfficientZeroAgent(env=masked_order, cfg=QUICK | {"env.action_repeat": 2}).deploy().lengths == [2]
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(21), spaces.MultiDiscrete([12, 2]), THREE])
+def test_trends_tell_q_of_a_quantity_that_was_never_tried(space):
+    rng, counts = np.random.default_rng(0), np.ravel(getattr(space, "nvec", 21))
+    actions = rng.integers(counts, size=(600, len(counts)))
+    actions[actions[:, 0] == 5, 0] = 0
+    episodes = [
+        {
+            "observations": [[10]] * 2,
+            "actions": [x.reshape(space.shape)],
+            "rewards": [-((x[0] - 5) ** 2) / 20],
+            "terminated": True,
+        }
+        for x in actions
+    ]
+    agent = EfficientZeroAgent(
+        observation_space=Shop.observation_space, action_space=space, cfg={"policy.batch_size": 16}
+    )
+    agent.replay.push(steps := agent._read_logs(episodes, {}).transitions)
+    for _ in range(150):
+        agent.policy.update(agent.replay.sample(16, rng), 3e-3)
+    model = agent.policy.network.model
+    advantages = model.q_heads.table(model.encode(torch.from_numpy(steps.observation[:1])))[1].mean(0)[0]
+    first = advantages[:21] if space is THREE else advantages.view(counts[0], -1).mean(1)
+    assert first[5] > (first[2] + first[8]) / 2
+
+
+def test_a_choice_and_an_amount_are_learnt_from_a_table_with_a_column_for_each_key():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"episode": np.arange(3000), "obs": rng.integers(10, 31, 3000), "terminated": True})
     rows["Supplier"], rows["Quantity"] = rng.integers(1, 3, 3000), (rows.obs / 4 + rng.normal(0, 1, 3000)).clip(0, 10)

@@ -190,10 +190,10 @@ def test_a_late_action_and_a_hidden_clock_are_planned_for_through_every_interfac
     real = [env.step(action)[0] for action in actions]
     assert all(np.array_equal(forecast.observations, real) for forecast in forecasts)
 
-    assert "no such memory" not in caplog.text
+    assert "knows nothing of that" not in caplog.text
     for size in (2, 3):
         loaded.act(np.array([seen] * size))
-    assert caplog.text.count("no such memory") == 1
+    assert caplog.text.count("knows nothing of that") == 1
 
 
 class Dodge(Late):

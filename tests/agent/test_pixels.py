@@ -107,9 +107,12 @@ def test_stacked_frames_reach_the_convolutions_pixel_for_pixel(shape, layout, to
 )
 def test_compiled_convolutions_give_torchs_values(space, is_compiled):
     space.seed(0)
-    agent = quick_agent(
-        lambda: Match(space, [space.sample(), space.sample()]), SMALL | {"policy.model.frame_stack_num": 2}
-    )
+    values = {
+        "policy.model.frame_stack_num": 2,
+        "policy.model.screen_encoder": "plain",
+        "policy.use_augmentation": False,
+    }
+    agent = quick_agent(lambda: Match(space, [space.sample(), space.sample()]), SMALL | values)
     agent.train(60)
     network, stored = agent.policy.network, agent.replay.sample(40).observations[0]
     assert network.compiles_pictures == is_compiled
