@@ -110,7 +110,7 @@ class ImageInputs(nn.Module):
 
     def newest(self, frames: torch.Tensor, index: int) -> torch.Tensor:
         """One image of each stack's newest frame, not standardised: [B, its size]."""
-        return self._unpack(frames.unflatten(1, (self._stack, -1))[:, -1])[index].float()
+        return self._unpack(frames.reshape(frames.shape[0], self._stack, -1)[:, -1])[index].float()
 
     def as_numbers(self, frames: torch.Tensor) -> torch.Tensor:
         """uint8 [B, stack · frame size] to the float32 [B, `size`] that `forward` takes as well."""

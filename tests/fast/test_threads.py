@@ -137,6 +137,8 @@ def test_a_seed_gives_the_same_weights_on_any_number_of_threads(env_id, tmp_path
 
     def weights(threads):
         cfg = {"policy.num_threads": threads, "policy.random_collect_steps": 200, "env.n_evaluator_episode": 1}
+        if env_id.startswith("ALE"):  # the default encoder of screens runs in torch, which splits its sums by threads
+            cfg |= {"policy.model.screen_encoder": "plain", "policy.use_augmentation": False}
         agent = EfficientZeroAgent(env_id, 0, tmp_path / str(threads), cfg=cfg | {"env.eval_max_episode_steps": 20})
         agent.train(288)
         return agent.policy.network.model.state_dict()

@@ -151,7 +151,7 @@ def test_a_step_whose_outcome_was_not_logged_is_kept_only_if_it_terminates():
         ("0.25", "inf", "row 5, column reward: the reward is blank or not finite"),
         ("0.25", "yes", "row 5, column reward: 'yes' is not a number"),
         ("0.25,false\nb,1,4,10,,,\n", "0.2", "row 5: it has 6 cells under 7 names"),
-        ("9,0,", "9,2,", r"row 5, column action: 2\.0 is no action of Discrete"),
+        ("9,0,", "9,2,", r"row 5, column action: 2 is no action of Discrete"),
         ("9,0,", "9,,", "row 5, column action: the action is blank"),
         ("true", "2", "row 3, column terminated: it must be true or false"),
         ("a,1", "a,0", "row 3, column step: its episode has this step twice, here and in row 2"),
