@@ -108,9 +108,10 @@ def tables() -> list[str]:
         if (path := RESULTS / f"{name}.json").exists():
             saved = json.loads(path.read_text())
             each = "; ".join(number(run["score"]) for run in saved["runs"])
-            minutes = statistics.mean(run["duration"] for run in saved["runs"]) / 60
+            durations = [run["duration"] for run in saved["runs"] if run["duration"]]
+            minutes = f"{statistics.mean(durations) / 60:.1f}" if durations else "not kept"
             title = task.title + " †" * (name in EARLIER)
-            rows.append(f"| {title} | {task.steps:,} | {estimate(saved['mean'])} | {each} | {minutes:.1f} |")
+            rows.append(f"| {title} | {task.steps:,} | {estimate(saved['mean'])} | {each} | {minutes} |")
     return ["\n".join(rows), control_means(), atari_beside_published()]
 
 

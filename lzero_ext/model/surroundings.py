@@ -43,14 +43,14 @@ class Surroundings(nn.Module):
 
     def forward(self, frame: Tensor) -> Tensor:
         """[B, size] as it is stored, to [B, `WIDTH`]. A crowd is not made quieter here, since its near part recurs."""
-        (_, height, width, _), found = self._shape, []
-        grid = (frame * (_INPUT_GAIN / self.peak)).clamp(-CLIP, CLIP).unflatten(1, self._shape)
+        (_, height, width, _), rows, found = self._shape, frame.shape[0], []
+        grid = (frame * (_INPUT_GAIN / self.peak)).clamp(-CLIP, CLIP).reshape(-1, *self._shape)
         cells = grid.permute(0, 2, 3, 1, 4).flatten(2).transpose(1, 2)  # [B, W · planes, H]
         for thing in self.things:
             place = ((frame == thing).float() @ self.places).clamp(max=1)
-            down = (place[:, :height] @ self.row_shifts).unflatten(1, (height, -1))
-            across = (place[:, height:] @ self.column_shifts).unflatten(1, (width, -1))
-            strips = torch.bmm(cells, down).unflatten(1, (width, -1)).flatten(2)
+            down = (place[:, :height] @ self.row_shifts).reshape(rows, height, -1)
+            across = (place[:, height:] @ self.column_shifts).reshape(rows, width, -1)
+            strips = torch.bmm(cells, down).reshape(rows, width, -1).flatten(2)
             found += [torch.bmm(across.transpose(1, 2), strips).flatten(1), place * _INPUT_GAIN]
         return self.linear(torch.cat(found, 1)).relu() * _GAIN
 

@@ -134,16 +134,19 @@ def test_trends_tell_q_of_a_quantity_that_was_never_tried(space):
         }
         for x in actions
     ]
-    agent = EfficientZeroAgent(
-        observation_space=Shop.observation_space, action_space=space, cfg={"policy.batch_size": 16}
-    )
-    agent.replay.push(steps := agent._read_logs(episodes, {}).transitions)
-    for _ in range(150):
-        agent.policy.update(agent.replay.sample(16, rng), 3e-3)
-    model = agent.policy.network.model
-    advantages = model.q_heads.table(model.encode(torch.from_numpy(steps.observation[:1])))[1].mean(0)[0]
-    first = advantages[:21] if space is THREE else advantages.view(counts[0], -1).mean(1)
-    assert first[5] > (first[2] + first[8]) / 2
+
+    def gap_to_best(**more):
+        """The true one is 0."""
+        agent = EfficientZeroAgent(observation_space=Shop.observation_space, action_space=space, cfg=more)
+        agent.replay.push(steps := agent._read_logs(episodes, {}).transitions)
+        for _ in range(150):
+            agent.policy.update(agent.replay.sample(16, rng), 3e-3)
+        model = agent.policy.network.model
+        advantages = model.q_heads.table(model.encode(torch.from_numpy(steps.observation[:1])))[1].mean(0)[0]
+        first = advantages[:21] if space is THREE else advantages.view(counts[0], -1).mean(1)
+        return first.max() - first[5]
+
+    assert gap_to_best() < gap_to_best(policy={"model": {"ordered_parts": []}}) / 2
 
 
 def test_a_choice_and_an_amount_are_learnt_from_a_table_with_a_column_for_each_key():
