@@ -76,7 +76,7 @@ class Searcher:
             sparse = np.zeros(legal.shape, np.float32)
             sparse[legal > 0] = draw(size=np.count_nonzero(legal))
             return sparse
-        noise = draw(size=(rows, self._slots))
+        noise = np.asarray(draw(size=(rows, self._slots)))
         if not isinstance(self._actions, Sampled):
             return noise
         draws = self._actions.draw(rng, rows, len(self._spreads)) * self._spreads
