@@ -4,19 +4,19 @@ Ridge regressions are compared on the latest steps. Both have the model's latent
 what is only a bend in the dynamics.
 """
 
-import collections
-
 import numpy as np
 import torch
 from scipy import linalg
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.history import History
+from lzero_ext.model.image_inputs import frame_size
 from lzero_ext.model.memory import EXACT_STEPS, Memory
 from lzero_ext.model.network import Network
 from lzero_ext.replay import Transitions
 
 _MOST_STEPS, _LEAST_STEPS, _MOST_FEATURES = 4096, 1000, 400
+_MOST_INPUTS = 1024  # and actions, or the steps that are kept would take much memory
 _FIRST_UPDATES, _GROWTH = 1000, 2  # of the updates, from one look to the next
 _PREDICTABLE = 0.9
 _SURPRISES = 0.1  # the share of the steps whose rewards are also judged by themselves
@@ -27,23 +27,30 @@ class HiddenStateCheck:
     def __init__(self, settings: PolicySettings) -> None:
         model = settings.model
         self._is_on = bool(model.num_q_heads) and model.players == 1 and not (model.memory or model.images)
-        self._latest, self._count, self._due = collections.deque[Transitions](), 0, _FIRST_UPDATES
+        self._is_on = (
+            self._is_on and max(model.frame_stack_num * frame_size(model), model.action_space_size or 0) <= _MOST_INPUTS
+        )
+        self._ring: Transitions | None = None
+        self._count, self._due = 0, _FIRST_UPDATES
 
     def note(self, new: Transitions) -> None:
-        if self._is_on:
-            self._latest.append(new if len(new.reward) <= _MOST_STEPS else new.select(np.arange(-_MOST_STEPS, 0)))
-            self._count += len(self._latest[-1].reward)
-            while self._count - len(self._latest[0].reward) >= _MOST_STEPS:
-                self._count -= len(self._latest.popleft().reward)
+        if not self._is_on:
+            return
+        if self._ring is None:
+            self._ring = Transitions._make(np.zeros((_MOST_STEPS, *x.shape[1:]), x.dtype) for x in new)
+        places = (self._count + np.arange(min(len(new.reward), _MOST_STEPS))) % _MOST_STEPS
+        for kept, column in zip(self._ring, new, strict=True):
+            kept[places] = column[-_MOST_STEPS:]
+        self._count += len(places)
 
     def finding(self, network: Network, updates: int, is_stuck: bool) -> str | None:
         """It looks only now and then, and not where all goes well."""
-        if not self._is_on or updates < self._due or self._count < _LEAST_STEPS:
+        if not (self._is_on and self._ring) or updates < self._due or self._count < _LEAST_STEPS:
             return None
         if float(network.model.q_heads.predictability) > _PREDICTABLE and not is_stuck:
             return None
         self._due = _GROWTH * updates
-        share, what = gain_from_history(Transitions.join(self._latest), network)
+        share, what = gain_from_history(self._ring.select(slice(self._count)), network)
         self._is_on = not share
         if not share:
             return None
