@@ -18,7 +18,6 @@ from lzero_ext.replay import Transitions
 _MOST_STEPS, _LEAST_STEPS, _MOST_FEATURES = 4096, 1000, 400
 _MOST_INPUTS = 1024  # and actions, or the steps that are kept would take much memory
 _FIRST_UPDATES, _GROWTH = 1000, 2  # of the updates, from one look to the next
-_PREDICTABLE = 0.9
 _SURPRISES = 0.1  # the share of the steps whose rewards are also judged by themselves
 _OF_ERROR, _OF_VARIANCE, _STANDARD_ERRORS = 0.3, 0.1, 5  # that history must take off
 
@@ -43,11 +42,9 @@ class HiddenStateCheck:
             kept[places] = column[-_MOST_STEPS:]
         self._count += len(places)
 
-    def finding(self, network: Network, updates: int, is_stuck: bool) -> str | None:
-        """It looks only now and then, and not where all goes well."""
+    def finding(self, network: Network, updates: int) -> str | None:
+        """It looks only now and then."""
         if not (self._is_on and self._ring) or updates < self._due or self._count < _LEAST_STEPS:
-            return None
-        if float(network.model.q_heads.predictability) > _PREDICTABLE and not is_stuck:
             return None
         self._due = _GROWTH * updates
         share, what = gain_from_history(self._ring.select(slice(self._count)), network)

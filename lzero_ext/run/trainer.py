@@ -207,11 +207,10 @@ class Trainer(Resumable):
         monitor.write_point(step, self.replay.statistics(updates), state | loop.adaptations(), loop.measures())
         if updates and not scale.reward_seen:
             monitor.warn_once("No reward has been seen yet, so there is nothing to learn from.")
-        reason = loop.outlook.why_not_learning(self._policy.network, updates) if ctx.is_last else None
-        if reason:
+        if ctx.is_last and (reason := loop.outlook.why_not_learning(self._policy.network, updates)):
             monitor.warn_once(reason)
         is_time = ctx.is_last or updates >= _LONG_RUN
-        if is_time and (advice := loop.hidden_state.finding(self._policy.network, updates, bool(reason))):
+        if is_time and (advice := loop.hidden_state.finding(self._policy.network, updates)):
             monitor.warn_once(advice)
         if ctx.is_last and not updates:
             monitor.warn_once("No update has run yet: the warm-up or the first collect is longer than this run.")
