@@ -77,7 +77,9 @@ def test_decoded_actions_lie_in_the_space_and_are_encoded_back(space, levels, se
     )
 
 
-@pytest.mark.parametrize("name", SPACES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in ("many", "amounts"))) for x in SPACES]
+)
 def test_each_space_trains_acts_in_batches_is_filmed_and_exports(name):
     space, agent = SPACES[name], EfficientZeroAgent(env=lambda: Shop(SPACES[name]), cfg=QUICK)
     agent.train(60)
@@ -149,6 +151,7 @@ def test_trends_tell_q_of_a_quantity_that_was_never_tried(space):
     assert gap_to_best() < gap_to_best(policy={"model": {"ordered_parts": []}}) / 2
 
 
+@pytest.mark.slow
 def test_a_choice_and_an_amount_are_learnt_from_a_table_with_a_column_for_each_key():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"episode": np.arange(3000), "obs": rng.integers(10, 31, 3000), "terminated": True})
@@ -202,7 +205,9 @@ LIMITED = {
 }
 
 
-@pytest.mark.parametrize("name", LIMITED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in ("huge", "listed"))) for x in LIMITED]
+)
 def test_the_environment_never_gets_an_action_that_the_function_forbids(name):
     def env():
         return Shop(LIMITED[name], fits, pays=lambda seen, action: not fits(seen - 3, action))
@@ -234,7 +239,7 @@ def test_the_environment_never_gets_an_action_that_the_function_forbids(name):
         assert load(source, env=env, is_legal=fits).batch_evaluate(2).lengths == [4, 4]
 
 
-@pytest.mark.parametrize("how", ["one by one", "subprocess", "vector"])
+@pytest.mark.parametrize("how", ["one by one", pytest.param("subprocess", marks=pytest.mark.slow), "vector"])
 @pytest.mark.parametrize("by_mask", [True, False])
 def test_limits_hold_however_the_environments_are_stepped(how, by_mask):
     def env():

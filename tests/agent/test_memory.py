@@ -127,7 +127,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(x, marks=[pytest.mark.slow] * (x in ("stacked", "grid"))) for x in CASES]
+)
 def test_training_logs_act_and_onnx_all_have_the_same_state(case, monkeypatch):
     (seen, actions, stack), episodes = CASES[case], []
     cfg = MEMORY | {"policy.model.frame_stack_num": stack, "env.collector_env_num": 1}
@@ -212,7 +214,10 @@ def test_act_says_when_it_has_not_been_told_of_an_episodes_start(caplog):
         agent.act(np.zeros(3), last_action=7)
 
 
-@pytest.mark.parametrize("more", [{}, {"policy.use_reanalyze": True}, {"policy.plan_with": "environment"}])
+@pytest.mark.parametrize(
+    "more",
+    [{}, {"policy.use_reanalyze": True}, pytest.param({"policy.plan_with": "environment"}, marks=pytest.mark.slow)],
+)
 def test_a_resumed_run_ends_with_the_same_weights(more):
     whole, broken = (EfficientZeroAgent(env=Late, cfg=MEMORY | more) for _ in range(2))
     whole.train(140)
