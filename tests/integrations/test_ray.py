@@ -13,6 +13,8 @@ import numpy as np
 import psutil
 import pytest
 import ray
+from gymnasium import spaces
+from gymnasium.wrappers import TransformAction
 from helpers import QUICK, ROOT, curves_of, episode, quick_agent, settings_with, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
@@ -86,6 +88,28 @@ def test_of_all_the_collectors_environments_only_one_is_never_cut(cluster):
     agent.close()
     steps = Transitions.join(collected)
     assert [np.flatnonzero(steps.truncated[steps.env_id == i])[0] + 1 for i in (0, 1)] == [150, 100]
+
+
+@pytest.mark.slow
+def test_memory_and_a_limit_on_a_dict_action_hold_on_ray(cluster):
+    space = spaces.Dict(kind=spaces.Discrete(2), size=spaces.Box(0, 9, (1,)))
+
+    def fits(observation, action):
+        return action["size"][0] <= 4
+
+    def env():
+        def checked(action):
+            assert fits(None, action)
+            return 0
+
+        return TransformAction(Steady(), checked, space)
+
+    agent = quick_agent(env, cluster | {"policy.model.memory": True}, is_legal=fits)
+    assert agent.train(120).updates
+    steps, memory = all_of(agent.replay), agent._description.history.memory
+    agent.close()
+    last_sizes = memory.state_in(steps.next_observation[:, 1:])[:, 0, -1]
+    assert last_sizes == pytest.approx(steps.action[:, -1].clip(max=-1 / 9), abs=1e-3)  # what was really done
 
 
 def all_of(replay):
