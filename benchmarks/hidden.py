@@ -41,7 +41,7 @@ TASKS = {
     "first": Task("POPGym's RepeatFirstEasy", partial(popgym, "RepeatFirstEasy"), 100_000, True),
     "lander": Task("LunarLander-v3, which needs no memory", partial(gymnasium.make, "LunarLander-v3"), 60_000, True),
     "orders": Task("Stock with hidden orders", partial(Warehouse, shows_orders=False), 60_000, True),
-    "express": Task("Stock with a second supplier", partial(Warehouse, express="whole"), 60_000),
+    "express": Task("Stock with a second supplier", partial(Warehouse, express=True), 60_000),
     "three": Task("Stock of three products", partial(Warehouse, 3), 100_000),
     "truck": Task("The same, with a truck for 30", partial(Warehouse, 3, truck=30), 100_000),
 }

@@ -47,19 +47,17 @@ class Warehouse(gymnasium.Env):
     """`Stock` of small_tasks.py, as the real job has it. Orders of 0 to 20 take 4 days, and a lost sale costs 9.
 
     `shows_orders=False` hides the open orders. `truck` limits the sum of a day's orders, by a mask over all their
-    combinations. With `express`, the action is a Dict, and supplier 1 delivers in 2 days for 1 more a unit. That is
-    "whole" if the quantity is a Discrete, and "real" if it is a Box.
+    combinations. With `express`, the action is a Dict, and supplier 1 delivers in 2 days for 1 more a unit.
     """
 
     DAYS, DEMAND, LEVELS = 112, (6, 6, 7, 8, 11, 14, 4), (42, 50, 48, 47, 45, 41, 35)
 
-    def __init__(self, products: int = 1, shows_orders: bool = True, truck: int = 0, express: str = "") -> None:
+    def __init__(self, products: int = 1, shows_orders: bool = True, truck: int = 0, express: bool = False) -> None:
         self.products, self._shows_orders, self._truck, self._express = products, shows_orders, truck, express
         self.observation_space = spaces.Box(0, np.inf, (7 + products * (1 + 3 * shows_orders),), np.float32)
         self.action_space = spaces.MultiDiscrete([21] * products) if products > 1 else spaces.Discrete(21)
         if express:
-            quantity = spaces.Box(0, 20, ()) if express == "real" else self.action_space
-            self.action_space = spaces.Dict({"quantity": quantity, "supplier": spaces.Discrete(2)})
+            self.action_space = spaces.Dict({"quantity": self.action_space, "supplier": spaces.Discrete(2)})
         self._info = {"action_mask": np.indices([21] * products).sum(0).ravel() <= truck} if truck else {}
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
@@ -68,7 +66,7 @@ class Warehouse(gymnasium.Env):
         return self._view(), dict(self._info)
 
     def step(self, action: Any) -> Step:
-        order = np.rint(np.ravel(action["quantity"] if self._express else action)).astype(np.int64)
+        order = np.ravel(action["quantity"] if self._express else action)
         if self._truck and order.sum() > self._truck:
             raise ValueError(f"the order {order} does not fit into the truck")
         rushed = order * bool(self._express and action["supplier"])

@@ -52,7 +52,8 @@ class EarlierSelf:
 
     def __init__(self, policy: EfficientZero, env: EnvDescription, folder: RunFolder) -> None:
         self._policy, self._env, self._folder = copy.deepcopy(policy), env, folder
-        self._loaded, self._players = 0, weakref.WeakKeyDictionary[Any, tuple[Player, Any]]()
+        self._player, self._loaded = Player(self._policy, env, needs_masks=False), 0
+        self._remembering = weakref.WeakKeyDictionary[Any, tuple[Player, Any]]()  # with its last move, by the game
 
     def __call__(self, turn: Turn) -> Any:
         best = self._folder.best_checkpoint
@@ -60,11 +61,12 @@ class EarlierSelf:
             self._loaded = best.stat().st_mtime_ns
             load_into(self._policy, best, with_learner=False)
         game = turn.game if self._policy.settings.uses_simulator else None
-        if not turn.number:  # several games go on side by side, each with a memory of its own
-            self._players[turn.game] = Player(self._policy, self._env, needs_masks=False), None
-        player, last = self._players[turn.game]
+        if self._env.history.memory and not turn.number:  # several games go on side by side
+            self._remembering[turn.game] = Player(self._policy, self._env, needs_masks=False), None
+        player, last = self._remembering.get(turn.game, (self._player, None))
         view = player.see(turn.observation, turn.mask, not turn.number, turn.player, game, last)
         is_random = turn.number < _RANDOM_OPENING and np.count_nonzero(turn.mask) > 2
         move = random_move(self._env.action_space, turn.mask, turn.rng) if is_random else player.act(view)
-        self._players[turn.game] = player, move
+        if self._env.history.memory:
+            self._remembering[turn.game] = player, move
         return move

@@ -73,8 +73,9 @@ class Player:
             self._refuse_missing_mask()
         with _refusing("act"), self._policy.lock:
             taken = None if last_action is None else [self._env.actions.encode(last_action)]
-            episodes = self._episode(_flags(new_episode, 1)[0])
-            stored, pasts = self._add(episodes, frames, _flags(new_episode, 1), taken)
+            is_new = _flags(new_episode, 1)
+            episodes = self._episode(is_new[0])
+            stored, pasts = self._add(episodes, frames, is_new, taken)
         return View(Observations(stored, legal[None], simulators, pasts), [(observation, mask)], episodes)
 
     def see_batch(self, observations: Any, action_masks: Any, new_episodes: Any, live: Any, last_actions: Any) -> View:

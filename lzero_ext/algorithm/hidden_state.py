@@ -25,10 +25,9 @@ _OF_ERROR, _OF_VARIANCE, _STANDARD_ERRORS = 0.3, 0.1, 5  # that history must tak
 class HiddenStateCheck:
     def __init__(self, settings: PolicySettings) -> None:
         model = settings.model
-        self._is_on = bool(model.num_q_heads) and model.players == 1 and not (model.memory or model.images)
-        self._is_on = (
-            self._is_on and max(model.frame_stack_num * frame_size(model), model.action_space_size or 0) <= _MOST_INPUTS
-        )
+        is_plain = model.players == 1 and not (model.memory or model.images)
+        size = max(model.frame_stack_num * frame_size(model), model.action_space_size or 0)
+        self._is_on = is_plain and model.num_q_heads > 0 and size <= _MOST_INPUTS
         self._ring: Transitions | None = None
         self._count, self._due = 0, _FIRST_UPDATES
 

@@ -26,8 +26,8 @@ def doubt_unlogged(closeness: Closeness, model: Any, unroll: Unroll) -> Tensor:
 
 def climb_near_logs(model: Any, unroll: Unroll) -> Tensor:
     """As TD3+BC (arXiv 2106.06860), with a step that follows the logs' own noise. Logs without any are only cloned."""
-    latent, heads, first = unroll.latents[0].detach(), model.q_heads, int(model.actions.parts[-1])
-    amounts = Continuous(model.actions.size - first)
+    latent, heads, first = unroll.latents[0].detach(), model.q_heads, model.actions.first_amount
+    amounts = Continuous(model.actions.amount_count)
     chosen, logged = unroll.batch.actions[0].split([first, amounts.size], -1)
     misses = ((amounts.mode(unroll.policy_logits[0][:, first:]) - logged) ** 2).mean()
     outputs = model.policy_at(unroll.batch.observations[0], latent)

@@ -30,7 +30,7 @@ def climb(model: Any, unroll: Unroll) -> Tensor:
     action, entropy = model.actions.sample(outputs, legal)
     log_price = _FIRST_LOG_PRICE + _PRICE_SPEED * heads.entropy_price
     price, q = log_price.detach().exp(), q_of(model, latent, action)
-    gain = q + price * entropy * (model.actions.size - int(model.actions.parts[-1]))
+    gain = q + price * entropy * model.actions.amount_count
     if isinstance(model.actions, Mixed):
         other = _with_another_choice(model.actions, action.detach(), legal)
         gain = gain - _preference(

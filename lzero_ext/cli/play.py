@@ -24,10 +24,8 @@ def _play(agent: Any, game: Any, seat: int, seed: int | None) -> None:
     from lzero_ext.envs.masks import find_mask
 
     (observation, info), score, is_over = game.reset(seed=seed), 0.0, False
-    minds = [
-        agent,
-        copy.deepcopy(agent) if agent.policy.settings.model.memory else agent,
-    ]  # each seat has its own memory
+    # Each seat has its own memory.
+    minds = agent, copy.deepcopy(agent) if agent.policy.settings.model.memory else agent
     live, moves = game if agent.policy.settings.uses_simulator else None, [None, None]
     print(f"You move {('first', 'second')[seat]}. Type a move's number, ? for a hint, or q to leave.")
     while not is_over:

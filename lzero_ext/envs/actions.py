@@ -3,7 +3,6 @@
 An action is a list of parts, each a choice or an amount. Its *numbers* are those of all its spaces, in a row.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from gymnasium import spaces
 from lzero_ext.envs.amounts import Amounts
 from lzero_ext.envs.masks import MAX_COMBINATIONS, as_table, mask_rows, read_mask
 from lzero_ext.errors import ConfigError
-from lzero_ext.model.actions import SAMPLE_LIMIT, Listed, actions_with
+from lzero_ext.model.actions import SAMPLE_LIMIT, actions_with
 
 MAX_LISTED = 16_384  # the network has an output for each
 MAX_VECTOR_SIZE = 1024  # a search draws this many numbers for each of its candidates
@@ -67,10 +66,7 @@ class ActionCodec:
         if levels and not self.boxes.is_bounded:
             raise ConfigError(f"The action space {space} has no bounds to divide. Drop env.manually_discretization.")
         self._all_legal = np.ones(self.count, np.bool_)
-
-    @property
-    def kind(self) -> Listed:
-        return actions_with(self.count, self.sampled_counts, self.amounts > 0)
+        self.kind = actions_with(self.count, self.sampled_counts, self.amounts > 0)
 
     def describe(self) -> str | None:
         """A sentence for the log, or None for plain discrete actions."""
@@ -147,11 +143,8 @@ class ActionCodec:
         return np.concatenate(found, dtype=np.float64)
 
     def any_legal(self, legal: np.ndarray) -> Any:
-        """Some action that the mask allows, not decoded. With numbers in place of booleans, the highest."""
-        if self.is_listed:
-            return legal.argmax()
-        chosen = [legal[start:stop].argmax() for start, stop in itertools.pairwise(self._offsets)]
-        return self.joined(np.array(chosen, np.int64), np.zeros(self.amounts))
+        """Some action that the mask allows, not decoded."""
+        return self.kind.likeliest(np.zeros((1, self.kind.policy_size), np.float32), legal[None])[0]
 
     def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A legal action, not decoded."""
@@ -277,10 +270,10 @@ def _typed(values: np.ndarray, space: Any) -> Any:
     return int(values.item()) if isinstance(space, spaces.Discrete) else values.astype(space.dtype).reshape(space.shape)
 
 
-def part_at(action: Any, path: tuple[Any, ...]) -> Any:
+def part_at(whole: Any, path: tuple[Any, ...]) -> Any:
     for key in path:
-        action = action[key]
-    return action
+        whole = whole[key]
+    return whole
 
 
 def _mirrors(mask: Any, space: Any) -> bool:

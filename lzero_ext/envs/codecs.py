@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lzero_ext.config.settings import Image
+from lzero_ext.envs.actions import part_at
 from lzero_ext.envs.batches import rows_of
 from lzero_ext.envs.images import byte_gain, describe_image, image_of
 from lzero_ext.envs.masks import MASK_KEY
@@ -96,10 +97,7 @@ class ObservationCodec:
         for path, space, start, stop, dtype, image in self.parts:
             target = flat[start:stop].view(dtype)
             try:
-                value = observation
-                for key in path:
-                    value = value[key]
-                value = np.asarray(value)
+                value = np.asarray(part_at(observation, path))
                 if value.size != math.prod(space.shape) or (
                     value.ndim > 1 < len(space.shape) and value.shape != space.shape
                 ):

@@ -80,8 +80,7 @@ def describe_spaces(
 
 def history_for(model: Mapping[str, Any], observations: ObservationCodec, actions: ActionCodec) -> History:
     """`model` has those of the settings `policy.model` that decide the encoding."""
-    numbers = math.prod(observations.shape) - sum(image.size for image in observations.images)
-    memory = Memory(observations.images, numbers, actions.kind) if model.get("memory") else None
+    memory = Memory(observations.images, math.prod(observations.shape), actions.kind) if model.get("memory") else None
     return History(model.get("frame_stack_num", 1), memory)
 
 

@@ -48,7 +48,7 @@ class Legality:
         """The action itself if it is legal. Neither is decoded."""
         if not self.may_replace or ((table := self._codec.table(mask)) is None and self._function is None):
             return action
-        codec, legal = self._codec, self._codec.legal(mask)
+        codec, legal = self._codec, self._codec.legal(mask if table is None else None)
 
         def is_legal(parts: _Parts) -> bool:
             is_unmasked = legal[codec.joined(*parts) > 0].all() and (table is None or table[tuple(parts[0])])

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
-from lzero_ext.envs.actions import UNIT_LIMIT
+from lzero_ext.envs.actions import UNIT_LIMIT, part_at
 from lzero_ext.envs.amounts import AS_GOOD_AS_INFINITE
 from lzero_ext.envs.batches import rows_of
 from lzero_ext.envs.description import EnvDescription
@@ -97,10 +97,7 @@ def encode_observations(values: np.ndarray, env: EnvDescription, locate: Locate)
     batch, _ = split_by_space(values, space)
     frames, is_sound = np.zeros((len(values), codec.size), codec.dtype), not codec.images
     for part in codec.parts if is_sound else ():
-        numbers, target = batch, frames[:, part.start : part.stop]
-        for key in part.path:
-            numbers = numbers[key]
-        numbers = numbers.reshape(len(values), -1)
+        numbers, target = part_at(batch, part.path).reshape(len(values), -1), frames[:, part.start : part.stop]
         if isinstance(part.space, spaces.Discrete | spaces.MultiDiscrete):
             counts = np.ravel(part.space.n if isinstance(part.space, spaces.Discrete) else part.space.nvec)
             choices = np.concatenate([np.arange(count) for count in counts])
@@ -191,7 +188,7 @@ def _placeholder(seen: np.ndarray, last: np.ndarray) -> np.ndarray:
 def _cloning_targets(actions: np.ndarray, kind: Listed) -> np.ndarray:
     """Policies that are certain of the logged actions."""
     if kind.vector_size:
-        chosen, amounts = np.split(actions, kind.parts[-1:], 1)
+        chosen, amounts = np.split(actions, [kind.first_amount], 1)
         return np.concatenate([chosen, np.arctanh(amounts), np.full_like(amounts, LEAST_VARIANCE)], 1)
     policies = np.zeros((len(actions), kind.size), np.float32)
     policies[np.arange(len(actions)), actions] = 1

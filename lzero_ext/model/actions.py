@@ -34,6 +34,15 @@ class Listed:
         self.size = self.policy_size = size
         self.parts = np.array([0, size])  # where each softmax starts and ends among the policy's outputs
 
+    @property
+    def first_amount(self) -> int:
+        """Where the choices end, in a sampled action and among the policy's outputs."""
+        return int(self.parts[-1])
+
+    @property
+    def amount_count(self) -> int:
+        return self.size - self.first_amount
+
     def embedding(self, width: int) -> nn.Module:
         table = nn.Embedding(self.size, width)
         nn.init.normal_(table.weight, std=0.5)

@@ -32,9 +32,10 @@ class Memory:
 
     rows = EXACT_STEPS + len(_TRACE_STEPS)
 
-    def __init__(self, images: Sequence[Image], numbers: int, actions: Listed) -> None:
-        """`numbers` are those of an observation that belong to no image."""
+    def __init__(self, images: Sequence[Image], size: int, actions: Listed) -> None:
+        """`size` counts all the numbers of an observation, its images' too."""
         self.images, self._pixels, self._is_listed = images, sum(x.size for x in images), not actions.vector_size
+        numbers = size - self._pixels
         self._signs = _signs(self._pixels), _signs(numbers)
         self._codes = _action_codes(actions)
         self.seen_width = min(self._pixels, _MOST_PIXELS) + min(numbers, _MOST_NUMBERS)
@@ -100,10 +101,8 @@ def memory_size(settings: ModelSettings) -> int:
 
 
 def memory_of(settings: ModelSettings) -> Memory | None:
-    if not settings.memory:
-        return None
-    images, shape = settings.images or (), settings.observation_shape or 0
-    return Memory(images, int(np.prod(shape)) - sum(image.size for image in images), actions_of(settings))
+    size = int(np.prod(settings.observation_shape or 0))
+    return Memory(settings.images or (), size, actions_of(settings)) if settings.memory else None
 
 
 def _signs(count: int) -> np.ndarray:
@@ -123,7 +122,7 @@ def _folded(numbers: Any, signs: np.ndarray, most: int, xp: Any) -> Any:
 def _action_codes(actions: Listed) -> np.ndarray:
     """[F, n]. An amount is kept as it is. A choice may be a quantity, whose trends then say more than its one-hot."""
     blocks = [trends(stop - start, _TRENDS) for start, stop in itertools.pairwise(actions.parts.tolist())]
-    return block_diag(*blocks, np.eye(actions.size - actions.parts[-1])).astype(np.float32)
+    return block_diag(*blocks, np.eye(actions.amount_count)).astype(np.float32)
 
 
 def _constant(xp: Any, values: np.ndarray) -> Any:

@@ -27,9 +27,7 @@ def remember(
 
     A sampled action counts as the first.
     """
-    is_listed = len(actions) and isinstance(
-        actions[0], int | np.integer
-    )  # a baseline's come as objects, whatever their shape
+    is_listed = len(actions) and isinstance(actions[0], int | np.integer)  # a baseline's come as objects
     numbers = np.ascontiguousarray(actions, np.int64) if is_listed else np.zeros(len(actions), np.int64)
     before, after = (np.ascontiguousarray(each).view(np.uint8) for each in (before, after))
     _remember(pasts, rows, before, numbers, after, found := np.empty((len(rows), pasts.shape[1]), np.int16))

@@ -28,16 +28,16 @@ class BlendingSearcher(Searcher):
         changes["num_inner_sampled_actions"] = min(settings.num_inner_sampled_actions, 2 * pairs)
         softer = {"gumbel_value_scale": _SOFTER * settings.gumbel_value_scale}
         super().__init__(world, settings.model_copy(update=changes | softer), threads)
-        self._first_amount = int(self._actions.parts[-1])  # the choices before it are the policy's likeliest
-        draws = mirrored_draws(pairs, self._actions.size - self._first_amount)
-        draws = np.pad(draws, ((0, 0), (self._first_amount, 0))).ravel()
+        draws = mirrored_draws(pairs, self._actions.amount_count)
+        firsts = self._actions.first_amount  # any choices are the policy's likeliest
+        draws = np.pad(draws, ((0, 0), (firsts, 0))).ravel()
         self._no_noise[0, self._slots : self._slots + len(draws)] = draws
 
     def _outside_choice(self, result: SearchResult) -> np.ndarray:
         return self._as_actions(result).action[0]
 
     def _as_actions(self, result: SearchResult) -> SearchResult:
-        chosen, amounts = np.split(result.candidates, [self._first_amount], -1)
+        chosen, amounts = np.split(result.candidates, [self._actions.first_amount], -1)
         unsquashed = (result.policy[..., None] * np.arctanh(amounts)).sum(1)
         is_sound = np.isfinite(unsquashed)  # an action stays valid even where the network has diverged
         blend = np.concatenate([chosen[:, 0], np.tanh(np.where(is_sound, unsquashed, 0))], 1)

@@ -65,5 +65,5 @@ def own_policy(world: LatentWorld, root: Root, legal: np.ndarray, actions: np.nd
     if not isinstance(kind, Sampled):
         return outputs[0].masked_fill(torch.from_numpy(~legal[0]), -torch.inf).softmax(0).numpy()
     each_alone = torch.from_numpy(kind.target(actions[:, None], np.ones((len(actions), 1), np.float32)))
-    surprise = kind.policy_loss(outputs, each_alone, 0.0) * max(1, int(kind.size - kind.parts[-1]))
+    surprise = kind.policy_loss(outputs, each_alone, 0.0) * max(1, kind.amount_count)
     return (-surprise).softmax(0).numpy()

@@ -153,7 +153,6 @@ def test_training_logs_act_and_onnx_all_have_the_same_state(case, monkeypatch):
     for time, observation in enumerate(log["observations"][:-1]):
         agent.act(observation, new_episode=not time, last_action=log["actions"][time - 1] if time else None)
     assert memory_in(np.array(searched)) == pytest.approx(expected, abs=1e-4)
-    monkeypatch.undo()
 
     agent.export_onnx("agent.onnx", seeds=None)
     assert "Scan" not in {node.op_type for node in onnx.load("agent.onnx").graph.node}  # a batch runs at once

@@ -36,7 +36,7 @@ class Controller(nn.Module):
         self._observations, self._actions, self._env = ObservationReader(env), ActionWriter(env.actions), env
         # A listed action is one part, with every combination as a choice.
         self._parts = [slice(*ends) for ends in itertools.pairwise(network.actions.parts.tolist())]
-        self._first_amount, self._has_table = int(network.actions.parts[-1]), masks_combinations(env)
+        self._first_amount, self._has_table = network.actions.first_amount, masks_combinations(env)
         self._noise = self._noise[:, self._first_amount :]
         if env.actions.is_listed or self._has_table:
             self._combinations = torch.from_numpy(
