@@ -21,6 +21,7 @@ EXACT_STEPS = 16
 _TRACE_STEPS = (4, 16, 64, 256)  # that each running mean spans
 _MOST_NUMBERS, _MOST_PIXELS = 127, 61  # primes, so that folding lines up with no row of an image or a table
 _FIRST_LOUDNESS, _GATE_SPEED = 0.15, 3.0  # the second makes the gate learn faster than the other weights
+_TRACE_NOISE = 0.3  # in standard deviations
 _TRENDS = 7  # that a choice is kept as. They tell up to 8 choices apart exactly
 
 
@@ -76,7 +77,10 @@ class Memory:
 
 
 class MemoryGate(nn.Module):
-    """Scales each of a model's standardised inputs. It learns which of the memory's numbers deserve to be heard."""
+    """Scales each of a model's standardised inputs. It learns which of the memory's numbers deserve to be heard.
+
+    Training blurs the running means. Exact ones tell the episodes apart, whose returns would then be learnt by heart.
+    """
 
     first: torch.Tensor
 
@@ -85,11 +89,16 @@ class MemoryGate(nn.Module):
         frames = torch.ones(stack, inputs // stack)
         frames[:, -memory.size :] = 0  # an older frame's memory says nothing more
         frames[-1, -memory.size :] = torch.from_numpy(memory.loudness())
+        self._traces = len(_TRACE_STEPS) * memory.width  # the last of the inputs
         self.register_buffer("first", frames.flatten(), persistent=False)
         self.log_gain = nn.Parameter(torch.zeros(inputs))
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return (inputs.flatten(1) * (self.first * (_GATE_SPEED * self.log_gain).exp())).view_as(inputs)
+        numbers = inputs.flatten(1)
+        if self.training:
+            noise = torch.randn(len(inputs), self._traces, dtype=torch.float32, device=inputs.device)
+            numbers = torch.cat([numbers[:, : -self._traces], numbers[:, -self._traces :] + _TRACE_NOISE * noise], 1)
+        return (numbers * (self.first * (_GATE_SPEED * self.log_gain).exp())).view_as(inputs)
 
     def fit_first_layer(self, weight: torch.Tensor) -> None:
         """Its weights start as large as for the inputs that are really heard."""

@@ -20,6 +20,7 @@ from lzero_ext.envs.description import describe_spaces
 from lzero_ext.errors import ConfigError
 from lzero_ext.model import StateModel
 from lzero_ext.model.history import Running
+from lzero_ext.model.memory import MemoryGate, memory_of
 
 QUICK = {"policy.random_collect_steps": 40, "policy.batch_size": 8, "env.n_evaluator_episode": 1}
 MEMORY = QUICK | {"policy.model.memory": True}
@@ -186,6 +187,16 @@ def test_a_vector_env_has_the_state_that_its_logs_give(mode):
     assert len(episodes) == 4
     for stored in logged.observation:
         assert np.abs(collected.observation - stored).max(1).min() < 1e-4
+
+
+def test_only_training_blurs_and_only_the_running_means():
+    memory = memory_of(ModelSettings(observation_shape=3, action_space_size=2, memory=True))
+    gate, inputs = MemoryGate(memory, 3 + memory.size, 1), torch.ones(500, 3 + memory.size)
+    exact = gate.eval()(inputs)
+    spread = (gate.train()(inputs) / exact).std(0).detach()
+    assert not exact.std(0).any()
+    assert not spread[: -4 * memory.width].any()
+    assert spread[-4 * memory.width :] == pytest.approx(0.3, abs=0.05)
 
 
 def test_a_batch_remembers_each_row_as_single_calls_do():
