@@ -1,6 +1,5 @@
 """Judges a batch's real steps with the target network: by its Q heads, or else by its value head and the search."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import Continuous
 from lzero_ext.model.network import Network
+from lzero_ext.model.q_heads import best_of
 from lzero_ext.replay.records import Batch
 
 _NEAR = 2.0  # continuous actions agree by exp(−mean squared distance / this)
@@ -57,16 +57,19 @@ class ByValueHead(Bootstrapper):
 
 
 class _ByQHeads(Bootstrapper):
-    def _encode(self, batch: Batch) -> Tensor:
-        model, (states, rows) = self._target.model, batch.is_step.shape
+    def prepare(self, batch: Batch) -> Batch:
+        """Past the unrolled states, a plain return reads only the one at its end."""
         unrolled = self._settings.unroll_length + 1
-        count = unrolled if self._settings.has_plain_returns and unrolled + 1 < states else states
-        latents = model.initial_inference(batch.observations[:count].flatten(0, 1)).latent_state.unflatten(
-            0, (-1, rows)
-        )
-        if count < states:  # a plain return reads only the value at its end, whose observation is the last
-            last = model.initial_inference(batch.observations[-1]).latent_state
-            latents = torch.cat([latents, last.expand(states - count, *last.shape)])
+        if not self._settings.has_plain_returns or len(batch.observations) <= unrolled + 1:
+            return batch
+        return batch._replace(observations=batch.observations[[*range(unrolled), -1]])
+
+    def _encode(self, batch: Batch) -> Tensor:
+        model = self._target.model
+        latents = model.initial_inference(batch.observations.flatten(0, 1)).latent_state
+        latents = latents.unflatten(0, batch.observations.shape[:2])
+        if (skipped := len(batch.is_step) - len(latents)) > 0:
+            latents = torch.cat([latents, latents[-1].expand(skipped, *latents.shape[1:])])
         self._latest.q_heads.note_prediction(latents[0], model.next_latent(latents[0], batch.actions[0]), latents[1])
         return latents
 
@@ -77,18 +80,11 @@ class ByBestChoice(_ByQHeads):
     def __call__(self, batch: Batch) -> Bootstrap:
         target, latents = self._target, self._encode(batch)
         worth, advantages = target.model.q_heads.table(latents)
-        barred, taken = (batch.legal - 1) * 1e9, target.actions.as_vector(batch.actions)
-        if target.closeness:
-            cloned = target.model.policy_at(batch.observations, latents)
-            barred = barred - 1e4 * target.closeness.unlogged(cloned, target.actions)
-        judged = torch.stack([*advantages[1:], advantages[0]])
-        best = (worth + (self._best_of(advantages + barred) * judged).sum(-1)).mean(0)
-        # No mask is stored for the last observation of an episode, so there the value head stands in.
-        last = target.supports.value.decode(target.model.value_at(batch.observations[-1], latents[-1]))
-        best = torch.where(batch.is_step > 0, best, last)
+        barred, taken = self._barred(batch, latents), target.actions.as_vector(batch.actions)
+        best = self._best_values(batch, latents, worth, advantages, barred)
         chance = self._latest.q_heads.chance() * float(self._settings.adapt_to_chance)
         advantage = advantages.mean(0)
-        greedy = self._best_of(advantage + barred)
+        greedy = best_of(target.actions, advantage + barred)
         self._latest.q_heads.renew_margin((1 - chance) * float(self._settings.widens_gaps))
         penalty = self._latest.q_heads.penalty(((greedy[:-1] - taken) * advantage[:-1]).sum(-1))
         stored = worth[:, :-1].mean(0) + (advantage[:-1] * taken).sum(-1) + penalty
@@ -102,11 +98,20 @@ class ByBestChoice(_ByQHeads):
             policies = policies.lerp(batch.policies, batch.is_solved[..., None])
         return Bootstrap(best, agreement, policies, latents, penalty[0])
 
-    def _best_of(self, scores: Tensor) -> Tensor:
-        """One-hot in each part of the action, with ties shared."""
-        parts = [scores[..., start:stop] for start, stop in itertools.pairwise(self._target.actions.parts.tolist())]
-        marks = [(part == part.amax(-1, keepdim=True)).float() for part in parts]
-        return torch.cat([mark / mark.sum(-1, keepdim=True) for mark in marks], -1)
+    def _barred(self, batch: Batch, latents: Tensor) -> Tensor:
+        """[L + 1, B, F] far below 0 for the actions that are illegal, or that logs say nothing about."""
+        target, barred = self._target, (batch.legal - 1) * 1e9
+        if not target.closeness:
+            return barred
+        cloned = target.model.policy_at(batch.observations, latents)
+        return barred - 1e4 * target.closeness.unlogged(cloned, target.actions)
+
+    def _best_values(self, batch: Batch, latents: Tensor, worth: Tensor, advantages: Tensor, barred: Tensor) -> Tensor:
+        target, judged = self._target, torch.stack([*advantages[1:], advantages[0]])
+        best = (worth + (best_of(target.actions, advantages + barred) * judged).sum(-1)).mean(0)
+        # No mask is stored for the last observation of an episode, so there the value head stands in.
+        last = target.supports.value.decode(target.model.value_at(batch.observations[-1], latents[-1]))
+        return torch.where(batch.is_step > 0, best, last)
 
     def _agreement(self, batch: Batch, best: Tensor, stored: Tensor, chance: Tensor) -> Tensor:
         """An action that seems worse by less than Q's own errors may well be the best, and does not cut the return."""
@@ -114,6 +119,20 @@ class ByBestChoice(_ByQHeads):
         errors = (batch.rewards + onward - stored) * batch.is_step[:-1]
         doubt = (1 - _DOUBT_CUT * chance) * (errors * errors).mean().sqrt() + 1e-8
         return (1 - _AGREEMENT_CUT * chance) * ((best[:-1] - stored).relu() / -doubt).exp()
+
+
+class ByLastState(ByBestChoice):
+    """For plain returns. With no latents of the other states, the policy's loss asks the latest Q for its targets."""
+
+    def __call__(self, batch: Batch) -> Bootstrap:
+        if self._target.closeness:
+            return super().__call__(batch)
+        model = self._target.model
+        latents = model.initial_inference(batch.observations[-1]).latent_state[None]
+        end = batch._replace(legal=batch.legal[-1:], is_step=batch.is_step[-1:])
+        worth, advantages = model.q_heads.table(latents)
+        best = self._best_values(end, latents, worth, advantages, self._barred(end, latents))
+        return Bootstrap(best.expand(batch.is_step.shape), torch.ones_like(batch.rewards))
 
 
 class BySampledAction(_ByQHeads):
@@ -132,5 +151,6 @@ class BySampledAction(_ByQHeads):
 
 
 def bootstrap_for(target: Network, latest: Any, settings: PolicySettings) -> Bootstrapper:
-    by_q = BySampledAction if isinstance(target.actions, Continuous) else ByBestChoice
+    by_choice = ByLastState if settings.judges_last_state_only else ByBestChoice
+    by_q = BySampledAction if isinstance(target.actions, Continuous) else by_choice
     return (by_q if target.has_q else ByValueHead)(target, latest, settings)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lzero_ext.algorithm.offline_loss import climb_near_logs, doubt_unlogged
-from lzero_ext.algorithm.q_loss import climb, q_error
+from lzero_ext.algorithm.q_loss import best_choices, climb, q_error
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.closeness import Closeness
@@ -18,7 +18,7 @@ from lzero_ext.model.state_model import StateModel
 from lzero_ext.model.unroll import Targets, Unroll, per_step
 
 _ASIDE = 0.01  # for a head that nothing else depends on: Adam still learns it, and the clipped norm hardly changes
-_LOCATOR_WEIGHT, _LOCATOR_ROWS = 0.1, 16  # it has weights of its own, and learns quickly
+_LOCATOR_WEIGHT, _LOCATOR_ROWS = 0.1, 8  # it has weights of its own, and learns quickly
 
 
 class Term(NamedTuple):
@@ -33,13 +33,14 @@ def loss_terms(settings: PolicySettings, closeness: Closeness | None = None) -> 
     """With `closeness`, those for an agent that has learnt from logs alone."""
     model, policy_loss = settings.model, partial(_policy_loss, settings, closeness)
     consistency_loss = partial(_consistency_loss, settings)
+    has_latents = model.num_q_heads and (closeness is not None or not settings.judges_last_state_only)
     terms = [
         (True, Term("policy_loss", settings.policy_loss_weight, policy_loss)),
         (True, Term("value_loss", settings.value_loss_weight, _value_loss)),
         (True, Term("value_prefix_loss", settings.reward_loss_weight, _prefix_loss)),
         (settings.trains_consistency, Term("consistency_loss", settings.ssl_loss_weight, consistency_loss)),
         (model.num_q_heads, Term("q_loss", settings.q_loss_weight, q_error)),
-        (model.num_q_heads, Term("foresight_loss", settings.q_loss_weight, _foresight_loss)),
+        (has_latents, Term("foresight_loss", settings.q_loss_weight, _foresight_loss)),
         (model.num_q_heads, Term("spread_loss", _ASIDE, partial(_spread_loss, settings.prefix_horizon))),
         (model.players == 2, Term("turn_loss", settings.value_loss_weight, _turn_loss)),
         (model.learns_rules, Term("rule_loss", settings.reward_loss_weight, _rule_loss)),
@@ -67,9 +68,9 @@ def for_predicted_movers(model: Any, unroll: Unroll) -> Unroll:
 def _policy_loss(settings: PolicySettings, closeness: Closeness | None, model: Any, unroll: Unroll) -> Tensor:
     """The policy imitates its target. A continuous one with Q heads climbs Q instead, or with reanalysis as well."""
     batch, entropy_weight = unroll.batch, settings.policy_entropy_weight
-    imitation = _mean(
-        actions_of(settings.model).policy_loss(unroll.policy_logits, batch.policies, entropy_weight), batch
-    )
+    asks_q = settings.judges_last_state_only and batch.latents is None and not settings.imitates_search
+    policies = best_choices(model, unroll) if asks_q else batch.policies
+    imitation = _mean(actions_of(settings.model).policy_loss(unroll.policy_logits, policies, entropy_weight), batch)
     if not settings.climbs_q:
         return imitation
     online = climb(model, unroll) + (imitation if settings.use_reanalyze else 0)

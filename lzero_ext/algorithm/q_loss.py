@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from lzero_ext.model.actions import Mixed
 from lzero_ext.model.modules import held_still
+from lzero_ext.model.q_heads import best_of
 from lzero_ext.model.unroll import Unroll
 
 _ENTROPY = -0.3  # what a continuous policy keeps, per dimension. Uniform actions have 0.69
@@ -21,6 +22,14 @@ def q_error(model: Any, unroll: Unroll) -> Tensor:
     batch, values = unroll.batch, model.q_heads(latent, unroll.batch.actions[0], next_latent)
     targets = batch.first_q if batch.q_penalty is None else batch.first_q - batch.q_penalty
     return (model.q_heads.loss(values, targets) * batch.weights).mean()
+
+
+@torch.no_grad()
+def best_choices(model: Any, unroll: Unroll) -> Tensor:
+    """[K + 1, B, P] policy targets from the latest Q. The last state has no mask here, and gets none."""
+    batch, advantages = unroll.batch, model.q_heads.table(unroll.latents[:-1])[1].mean(0)
+    best = best_of(model.actions, advantages + (batch.legal - 1) * 1e9) * batch.consistency_mask[..., None]
+    return torch.cat([best, torch.zeros_like(best[:1])])
 
 
 def climb(model: Any, unroll: Unroll) -> Tensor:

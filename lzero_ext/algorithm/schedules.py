@@ -23,6 +23,7 @@ class Horizon(NamedTuple):
     steps: int
     discount_share: float  # of `discount_factor`
     no_discount: float  # the share that undoes it
+    is_plain: bool  # whether no observation between a return's ends is read
 
     def apply(self, batch: Batch) -> None:
         """The steps beyond it become ones that change nothing."""
@@ -31,7 +32,7 @@ class Horizon(NamedTuple):
         batch.signs[steps:], batch.rewards[steps:] = self.no_discount, 0
         for column in (batch.legal, batch.is_step, batch.is_terminal, batch.is_searched, batch.search_values):
             column[steps + 1 :] = column[steps]
-        batch.observations[steps + 1 :] = batch.observations[steps]  # it may be on a GPU
+        batch.observations[-1 if self.is_plain else steps + 1 :] = batch.observations[steps]  # it may be on a GPU
 
 
 class Schedules:
@@ -69,9 +70,11 @@ class Schedules:
         if not (policy := self._policy).horizon_annealing:
             return None
         done, discount = min(updates / policy.horizon_annealing, 1), policy.discount_factor
-        shortest = min(max(_LAST_HORIZON, policy.unroll_length), policy.td_steps)
+        longest = max(policy.td_steps, policy.unroll_length)  # the unrolled steps must stay as they are
+        shortest = min(max(_LAST_HORIZON, policy.unroll_length), longest)
         now = 1 - (1 - min(_FIRST_DISCOUNT, discount)) ** (1 - done) * (1 - discount) ** done
-        return Horizon(round(policy.td_steps ** (1 - done) * shortest**done), now / discount, 1 / discount)
+        steps = round(longest ** (1 - done) * shortest**done)
+        return Horizon(steps, now / discount, 1 / discount, policy.has_plain_returns and policy.model.num_q_heads > 0)
 
     def beta(self, env_steps: int) -> float:
         start = self._policy.priority_prob_beta

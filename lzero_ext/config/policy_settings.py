@@ -221,6 +221,13 @@ class PolicySettings(Section):
         return self.td_lambda == 1 and not self.off_policy_correction
 
     @property
+    def judges_last_state_only(self) -> bool:
+        """Whether only the end of each return needs the target network, which saves encoding the other states."""
+        has_choices = self.model.num_q_heads > 0 and not self.model.continuous_action_space
+        needs_more = self.trains_consistency or self.widens_gaps or self.adapt_to_chance or self.learns_from_imagined
+        return has_choices and self.has_plain_returns and self.td_steps >= self.unroll_length and not needs_more
+
+    @property
     def for_acting(self) -> "PolicySettings":
         count = self.eval_num_simulations or max(
             self.num_simulations, _ACTING_SIMULATIONS.get(self.search_in_copies, 1)

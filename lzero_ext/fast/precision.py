@@ -34,3 +34,8 @@ def coarse_convolutions(is_wanted: bool) -> Iterator[None]:
 
 def convolution_precision() -> contextlib.AbstractContextManager:
     return torch.autocast("cpu", torch.bfloat16, cache_enabled=False) if _IS_COARSE.get() else contextlib.nullcontext()
+
+
+def lowered(inputs: torch.Tensor) -> torch.Tensor:
+    """For inputs of several layers, which autocast would convert for each."""
+    return inputs.bfloat16() if _IS_COARSE.get() else inputs

@@ -120,6 +120,13 @@ class ContinuousQ(QHeads):
         return values.mean(0).lerp(values.amin(0), self.caution)
 
 
+def best_of(actions: Listed, scores: Tensor) -> Tensor:
+    """[..., F] one-hot in each part of the action, with ties shared."""
+    parts = [scores[..., start:stop] for start, stop in itertools.pairwise(actions.parts.tolist())]
+    marks = [(part == part.amax(-1, keepdim=True)).float() for part in parts]
+    return torch.cat([mark / mark.sum(-1, keepdim=True) for mark in marks], -1)
+
+
 def with_todays_buffers(weights: Mapping[str, Any]) -> dict[str, Any]:
     """Stored weights from before checkpoint 4 kept a record for the discount, and had no advantage learning."""
     kept = {name: x for name, x in weights.items() if name not in ("q_heads.time_limit", "q_heads.can_fall")}

@@ -1,6 +1,7 @@
 """The convolutions of a screen. They read it as patches [B, h, w, n], in which the frames follow each other."""
 
 import math
+from functools import partial
 from typing import cast
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lzero_ext.config.settings import Image, ModelSettings
-from lzero_ext.fast.precision import convolution_precision
+from lzero_ext.fast.precision import convolution_precision, lowered
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_inputs import stacked_shape
 from lzero_ext.model.towers import PATCH, ConvBlock
@@ -45,8 +46,8 @@ class ScreenTower(nn.Module):
         self.near = nn.Sequential(*(ConvBlock(narrow) for _ in range(settings.num_encoder_blocks)))
         self.place = nn.Parameter(torch.zeros(1, narrow, *sides))
         self.far = nn.Sequential(
-            *(nn.Conv2d(narrow, wide, 3, padding=1), nn.ReLU(inplace=True)),
-            *(nn.Conv2d(wide, wide, 3, padding=2, dilation=2), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()),
+            *(nn.Conv2d(narrow, wide, 3, padding=1), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU(inplace=True)),
+            *(nn.Conv2d(wide, wide, 3, padding=1), nn.ReLU(inplace=True)),
         )
         self.for_window = nn.Linear(narrow, _WINDOW_CHANNELS) if is_located else None
         sizes = [2 * wide, wide * math.prod(math.ceil(side / 2) for side in sides)]
@@ -61,15 +62,17 @@ class ScreenTower(nn.Module):
 
     def forward(self, patches: Tensor, is_training: bool) -> Tensor:
         with convolution_precision():
-            x = self.first(patches).relu_()
+            x = self.first(patches := lowered(patches)).relu_()
             for stage in self.stages:
-                x = functional.max_pool2d(fine := stage(x).relu_(), 2, ceil_mode=True)
+                x = functional.max_pool2d(fine := stage(x), 2, ceil_mode=True).relu_()
             x = self.far(self.near(x) + self.place.to(x.dtype))
             x = x.permute(0, 2, 3, 1).flatten(1, 2).float()  # [B, places, C]
             features = [torch.cat([x.amax(1), x.mean(1)], 1), x.flatten(1)]
             if self.locator and self.for_window:
                 row, column = (at // 2 ** (len(self.stages) - 1) for at in self.locator(patches))
-                features.append(_window(self.for_window(fine.permute(0, 2, 3, 1)), row, column))
+                features.append(
+                    self.for_window(_window(fine.permute(0, 2, 3, 1), row, column).relu_()).flatten(1).float()
+                )
         return torch.cat([norm(x, is_training) for norm, x in zip(self.norms, features, strict=True)], 1)
 
 
@@ -94,6 +97,7 @@ class Locator(nn.Module):
     def loss(self, patches: Tensor, actions: Tensor) -> Tensor:
         """[B]: the surprise at the `actions` [B, F] that led to these screens, in a mixture of the places' guesses."""
         with convolution_precision():
+            patches = lowered(patches)
             places, guesses = self._logits(patches).log_softmax(1), self.guesser(patches).flatten(2).float()
         if self._is_continuous:
             fits = ((guesses - actions[..., None]) / _ACTION_NOISE).square().mean(1) / -2
@@ -102,7 +106,9 @@ class Locator(nn.Module):
         return -(places + fits).logsumexp(1)
 
     def _logits(self, patches: Tensor) -> Tensor:
-        return self.finder(patches[..., -self._newest :]).flatten(1).float() + _PLACE_SPEED * self.usual_place
+        return (
+            self.finder(patches[..., -self._newest :].contiguous()).flatten(1).float() + _PLACE_SPEED * self.usual_place
+        )
 
 
 class _Changes(nn.Linear):
@@ -152,9 +158,11 @@ def _small_network(first: nn.Linear, hidden: int, outputs: int) -> nn.Module:
 
 
 def _window(cells: Tensor, row: Tensor, column: Tensor) -> Tensor:
-    """[B, h, w, C] to the flat square around each row's cell, with zeros beyond the edge."""
-    cells = functional.pad(cells, (0, 0, *[_WINDOW // 2] * 4))
-    (rows, height, width, channels), steps = cells.shape, torch.arange(_WINDOW, device=cells.device)
-    corners = (torch.arange(rows, device=cells.device) * height + row) * width + column
-    places = corners[:, None] + (steps[:, None] * width + steps).flatten()
-    return cells.reshape(-1, channels).index_select(0, places.flatten()).view(rows, -1).float()
+    """[B, h, w, C] to [B, places, C]: the square around each row's cell, with zeros beyond the edge."""
+    (rows, height, width, channels), count = cells.shape, partial(torch.arange, device=cells.device)
+    ys, xs = (at[:, None] + count(_WINDOW) - _WINDOW // 2 for at in (row, column))
+    near_ys, near_xs = ys.clamp(0, height - 1), xs.clamp(0, width - 1)
+    places = ((count(rows)[:, None] * height + near_ys) * width)[:, :, None] + near_xs[:, None]
+    is_inside = (ys == near_ys)[:, :, None] & (xs == near_xs)[:, None]
+    found = cells.reshape(-1, channels).index_select(0, places.flatten()) * is_inside.reshape(-1, 1)
+    return found.view(rows, -1, channels)

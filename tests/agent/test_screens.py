@@ -12,7 +12,7 @@ from lzero_ext.config.settings import ModelSettings
 from lzero_ext.envs.codecs import ObservationCodec
 from lzero_ext.model.image_inputs import ImageInputs
 from lzero_ext.model.patches import as_patches
-from lzero_ext.model.screen_tower import Locator
+from lzero_ext.model.screen_tower import Locator, _window
 
 SCREEN = spaces.Box(0, 255, (32, 36, 3), np.uint8, seed=0)
 CUES = [SCREEN.sample(), SCREEN.sample()]
@@ -47,6 +47,15 @@ def test_the_locator_finds_the_thing_that_the_actions_move():
         locator.loss(patches, torch.eye(2)[moves[1]]).mean().backward()
         optimiser.step()
     assert ((torch.stack(locator(patches)) - places[1]).abs() <= 1).all(0).float().mean() > 0.9
+
+
+def test_the_window_is_a_slice_of_the_padded_map():
+    cells, (rows, columns) = torch.randn(3, 8, 9, 2), torch.tensor([[0, 4, 7], [8, 3, 0]])
+    padded = torch.nn.functional.pad(cells, (0, 0, 5, 5, 5, 5))
+    expected = torch.stack(
+        [x[row : row + 11, column : column + 11] for x, row, column in zip(padded, rows, columns, strict=True)]
+    )
+    assert _window(cells, rows, columns).equal(expected.flatten(1, 2))
 
 
 def test_continuous_actions_keep_their_exploration_and_their_q_heads():

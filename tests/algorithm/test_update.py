@@ -7,9 +7,10 @@ import torch
 from agreement import IMAGES, PIXELS, assert_same_updates, both_learners, pictures
 from helpers import ODD_SIZES, random_buffer, random_network, settings_with
 
-from lzero_ext.algorithm.bootstrap import Bootstrap
+from lzero_ext.algorithm.bootstrap import Bootstrap, ByBestChoice, bootstrap_for
 from lzero_ext.algorithm.learner import Learner
 from lzero_ext.algorithm.loss import loss_terms
+from lzero_ext.algorithm.schedules import Schedules
 from lzero_ext.algorithm.targets import make_targets
 from lzero_ext.algorithm.update_result import METRICS
 from lzero_ext.integrations.architectures import build_model
@@ -19,7 +20,10 @@ from lzero_ext.model.network import Network
 from lzero_ext.model.unroll import unroll_model
 from lzero_ext.replay import Batch
 
+PLAIN = {"q_heads": True, "td_lambda": 1, "off_policy_correction": False, "ssl_loss_weight": 0, "plan_with": "model"}
+PLAIN |= {"advantage_learning": False, "adapt_to_chance": False, "actions": 3}
 CASES = {
+    "plain returns": PLAIN,
     "defaults": {"q_heads": True, "actions": 3},
     "Q of continuous actions": {"q_heads": True, "actions": 3, "model": {"continuous_action_space": True}},
     "Q of parts": {"q_heads": True, "actions": 24, "td_steps": 2, "model": {"action_counts": [3, 19, 2]}},
@@ -54,6 +58,24 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_fused_losses_and_gradients_agree_with_autograd(case):
     assert_same_updates(*both_learners(**{"grad_clip_value": 1e9, "batch_size": 30} | CASES[case]))
+
+
+@pytest.mark.parametrize("updates", [0, 5, 10])
+@pytest.mark.parametrize(("unrolled", "steps"), [(1, 10), (3, 3), (3, 5), (4, 2)])
+def test_plain_returns_are_the_same_as_when_every_state_is_encoded(unrolled, steps, updates):
+    settings = settings_with(**PLAIN, num_unroll_steps=unrolled, td_steps=steps, horizon_annealing=10)
+    network, horizon, found = random_network(settings), Schedules(settings).horizon(updates), []
+    for is_short in (True, False):
+        batch = random_buffer(settings).sample(200, np.random.default_rng(0))
+        horizon._replace(is_plain=horizon.is_plain and is_short).apply(batch)
+        judge = (bootstrap_for if is_short else ByBestChoice)(network, network.model, settings.policy)
+        batch = Batch._make(map(torch.from_numpy, judge.prepare(batch) if is_short else batch))
+        with torch.no_grad():
+            targets = make_targets(batch, judge(batch), settings.policy)
+        found.append((targets.first_q, targets.values * targets.value_mask))
+    assert horizon.steps >= unrolled
+    assert settings.policy.judges_last_state_only == (steps >= unrolled)
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
 def assert_same_weights(first, second):
