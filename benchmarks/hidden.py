@@ -1,6 +1,6 @@
 """Trains on tasks with a hidden state or combined actions. POPGym needs `pip install popgym`.
 
-python benchmarks/hidden.py cartpole three --seeds 201    # it skips the seeds that it already has
+python benchmarks/hidden.py cartpole three --seeds 204    # it skips the seeds that it already has
 python benchmarks/hidden.py                               # print the table
 """
 
@@ -82,7 +82,7 @@ def tables() -> list[str]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"any of: {', '.join(TASKS)}")
-    parser.add_argument("--seeds", type=int, nargs="+", default=(201, 202, 203))
+    parser.add_argument("--seeds", type=int, nargs="+", default=(204, 205, 206))
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - set(TASKS):
         parser.error(f"there is no task {', '.join(sorted(unknown))}")
