@@ -86,6 +86,8 @@ class Player:
             if masks is None and isinstance(observations, list):
                 masks = [find_mask(row, {}) for row in observations]
             masks = [None] * count if masks is None else rows_of(masks, env.action_space)
+            if not isinstance(last_actions, Iterable | None) or getattr(last_actions, "ndim", 1) == 0:
+                raise ValueError("a batch needs a last_action for each row")
             taken = (
                 None if last_actions is None else [*map(env.actions.encode, rows_of(last_actions, env.action_space))]
             )
@@ -157,6 +159,9 @@ class Player:
         """The stored observations, and their pasts for the learnt rules."""
         has_memory, has_rules = self._env.history.memory, self._policy.planner.remembers
         is_lost = episodes.stored is None if has_memory else has_rules and not episodes.past.can_go_on(frames)
+        other = self._latest if episodes is self._batch else self._batch
+        if has_memory and is_lost and other.stored is not None and not is_new.all():
+            raise ValueError("single observations and batches have their own episodes. Pass new_episode=True")
         if is_lost and not (self._has_warned or is_new.all()):
             self._has_warned = True
             logger.warning(

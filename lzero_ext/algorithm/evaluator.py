@@ -67,7 +67,7 @@ class Evaluator:
             return list(self._settings.env.eval_seeds)
         branch = 0 if env_steps is None else 1 + env_steps
         seeds = episode_seeds(generator(self._settings.seed, Stream.EVALUATION, branch), count)
-        if self._settings.policy.model.players == 2:  # an even seed has the first seat
+        if self._settings.policy.model.players == 2:  # an even seed has seat 0
             seeds = [seed - seed % 2 + index % 2 for index, seed in enumerate(seeds)]
         return seeds
 

@@ -17,17 +17,18 @@ def play(arguments: argparse.Namespace) -> None:
         if agent.cfg.policy.model.players != 2:
             raise ConfigError("This agent plays alone, so there is nobody to play against it. Use `lzero-ext deploy`.")
         with contextlib.closing(agent.make_env().unwrapped) as game, contextlib.suppress(EOFError):
-            _play(agent, game, seat=int(arguments.second), seed=arguments.seed)
+            _play(agent, game, arguments.second, seed=arguments.seed)
 
 
-def _play(agent: Any, game: Any, seat: int, seed: int | None) -> None:
+def _play(agent: Any, game: Any, is_second: bool, seed: int | None) -> None:
     from lzero_ext.envs.masks import find_mask
 
     (observation, info), score, is_over = game.reset(seed=seed), 0.0, False
+    seat = game.player ^ is_second  # in OpenSpiel's chess, player 1 opens
     # Each seat has its own memory.
     minds = agent, copy.deepcopy(agent) if agent.policy.settings.model.memory else agent
     live, moves = game if agent.policy.settings.uses_simulator else None, [None, None]
-    print(f"You move {('first', 'second')[seat]}. Type a move's number, ? for a hint, or q to leave.")
+    print(f"You move {('first', 'second')[is_second]}. Type a move's number or name, ? for a hint, or q to leave.")
     while not is_over:
         mover, mask = game.player, find_mask(observation, info)
         plan = minds[mover].plan(
@@ -46,8 +47,9 @@ def _play(agent: Any, game: Any, seat: int, seed: int | None) -> None:
 
 def _ask(legal: dict[str, Any], plan: Any, game: Any) -> Any:
     prompt = f"Your move ({', '.join(_name(move, game) for move in legal.values())}): "
-    while (answer := input(prompt).strip().lower()) not in legal:
-        if answer == "q":
+    legal = {name: move for move in legal.values() if (name := game.name_of(move))} | legal
+    while (answer := input(prompt).strip()) not in legal:
+        if answer.lower() == "q":
             raise EOFError
         print(_thoughts(plan, game) if answer == "?" else "That is not one of the legal moves.")
     return legal[answer]
@@ -64,5 +66,4 @@ def _thoughts(plan: Any, game: Any) -> str:
 
 
 def _name(move: int, game: Any) -> str:
-    state = getattr(game.game.unwrapped, "game_state", None)  # OpenSpiel names its moves
-    return f"{move} {state.action_to_string(move)}" if state else str(move)
+    return f"{move} {game.name_of(move)}".rstrip()

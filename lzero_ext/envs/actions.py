@@ -215,7 +215,10 @@ class ActionCodec:
             if not leaf.choices:
                 _require_unmasked(own)
                 continue
-            flat = np.ones(sum(leaf.choices)) if own is None else read_mask(own, leaf.choices, False, "parts", True)
+            try:
+                flat = np.ones(sum(leaf.choices)) if own is None else read_mask(own, leaf.choices, False, "parts", True)
+            except ValueError as error:
+                raise ValueError(f"for the part {leaf.path[-1]!r}, {error}") from None
             rows += np.split(flat, np.cumsum(leaf.choices)[:-1])
         return rows
 

@@ -20,6 +20,10 @@ class Amounts:
         self.size, self.is_whole = len(self.low), wholes > 0
         self._has_low, self._has_high = self.low > -AS_GOOD_AS_INFINITE, self.high < AS_GOOD_AS_INFINITE
         self.is_bounded, self._rounds = bool((self._has_low & self._has_high).all()), bool(wholes.any())
+        reach = np.where(self._has_low, -self.low, 0) + np.where(self._has_high, self.high, 0)
+        # Between uneven bounds, no float32 stands for exactly 0, which an environment may take for "off".
+        self._near_zero = 1e-6 * reach * ((self.low < 0) & (self.high > 0) & (self.low != -self.high))
+        self._snaps = bool(self._near_zero.any())
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         low, high = self.low, self.high
@@ -32,6 +36,7 @@ class Amounts:
                 formulas = [between, low + np.exp(unsquashed), high - np.exp(-unsquashed)]
                 values = np.select(cases, formulas, np.sinh(unsquashed))
         values = np.where(self.is_whole, np.rint(values), values) if self._rounds else values
+        values = np.where(np.abs(values) < self._near_zero, 0.0, values) if self._snaps else values
         return np.minimum(np.maximum(values, low), high)
 
     def to_unit(self, values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Observations with a batch axis, as Gymnasium's vector environments and Minari lay them out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,15 @@ def is_batch(value: Any, space: Any) -> bool:
 def rows_of(batch: Any, space: Any) -> list[Any]:
     """The single observations, from parts that each have the batch axis, or from a list of whole ones."""
     if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
-        parts = [rows_of(part, space.spaces.get(key)) for key, part in batch.items()]
-        return [dict(zip(batch, row, strict=True)) for row in zip(*parts, strict=True)]
+        rows = _side_by_side(batch.values(), map(space.spaces.get, batch))
+        return [dict(zip(batch, row, strict=True)) for row in rows]
     if isinstance(space, spaces.Tuple) and isinstance(batch, tuple):
-        return list(zip(*(rows_of(part, kind) for part, kind in zip(batch, space.spaces, strict=True)), strict=True))
+        return _side_by_side(batch, space.spaces)
     return list(batch)
+
+
+def _side_by_side(parts: Iterable[Any], kinds: Iterable[Any]) -> list[tuple[Any, ...]]:
+    """A part that is None, as a mask's may be, is None in each row."""
+    columns = [None if part is None else rows_of(part, kind) for part, kind in zip(parts, kinds, strict=True)]
+    count = max(map(len, filter(None, columns)), default=0)
+    return list(zip(*([None] * count if column is None else column for column in columns), strict=True))

@@ -14,6 +14,7 @@ from lzero_ext.errors import ConfigError
 
 PLAYER_KEY, SWITCH_KEY = "player", "turn_passed"
 _TRIAL_GAMES, _TRIAL_MOVES = 8, 400
+_CHESS = "pettingzoo.classic.chess"
 _ONLY = "Only zero-sum games of two players who take turns can be learnt."
 
 
@@ -98,14 +99,27 @@ class SelfPlay(gymnasium.Env):
         self.game.close()
 
     def as_text(self) -> str:
-        """OpenSpiel's own, a board of two planes as X and O, or else the observation."""
+        """The game's own, a board of two planes as X and O, or else the observation."""
         if state := getattr(self.game.unwrapped, "game_state", None):
             return str(state).rstrip()
+        if chess_board := self._chess_board():
+            return str(chess_board)
         seen = self.game.observe(self.names[0])
         board = np.asarray(seen.get("observation", seen) if isinstance(seen, Mapping) else seen)
         if board.ndim != 3 or board.shape[2] != 2:
             return str(board)
         return "\n".join(" ".join(".XO"[int(first + 2 * second) % 3] for first, second in row) for row in board)
+
+    def name_of(self, move: int) -> str:
+        """Empty if the game gives it none."""
+        if chess_board := self._chess_board():
+            from pettingzoo.classic.chess.chess_utils import action_to_move
+
+            return chess_board.san(action_to_move(chess_board, move, self.player))
+        return state.action_to_string(move) if (state := getattr(self.game.unwrapped, "game_state", None)) else ""
+
+    def _chess_board(self) -> Any:
+        return self.game.unwrapped.board if type(self.game.unwrapped).__module__.startswith(_CHESS) else None
 
     def random_play(self, first_seed: int = 0) -> Iterator[Any]:
         """The observation before each move of a few random games. The seed is for the game's own dice."""
@@ -131,7 +145,7 @@ class SelfPlay(gymnasium.Env):
 
 
 class AgainstOpponent(gymnasium.Wrapper):
-    """One seat's side of the game: the first for an even seed. The opponent's moves are part of each step."""
+    """One seat's side of the game: seat 0 for an even seed. The opponent's moves are part of each step."""
 
     env: SelfPlay
 

@@ -73,7 +73,10 @@ class Legality:
         return action
 
     def _allows(self, observation: Any, action: Any) -> bool:
-        answer = np.asarray(True if self._function is None else self._function(observation, action))
+        try:
+            answer = np.asarray(True if self._function is None else self._function(observation, action))
+        except Exception as error:
+            raise ValueError(f"is_legal(observation, action) raised {error!r} for the action {action!r}") from error
         if answer.dtype != np.bool_ or answer.size != 1:
             raise ValueError(f"is_legal must return True or False, but returned {reprlib.repr(answer.tolist())}")
         return bool(answer)
@@ -87,10 +90,13 @@ class Legality:
         return ((chosen, wanted[1]) for chosen in np.column_stack(np.unravel_index(numbers, distances.shape)))
 
     def _probes(self, wanted: _Parts) -> Iterator[_Parts]:
-        """The lowest, middle and highest actions, and then others. Each is tried with the wanted choices first."""
+        """The lowest, middle and highest actions, zero, and then others, each with the wanted choices first."""
         counts, rng = np.array(self._codec.choices, np.int64), np.random.default_rng(0)
         size = len(counts) + self._codec.amounts
-        shares = itertools.chain((np.full(size, x) for x in (0.0, 0.5, 1.0)), (rng.random(size) for _ in range(_TRIES)))
+        usual, boxes = [np.full(size, x) for x in (0.0, 0.5, 1.0)], self._codec.boxes
+        if self._codec.amounts:
+            usual.append(np.append(0 * counts, (boxes.to_unit(np.clip(0.0, boxes.low, boxes.high)) + 1) / 2))
+        shares = itertools.chain(usual, (rng.random(size) for _ in range(_TRIES)))
         for share in shares:
             chosen, units = (share[: len(counts)] * counts).astype(np.int64).clip(max=counts - 1), share[len(counts) :]
             if len(counts) and len(units):
@@ -116,5 +122,5 @@ def _towards(wanted: _Parts, legal: _Parts, is_legal: Callable[[_Parts], bool]) 
 def _nothing_legal(observation: Any, among: str = "") -> str:
     return (
         f"is_legal and the mask allow no action{among} for the observation {reprlib.repr(observation)}. Let them "
-        "allow one in every state, such as the lowest"
+        "allow one in every state, such as the lowest or zero"
     )

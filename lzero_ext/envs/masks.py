@@ -64,7 +64,7 @@ def read_mask(mask: Any, choices: Sequence[int], is_listed: bool, layout: str, i
     elif fits_combinations and layout != "parts":
         rows = [flat]
     else:
-        said = "" if layout == "auto" else f", and env.mask_layout is {layout}"
+        said = "" if layout == "auto" or len(choices) == 1 else f", and env.mask_layout is {layout}"
         raise ValueError(_misfit([*map(len, rows)], choices) + said)
     if not all(row.any() for row in rows):
         raise ValueError("the action mask allows no action, although the episode has not ended. Legal ones are above 0")

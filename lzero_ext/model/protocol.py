@@ -84,8 +84,10 @@ def check_model(model: torch.nn.Module, settings: PolicySettings) -> None:
             for tensor in (*doubles, *(x for name, x in model.named_buffers() if not name.endswith(".statistics"))):
                 tensor.data = tensor.data.float() if tensor.dtype == torch.float64 else tensor.data
             return check_model(model, settings)
+        past = f"ModelSettings(frame_stack_num={sizes.frame_stack_num}, memory={sizes.memory})"
+        hint = f"That includes the past, so a StateModel needs settings={past}. " * sizes.reads_past
         raise ConfigError(
-            f"The model failed on a batch of observations of shape {shape}: {error!r}. "
+            f"The model failed on a batch of observations of shape {shape}: {error!r}. {hint}"
             "lzero_ext.model.Model lists what it needs."
         ) from error
     for name, key, actual in found:

@@ -21,6 +21,7 @@ _FIXED = (
 )
 _HOOKS = {"middleware": "Add it again with agent.use", "before_evaluation": "Pass it to resume again"}
 _DATA_LAYOUT = ("observation_shape", "action_space_size", "continuous_action_space", "action_counts", "images")
+_PAST = ("frame_stack_num", "memory")
 
 
 def resumed_settings(
@@ -43,8 +44,7 @@ def resumed_settings(
         is_first_env = key == "env.env_id" and stored[key] is None and "env" not in given  # it had only spaces
         if key.startswith((*_FIXED, "env.env_id")) and now.get(key) != stored.get(key) and not is_first_env:
             raise ConfigError(
-                f"{key} is {stored.get(key)!r} in this run, and cannot change when it is resumed. Start a new run "
-                "from its weights (policy_state_dict=, --weights) and its data (replay=, --replay)."
+                f"{key} is {stored.get(key)!r} in this run, and cannot change when it is resumed. {_way_on(key)}"
             )
     resolve_settings(changes, {"env.env_id": env_id}, stored, **owned)  # reports the changes that have no effect
     return settings
@@ -87,9 +87,9 @@ def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
     if not hasattr(data, "transitions"):
         raise ConfigError(f"replay= takes a ReplayBuffer or a folder, not {type(data).__name__}.")
     theirs, ours = data.settings, replay.settings
-    for key in (*_DATA_LAYOUT, "frame_stack_num", "memory"):
-        there, here = (_comparable(getattr(settings.policy.model, key)) for settings in (theirs, ours))
-        if there != here:
+    for key in (*_DATA_LAYOUT, *_PAST):
+        there, here = (getattr(settings.policy.model, key) for settings in (theirs, ours))
+        if _comparable(there) != _comparable(here):
             raise ConfigError(
                 f"The replay data has policy.model.{key} = {there}, but here it is {here}. "
                 "Use it with the environment and the settings that it was collected with."
@@ -102,6 +102,13 @@ def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
                 f"The replay data has env.{key} = {there}, but here it is {here}, so its steps may teach the wrong "
                 "dynamics. To learn from it all the same, set env.allow_changed_spaces to true."
             )
+
+
+def _way_on(key: str) -> str:
+    if key.removeprefix("policy.model.") in (*_DATA_LAYOUT, *_PAST):
+        return "Start a new run: this one's weights and data do not fit."
+    weights = "" if key.startswith(ARCHITECTURE) else "its weights (policy_state_dict=, --weights) and "
+    return f"Start a new run from {weights}its data (replay=, --replay)."
 
 
 def _comparable(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Dict and Tuple actions, limits that tie their parts together, and very many moves."""
 
+import io
 import itertools
 
 import gymnasium
@@ -13,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lzero_ext import EfficientZeroAgent
+from lzero_ext.cli import main
 from lzero_ext.envs.actions import ActionCodec
 from lzero_ext.envs.legality import Legality
 from lzero_ext.errors import ConfigError, EnvError
@@ -196,6 +198,19 @@ def test_amounts_are_scaled_down_to_the_limit():
     assert found.sum() <= 12
 
 
+@pytest.mark.parametrize(("low", "high"), [(-3, 10), (-10, 10), (-0.7, 0.1), (-3, np.inf), (-np.inf, 2)])
+def test_zero_is_found_when_only_idling_is_legal(low, high):
+    codec = ActionCodec(spaces.Box(low, high, (2,)))
+    found = Legality(codec, lambda seen, action: not action.any()).nearest(codec.encode([-0.5, 0.05]), [0], None)
+    assert codec.decode(found).tolist() == [0, 0]
+
+
+def test_a_batch_takes_a_tuples_masks_with_a_part_left_out():
+    space = spaces.Tuple([spaces.Box(0, 1, (1,)), spaces.Discrete(3)])
+    agent = EfficientZeroAgent(observation_space=Shop.observation_space, action_space=space)
+    assert agent.act(np.full((3, 1), 12.0), (None, np.eye(3)))[1].tolist() == [0, 1, 2]
+
+
 LIMITED = {
     "listed": spaces.MultiDiscrete([21, 9]),
     "sampled": THREE,
@@ -268,7 +283,11 @@ def test_a_mask_of_many_combinations_is_needed_by_act_and_by_the_file_also_after
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(lambda seen, action: False, "allow no action"), (lambda seen, action: None, "True or False")],
+    [
+        (lambda seen, action: False, "allow no action"),
+        (lambda seen, action: None, "True or False"),
+        (lambda action: True, r"is_legal\(observation, action\) raised"),
+    ],
 )
 @pytest.mark.parametrize("name", ["listed", "sampled", "amounts"])
 def test_a_function_that_allows_nothing_or_returns_nothing_is_named(name, function, message):
@@ -302,9 +321,15 @@ def test_a_tree_has_edges_only_for_the_legal_moves_and_the_best_of_them_is_learn
 
 @pytest.mark.slow
 @pytest.mark.parametrize("env_id", ["open_spiel/chess", "pettingzoo/chess_v6"])
-def test_chess_trains_plays_and_is_filmed(env_id):
+def test_chess_trains_plays_and_is_filmed(env_id, monkeypatch, capsys):
     agent = EfficientZeroAgent(env_id, cfg=QUICK | {"env.collector_env_num": 4, "env.n_evaluator_episode": 2})
     assert agent.train(200).updates
     played = agent.deploy(enable_save_replay=True)
     assert played.lengths[0] > 1
     assert played.videos[0].stat().st_size > 10_000
+    monkeypatch.setattr("sys.stdin", io.StringIO("Nf3\nq\n"))
+    assert main(["play", str(agent.exp_name)]) == 0
+    before, after = capsys.readouterr().out.split("The agent plays")
+    assert "not one of the legal" not in before
+    assert "r n b q k b n r" in before or "rnbqkbnr" in before
+    assert "Your move" in after

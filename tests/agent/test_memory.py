@@ -171,6 +171,9 @@ def test_training_logs_act_and_onnx_all_have_the_same_state(case, monkeypatch):
         *action, is_bad, state = session.run(None, feed | {"memory": state})
         assert not is_bad.any()
         running.actions = [codec.actions.encode_numbers(np.concatenate([x.ravel() for x in action], dtype=float))]
+    for place, damage in ((0, np.nan), (1, np.inf)):
+        damaged = np.where(np.arange(state.shape[1]) == place, np.float32(damage), state)
+        assert session.run(["bad_input"], feed | {"memory": damaged})[0].all()
 
 
 @pytest.mark.parametrize("mode", list(gymnasium.vector.AutoresetMode))
@@ -222,6 +225,15 @@ def test_act_says_when_it_has_not_been_told_of_an_episodes_start(caplog):
         agent.act(np.zeros(3), new_episode="False")
     with pytest.raises(ConfigError, match="no action"):
         agent.act(np.zeros(3), last_action=7)
+    with pytest.raises(ConfigError, match="their own episodes"):
+        agent.act(np.zeros((2, 3)))
+    with pytest.raises(ConfigError, match="last_action for each row"):
+        agent.act(np.zeros((2, 3)), new_episode=True, last_action=1)
+
+
+def test_a_model_that_is_not_built_for_the_past_is_told_its_settings():
+    with pytest.raises(ConfigError, match=r"ModelSettings\(frame_stack_num=1, memory=True\)"):
+        EfficientZeroAgent(env=Noise, model=StateModel(3, 3), cfg=MEMORY)
 
 
 @pytest.mark.parametrize(

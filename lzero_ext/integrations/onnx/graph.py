@@ -47,7 +47,8 @@ class Controller(nn.Module):
         """The file's outputs, and then [B, n] the model's predictions that the action follows from."""
         (frames, is_bad), codec, memory = self._observations(inputs), self._env.actions, self._env.history.memory
         if memory:
-            frames, remember = recalled(memory, frames, inputs[len(self._env.observations.parts)])
+            frames, remember = recalled(memory, frames, state := inputs[len(self._env.observations.parts)])
+            is_bad = is_bad | (state - state).isnan().any(1)  # as infinities are too
         root = self._world.root(frames.flatten(1))
         policy = root.logits.float()
         predicted, taken = [policy], list[Tensor]()
