@@ -28,6 +28,7 @@ class AtariSettings(Section):
     gray_scale: bool = setting(True, "Use grey frames rather than colour.")
     noop_max: Natural = setting(30, "A game starts with up to this many no-op frames.")
     sticky_actions: Fraction = setting(0.0, "The probability that a frame repeats the previous frame's action.")
+    eval_epsilon: Fraction = setting(0.005, "In evaluation, the probability that a random action replaces the agent's.")
     episode_life: bool = setting(True, "In training, a lost life ends the episode, and the next continues the game.")
     clip_rewards: bool = setting(True, "In training, a reward is replaced by its sign.")
 

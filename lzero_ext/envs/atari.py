@@ -1,7 +1,7 @@
 """The Atari 100k protocol, and the scores that its results are normalised by."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -65,7 +65,19 @@ def with_protocol(env: gymnasium.Env, settings: AtariSettings, frame_skip: int, 
         env = _LivesAsEpisodes(env)
     if is_train and settings.clip_rewards:
         env = gymnasium.wrappers.TransformReward(env, lambda reward: np.sign(float(reward)))
-    return env
+    return _Slipping(env, settings.eval_epsilon) if settings.eval_epsilon and not is_train else env
+
+
+class _Slipping(gymnasium.ActionWrapper):
+    """Now and then a random action. A greedy agent could otherwise wait for ever in a game that waits for FIRE."""
+
+    def __init__(self, env: gymnasium.Env, chance: float) -> None:
+        super().__init__(env)
+        self._chance = chance
+
+    def action(self, action: Any) -> Any:
+        count = cast(gymnasium.spaces.Discrete, self.action_space).n
+        return int(self.np_random.integers(count)) if self.np_random.random() < self._chance else action
 
 
 class _LivesAsEpisodes(gymnasium.Wrapper):

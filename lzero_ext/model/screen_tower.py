@@ -132,7 +132,8 @@ class _Changes(nn.Linear):
 class _VariationNorm(nn.Module):
     """Takes off what all screens have in common, and brings the rest to one length on average.
 
-    The common part would otherwise grow until, after a layer norm, all latents were alike.
+    The common part would otherwise grow until, after a layer norm, all latents were alike. A batch's own statistics
+    give only the gradient, since their noise would hide the gaps between actions (as in arXiv 1702.03275).
     """
 
     def __init__(self, size: int, length: float) -> None:
@@ -143,13 +144,15 @@ class _VariationNorm(nn.Module):
 
     def forward(self, features: Tensor, is_training: bool) -> Tensor:
         mean, spread = self.mean.detach(), self.spread.detach()
+        exact = (features - mean) * (self._length / spread)
         if not (is_training and features.requires_grad):
-            return (features - mean) * (self._length / spread)
+            return exact
         centred = features - (new_mean := features.mean(0))
         new_spread = (centred.square().sum() / len(features) + _LEAST_VARIANCE).sqrt()
         mean.data.lerp_(new_mean.detach(), _FOLLOWING_RATE)
         spread.data.lerp_(new_spread.detach(), _FOLLOWING_RATE)
-        return centred * (self._length / new_spread)
+        by_batch = centred * (self._length / new_spread)
+        return by_batch + (exact - by_batch).detach()
 
 
 def _small_network(first: nn.Linear, hidden: int, outputs: int) -> nn.Module:

@@ -27,7 +27,10 @@ _BEFORE_IMAGES = {
 _BEFORE_Q_HEADS = {
     "policy": {"model": {"num_q_heads": 0}, "backup": "mean", "target_update": "copy", "random_action_share": 0.0}
 }
-_BEFORE_SCREENS = {"policy": {"model": {"screen_encoder": "plain"}, "horizon_annealing": 0}}
+_BEFORE_SCREENS = {
+    "policy": {"model": {"screen_encoder": "plain"}, "horizon_annealing": 0},
+    "env": {"atari": {"eval_epsilon": 0.0}},
+}
 _METRICS_OF_SAVE_1 = (
     *("total_loss", "policy_loss", "value_loss", "value_prefix_loss", "consistency_loss"),
     *("grad_norm", "clipped", "motion_loss"),

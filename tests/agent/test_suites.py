@@ -81,10 +81,26 @@ def test_both_atari_names_give_the_same_game_with_four_frames_a_step_and_no_stic
     assert not np.array_equal(play(sticky, 3, 60), play(new, 3, 60))
 
 
+@pytest.mark.parametrize(
+    ("is_train", "atari", "starts"), [(False, {}, True), (True, {}, False), (False, {"eval_epsilon": 0}, False)]
+)
+def test_in_evaluation_a_game_starts_although_the_agent_never_fires(is_train, atari, starts):
+    env = adapter("ALE/Breakout-v5", is_train, atari=atari)
+    env.reset(0)
+    for _ in range(1500):
+        env.step(0)
+    assert (env.env.unwrapped.ale.lives() < 5) == starts
+
+
 def test_lives_and_clipping_apply_in_training_alone():
     outcomes = {}
     for is_train in (True, False):
-        env, rng, rewards, ends = adapter("ALE/Qbert-v5", is_train), np.random.default_rng(0), [], 0
+        env, rng, rewards, ends = (
+            adapter("ALE/Qbert-v5", is_train, atari={"eval_epsilon": 0}),
+            np.random.default_rng(0),
+            [],
+            0,
+        )
         env.reset(0)
         is_over = False
         while not is_over:
