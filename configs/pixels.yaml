@@ -19,7 +19,6 @@ policy:
   advantage_learning: false
   fixed_temperature_value: 0
   gumbel_value_scale: 10
-  search_weight: 0
   max_action_hold: 1
   policy_loss_weight: 0.02
   ssl_loss_weight: 0
