@@ -82,6 +82,8 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> 
     if is_atari and not known.get("env.atari.preprocess", not takes_over):
         own_env = True
         layers.append({"env": {"atari": {"preprocess": False}}})
+    if is_atari and known.get("policy.plan_with") == "environment":  # its copies would seem to be games of chance
+        layers.append({"env": {"atari": {"eval_epsilon": 0}}})
     if own_env:  # the user decides what a step and an observation are
         layers.append({"env": {"action_repeat": 1}, "policy": {"model": {"frame_stack_num": 1}}})
     # One picture shows no speed. With other channels than grey or colour, it is most likely a stack already.
