@@ -22,6 +22,8 @@ from lzero_ext.replay import Batch
 
 PLAIN = {"q_heads": True, "td_lambda": 1, "off_policy_correction": False, "ssl_loss_weight": 0, "plan_with": "model"}
 PLAIN |= {"advantage_learning": False, "adapt_to_chance": False, "actions": 3}
+SCREEN = pictures(1, 32, 36, 1)
+SCREEN["model"] |= {"screen_encoder": "centred"}
 CASES = {
     "plain returns": PLAIN,
     "defaults": {"q_heads": True, "actions": 3},
@@ -49,6 +51,7 @@ CASES = {
     "pixels and changes": PIXELS | {"consistency_target": "change"},
     "augmented pixels": PIXELS | {"use_augmentation": True},
     "patches": pictures(1, 32, 36, 1),
+    "a screen": SCREEN | PLAIN | {"motion_loss_weight": 0, "use_augmentation": True, "mixed_precision": False},
     "patches and changes": pictures(1, 32, 36, 1) | {"consistency_target": "change", "td_steps": 5},
     "changes of augmented pixels": PIXELS | {"consistency_target": "change", "use_augmentation": True},
     "patches of colour, with padding": pictures(2, 33, 34, 3) | {"q_heads": True},
