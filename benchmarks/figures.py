@@ -32,7 +32,7 @@ def animation(name: str, seeds: range, frame_rate: int, seconds: int, file: str)
 def learning_curves() -> None:
     """Each side's run of median length, on a logarithmic time axis."""
     results, colours = saved(), dict(zip((WE, *PATIENCE), COLOURS, strict=False))
-    names = [name for name in TASKS if name in results and name != "tictactoe"]
+    names = [name for name in TASKS if name in results and name != "tictactoe" and TASKS[name].counts_evaluations]
     columns = (len(names) + 1) // 2
     figure = Figure((2.7 * columns, 4.2), layout="constrained")
     lines = {}

@@ -2,6 +2,7 @@
 
 python benchmarks/peers.py cartpole-v0 cartpole pendulum lunarlander hopper halfcheetah tictactoe
 python benchmarks/peers.py hopper --keep lzero-ext SAC CrossQ    # goes on after an interruption
+python benchmarks/peers.py pendulum-rltools                      # needs a C++ compiler
 python benchmarks/peers.py                                       # only print the table
 """
 
@@ -19,7 +20,7 @@ from sides.peer_settings import IN_JAX
 FILE, WE = HERE / "results" / "peers.json", "lzero-ext"
 SEEDS = tuple(range(101, 111))  # never used for tuning
 # A peer is stopped once it has taken this many times as long as our median.
-PATIENCE = {"PPO": 10, "DQN": 10, "SAC": 20, "CrossQ": 20, "LightZero": 600}
+PATIENCE = {"PPO": 10, "DQN": 10, "SAC": 20, "CrossQ": 20, "LightZero": 600, "RLtools": 5}
 # Our kernels come from a cache, so JAX's do too.
 JAX_CACHE = {
     "JAX_COMPILATION_CACHE_DIR": str(HERE / ".peers" / "jax"),
@@ -33,12 +34,18 @@ class Task(NamedTuple):
     score: int
     peers: tuple[str, ...]
     seeds: int = 3
-    steps_between_evaluations: int = 2048  # for Stable-Baselines3 and SBX. We keep our default
+    steps_between_evaluations: int = 2048  # for the peers. We keep our default
     patience: float = math.inf  # where that of a peer would take too long
 
     @property
+    def counts_evaluations(self) -> bool:
+        """Not against RLtools, where they would take longer than its training."""
+        return "RLtools" not in self.peers
+
+    @property
     def title(self) -> str:
-        return f"{self.env_id} to {self.score:,}".replace(" -", " −")
+        title = f"{self.env_id} to {self.score:,}".replace(" -", " −")
+        return title if self.counts_evaluations else f"{title}, without evaluations"
 
 
 TASKS = {
@@ -49,6 +56,9 @@ TASKS = {
     "hopper": Task("Hopper-v5", 1000, IN_JAX),
     "halfcheetah": Task("HalfCheetah-v5", 4000, IN_JAX, patience=2.5),
     "tictactoe": Task("Tic-tac-toe, % won", 90, ("LightZero",), patience=150),
+    "pendulum-rltools": Task("Pendulum-v1", -200, ("RLtools",), 5, 256),
+    "hopper-rltools": Task("Hopper-v5", 2000, ("RLtools",), 5),
+    "halfcheetah-rltools": Task("HalfCheetah-v5", 4000, ("RLtools",), 5),
 }
 
 
@@ -79,11 +89,15 @@ def _run(name: str, side: str, seed: int, most_seconds: float) -> Run:
     if name == "tictactoe":
         return run_once(OURS if side == WE else peer_python("lightzero"), "tictactoe.py", side, seed, most_seconds)
     if side == WE:
-        return run_once(OURS, "our_score.py", task.env_id, task.score, seed, 100_000 if most_seconds else 1_100)
+        run = run_once(OURS, "our_score.py", task.env_id, task.score, seed, 100_000 if most_seconds else 1_100)
+        return run if task.counts_evaluations else run | {"seconds": run["seconds"] - run["test_seconds"]}
     if side == "LightZero":
         return run_once(peer_python("lightzero"), "lightzero_score.py", seed, most_seconds)
-    arguments = side, task.env_id, task.score, seed, task.steps_between_evaluations, most_seconds
-    return run_once(peer_python("sbx" if side in IN_JAX else "sb3"), "sb3_score.py", *arguments, variables=JAX_CACHE)
+    arguments = task.env_id, task.score, seed, task.steps_between_evaluations, most_seconds
+    if side == "RLtools":
+        return run_once(peer_python("rltools"), "rltools_score.py", *arguments)
+    python = peer_python("sbx" if side in IN_JAX else "sb3")
+    return run_once(python, "sb3_score.py", side, *arguments, variables=JAX_CACHE)
 
 
 def _median(runs: list[Run], key: str) -> float:

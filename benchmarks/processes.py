@@ -23,6 +23,7 @@ PEERS = {
     "lightzero": ["LightZero==0.2.0", *_FOR_LIGHTZERO],
     "lightzero-0.0.5": ["LightZero==0.0.5", "gymnasium[atari]==0.28.0", *_FOR_LIGHTZERO],  # for the tests' fixtures
     "sb3": ["stable-baselines3==2.9.2", f"gymnasium[box2d]=={version('gymnasium')}"],
+    "rltools": ["rltools[mkl]==2.2.1", f"gymnasium[mujoco]=={version('gymnasium')}"],
     "sbx": ["sbx-rl==0.28.0", f"gymnasium[mujoco]=={version('gymnasium')}"],
 }
 
@@ -31,7 +32,8 @@ def peer_python(name: str) -> Path:
     """Built on first use, with our versions of torch and NumPy, and with compiled bytecode."""
     folder = HERE / ".peers" / name
     python, record = folder / "bin" / "python", folder / "requirements.txt"
-    requirements = "\n".join([*PEERS[name], *(f"{p}=={version(p).split('+')[0]}" for p in ("torch", "numpy"))])
+    shared = ("numpy",) if name == "rltools" else ("torch", "numpy")
+    requirements = "\n".join([*PEERS[name], *(f"{p}=={version(p).split('+')[0]}" for p in shared)])
     if not record.exists() or record.read_text() != requirements:
         print(f"Installing {name} in {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
