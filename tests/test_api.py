@@ -56,6 +56,27 @@ def test_the_algorithm_loads_no_outside_system():
     assert not loaded & {"ding", "ditk", "gym", "gymnasium", "huggingface_hub", "ray", "lzero_ext.run"}
 
 
+def test_training_and_acting_import_nothing_slow_that_they_do_not_need(tmp_path):
+    code = (
+        "import gc, sys; from lzero_ext import EfficientZeroAgent\n"
+        "agent = EfficientZeroAgent('CartPole-v1'); agent.train(280); agent.act([0, 0, 0, 0])\n"
+        "assert gc.isenabled() and not gc.get_freeze_count(); print(*sys.modules)"
+    )
+    for _ in range(2):  # the first run may have to compile kernels
+        loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True, cwd=tmp_path).split())
+    assert not loaded & {"pandas", "sklearn", "scipy.stats", "matplotlib", "torch._dynamo", "numba.np.linalg"}
+
+
+def test_the_config_is_what_di_engine_would_compile():
+    from ding.config import compile_config
+    from ding.envs import get_env_manager_cls
+
+    agent = quick_agent()
+    parts = {"env": agent.env_fn.func, "env_manager": get_env_manager_cls(agent.cfg.env.manager)}
+    compiled = compile_config(agent.cfg, **parts, policy=type(agent.policy), evaluator=None, save_cfg=False)
+    assert compiled == agent.cfg
+
+
 def test_every_package_is_shipped():
     shipped = load_file(ROOT / "pyproject.toml")["tool"]["setuptools"]["packages"]
     assert sorted(shipped) == sorted([*find_packages(ROOT, include=["lzero_ext*"]), "lzero_ext.presets"])

@@ -25,7 +25,7 @@ from lzero_ext.integrations.hub.loading import load_agent, load_weights
 from lzero_ext.integrations.lightzero.model.weights import is_lightzero_checkpoint, settings_of_weights
 from lzero_ext.logs.account import LogAccount
 from lzero_ext.logs.options import Options
-from lzero_ext.logs.reading import Earlier, Logs, read_logs
+from lzero_ext.logs.records import Earlier, Logs
 from lzero_ext.messages import logger
 from lzero_ext.replay.replay_buffer import ReplayBuffer
 from lzero_ext.run.checkpoint import CheckpointSource, architecture_settings, load_checkpoint
@@ -249,6 +249,8 @@ class EfficientZeroAgent(Shipping):
         self._trainer.stop.is_asked = True
 
     def _read_logs(self, episodes: Any, reading: dict[str, Any]) -> Logs:
+        from lzero_ext.logs.reading import read_logs  # with pandas, which is slow to import
+
         policy, earlier = self._settings.policy, Earlier(self.policy.columns or {}, self.replay.transitions())
         if policy.model.players == 2:
             raise ConfigError("fit is for logs of one player. A game of two is learnt with train.")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy  # it loads `stats`, which is slow, on first use
 
 from lzero_ext.algorithm.context import EnvironmentSource, Observations
 from lzero_ext.algorithm.evaluator import play_episodes
@@ -65,7 +65,7 @@ def compare_scores(agent: EvalReturn, baseline: EvalReturn, seeds: list[int]) ->
     differences = differences[~np.isnan(differences)]
     count = len(differences)
     mean = float(differences.mean()) if count else math.nan
-    margin = float(stats.t.ppf(0.975, count - 1) * stats.sem(differences)) if count > 1 else math.nan
+    margin = float(scipy.stats.t.ppf(0.975, count - 1) * scipy.stats.sem(differences)) if count > 1 else math.nan
     return Comparison(agent, baseline, mean, (mean - margin, mean + margin), seeds)
 
 

@@ -6,7 +6,6 @@ what is only a bend in the dynamics.
 
 import numpy as np
 import torch
-from scipy import linalg
 
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.history import History
@@ -98,7 +97,7 @@ def _errors(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
     is_even = np.arange(len(targets)) * 8 // len(targets) % 2 == 0
     for fitted in (is_even, ~is_even):
         x = features[fitted]
-        weights = linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ targets[fitted], assume_a="pos")
+        weights = np.linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ targets[fitted])
         errors[~fitted] = (features[~fitted] @ weights - targets[~fitted]) ** 2
     return errors
 

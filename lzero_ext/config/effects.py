@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import PolicySettings, Settings
 
-# What DI-engine's `compile_config` adds to `agent.cfg`, for parts of DI-engine that we do not use.
+# What `agent.cfg` holds for those parts of DI-engine that we do not use.
 _FRAMEWORK_KEYS = (
     "*.cfg_type",
     "*.import_names",

@@ -8,7 +8,7 @@ from lzero_ext.config.env_arguments import as_given
 from lzero_ext.config.nested import plain
 from lzero_ext.config.settings import Settings
 from lzero_ext.engine.arguments import EnvArguments
-from lzero_ext.engine.imports import compile_config, get_env_manager_cls
+from lzero_ext.engine.imports import BaseLearner, deep_merge_dicts, get_env_manager_cls
 from lzero_ext.engine.policy import POLICY_TYPE, EfficientZeroPolicy
 from lzero_ext.envs.adapter import ENV_TYPE, GymnasiumAdapter, adapter_config
 from lzero_ext.envs.pool import manager_config
@@ -25,9 +25,13 @@ def ding_config(settings: Settings) -> Any:
     cfg.env.encoding, cfg.env.manager.shared_memory = adapter_config(settings)["encoding"], False
     cfg.wandb_logger = dict.fromkeys(WANDB_LOGGERS, False)
     cfg.policy.update(type=POLICY_TYPE, import_names=[EfficientZeroPolicy.__module__])
-    parts = {"env": GymnasiumAdapter, "env_manager": get_env_manager_cls(manager), "policy": EfficientZeroPolicy}
-    # Left to itself it would save the caller's git diff, and rename the run.
-    cfg = compile_config(cfg, **parts, evaluator=None, seed=settings.seed, save_cfg=False, renew_dir=False)
+    # What `compile_config` would add. Its module imports scikit-learn, which takes as long as torch does.
+    env = GymnasiumAdapter.default_config() | {"manager": get_env_manager_cls(manager).default_config()}
+    unused = {"learn": {"learner": BaseLearner.default_config()}, "collect": {"collector": {}}}
+    unused |= {"eval": {"evaluator": {}}, "other": {"replay_buffer": {}}}
+    cfg = deep_merge_dicts(
+        EasyDict(env=env, policy=deep_merge_dicts(unused, EfficientZeroPolicy.default_config())), cfg
+    )
     cfg.env.kwargs = EnvArguments(as_given(settings.env.kwargs))
     cfg.env.eval_kwargs = EnvArguments(as_given(settings.env.eval_kwargs))
     return cfg

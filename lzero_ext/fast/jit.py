@@ -46,11 +46,18 @@ def _compile(function: Function, **options: Any) -> Function:
     dispatcher: Any = numba.njit(**options)(function)
     if options.get("cache"):
         # Numba watches only the function's own file, and would keep stale copies of callees from other files.
-        index = dispatcher._cache._cache_file
-        if not hasattr(index, "_source_stamp"):
+        cache = dispatcher._cache
+        if not (hasattr(cache._cache_file, "_source_stamp") and hasattr(cache, "_load_overload")):
             raise ImportError(f"Numba {numba.__version__} caches in a way that lzero-ext does not know. Install 0.68.")
-        index._source_stamp = _SOURCE_DIGEST
+        cache._cache_file._source_stamp = _SOURCE_DIGEST
+        cache.load_overload = functools.partial(_load_machine_code, cache)
     return cast(Function, dispatcher)
+
+
+def _load_machine_code(cache: Any, signature: Any, context: Any) -> Any:
+    """Numba's own way first imports and registers all that it can compile, which takes far longer than loading."""
+    with cache._guard_against_spurious_io_errors():
+        return cache._load_overload(signature, context)
 
 
 def kernel(function: Function) -> Function:

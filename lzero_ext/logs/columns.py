@@ -11,8 +11,7 @@ from gymnasium import spaces
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs.options import ROLES, Choice, DoubtError
-
-Roles = dict[str, list[str]]
+from lzero_ext.logs.records import Roles
 
 # Patterns for what `key_of` makes of a name. Those of the vectors may have a suffix, as in obs_0 or obs_speed.
 _OBSERVATION, _ID = "observations?|obs|states?", "(_?(id|idx|index|no|num|number))?"

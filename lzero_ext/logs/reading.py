@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,28 +15,14 @@ from lzero_ext.envs.description import EnvDescription
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs import encoding
 from lzero_ext.logs.account import LogAccount, TableAccount, outliers_in
-from lzero_ext.logs.columns import Roles, match_by_name
+from lzero_ext.logs.columns import match_by_name
 from lzero_ext.logs.cutting import cut
 from lzero_ext.logs.episodes import minari_dataset, minari_episodes, steps_of_episodes
 from lzero_ext.logs.files import read_table
 from lzero_ext.logs.options import Choice, DoubtError, Options, Room
+from lzero_ext.logs.records import Earlier, Logs
 from lzero_ext.logs.repeats import Part, without_repeats
 from lzero_ext.logs.table import Table
-from lzero_ext.replay import Transitions
-
-
-class Logs(NamedTuple):
-    transitions: Transitions | None  # those that the buffer lacks, if any
-    account: LogAccount
-    columns: Roles  # the order of the vectors' columns, for later logs to follow
-    digest: str  # of all their steps
-
-
-class Earlier(NamedTuple):
-    """What the agent has been given before."""
-
-    columns: Roles
-    steps: Iterable[Transitions]
 
 
 def read_logs(logs: Any, options: Options, env: EnvDescription, room: Room, earlier: Earlier) -> Logs:

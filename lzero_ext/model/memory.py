@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.linalg import block_diag
 from torch import nn
 
 from lzero_ext.config.settings import Image, ModelSettings
@@ -131,7 +131,7 @@ def _folded(numbers: Any, signs: np.ndarray, most: int, xp: Any) -> Any:
 def _action_codes(actions: Listed) -> np.ndarray:
     """[F, n]. An amount is kept as it is. A choice may be a quantity, whose trends then say more than its one-hot."""
     blocks = [trends(stop - start, _TRENDS) for start, stop in itertools.pairwise(actions.parts.tolist())]
-    return block_diag(*blocks, np.eye(actions.amount_count)).astype(np.float32)
+    return scipy.linalg.block_diag(*blocks, np.eye(actions.amount_count)).astype(np.float32)
 
 
 def _constant(xp: Any, values: np.ndarray) -> Any:

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy
 
 from lzero_ext.model.actions import Listed, trends
 
@@ -19,7 +19,7 @@ _OWN_GAIN, _TREND_GAIN = 0.2, 0.3
 def ordered_basis(actions: Listed, parts: Sequence[int]) -> np.ndarray:
     """[F + n, F] from a head's outputs to advantages: one for each choice, so that any can differ, and n trends."""
     each = [trends(count, _DEGREE) for count in parts]
-    shared = block_diag(*each) if actions.vector_size else _of_combinations(each)
+    shared = scipy.linalg.block_diag(*each) if actions.vector_size else _of_combinations(each)
     return np.vstack([_OWN_GAIN * np.eye(actions.size), _TREND_GAIN * shared.T]).astype(np.float32)
 
 

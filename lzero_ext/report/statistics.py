@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-from scipy import stats
+import scipy
 
 _RESAMPLES = 10_000
 
@@ -25,13 +25,13 @@ def mean(scores: Sequence[float]) -> Estimate:
 
 def interquartile_mean(scores: Sequence[float]) -> Estimate:
     """The mean without the lowest and the highest quarter, rounded down: below four seeds it drops none."""
-    return _estimate(scores, partial(stats.trim_mean, proportiontocut=0.25))
+    return _estimate(scores, partial(scipy.stats.trim_mean, proportiontocut=0.25))
 
 
 def _estimate(scores: Sequence[float], statistic: Callable[..., np.ndarray]) -> Estimate:
     values = np.sort(np.asarray(scores, np.float64))
     if len(values) == 1 or np.isnan(values).any():
         return Estimate(float(values.mean()), None)
-    result = stats.bootstrap([values], statistic, n_resamples=_RESAMPLES, method="percentile", rng=0)
+    result = scipy.stats.bootstrap([values], statistic, n_resamples=_RESAMPLES, method="percentile", rng=0)
     low, high = map(float, result.confidence_interval)
     return Estimate(float(statistic(values)), (low, high))

@@ -7,7 +7,7 @@ from lzero_ext.algorithm.loop import Loop
 from lzero_ext.algorithm.schedules import offline_updates_for
 from lzero_ext.errors import ConfigError
 from lzero_ext.logs.options import Room
-from lzero_ext.logs.reading import Logs
+from lzero_ext.logs.records import Logs
 from lzero_ext.messages import logger
 from lzero_ext.replay.capacity import grown_capacity, usable_memory
 from lzero_ext.replay.replay_buffer import ReplayBuffer

@@ -1,0 +1,19 @@
+"""Spares Python its searches for garbage while many lasting objects are made, as in an import."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            if not gc.get_freeze_count():  # there and back moves all objects to the generation that is seldom searched
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
