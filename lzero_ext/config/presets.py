@@ -48,8 +48,8 @@ _FOR_LONE_CHOICES = (
 
 
 @cache
-def _presets() -> dict[str, dict[str, Any]]:
-    return {path.stem: read_config_file(path) for path in sorted(_FOLDER.glob("*.yaml"))}
+def _preset(name: str) -> dict[str, Any]:
+    return read_config_file(_FOLDER / f"{name}.yaml")
 
 
 def suite_of(env_id: str | None) -> str | None:
@@ -58,7 +58,7 @@ def suite_of(env_id: str | None) -> str | None:
 
 
 def preset_names() -> list[str]:
-    return list(_presets())
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
 def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> dict[str, Any]:
@@ -71,7 +71,7 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> 
         recipe(known["preset"]) if known.get("preset") else {},
     ]
     names = _automatic(flatten(merge(*chosen)) | dict(known), suite)
-    layers, is_atari = [*(plain(_presets()[name]) for name in names), *chosen], suite == "atari"
+    layers, is_atari = [*(plain(_preset(name)) for name in names), *chosen], suite == "atari"
     if "pixels" in names and {"continuous", "games"} & set(names):
         screens = layers[names.index("pixels")]["policy"]
         for key in _FOR_LONE_CHOICES:
@@ -132,7 +132,7 @@ def _screen_channels(known: Mapping[str, Any]) -> set[int]:
 def recipe(name: object) -> dict[str, Any]:
     if str(name).lower() not in RECIPES:
         raise ConfigError(f"There is no preset {name!r}. Choose one of: {', '.join(RECIPES)}.")
-    return plain(_presets()[str(name).lower()])
+    return plain(_preset(str(name).lower()))
 
 
 def preset_description(name: str) -> str:
@@ -143,7 +143,7 @@ def preset_description(name: str) -> str:
 
 def preset_text(name: str) -> str:
     """The file as written, with its comments."""
-    for known in _presets():
+    for known in preset_names():
         if known.lower() == name.lower():
             return (_FOLDER / f"{known}.yaml").read_text(encoding="utf-8")
-    raise ConfigError(f"There is no preset {name!r}. Choose one of: {', '.join(_presets())}.")
+    raise ConfigError(f"There is no preset {name!r}. Choose one of: {', '.join(preset_names())}.")

@@ -29,9 +29,8 @@ def ding_config(settings: Settings) -> Any:
     env = GymnasiumAdapter.default_config() | {"manager": get_env_manager_cls(manager).default_config()}
     unused = {"learn": {"learner": BaseLearner.default_config()}, "collect": {"collector": {}}}
     unused |= {"eval": {"evaluator": {}}, "other": {"replay_buffer": {}}}
-    cfg = deep_merge_dicts(
-        EasyDict(env=env, policy=deep_merge_dicts(unused, EfficientZeroPolicy.default_config())), cfg
-    )
+    policy = deep_merge_dicts(unused, EfficientZeroPolicy.default_config())
+    cfg = deep_merge_dicts(EasyDict(env=env, policy=policy), cfg)
     cfg.env.kwargs = EnvArguments(as_given(settings.env.kwargs))
     cfg.env.eval_kwargs = EnvArguments(as_given(settings.env.eval_kwargs))
     return cfg

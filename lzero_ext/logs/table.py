@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from lzero_ext.errors import ConfigError
-from lzero_ext.logs.columns import Roles
 from lzero_ext.logs.numbers import CellError, numbers_in
 from lzero_ext.logs.options import Choice, DoubtError, Options
+from lzero_ext.logs.records import Roles
 
 NUMERIC_ROLES = ("observation", "next_observation", "action", "reward", "action_mask", "step")
 _NO_LABELS = ("", "None", "nan", "NULL")

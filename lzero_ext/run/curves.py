@@ -86,7 +86,7 @@ class Curves:
     def _write(self, event: Event) -> None:
         with writing(self._path):
             self._records.write(event.SerializeToString())
-            self._records.flush()
+            self._records._writer.flush()  # the records' own `flush` waits for the disk, which `mark` sees to
 
 
 def cut_back(folder: RunFolder, mark: Mapping[str, int]) -> None:
