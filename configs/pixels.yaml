@@ -22,6 +22,7 @@ policy:
   max_action_hold: 1
   policy_loss_weight: 0.02
   ssl_loss_weight: 0
+  adam_epsilon: 1.5e-4
   model:
     screen_encoder: centred
     latent_state_dim: 256

@@ -12,7 +12,7 @@ import torch
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.model.network import Network
 
-ADAM_BETA2, ADAM_EPSILON = 0.999, 1e-8
+ADAM_BETA2 = 0.999
 GradientHook = Callable[[list[torch.Tensor]], None]  # changes them in place, before they are clipped
 
 
@@ -66,7 +66,8 @@ class FlatOptimiser:
             options |= {"momentum": settings.momentum, "dampening": 0.0, "nesterov": False, "is_first_step": False}
             torch._fused_sgd_(weights, gradients, first if settings.momentum else [], **options)
         else:
-            options |= {"beta1": settings.momentum, "beta2": ADAM_BETA2, "eps": ADAM_EPSILON, "amsgrad": False}
+            options |= {"beta1": settings.momentum, "beta2": ADAM_BETA2, "eps": settings.adam_epsilon}
+            options |= {"amsgrad": False}
             adam = torch._fused_adamw_ if settings.optim_type == "AdamW" else torch._fused_adam_
             steps = [torch.tensor(self.steps, dtype=torch.float32)] * len(weights)
             adam(weights, gradients, first, second, [], steps, **options)
@@ -95,7 +96,7 @@ class TorchOptimiser:
     def __init__(self, network: Network, settings: PolicySettings) -> None:
         self._parameters = dict(network.model.named_parameters())  # frozen ones too, which may be thawed later
         self._max_norm, self.steps = settings.grad_clip_value, 0
-        options: dict[str, Any] = {"betas": (settings.momentum, ADAM_BETA2), "eps": ADAM_EPSILON}
+        options: dict[str, Any] = {"betas": (settings.momentum, ADAM_BETA2), "eps": settings.adam_epsilon}
         self._moments = ["exp_avg", "exp_avg_sq"]
         if settings.optim_type == "SGD":
             options, self._moments = {"momentum": settings.momentum}, ["momentum_buffer", "none"]

@@ -71,6 +71,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (not p.random_action_share, "policy.random_action_share is 0", "max_action_hold"),
         (env.collector_env_num == 1, "the first environment is never cut", "episode_cut_share"),
         (p.search != "puct", "policy.search is gumbel", "pb_c_* root_dirichlet_alpha root_noise_weight"),
+        (p.optim_type == "SGD", "policy.optim_type is SGD", "adam_epsilon"),
         (not p.use_priority, "policy.use_priority is off", "priority_prob_* max_priority use_max_priority_*"),
         (not p.use_reanalyze, "policy.use_reanalyze is off", "reanalyze_*"),
         (not p.use_target_network, "policy.use_target_network is off", "target_update*"),

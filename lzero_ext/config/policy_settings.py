@@ -184,6 +184,7 @@ class PolicySettings(Section):
     cos_lr_scheduler: bool = setting(False, "Instead, let it fall to 0 along a cosine over a million updates.")
     weight_decay: NonNegative = setting(1e-4, "Weight decay.")
     momentum: Annotated[float, Field(ge=0, lt=1)] = setting(0.9, "SGD's momentum, or Adam's β₁.")
+    adam_epsilon: Positive = setting(1e-8, "Adam's ε. Weights whose gradients are smaller than it move more slowly.")
     grad_clip_value: Positive = setting(5.0, "The gradient's norm is clipped to this.")
     target_smoothing: Annotated[int, Field(ge=0, le=100)] = setting(
         1, "How many times value and prefix targets are smoothed over neighbouring bins. Their mean is unchanged."

@@ -34,7 +34,7 @@ class ImageEncoder(nn.Module):
         # With more layers after a screen's features, the small gaps between actions are learnt much later.
         is_shallow = any(isinstance(tower, ScreenTower) for tower in self.towers)
         self.outer = nn.Identity() if is_shallow else nn.Linear(width, width)
-        self.norm = nn.LayerNorm(width)
+        self.norm = nn.Identity() if is_shallow else nn.LayerNorm(width)
         self.motion = MotionHead(settings)  # only the loss calls it
         self.has_only_grids = all(image.is_grid for image in settings.images or ())
         fits = all(tower.compiles for tower in self.towers)
@@ -88,7 +88,7 @@ class ImageEncoder(nn.Module):
         maps = []
         for index, tower in enumerate(self.towers):
             if isinstance(tower, ScreenTower):
-                maps.append(tower(self.inputs.screen(frames, index, PATCH, augments), augments))
+                maps.append(tower(self.inputs.screen(frames, index, PATCH, augments)))
             else:
                 image = self.inputs.image(frames, index, augments)
                 maps.append(tower(image, self.inputs.newest(frames, index)) if _is_centred(tower) else tower(image))

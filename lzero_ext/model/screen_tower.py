@@ -12,15 +12,14 @@ from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.fast.precision import convolution_precision, lowered
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_inputs import stacked_shape
-from lzero_ext.model.towers import PATCH, ConvBlock
+from lzero_ext.model.towers import PATCH
 
 _LARGEST_MAP = 12
 _WINDOW, _WINDOW_CHANNELS = 11, 8  # of the view around the player, in cells of the last map but one
-# The louder a kind of feature, the sooner it is learnt from. Those with a fixed place generalise least.
-_LOUDNESS = (3.0, 3.0, 10.0)  # pooled, placed, around the player
+# The louder an input, the sooner it is learnt from. What moves matters most, and a fixed place generalises least.
+_FRAME_LOUDNESS, _MAP_LOUDNESS, _WINDOW_LOUDNESS = 0.5, 0.25, 3.0
 _PLACE_SPEED = 10.0  # at which the locator learns where the player tends to be
 _ACTION_NOISE = 0.35  # the deviation that the locator allows a continuous action
-_FOLLOWING_RATE, _LEAST_VARIANCE = 0.1, 0.01
 
 
 class ScreenTower(nn.Module):
@@ -43,37 +42,32 @@ class ScreenTower(nn.Module):
         while max(sides) > _LARGEST_MAP or not self.stages:
             self.stages.append(nn.Conv2d(narrow, narrow, 3, padding=1))
             sides = [math.ceil(side / 2) for side in sides]
-        self.near = nn.Sequential(*(ConvBlock(narrow) for _ in range(settings.num_encoder_blocks)))
+        self.near = nn.ModuleList(_branch(narrow) for _ in range(settings.num_encoder_blocks))
         self.place = nn.Parameter(torch.zeros(1, narrow, *sides))
         self.far = nn.Sequential(
-            *(nn.Conv2d(narrow, wide, 3, padding=1), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU(inplace=True)),
-            *(nn.Conv2d(wide, wide, 3, padding=1), nn.ReLU(inplace=True)),
+            *(nn.ReLU(inplace=True), nn.Conv2d(narrow, wide, 3, padding=1), nn.MaxPool2d(2, ceil_mode=True)),
+            *(nn.ReLU(inplace=True), nn.Conv2d(wide, wide, 3, padding=1), nn.ReLU(inplace=True)),
         )
         self.for_window = nn.Linear(narrow, _WINDOW_CHANNELS) if is_located else None
-        sizes = [2 * wide, wide * math.prod(math.ceil(side / 2) for side in sides)]
-        sizes += [_WINDOW**2 * _WINDOW_CHANNELS] * is_located
-        self.norms = nn.ModuleList(map(_VariationNorm, sizes, _LOUDNESS))
-        self.dense = nn.Linear(sum(sizes), settings.latent_state_dim)
-        for layer in self.modules():
-            if isinstance(layer, nn.Conv2d):  # torch's default lets the biases drown the few pixels that move
-                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-                nn.init.zeros_(cast(Tensor, layer.bias))
+        places = 2 + math.prod(math.ceil(side / 2) for side in sides)
+        self.dense = nn.Linear(wide * places + _WINDOW**2 * _WINDOW_CHANNELS * is_located, settings.latent_state_dim)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, patches: Tensor, is_training: bool) -> Tensor:
+    def forward(self, patches: Tensor) -> Tensor:
         with convolution_precision():
-            x = self.first(patches := lowered(patches)).relu_()
+            x = self.first(patches := lowered(patches))
             for stage in self.stages:
-                x = functional.max_pool2d(fine := stage(x), 2, ceil_mode=True).relu_()
-            x = self.far(self.near(x) + self.place.to(x.dtype))
+                x = functional.max_pool2d(fine := stage(x.relu_()), 2, ceil_mode=True)
+            for branch in self.near:
+                x = branch(x).add_(x)
+            x = self.far(x + self.place.to(x.dtype))
             x = x.permute(0, 2, 3, 1).flatten(1, 2).float()  # [B, places, C]
-            features = [torch.cat([x.amax(1), x.mean(1)], 1), x.flatten(1)]
+            features = [x.amax(1), x.mean(1), _MAP_LOUDNESS * x.flatten(1)]
             if self.locator and self.for_window:
                 row, column = (at // 2 ** (len(self.stages) - 1) for at in self.locator(patches))
-                features.append(
-                    self.for_window(_window(fine.permute(0, 2, 3, 1), row, column).relu_()).flatten(1).float()
-                )
-        return torch.cat([norm(x, is_training) for norm, x in zip(self.norms, features, strict=True)], 1)
+                around = _window(fine.permute(0, 2, 3, 1), row, column).relu_()
+                features.append(_WINDOW_LOUDNESS * self.for_window(around).flatten(1).float())
+        return torch.cat(features, 1)
 
 
 class Locator(nn.Module):
@@ -88,6 +82,10 @@ class Locator(nn.Module):
         self.finder = _small_network(_Changes(self._newest, 16, 1), 8, 1)
         self.guesser = _small_network(_Changes(size, 16, frames), 16, actions_of(settings).size)
         self.usual_place = nn.Parameter(torch.zeros(math.prod(sides)))
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):  # torch's default lets the biases drown what moves
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+                nn.init.zeros_(cast(Tensor, layer.bias))
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """Its row and column, each [B]."""
@@ -117,42 +115,19 @@ class _Changes(nn.Linear):
     def __init__(self, inputs: int, outputs: int, frames: int) -> None:
         super().__init__(inputs, outputs)
         self._frames = frames
-        nn.init.zeros_(self.bias)
 
     def forward(self, patches: Tensor) -> Tensor:
         weight: Tensor = self.weight
         if self._frames > 1:  # differences of the weights cost less than those of the frames
             size = self.in_features // self._frames
-            weight = torch.cat([-weight[:, :-size], weight[:, -size:]], 1) + functional.pad(
-                weight[:, :-size], (size, 0)
-            )
+            changes, newest = weight[:, :-size], _FRAME_LOUDNESS * weight[:, -size:]
+            weight = torch.cat([-changes, newest], 1) + functional.pad(changes, (size, 0))
         return functional.linear(patches, weight, self.bias).permute(0, 3, 1, 2)
 
 
-class _VariationNorm(nn.Module):
-    """Takes off what all screens have in common, and brings the rest to one length on average.
-
-    The common part would otherwise grow until, after a layer norm, all latents were alike. A batch's own statistics
-    give only the gradient, since their noise would hide the gaps between actions (as in arXiv 1702.03275).
-    """
-
-    def __init__(self, size: int, length: float) -> None:
-        super().__init__()
-        self._length = length
-        # These are no buffers, since an average of the weights needs its own.
-        self.mean, self.spread = nn.Parameter(torch.zeros(size)), nn.Parameter(torch.full((1,), length * 1.0))
-
-    def forward(self, features: Tensor, is_training: bool) -> Tensor:
-        mean, spread = self.mean.detach(), self.spread.detach()
-        exact = (features - mean) * (self._length / spread)
-        if not (is_training and features.requires_grad):
-            return exact
-        centred = features - (new_mean := features.mean(0))
-        new_spread = (centred.square().sum() / len(features) + _LEAST_VARIANCE).sqrt()
-        mean.data.lerp_(new_mean.detach(), _FOLLOWING_RATE)
-        spread.data.lerp_(new_spread.detach(), _FOLLOWING_RATE)
-        by_batch = centred * (self._length / new_spread)
-        return by_batch + (exact - by_batch).detach()
+def _branch(channels: int) -> nn.Module:
+    inner, outer = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+    return nn.Sequential(nn.ReLU(), inner, nn.ReLU(inplace=True), outer)
 
 
 def _small_network(first: nn.Linear, hidden: int, outputs: int) -> nn.Module:

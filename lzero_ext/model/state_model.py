@@ -16,6 +16,7 @@ from lzero_ext.model.layers import MLP, ActionShortcut, CountReader, Encoder, LS
 from lzero_ext.model.memory import MemoryGate, memory_of
 from lzero_ext.model.normaliser import Normaliser
 from lzero_ext.model.q_heads import q_heads_for
+from lzero_ext.model.screen_tower import ScreenTower
 
 
 class StateModel(ComposedModel):
@@ -51,8 +52,10 @@ class StateModel(ComposedModel):
         self.encoder: Any = ImageEncoder(sizes, augmentation) if sizes.images else Encoder(inputs, width)
         self.action_embedding = self.actions.embedding(width)
         self.dynamics = nn.ModuleList(ResidualBlock(width) for _ in range(sizes.num_res_blocks))
+        screens = {part for x in self.encoder.modules() if isinstance(x, ScreenTower) for part in x.modules()}
         for layer in (*self.encoder.modules(), *self.dynamics.modules()):
-            if isinstance(layer, nn.Linear):  # torch's smaller default would start the dynamics almost linear
+            # Torch's smaller default would start the dynamics almost linear. A screen is learnt better from it.
+            if isinstance(layer, nn.Linear) and layer not in screens:
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
         if self.memory_gate:
             self.memory_gate.fit_first_layer(self.get_parameter("encoder.mlp.layers.0.weight"))

@@ -12,7 +12,7 @@ from lzero_ext.config.settings import ModelSettings
 from lzero_ext.envs.codecs import ObservationCodec
 from lzero_ext.model.image_inputs import ImageInputs
 from lzero_ext.model.patches import as_patches
-from lzero_ext.model.screen_tower import Locator, _VariationNorm, _window
+from lzero_ext.model.screen_tower import Locator, _window
 
 SCREEN = spaces.Box(0, 255, (32, 36, 3), np.uint8, seed=0)
 CUES = [SCREEN.sample(), SCREEN.sample()]
@@ -47,12 +47,6 @@ def test_the_locator_finds_the_thing_that_the_actions_move():
         locator.loss(patches, torch.eye(2)[moves[1]]).mean().backward()
         optimiser.step()
     assert ((torch.stack(locator(patches)) - places[1]).abs() <= 1).all(0).float().mean() > 0.9
-
-
-def test_a_rows_features_do_not_depend_on_the_rest_of_its_batch():
-    norm, features = _VariationNorm(5, 3.0), torch.randn(8, 5, requires_grad=True)
-    alone = norm(features[:1], False).detach()
-    torch.testing.assert_close(norm(features, True)[:1], alone)
 
 
 def test_the_window_is_a_slice_of_the_padded_map():
