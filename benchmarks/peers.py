@@ -17,10 +17,10 @@ from printing import number, processor, spread
 from processes import HERE, OURS, peer_python, run_once
 from sides.peer_settings import IN_JAX
 
-FILE, WE = HERE / "results" / "peers.json", "lzero-ext"
+FILE, WE, QUICK = HERE / "results" / "peers.json", "lzero-ext", "lzero-ext, quick"
 SEEDS = tuple(range(101, 111))  # never used for tuning
 # A peer is stopped once it has taken this many times as long as our median.
-PATIENCE = {"PPO": 10, "DQN": 10, "SAC": 20, "CrossQ": 20, "LightZero": 600, "RLtools": 5}
+PATIENCE = {"PPO": 10, "DQN": 10, "SAC": 20, "CrossQ": 20, "LightZero": 600, "RLtools": 2, QUICK: math.inf}
 # Our kernels come from a cache, so JAX's do too.
 JAX_CACHE = {
     "JAX_COMPILATION_CACHE_DIR": str(HERE / ".peers" / "jax"),
@@ -56,9 +56,9 @@ TASKS = {
     "hopper": Task("Hopper-v5", 1000, IN_JAX),
     "halfcheetah": Task("HalfCheetah-v5", 4000, IN_JAX, patience=2.5),
     "tictactoe": Task("Tic-tac-toe, % won", 90, ("LightZero",), patience=150),
-    "pendulum-rltools": Task("Pendulum-v1", -200, ("RLtools",), 5, 256),
-    "hopper-rltools": Task("Hopper-v5", 2000, ("RLtools",), 5),
-    "halfcheetah-rltools": Task("HalfCheetah-v5", 4000, ("RLtools",), 5),
+    "pendulum-rltools": Task("Pendulum-v1", -200, (QUICK, "RLtools"), 5, 256),
+    "hopper-rltools": Task("Hopper-v5", 2000, (QUICK, "RLtools"), 5),
+    "halfcheetah-rltools": Task("HalfCheetah-v5", 4000, (QUICK, "RLtools"), 5),
 }
 
 
@@ -88,8 +88,9 @@ def _run(name: str, side: str, seed: int, most_seconds: float) -> Run:
     task = TASKS[name]
     if name == "tictactoe":
         return run_once(OURS if side == WE else peer_python("lightzero"), "tictactoe.py", side, seed, most_seconds)
-    if side == WE:
-        run = run_once(OURS, "our_score.py", task.env_id, task.score, seed, 100_000 if most_seconds else 1_100)
+    if side in (WE, QUICK):
+        steps, preset = 100_000 if most_seconds else 1_100, ["quick"] * (side == QUICK)
+        run = run_once(OURS, "our_score.py", task.env_id, task.score, seed, steps, *preset)
         return run if task.counts_evaluations else run | {"seconds": run["seconds"] - run["test_seconds"]}
     if side == "LightZero":
         return run_once(peer_python("lightzero"), "lightzero_score.py", seed, most_seconds)

@@ -56,7 +56,7 @@ def work() -> None:
     update_shares = [update_work / update / rate for rate, _, update, _ in rounds]
     gains = [b / a for a, b in zip(fused, plain, strict=True)]
     rows = [
-        ["This core's float32 matrix-multiply rate", spread(rates, " GFLOP/s", 1e-9)],
+        ["This core's best float32 rate", spread(rates, " GFLOP/s", 1e-9)],
         ["Search, 256 roots", spread(searches, " ms", 1e3)],
         ["The search's share of that rate", spread(search_shares, "%", 100)],
         ["One update, with its batch and targets", spread(fused, " ms", 1e3)],
@@ -88,18 +88,27 @@ def overhead() -> None:
     def measure(job: str, **options: Any) -> Any:
         return run_once(OURS, "our_overhead.py", job, **options)
 
-    imports, starts = zip(*((measure("imports"), measure("start")) for _ in range(5)), strict=True)
-    extra = [start - base for base, start in zip(imports, starts, strict=True)]
+    rounds = [[*measure("act"), measure("warming")] for _ in range(5)]
+    labels = (
+        "Importing lzero-ext after it",
+        "Loading an agent",
+        "Its first `act`",
+        "A process's first run, beyond its second",
+    )
+    starting = [
+        [label, f"{spread([x[i] for x in rounds], ' s')}, {median(x[i] / x[0] for x in rounds):.2f} of torch's"]
+        for i, label in enumerate(labels, 1)
+    ]
     with tempfile.TemporaryDirectory() as empty:
-        compiling = measure("start", variables={"NUMBA_CACHE_DIR": empty}) - median(starts)
+        compiling = measure("start", variables={"NUMBA_CACHE_DIR": empty}) - measure("start")
     shares = measure("shares")
     parts = {name: shares[name] for name in ("pipeline", "env manager", "logging")}
     listed = ", ".join(f"{name} {share:.1%}" for name, share in parts.items())
     runs = [(measure("run"), measure("run", pinned=False), _two_runs_at_once()) for _ in range(3)]
     pinned, free, together = (spread(seconds, " s") for seconds in zip(*runs, strict=True))
     rows = [
-        ["Importing torch and DI-engine", spread(imports, " s")],
-        ["Start-up beyond that, kernels cached", spread(extra, " s")],
+        ["Importing torch", spread([x[0] for x in rounds], " s")],
+        *starting,
         ["First compilation", f"{compiling:.0f} s"],
         ["Framework's share of a run", f"{sum(parts.values()):.1%}: {listed}"],
         ["Checkpoints' share of a run", f"{shares['checkpoints']:.1%}"],

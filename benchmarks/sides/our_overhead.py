@@ -1,19 +1,35 @@
-"""Start-up, and the share of a run that is framework. Usage: python our_overhead.py imports|start|run|shares"""
+"""Start-up, and the share of a run that is framework. Usage: python our_overhead.py act|warming|start|run|shares"""
 
 import collections
+import itertools
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from serving import answer, timed
 
 
-def imports() -> None:
-    import ding.config
-    import ding.envs
-    import ding.framework
-    import ding.policy  # noqa: F401
+def first_act() -> list[float]:
+    """The seconds of torch's import, of ours after it, of loading an agent, and of its first action."""
+    marks = [time.perf_counter()]
     import torch  # noqa: F401
+
+    marks.append(time.perf_counter())
+    from lzero_ext import EfficientZeroAgent
+
+    marks.append(time.perf_counter())
+    agent = EfficientZeroAgent.from_pretrained(Path(__file__).parents[2] / "agents" / "CartPole-v1")
+    marks.append(time.perf_counter())
+    agent.act([0, 0, 0, 0])
+    return [later - earlier for earlier, later in itertools.pairwise([*marks, time.perf_counter()])]
+
+
+def warming() -> float:
+    """How much longer a process's first short run takes than its second."""
+    import lzero_ext.agent  # noqa: F401
+
+    return timed(start)() - timed(start)()
 
 
 def start() -> None:
@@ -78,4 +94,4 @@ def shares() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    answer({"imports": timed(imports), "start": timed(start), "run": run, "shares": shares}[sys.argv[1]]())
+    answer({"act": first_act, "warming": warming, "start": timed(start), "run": run, "shares": shares}[sys.argv[1]]())

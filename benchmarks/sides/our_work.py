@@ -119,10 +119,13 @@ def replay_bytes() -> Job:
 
 
 def matmul_rate() -> Job:
-    """Operations per second of the faster of NumPy's and torch's BLAS, at the faster of two sizes."""
+    """Operations per second: the best of NumPy's and torch's products at two sizes, and of oneDNN's convolution."""
     pairs = [RNG.random((2, size, size), np.float32) for size in (256, 1024)]
     pairs += [torch.from_numpy(pair) for pair in pairs]
-    return lambda: max(2 * len(a) ** 3 / timed(partial(a.__matmul__, b))() for a, b in pairs)
+    works = [(2 * len(a) ** 3, partial(a.__matmul__, b)) for a, b in pairs]
+    maps, filters = (torch.rand(x).to(memory_format=torch.channels_last) for x in ((32, 128, 18, 18), (128, 128, 3, 3)))
+    works.append((2 * 32 * 16 * 16 * filters.numel(), partial(torch.conv2d, maps, filters)))
+    return lambda: max(operations / timed(work)() for operations, work in works)
 
 
 def multiply_adds(*parts: str) -> int:
