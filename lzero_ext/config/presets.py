@@ -28,7 +28,7 @@ _SUITE_IDS = {
     "minatar": r"MinAtar/.+",
     "mujoco": r"(Ant|HalfCheetah|Hopper|Humanoid(Standup)?|Inverted\w*Pendulum|Pusher|Reacher|Swimmer|Walker2d)-v\d",
 }
-RECIPES = "atari-paper", "classic", "lightzero", "muzero", "paper"
+RECIPES = "atari-paper", "classic", "lightzero", "muzero", "paper", "pixels-large", "quick"
 # The steps in which these are solved, as their default `max_env_step`.
 BUDGETS = {
     "Acrobot-v1": 20_000,
@@ -43,7 +43,7 @@ _SCREEN_STACK = 4
 # Of these, the presets for continuous actions and for games keep what they have without a screen.
 _FOR_LONE_CHOICES = (
     *("adapt_to_chance", "advantage_learning", "fixed_temperature_value", "max_action_hold"),
-    *("policy_loss_weight", "ssl_loss_weight", "gumbel_value_scale"),
+    *("policy_loss_weight", "ssl_loss_weight", "gumbel_value_scale", "adam_epsilon"),
 )
 
 

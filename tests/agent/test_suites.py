@@ -37,6 +37,8 @@ EXAMPLES = {
     "paper": ("Pendulum-v1", "paper"),
     "lightzero": ("MinAtar/Breakout-v1", "lightzero"),
     "muzero": ("CartPole-v1", "muzero"),
+    "pixels-large": ("ALE/Pong-v5", "pixels-large"),
+    "quick": ("Pendulum-v1", "quick"),
 }
 
 
