@@ -57,7 +57,8 @@ class ScreenTower(nn.Module):
         with convolution_precision():
             x = self.first(patches := lowered(patches))
             for stage in self.stages:
-                x = functional.max_pool2d(fine := stage(x.relu_()), 2, ceil_mode=True)
+                # Not in place: for a view such as the first map, autograd would then make several copies.
+                x = functional.max_pool2d(fine := stage(x.relu()), 2, ceil_mode=True)
             for branch in self.near:
                 x = branch(x).add_(x)
             x = self.far(x + self.place.to(x.dtype))
@@ -65,7 +66,7 @@ class ScreenTower(nn.Module):
             features = [x.amax(1), x.mean(1), _MAP_LOUDNESS * x.flatten(1)]
             if self.locator and self.for_window:
                 row, column = (at // 2 ** (len(self.stages) - 1) for at in self.locator(patches))
-                around = _window(fine.permute(0, 2, 3, 1), row, column).relu_()
+                around = _window(fine.permute(0, 2, 3, 1), row, column).relu()
                 features.append(_WINDOW_LOUDNESS * self.for_window(around).flatten(1).float())
         return torch.cat(features, 1)
 
@@ -132,7 +133,7 @@ def _branch(channels: int) -> nn.Module:
 
 def _small_network(first: nn.Linear, hidden: int, outputs: int) -> nn.Module:
     inner, last = nn.Conv2d(first.out_features, hidden, 3, padding=1), nn.Conv2d(hidden, outputs, 1)
-    return nn.Sequential(first, nn.ReLU(inplace=True), inner, nn.ReLU(inplace=True), last)
+    return nn.Sequential(first, nn.ReLU(), inner, nn.ReLU(inplace=True), last)
 
 
 def _window(cells: Tensor, row: Tensor, column: Tensor) -> Tensor:
