@@ -46,10 +46,18 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Later layers win, section by section."""
     result: dict[str, Any] = {}
     for layer in layers:
-        for key, value in layer.items():
-            below: Any = result.get(key)
-            result[key] = merge(below if _is_section(below) else {}, value) if _is_section(value) else value
+        _lay_over(result, layer)
     return result
+
+
+def _lay_over(result: dict[str, Any], layer: Mapping[str, Any]) -> None:
+    for key, value in layer.items():
+        if not _is_section(value):
+            result[key] = value
+            continue
+        if not _is_section(result.get(key)):
+            result[key] = {}
+        _lay_over(result[key], value)
 
 
 def _is_section(value: Any) -> bool:

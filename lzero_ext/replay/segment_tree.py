@@ -52,7 +52,10 @@ def set_leaf(tree: SegmentTree, index: int, value: float) -> None:
 @kernel
 def set_leaves(tree: SegmentTree, indices: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(indices)):
-        set_leaf(tree, indices[i], as_float(values[i]))
+        if i + 1 < len(indices) and indices[i] // FAN == indices[i + 1] // FAN:  # the next one sums their ancestors
+            tree.leaves[indices[i]] = values[i]
+        else:
+            set_leaf(tree, indices[i], as_float(values[i]))
 
 
 @kernel_inline

@@ -32,7 +32,7 @@ def draw(axes: Axes, groups: Sequence[Lines], x_label: str) -> None:
             axes.plot(x, mean, color=colour, marker="o" if len(x) <= 12 else None, markersize=3.5)
             axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
     axes.set_xlabel(x_label)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.6g}"))
     axes.spines[["top", "right"]].set_visible(False)
@@ -40,8 +40,11 @@ def draw(axes: Axes, groups: Sequence[Lines], x_label: str) -> None:
 
 
 def chart(groups: Sequence[Lines], x_label: str, is_large: bool = False) -> str:
-    figure = Figure((5.6, 3.2) if is_large else (3.7, 2.4), layout="constrained")
-    draw(figure.subplots(), groups, x_label)
+    width, height = (5.6, 3.2) if is_large else (3.7, 2.4)
+    draw(axes := (figure := Figure((width, height))).subplots(), groups, x_label)
+    # Margins in inches. Matplotlib's own layout would draw each chart twice more to find them.
+    digits = max(map(len, axes.yaxis.get_major_formatter().format_ticks([*axes.get_yticks()])))
+    figure.subplots_adjust((0.15 + 0.09 * digits) / width, 0.5 / height, 1 - 0.3 / width, 1 - 0.1 / height)
     return as_svg(figure)
 
 
