@@ -52,6 +52,12 @@ def test_every_preset_trains(name):
     assert env.action_space.contains(agent.act(env.reset(seed=0)[0]))
 
 
+def test_the_quick_preset_swings_the_pendulum_up():
+    agent = EfficientZeroAgent("Pendulum-v1", cfg={"preset": "quick", "policy.eval_freq": 1000})
+    agent.train(3000)
+    assert agent.batch_evaluate(20).eval_value > -300
+
+
 def test_pendulum_can_be_discretised_as_lightzero_does():
     agent = quick_agent("Pendulum-v1", BRIEF | {"env.manually_discretization": True})
     agent.train(20)
