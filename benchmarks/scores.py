@@ -131,10 +131,10 @@ def control_means() -> str:
 
 def atari_beside_published() -> str:
     rows = ["| Atari, 100,000 steps | lzero-ext | DreamerV3 | EfficientZero |", "|---" * 4 + "|"]
-    for game, *others in csv.reader(PUBLISHED_ATARI.read_text().split()[1:]):
-        if (path := RESULTS / f"{game.lower()}.json").exists():
-            scores = json.loads(path.read_text())["mean"]["value"], *map(float, others)
-            rows.append(f"| {game} | {' | '.join(map(number, scores))} |")
+    for row in csv.DictReader(PUBLISHED_ATARI.read_text().split()):
+        if (path := RESULTS / f"{row['game'].lower()}.json").exists():
+            scores = json.loads(path.read_text())["mean"]["value"], float(row["dreamerv3"]), float(row["efficientzero"])
+            rows.append(f"| {row['game']} | {' | '.join(map(number, scores))} |")
     return "\n".join(rows)
 
 
