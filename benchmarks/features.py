@@ -171,9 +171,9 @@ def export(weights: int) -> Case:
 
 
 def video(frames: int) -> Case:
-    agent = EfficientZeroAgent.from_pretrained(
-        AGENTS / "Pendulum-v1", cfg={"env.kwargs": {"max_episode_steps": frames}}
-    )
+    cfg = {"env.kwargs.max_episode_steps": frames, "env.eval_max_episode_steps": frames}
+    agent = EfficientZeroAgent.from_pretrained(AGENTS / "Pendulum-v1", cfg=cfg)
+    assert list(agent.deploy().lengths) == [frames]
     (env := gymnasium.make("Pendulum-v1", render_mode="rgb_array")).reset(seed=0)
 
     def plain() -> None:
@@ -183,7 +183,7 @@ def video(frames: int) -> Case:
             writer.send(np.ascontiguousarray(env.render()))  # type: ignore[arg-type]
         writer.close()
 
-    command = f"deploy {AGENTS / 'Pendulum-v1'} --set env.kwargs.max_episode_steps={frames}"
+    command = f"deploy {AGENTS / 'Pendulum-v1'} " + " ".join(f"--set {key}={frames}" for key in cfg)
     return Case(partial(agent.deploy, enable_save_replay=True), plain, command)
 
 

@@ -73,9 +73,9 @@ def test_a_screen_is_learnt_and_its_run_resumes_exactly():
     def env():
         return Match(SCREEN, CUES)
 
-    whole, broken = (quick_agent(env, {"policy.model.num_channels": 4, "policy.batch_size": 8}) for _ in range(2))
-    whole.train(240)
-    broken.train(200)
+    whole, broken = (quick_agent(env, {"policy.model.num_channels": 16, "policy.batch_size": 8}) for _ in range(2))
+    whole.train(400)
+    broken.train(360)
     resumed = EfficientZeroAgent.resume(broken.exp_name, env=env)
     resumed.train(40)
     assert weights_of(whole).equal(weights_of(resumed))
