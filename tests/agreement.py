@@ -37,7 +37,8 @@ class KinkWatch(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, function, types, arguments=(), keywords=None):
         if function in (torch.Tensor.relu, torch.nn.functional.relu) and arguments[0].requires_grad:
-            self.touched |= bool(arguments[0].abs().min() < 3e-6)
+            sizes = arguments[0].abs()
+            self.touched |= bool(((sizes < 3e-6) & (sizes > 0)).any())  # padding is exactly 0 in both
         return function(*arguments, **(keywords or {}))
 
 
