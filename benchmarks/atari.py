@@ -10,13 +10,17 @@ import csv
 import json
 import statistics
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 
 from filelock import FileLock, Timeout
-from printing import processor
+from printing import markdown, processor
 from scipy.stats import trim_mean
 from scores import number
+
+from lzero_ext import EfficientZeroAgent
+from lzero_ext.envs.atari import human_normalised
 
 RESULTS = Path(__file__).parent / "scores" / "atari"
 _PUBLISHED = (Path(__file__).parent / "results" / "published_atari.csv").read_text().split()
@@ -27,8 +31,6 @@ SEED, STEPS, EPISODES = 201, 100_000, 20  # that seed is never used for tuning
 
 
 def run(game: str) -> None:
-    from lzero_ext import EfficientZeroAgent
-
     # Convolutions round differently with more threads. Evaluations on the way would change nothing that is learnt.
     cfg = {"policy.num_threads": 1, "policy.eval_freq": STEPS, "env.n_evaluator_episode": 1}
     with tempfile.TemporaryDirectory() as folder:
@@ -50,12 +52,7 @@ def run_missing() -> None:
 
 
 def normalised(game: str, score: float) -> float:
-    return (score - GAMES[game]["random"]) / (GAMES[game]["human"] - GAMES[game]["random"])
-
-
-def _table(header: list[str], rows: Iterable[Iterable[str]]) -> str:
-    first, *rest = (f"| {' | '.join(row)} |" for row in (header, *rows))
-    return "\n".join([first, "|---" * len(header) + "|", *rest])
+    return cast(float, human_normalised(f"ALE/{game}-v5", score))
 
 
 def _summary(title: str, ours: Mapping[str, float]) -> list[str]:
@@ -76,8 +73,8 @@ def tables() -> list[str]:
     groups = {"Games that have been run": ours, "Of those, never tuned on": untuned}
     summaries = [_summary(title, scores) for title, scores in groups.items() if scores]
     return [
-        _table(["Game", "lzero-ext", "Human-normalised", *PEERS.values()], rows),
-        _table(["Human-normalised mean, median and interquartile mean", "lzero-ext", *PEERS.values()], summaries),
+        markdown(["Game", "lzero-ext", "Human-normalised", *PEERS.values()], rows),
+        markdown(["Human-normalised mean, median and interquartile mean", "lzero-ext", *PEERS.values()], summaries),
     ]
 
 

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable
 from statistics import median
 from typing import Any, NamedTuple
 
-from printing import number, processor, spread
+from printing import markdown, number, processor, spread
 from processes import HERE, OURS, peer_python, run_once
 from sides.peer_settings import IN_JAX
 
@@ -114,7 +114,7 @@ def _cell(runs: list[Run], ours: list[Run], key: str, unit: str) -> str:
 
 
 def table(names: Iterable[str] = TASKS) -> str:
-    rows = [["Task", "Library", "Seeds that got there", "Time", "Steps"], ["---"] * 5]
+    rows = []
     for name in filter(saved().__contains__, names):
         sides = saved()[name]["runs"]
         for side, runs in sides.items():
@@ -122,7 +122,7 @@ def table(names: Iterable[str] = TASKS) -> str:
                 reached = f"{sum(run['reached'] for run in runs)} of {len(runs)}"
                 cells = _cell(runs, sides[WE], "seconds", " s"), _cell(runs, sides[WE], "steps", "")
                 rows.append([TASKS[name].title * (side == WE), side, reached, *cells])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown(["Task", "Library", "Seeds that got there", "Time", "Steps"], rows)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,9 @@ def spread(values: Sequence[float], unit: str = "", factor: float = 1) -> str:
     return f"{middle}{unit}" + (f" ({low}–{high})" if low != high else "")
 
 
+def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    lines = ("| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows))
-    print(f"\n### {title}\n", *lines, sep="\n", flush=True)
+    print(f"\n### {title}\n", markdown(header, rows), sep="\n", flush=True)

@@ -41,7 +41,9 @@ def draw(axes: Axes, groups: Sequence[Lines], x_label: str) -> None:
 
 def chart(groups: Sequence[Lines], x_label: str, is_large: bool = False) -> str:
     width, height = (5.6, 3.2) if is_large else (3.7, 2.4)
-    draw(axes := (figure := Figure((width, height))).subplots(), groups, x_label)
+    figure = Figure((width, height))
+    axes = figure.subplots()
+    draw(axes, groups, x_label)
     # Margins in inches. Matplotlib's own layout would draw each chart twice more to find them.
     digits = max(map(len, axes.yaxis.get_major_formatter().format_ticks([*axes.get_yticks()])))
     figure.subplots_adjust((0.15 + 0.09 * digits) / width, 0.5 / height, 1 - 0.3 / width, 1 - 0.1 / height)
