@@ -1,12 +1,14 @@
 import copy
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 from agreement import IMAGES, PIXELS
 from helpers import learnt_by, needs_cuda, quick_agent, random_buffer, random_network, same, settings_with
-from toys import Match, OwnModel, Spot
+from puzzles import PushWithFlag
+from toys import Drift, Match, OwnModel, Spot
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.algorithm.learner import Learner
@@ -161,3 +163,60 @@ def test_frames_stay_there_while_middleware_gets_arrays_and_a_copy_trains_on():
 def test_a_game_trains_there(game):
     agent = quick_agent(f"open_spiel/{game}", {"policy.device": "cuda"})
     assert agent.train(300).updates > 3
+
+
+SCREEN = gymnasium.spaces.Box(0, 255, (32, 36, 3), np.uint8, seed=0)
+ON_SCREEN = partial(Match, SCREEN, [SCREEN.sample(), SCREEN.sample()])
+
+
+@pytest.mark.parametrize("preset", [None, "pixels-large"])
+def test_a_screen_is_learnt_there_by_default(preset):
+    agent = quick_agent(ON_SCREEN, {"preset": preset})
+    agent.train(600)
+    assert agent.policy.network.device.type == "cuda"
+    assert agent.batch_evaluate(20).eval_value == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "values"),
+    [
+        (ON_SCREEN, {}),
+        (partial(ON_SCREEN, gymnasium.spaces.Box(-1, 1)), {}),
+        (Drift, {}),
+        ("CartPole-v1", {"policy.model.memory": True}),
+        ("CartPole-v1", {"policy.plan_with": "environment"}),
+        ("Pendulum-v1", {}),
+    ],
+    ids=["screen", "screen with amounts", "grid", "memory", "simulator", "amounts"],
+)
+def test_what_was_learnt_there_plans_imagines_and_is_shipped_to_the_cpu(env, values):
+    agent = quick_agent(env, {"policy.device": "cuda"} | values)
+    agent.train(160)
+    agent.save_pretrained("saved", seeds=0, video=False)
+    agent.export_onnx("agent.onnx", seeds=None)
+    source = {} if isinstance(env, str) else {"env": env}
+    on_cpu = EfficientZeroAgent.from_pretrained("saved", cfg={"policy.device": "cpu"}, **source)
+    observation, _ = (played := agent.make_env()).reset(seed=0)
+    asked = {"new_episode": True} | ({"env": played} if "policy.plan_with" in values else {})
+    there, here = (each.plan(observation, **asked) for each in (agent, on_cpu))
+    assert there.value == pytest.approx(here.value, rel=0.02, abs=0.02)
+    there, here = (each.imagine(observation, [here.action], **asked) for each in (agent, on_cpu))
+    np.testing.assert_allclose(there.rewards, here.rewards, rtol=0.02, atol=0.02)
+
+
+def test_rules_are_learnt_and_planned_in_there():
+    agent = quick_agent(
+        PushWithFlag, {"policy.device": "cuda", "policy.replay_ratio": 0.1, "policy.random_collect_steps": 1000}
+    )
+    agent.train(2400)
+    assert agent.batch_evaluate(seeds=range(30)).eval_value >= 0.9
+
+
+def test_logs_are_learnt_there():
+    agent, cues = quick_agent(ON_SCREEN), ON_SCREEN().cues
+    steps = [(cue, action) for cue in (0, 1) for action in (0, 1)] * 30
+    agent.fit(
+        [{"observations": [cues[c]] * 2, "actions": [a], "rewards": [c == a], "terminated": True} for c, a in steps],
+        400,
+    )
+    assert agent.batch_evaluate(20).eval_value == 1
