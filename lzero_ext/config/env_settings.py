@@ -49,6 +49,7 @@ class EnvSettings(Section):
         None, "Cut evaluation episodes here, with no score. Unset: the environment's time limit, or else 10,000."
     )
     action_repeat: Count = setting(1, "Play each action this many times. They count as one step, with summed rewards.")
+    from_pixels: bool = setting(False, "Observe what the environment renders, as a colour picture of 64×64.")
     manually_discretization: bool = setting(False, "Discretise a Box of actions into evenly spaced values.")
     each_dim_disc_size: Annotated[int, Field(ge=2, le=1024)] = setting(11, "Values per dimension when discretising.")
     max_listed_actions: Annotated[int, Field(ge=1, le=16_384)] = setting(

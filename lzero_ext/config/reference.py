@@ -12,7 +12,7 @@ from lzero_ext.config.settings import Settings
 _COMMON = {
     "The run": "preset seed exp_name max_env_step env.stop_value policy.device policy.num_threads log.wandb",
     "The environment": "env.kwargs env.collector_env_num env.manager.type env.action_repeat "
-    "env.collect_max_episode_steps policy.model.frame_stack_num policy.model.memory",
+    "env.from_pixels env.collect_max_episode_steps policy.model.frame_stack_num policy.model.memory",
     "Evaluation": "env.n_evaluator_episode env.eval_seeds env.eval_kwargs env.eval_max_episode_steps policy.eval_freq",
     "Learning": "policy.discount_factor policy.learning_rate policy.batch_size policy.replay_ratio policy.td_steps "
     "policy.weight_decay policy.replay_buffer_size policy.model.latent_state_dim",

@@ -12,6 +12,7 @@ from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import AtariSettings
 from lzero_ext.engine.imports import old_gym
 from lzero_ext.envs.atari import protocol_arguments, with_protocol
+from lzero_ext.envs.camera import FromControlCamera, FromPixels
 from lzero_ext.envs.game import AgainstOpponent, SelfPlay, is_game
 from lzero_ext.envs.interface import LegacyEnv, is_current, read_reset, read_step, takes
 from lzero_ext.envs.masks import find_mask, mask_method_of, mask_rows
@@ -26,6 +27,7 @@ def make_configured_env(cfg: Mapping[str, Any], function: EnvFunction | None, re
     """`cfg` has the keys of the `env` section, and `is_train`."""
     env_id, kwargs, repeats = cfg["env_id"], as_given(cfg.get("kwargs", {})), cfg.get("action_repeat", 1)
     suite, atari = None if function else suite_of(env_id), AtariSettings(**cfg.get("atari", {}))
+    from_pixels = cfg.get("from_pixels", False)
     if suite == "atari" and atari.preprocess:
         if clash := sorted(set(kwargs) & set(protocol_arguments(atari))):
             raise ConfigError(
@@ -34,19 +36,24 @@ def make_configured_env(cfg: Mapping[str, Any], function: EnvFunction | None, re
             )
         env = make_env(env_id, kwargs | protocol_arguments(atari), None, render)
         return with_protocol(env, atari, repeats, cfg.get("is_train", False))
-    env = make_env(env_id, kwargs, function, render)
+    env = make_env(env_id, kwargs, function, render or from_pixels)
     if is_game(env):
         return _wrap_game(env, cfg, render)
     if suite == "minatar":
         env = MinAtarFixes(env)
     elif suite == "dmc":
         env.metadata = {**env.metadata, "render_fps": 1 / env.get_wrapper_attr("dt")}
-    return ActionRepeat(env, repeats) if repeats > 1 else env
+    env = ActionRepeat(env, repeats) if repeats > 1 else env
+    return (FromControlCamera if suite == "dmc" else FromPixels)(env) if from_pixels else env
 
 
 def _wrap_game(game: Any, cfg: Mapping[str, Any], render: bool) -> gymnasium.Env:
     if cfg.get("action_repeat", 1) > 1 or cfg.get("encoding", {}).get("frame_stack_num", 1) > 1:
         raise ConfigError("In a game of two players, env.action_repeat and policy.model.frame_stack_num must be 1.")
+    if cfg.get("from_pixels"):
+        raise ConfigError(
+            "A picture does not say whose turn it is in a game of two players. Leave env.from_pixels off."
+        )
     env = SelfPlay(game, cfg.get("encoding", {}).get("reads_player"))
     env.render_mode = "rgb_array" if render else None
     plays_itself = cfg.get("is_train") and cfg.get("battle_mode", "self_play_mode") == "self_play_mode"

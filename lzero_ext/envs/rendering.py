@@ -10,10 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from lzero_ext.errors import VideoError
 
-_REMEDY = (
-    'Give the environment a render() that returns a [height, width, 3] uint8 array in render_mode="rgb_array", '
-    "or deploy without a video."
-)
+_REMEDY = 'Give the environment a render() that returns a [height, width, 3] uint8 array in render_mode="rgb_array"'
 
 
 @contextlib.contextmanager
@@ -58,17 +55,20 @@ def switch_to_pictures(env: Any) -> bool:
     return switches
 
 
-def render_frame(render: Callable[[], Any]) -> np.ndarray:
-    """[H, W, 3] uint8, with the even sides that players need."""
+def render_frame(
+    render: Callable[[], Any], otherwise: str = "deploy without a video", fault: type[Exception] = VideoError
+) -> np.ndarray:
+    """[H, W, 3] uint8, with the even sides that players need. `otherwise` is how to do without it."""
+    remedy = f"{_REMEDY}, or {otherwise}."
     try:
         with headless():
             frame = np.asarray(render())
     except Exception as error:
-        raise VideoError(f"The environment cannot render ({error!r}). {_REMEDY}") from error
+        raise fault(f"The environment cannot render ({error!r}). {remedy}") from error
     if frame.ndim == 2:
         frame = frame[..., None]
     if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or frame.dtype != np.uint8 or not frame.size:
-        raise VideoError(f"The environment rendered no picture, but {frame.dtype} of shape {frame.shape}. {_REMEDY}")
+        raise fault(f"The environment rendered no picture, but {frame.dtype} of shape {frame.shape}. {remedy}")
     frame = frame.repeat(3, axis=2) if frame.shape[2] == 1 else frame[..., :3]
     if frame.shape[0] % 2 or frame.shape[1] % 2:
         frame = np.pad(frame, ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), mode="edge")

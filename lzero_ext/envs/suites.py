@@ -80,6 +80,8 @@ def register_suite(suite: str | None) -> None:
         with _renderer_chosen(), root_logger_untouched():
             importlib.import_module("mujoco")
             if suite == "dmc":
+                # Its thread for rendering is gone before its contexts are freed, which fills the exit with errors.
+                os.environ.setdefault("DISABLE_RENDER_THREAD_OFFLOADING", "1")
                 importlib.import_module("dm_control.suite")
                 importlib.import_module("shimmy")
 

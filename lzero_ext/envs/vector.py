@@ -237,6 +237,7 @@ class VectorPool:
 def _require_usable(env: VectorEnv, cfg: Mapping[str, Any]) -> None:
     for key, is_set in (
         ("action_repeat", cfg["action_repeat"] > 1),
+        ("from_pixels", cfg["from_pixels"]),
         ("collect_max_episode_steps", cfg["collect_max_episode_steps"] and cfg["is_train"]),
     ):
         if is_set:

@@ -22,7 +22,7 @@ CHECKPOINT_FORMAT = 4
 ARCHITECTURE = (
     *("policy.model.", "policy.use_value_prefix", "policy.lstm_horizon_len"),
     *("env.action_repeat", "env.manually_discretization", "env.each_dim_disc_size", "env.max_listed_actions"),
-    *("env.image_layout", "env.atari."),
+    *("env.image_layout", "env.from_pixels", "env.atari."),
 )
 _ACTING = (
     *("policy.search", "policy.num_simulations", "policy.backup", "policy.prior_temperature", "policy.discount_factor"),
