@@ -4,6 +4,8 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
+owns_process = False  # as the command does. What it imports is then never searched again, not even at the exit
+
 
 @contextlib.contextmanager
 def collection_paused() -> Iterator[None]:
@@ -13,7 +15,11 @@ def collection_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
-            if not gc.get_freeze_count():  # there and back moves all objects to the generation that is seldom searched
+            if owns_process:
+                gc.freeze()
+            elif (
+                not gc.get_freeze_count()
+            ):  # there and back moves all objects to the generation that is seldom searched
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from lzero_ext import __version__
+from lzero_ext import __version__, garbage
 from lzero_ext.cli import commands, logs, play
 from lzero_ext.errors import EnvError, LzeroError
 from lzero_ext.logs.options import ROLES
@@ -15,6 +15,7 @@ from lzero_ext.logs.options import ROLES
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    garbage.owns_process = argv is None
     if any(":" in (getattr(arguments, name, None) or "") for name in ("env_id", "env")):
         sys.path.append(os.getcwd())  # the user named a module, and it is most likely here
     try:
