@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import torch
 
-_IS_COARSE = contextvars.ContextVar("is_coarse", default=False)
+_WAY = contextvars.ContextVar("way", default="exact")
+_MOST_THREADS = 2  # with more, torch's convolutions are sooner than Winograd's on one
 
 
 @contextlib.contextmanager
@@ -25,17 +26,26 @@ def plain_torch() -> Iterator[None]:
 @contextlib.contextmanager
 def coarse_convolutions(is_wanted: bool) -> Iterator[None]:
     """For an update on the CPU. Acting keeps float32, so that a stored agent gives the same values everywhere."""
-    token = _IS_COARSE.set(is_wanted and torch.cpu._is_avx512_bf16_supported())
+    in_float32 = "winograd" if torch.get_num_threads() <= _MOST_THREADS else "exact"
+    token = _WAY.set(("bfloat16" if torch.cpu._is_avx512_bf16_supported() else in_float32) if is_wanted else "exact")
     try:
         yield
     finally:
-        _IS_COARSE.reset(token)
+        _WAY.reset(token)
 
 
 def convolution_precision() -> contextlib.AbstractContextManager:
-    return torch.autocast("cpu", torch.bfloat16, cache_enabled=False) if _IS_COARSE.get() else contextlib.nullcontext()
+    return (
+        torch.autocast("cpu", torch.bfloat16, cache_enabled=False)
+        if _WAY.get() == "bfloat16"
+        else contextlib.nullcontext()
+    )
 
 
 def lowered(inputs: torch.Tensor) -> torch.Tensor:
     """For inputs of several layers, which autocast would convert for each."""
-    return inputs.bfloat16() if _IS_COARSE.get() else inputs
+    return inputs.bfloat16() if _WAY.get() == "bfloat16" else inputs
+
+
+def allows_winograd() -> bool:
+    return _WAY.get() == "winograd"

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lzero_ext.config.settings import Image, ModelSettings
-from lzero_ext.fast.precision import convolution_precision, lowered
+from lzero_ext.fast import winograd
+from lzero_ext.fast.precision import allows_winograd, convolution_precision, lowered
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_inputs import stacked_shape
 from lzero_ext.model.towers import PATCH
@@ -40,13 +41,15 @@ class ScreenTower(nn.Module):
         self.locator = Locator(planes * PATCH**2, frames, sides, settings) if is_located else None
         self.stages = nn.ModuleList()
         while max(sides) > _LARGEST_MAP or not self.stages:
-            self.stages.append(nn.Conv2d(narrow, narrow, 3, padding=1))
+            self.stages.append(_Convolution(narrow, narrow))
             sides = [math.ceil(side / 2) for side in sides]
-        self.near = nn.ModuleList(_branch(narrow) for _ in range(settings.num_encoder_blocks))
+        self.near = nn.ModuleList(
+            nn.Sequential(_Convolution(narrow, narrow), _Convolution(narrow, narrow))
+            for _ in range(settings.num_encoder_blocks)
+        )
         self.place = nn.Parameter(torch.zeros(1, narrow, *sides))
         self.far = nn.Sequential(
-            *(nn.ReLU(inplace=True), nn.Conv2d(narrow, wide, 3, padding=1), nn.MaxPool2d(2, ceil_mode=True)),
-            *(nn.ReLU(inplace=True), nn.Conv2d(wide, wide, 3, padding=1), nn.ReLU(inplace=True)),
+            _Convolution(narrow, wide), nn.MaxPool2d(2, ceil_mode=True), _Convolution(wide, wide), nn.ReLU(inplace=True)
         )
         self.for_window = nn.Linear(narrow, _WINDOW_CHANNELS) if is_located else None
         places = 2 + math.prod(math.ceil(side / 2) for side in sides)
@@ -57,8 +60,7 @@ class ScreenTower(nn.Module):
         with convolution_precision():
             x = self.first(patches := lowered(patches))
             for stage in self.stages:
-                # Not in place: for a view such as the first map, autograd would then make several copies.
-                x = functional.max_pool2d(fine := stage(x.relu()), 2, ceil_mode=True)
+                x = functional.max_pool2d(fine := stage(x), 2, ceil_mode=True)
             for branch in self.near:
                 x = branch(x).add_(x)
             x = self.far(x + self.place.to(x.dtype))
@@ -126,9 +128,16 @@ class _Changes(nn.Linear):
         return functional.linear(patches, weight, self.bias).permute(0, 3, 1, 2)
 
 
-def _branch(channels: int) -> nn.Module:
-    inner, outer = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
-    return nn.Sequential(nn.ReLU(), inner, nn.ReLU(inplace=True), outer)
+class _Convolution(nn.Conv2d):
+    """A ReLU, and then 3×3 filters."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if allows_winograd() and winograd.fits(x, self.weight):
+            return winograd.convolve(x, self.weight, cast(Tensor, self.bias))
+        return super().forward(x.relu())
 
 
 def _small_network(first: nn.Linear, hidden: int, outputs: int) -> nn.Module:
