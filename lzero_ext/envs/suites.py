@@ -92,6 +92,9 @@ def _renderer_chosen() -> Iterator[None]:
     is_open = sys.platform == "linux" and "mujoco" not in sys.modules and not {"MUJOCO_GL", "DISPLAY"} & set(os.environ)
     if is_open and ctypes.util.find_library("OSMesa"):
         os.environ["MUJOCO_GL"] = "osmesa"
+    if os.environ.get("MUJOCO_GL", "").lower() == "osmesa" and "mujoco" not in sys.modules:
+        with contextlib.suppress(ImportError):  # torch may import it later, which would crash on OSMesa's LLVM
+            importlib.import_module("triton")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="glfw")
         yield

@@ -1,5 +1,7 @@
 """Atari, MinAtar, MuJoCo and DeepMind Control, and every preset."""
 
+import ctypes.util
+import os
 import subprocess
 import sys
 
@@ -201,3 +203,11 @@ def test_a_run_is_rebuilt_from_its_config_and_evaluated_by_the_command(env_id, c
         assert EfficientZeroAgent(cfg=agent.cfg).cfg.policy == agent.cfg.policy
     assert main(["evaluate", agent.exp_name, "--episodes", "1"]) == 0
     assert str(agent.batch_evaluate(1)) in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="this machine has no OSMesa")
+def test_torchs_compiler_can_be_imported_after_mujocos_renderer():
+    script = "import lzero_ext; lzero_ext.EfficientZeroAgent('Hopper-v5'); import torch._dynamo"
+    variables = {name: value for name, value in os.environ.items() if name not in ("MUJOCO_GL", "DISPLAY")}
+    assert subprocess.run([sys.executable, "-c", script], env=variables, check=False).returncode == 0
