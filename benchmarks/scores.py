@@ -50,6 +50,7 @@ OTHER_CONTROL = (  # with these, the twenty that EfficientZero V2 and TD-MPC2 re
 MINATAR = ("Breakout", "Asterix", "Freeway", "Seaquest", "SpaceInvaders")
 # Most have no time limit, and a cut episode would have no score. Fewer episodes for the curves only save time.
 GRID = {"env.eval_kwargs.max_episode_steps": 10_000, "env.n_evaluator_episode": 2}
+FROM_PIXELS = {"env.from_pixels": True}
 ATARI = ("Pong", "Breakout", "Boxing", "Qbert", "MsPacman")
 TASKS = {
     "cartpole": Task("CartPole-v1", "CartPole-v1", 5_000),
@@ -72,6 +73,10 @@ TASKS = {
     "ant": Task("Ant-v5", "Ant-v5", 50_000),
     "ant-v4": Task("Ant-v4", "Ant-v4", 50_000),  # that of the published scores: it shows no contact forces
     **{name: control(name) for name in f"{CONTROL} {OTHER_CONTROL}".split()},
+    **{
+        f"{name}-pixels": control(name)._replace(title=f"DeepMind Control {name}, from pixels", cfg=FROM_PIXELS)
+        for name in ("cartpole-swingup", "walker-walk")
+    },
     **{game.lower(): Task(f"Atari {game}", f"ALE/{game}-v5", 100_000) for game in ATARI},
 }
 # Those whose files are from commit 293ec86. Take a task out when you have run it again.

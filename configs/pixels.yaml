@@ -23,7 +23,6 @@ policy:
   policy_loss_weight: 0.02
   ssl_loss_weight: 0
   adam_epsilon: 1.5e-4
-  motion_loss_weight: 50
   model:
     screen_encoder: centred
     latent_state_dim: 256

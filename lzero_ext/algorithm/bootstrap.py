@@ -73,6 +73,9 @@ class _ByQHeads(Bootstrapper):
         self._latest.q_heads.note_prediction(latents[0], model.next_latent(latents[0], batch.actions[0]), latents[1])
         return latents
 
+    def _encode_last(self, batch: Batch) -> Tensor:
+        return self._target.model.initial_inference(batch.observations[-1]).latent_state[None]
+
 
 class ByBestChoice(_ByQHeads):
     """Double Q-learning: each head's best choice is valued by the next head, since its own errors would be hopeful."""
@@ -127,27 +130,38 @@ class ByLastState(ByBestChoice):
     def __call__(self, batch: Batch) -> Bootstrap:
         if self._target.closeness:
             return super().__call__(batch)
-        model = self._target.model
-        latents = model.initial_inference(batch.observations[-1]).latent_state[None]
+        model, latents = self._target.model, self._encode_last(batch)
         end = batch._replace(legal=batch.legal[-1:], is_step=batch.is_step[-1:])
         worth, advantages = model.q_heads.table(latents)
         best = self._best_values(end, latents, worth, advantages, self._barred(end, latents))
-        return Bootstrap(best.expand(batch.is_step.shape), torch.ones_like(batch.rewards))
+        return _of_last_state(batch, best)
 
 
 class BySampledAction(_ByQHeads):
     """For continuous actions: Q of a sample of the latest policy."""
 
     def __call__(self, batch: Batch) -> Bootstrap:
-        target, latents = self._target, self._encode(batch)
+        target = self._target
         heads = target.model.q_heads
         if (rule := self._settings.q_head_reduction) == "auto":
             heads.caution.copy_(heads.caution.maximum(batch.is_terminal.amax()).maximum(target.closeness.tensor))
         else:
             heads.caution.copy_(torch.full_like(heads.caution, float(rule == "min")))
-        actions, _ = self._latest.actions.sample(self._latest.policy_at(batch.observations, latents), batch.legal)
-        values = heads.agreed(heads(latents, actions, target.model.next_latent(latents, actions)))
+        if self._settings.judges_last_state_only and not target.closeness:
+            _, values = self._judge(batch.observations[-1:], self._encode_last(batch), batch.legal[-1:])
+            return _of_last_state(batch, values)
+        actions, values = self._judge(batch.observations, latents := self._encode(batch), batch.legal)
         return Bootstrap(values, (((actions[:-1] - batch.actions) ** 2).mean(-1) / -_NEAR).exp(), latents=latents)
+
+    def _judge(self, observations: Tensor, latents: Tensor, legal: Tensor) -> tuple[Tensor, Tensor]:
+        """An action for each state, and its value."""
+        model = self._target.model
+        actions, _ = self._latest.actions.sample(self._latest.policy_at(observations, latents), legal)
+        return actions, model.q_heads.agreed(model.q_heads(latents, actions, model.next_latent(latents, actions)))
+
+
+def _of_last_state(batch: Batch, values: Tensor) -> Bootstrap:
+    return Bootstrap(values.expand(batch.is_step.shape), torch.ones_like(batch.rewards))
 
 
 def bootstrap_for(target: Network, latest: Any, settings: PolicySettings) -> Bootstrapper:

@@ -68,7 +68,11 @@ def for_predicted_movers(model: Any, unroll: Unroll) -> Unroll:
 def _policy_loss(settings: PolicySettings, closeness: Closeness | None, model: Any, unroll: Unroll) -> Tensor:
     """The policy imitates its target. A continuous one with Q heads climbs Q instead, or with reanalysis as well."""
     batch, entropy_weight = unroll.batch, settings.policy_entropy_weight
-    asks_q = settings.judges_last_state_only and batch.latents is None and not settings.imitates_search
+    asks_q = (
+        settings.judges_last_state_only
+        and batch.latents is None
+        and not (settings.imitates_search or settings.climbs_q)
+    )
     policies = best_choices(model, unroll) if asks_q else batch.policies
     imitation = _mean(actions_of(settings.model).policy_loss(unroll.policy_logits, policies, entropy_weight), batch)
     if not settings.climbs_q:

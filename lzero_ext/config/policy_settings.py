@@ -224,9 +224,9 @@ class PolicySettings(Section):
     @property
     def judges_last_state_only(self) -> bool:
         """Whether only the end of each return needs the target network, which saves encoding the other states."""
-        has_choices = self.model.num_q_heads > 0 and not self.model.continuous_action_space
         needs_more = self.trains_consistency or self.widens_gaps or self.adapt_to_chance or self.learns_from_imagined
-        return has_choices and self.has_plain_returns and self.td_steps >= self.unroll_length and not needs_more
+        is_plain = self.has_plain_returns and self.td_steps >= self.unroll_length
+        return self.model.num_q_heads > 0 and is_plain and not needs_more
 
     @property
     def for_acting(self) -> "PolicySettings":

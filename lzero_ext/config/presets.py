@@ -39,11 +39,11 @@ BUDGETS = {
     "Pendulum-v1": 6_000,
 }
 _MUJOCO_BUDGET = 100_000
-_SCREEN_STACK = 4
+_SCREEN_STACK = _CONTROL_REPEATS = 4
 # Of these, the presets for continuous actions and for games keep what they have without a screen.
 _FOR_LONE_CHOICES = (
     *("adapt_to_chance", "advantage_learning", "fixed_temperature_value", "max_action_hold"),
-    *("policy_loss_weight", "ssl_loss_weight", "gumbel_value_scale", "adam_epsilon", "motion_loss_weight"),
+    *("policy_loss_weight", "ssl_loss_weight", "gumbel_value_scale", "adam_epsilon"),
 )
 
 
@@ -84,6 +84,8 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> 
         layers.append({"env": {"atari": {"preprocess": False}}})
     if is_atari and known.get("policy.plan_with") == "environment":  # its copies would seem to be games of chance
         layers.append({"env": {"atari": {"eval_epsilon": 0}}})
+    if suite == "dmc" and "pixels" in names:  # in a shorter step, most things move by less than a pixel
+        layers.append({"env": {"action_repeat": _CONTROL_REPEATS}})
     if own_env:  # the user decides what a step and an observation are
         layers.append({"env": {"action_repeat": 1}, "policy": {"model": {"frame_stack_num": 1}}})
     # One picture shows no speed. With other channels than grey or colour, it is most likely a stack already.
@@ -110,6 +112,7 @@ def _automatic(known: Mapping[str, Any], suite: str | None) -> list[str]:
     applies = {
         "continuous": has_q and continuous,
         "pixels": has_q and has_screen,
+        "continuous-pixels": has_q and continuous and has_screen,
         "grids": has_q and images and not has_screen,
         "atari": suite == "atari",
         "dmc": suite == "dmc",

@@ -14,6 +14,7 @@ import torch
 from numba import types
 from numba.core import cgutils
 from torch import Tensor
+from torch.nn import functional
 
 from lzero_ext.fast.interpreter import call_interpreter, interpreter_address
 from lzero_ext.fast.jit import intrinsic, kernel, kernel_part
@@ -35,9 +36,19 @@ def fits(x: Tensor, weight: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and not (weight.shape[0] % LANES or weight.shape[1] % LANES)
 
 
-def convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`conv2d` of `relu(x)` with a padding of 1, for what `fits`. It is quickest with the channels last in memory."""
-    return _Convolution.apply(x, weight, bias)
+def convolve(x: Tensor, weight: Tensor, bias: Tensor, dilation: int = 1) -> Tensor:
+    """`conv2d` of `relu(x)` that keeps the size, for what `fits`. It is quickest with the channels last in memory."""
+    if dilation == 1:
+        return _Convolution.apply(x, weight, bias)
+    (height, width), step = x.shape[2:], dilation
+    cells = x.permute(0, 2, 3, 1)
+    if height % step or width % step:
+        cells = functional.pad(cells, (0, 0, 0, -width % step, 0, -height % step))
+    # Cells that are a step apart form maps of their own: [B, step, step, H / step, W / step, C].
+    apart = cells.unflatten(2, (-1, step)).unflatten(1, (-1, step)).permute(0, 2, 4, 1, 3, 5)
+    found = _Convolution.apply(apart.flatten(0, 2).permute(0, 3, 1, 2), weight, bias).permute(0, 2, 3, 1)
+    found = found.unflatten(0, apart.shape[:3]).permute(0, 3, 1, 4, 2, 5).reshape(*cells.shape[:3], -1)
+    return found[:, :height, :width].permute(0, 3, 1, 2)
 
 
 class _Convolution(torch.autograd.Function):

@@ -31,8 +31,8 @@ class ImageEncoder(nn.Module):
         self.vector = nn.Linear(numbers, width) if numbers else None
         self.memory_gate = (memory := memory_of(settings)) and MemoryGate(memory, numbers, settings.frame_stack_num)
         self.hidden_norm = nn.LayerNorm(width)
-        # With more layers after a screen's features, the small gaps between actions are learnt much later.
-        is_shallow = any(isinstance(tower, ScreenTower) for tower in self.towers)
+        # With more layers after a screen's features, the small gaps between choices are learnt much later.
+        is_shallow = not settings.continuous_action_space and any(isinstance(x, ScreenTower) for x in self.towers)
         self.outer = nn.Identity() if is_shallow else nn.Linear(width, width)
         self.norm = nn.Identity() if is_shallow else nn.LayerNorm(width)
         self.motion = MotionHead(settings)  # only the loss calls it

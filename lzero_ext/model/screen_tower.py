@@ -49,7 +49,7 @@ class ScreenTower(nn.Module):
         )
         self.place = nn.Parameter(torch.zeros(1, narrow, *sides))
         self.far = nn.Sequential(
-            _Convolution(narrow, wide), nn.MaxPool2d(2, ceil_mode=True), _Convolution(wide, wide), nn.ReLU(inplace=True)
+            _Convolution(narrow, wide), _Convolution(wide, wide, 2), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()
         )
         self.for_window = nn.Linear(narrow, _WINDOW_CHANNELS) if is_located else None
         places = 2 + math.prod(math.ceil(side / 2) for side in sides)
@@ -131,12 +131,12 @@ class _Changes(nn.Linear):
 class _Convolution(nn.Conv2d):
     """A ReLU, and then 3×3 filters."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, 3, padding=1)
+    def __init__(self, inputs: int, outputs: int, dilation: int = 1) -> None:
+        super().__init__(inputs, outputs, 3, padding=dilation, dilation=dilation)
 
     def forward(self, x: Tensor) -> Tensor:
         if allows_winograd() and winograd.fits(x, self.weight):
-            return winograd.convolve(x, self.weight, cast(Tensor, self.bias))
+            return winograd.convolve(x, self.weight, cast(Tensor, self.bias), self.dilation[0])
         return super().forward(x.relu())
 
 

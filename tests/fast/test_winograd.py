@@ -9,16 +9,17 @@ from lzero_ext.fast import winograd
 CHANNELS = st.sampled_from([16, 32, 48, 144])
 
 
-@given(st.integers(1, 5), CHANNELS, CHANNELS, st.integers(1, 13), st.integers(1, 13), st.booleans())
-@example(32, 32, 32, 16, 16, True)
-def test_it_gives_torchs_results_and_gradients(rows, inputs, outputs, height, width, has_channels_last):
+@given(st.integers(1, 5), CHANNELS, CHANNELS, st.integers(1, 13), st.integers(1, 13), st.booleans(), st.integers(1, 2))
+@example(32, 32, 32, 16, 16, True, 1)
+def test_it_gives_torchs_results_and_gradients(rows, inputs, outputs, height, width, has_channels_last, step):
     torch.manual_seed(0)
     layout = torch.channels_last if has_channels_last else torch.contiguous_format
     shapes = (rows, inputs, height, width), (outputs, inputs, 3, 3), (rows, outputs, height, width)
     x, weight, gradient = (torch.randn(shape).contiguous(memory_format=layout) for shape in shapes)
     given = [each.requires_grad_() for each in (x, weight, torch.randn(outputs))]
     exact = [each.detach().double().requires_grad_() for each in given]
-    ours, theirs = winograd.convolve(*given), functional.conv2d(exact[0].relu(), *exact[1:], padding=1)
+    ours = winograd.convolve(*given, step)
+    theirs = functional.conv2d(exact[0].relu(), *exact[1:], padding=step, dilation=step)
     found = ours, *torch.autograd.grad(ours, given, gradient)
     expected = theirs, *torch.autograd.grad(theirs, exact, gradient.double())
     for one, other in zip(found, expected, strict=True):
