@@ -33,7 +33,7 @@ class PolicySettings(Section):
     num_threads: Count | None = setting(None, "The most threads for the kernels and for torch. Unset: by the cores.")
     fused_search: bool = setting(True, "Compile the search with its model, on a GPU too. `false`: call it in torch.")
     fused_update: bool = setting(True, "Compile the update, or make it a CUDA graph. `false`: use plain autograd.")
-    mixed_precision: bool = setting(True, "Update in bfloat16 where the hardware has it: on CUDA, or for screens.")
+    mixed_precision: bool = setting(True, "Update less exactly where that is quicker: on CUDA, or for screens.")
 
     plan_with: Literal["auto", "model", "environment"] = setting(
         "auto",

@@ -1,4 +1,4 @@
-"""Keeps a program's own torch defaults out of what we build, and says where bfloat16 may be used."""
+"""Keeps a program's own torch defaults out of what we build, and says where convolutions may be less exact."""
 
 import contextlib
 import contextvars

@@ -1,7 +1,7 @@
 """3×3 convolutions with a quarter of the multiplications, by Winograd's F(4×4, 3×3) (Lavin and Gray, arXiv 1509.09308).
 
-Each 4×4 tile of the result comes from the 6×6 cells around it. Those, and the filters, are brought to 36 points, at each
-of which the convolution is one matrix product over the channels. Results are right to about 1e-5 of their size.
+Each 4×4 tile of the result comes from the 6×6 cells around it. Those, and the filters, are brought to 36 points, at
+each of which the convolution is one matrix product over the channels. Results are right to about 1e-5 of their size.
 """
 
 import functools

@@ -22,7 +22,6 @@ class MotionHead(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self._images, self._stack = settings.images or (), settings.frame_stack_num
-        self._reads_screens = settings.screen_encoder != "plain" and any(image.is_screen for image in self._images)
         self._cells = [[math.ceil(side / _MOTION_CELLS) for side in image.shape[1:3]] for image in self._images]
         count = sum(
             math.ceil(image.shape[1] / tall) * math.ceil(image.shape[2] / wide)
@@ -40,8 +39,6 @@ class MotionHead(nn.Module):
         logits = self.linear(latents[-len(mask) :]).float()
         changed = in_torch(self._changed_cells, stacks, shape=logits.shape).detach()
         per_cell = functional.softplus(logits) - logits * changed  # the binary cross-entropy
-        if self._reads_screens:  # a cut or a noisy camera shows no small thing, and would drown the other losses
-            mask = mask * (1 - changed.mean(2))
         return (per_cell.mean(2) * mask * weights).mean()
 
     def _changed_cells(self, stacks: torch.Tensor) -> torch.Tensor:

@@ -10,9 +10,10 @@ from toys import Match
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.config.settings import ModelSettings
 from lzero_ext.envs.codecs import ObservationCodec
+from lzero_ext.fast.precision import coarse_convolutions
 from lzero_ext.model.image_inputs import ImageInputs
 from lzero_ext.model.patches import as_patches
-from lzero_ext.model.screen_tower import Locator, _window
+from lzero_ext.model.screen_tower import Locator, ScreenTower, _window
 
 SCREEN = spaces.Box(0, 255, (32, 36, 3), np.uint8, seed=0)
 CUES = [SCREEN.sample(), SCREEN.sample()]
@@ -30,6 +31,21 @@ def test_the_kernel_shifts_and_cuts_a_stack_as_torch_does(shape):
     expected = as_patches(inputs.image(torch.from_numpy(frames), 0, True), codec.images[0].shape, (4, 4), (0, 0))
     torch.testing.assert_close(found, expected)
     assert not torch.equal(found, inputs.screen(torch.from_numpy(frames), 0, 4, augments=False))
+
+
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_the_quicker_convolutions_of_an_update_are_near_those_of_acting(has_bfloat16, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)  # torch can emulate it
+    torch.manual_seed(0)
+    (image,) = ObservationCodec(SCREEN, "auto").images
+    tower = ScreenTower(image, ModelSettings(action_space_size=2, screen_encoder="pooled"))
+    patches, found = torch.randn(4, 8, 9, 48), []
+    for is_coarse in (False, True):
+        with coarse_convolutions(is_coarse):
+            features = tower(patches)
+        found.append((features, *torch.autograd.grad(features.square().sum(), tower.stages[0].weight)))
+    for exact, coarse in zip(*found, strict=True):
+        assert 0 < (coarse - exact).norm() / exact.norm() < (0.2 if has_bfloat16 else 1e-4)
 
 
 def test_the_locator_finds_the_thing_that_the_actions_move():
@@ -66,7 +82,7 @@ def test_continuous_actions_keep_their_exploration_and_their_q_heads():
     )
     assert on_screen.fixed_temperature_value == plain.fixed_temperature_value != choices.fixed_temperature_value
     assert on_screen.model.q_head_hidden_channels == plain.model.q_head_hidden_channels
-    assert on_screen.model.screen_encoder == "centred"
+    assert on_screen.model.screen_encoder == "pooled"
 
 
 def test_a_screen_is_learnt_and_its_run_resumes_exactly():

@@ -26,6 +26,7 @@ SCREEN = pictures(1, 32, 36, 1)
 SCREEN["model"] |= {"screen_encoder": "centred"}
 CASES = {
     "plain returns": PLAIN,
+    "plain returns of amounts": PLAIN | {"model": {"continuous_action_space": True}},
     "defaults": {"q_heads": True, "actions": 3},
     "Q of continuous actions": {"q_heads": True, "actions": 3, "model": {"continuous_action_space": True}},
     "Q of parts": {"q_heads": True, "actions": 24, "td_steps": 2, "model": {"action_counts": [3, 19, 2]}},
@@ -78,6 +79,21 @@ def test_plain_returns_are_the_same_as_when_every_state_is_encoded(unrolled, ste
         found.append((targets.first_q, targets.values * targets.value_mask))
     assert horizon.steps >= unrolled
     assert settings.policy.judges_last_state_only == (steps >= unrolled)
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+def test_so_are_those_of_continuous_actions(monkeypatch):
+    sizes = {"num_unroll_steps": 4, "td_steps": 4, "model": {"continuous_action_space": True}}
+    short, whole = (settings_with(**PLAIN | sizes | {"ssl_loss_weight": weight}) for weight in (0, 1))
+    network, found = random_network(short), []
+    monkeypatch.setattr(torch, "randn", torch.zeros)  # the two ways draw different counts of actions
+    for settings in (short, whole):
+        judge = bootstrap_for(network, network.model, settings.policy)
+        batch = judge.prepare(random_buffer(settings).sample(200, np.random.default_rng(0)))
+        with torch.no_grad():
+            targets = make_targets(batch := Batch._make(map(torch.from_numpy, batch)), judge(batch), settings.policy)
+        assert (targets.latents is None) == (settings is short)
+        found.append((targets.first_q, targets.values * targets.value_mask))
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 

@@ -30,7 +30,8 @@ def test_a_saved_agent_sees_pictures_without_being_told():
     agent.save_pretrained("saved", seeds=0, video=False)
     loaded = EfficientZeroAgent.from_pretrained("saved")
     picture, _ = loaded.make_env().reset(seed=0)
-    assert picture.shape == (64, 64, 3) and picture.min() < 128 < picture.max()
+    assert picture.shape == (64, 64, 3)
+    assert picture.min() < 128 < picture.max()
     assert loaded.plan(picture).value == agent.plan(picture, new_episode=True).value
 
 
