@@ -17,6 +17,7 @@ policy:
   # predict, which the agent would otherwise take for chance.
   adapt_to_chance: false
   advantage_learning: false
+  explore_with_target: true
   fixed_temperature_value: 0
   gumbel_value_scale: 10
   max_action_hold: 1

@@ -41,7 +41,7 @@ _SEEDING = threading.RLock()  # copies draw from the global generators, which al
 
 
 class EfficientZero(Resumable):
-    """It explores with the latest weights, and otherwise acts with their average. Values are in the user's units."""
+    """It explores with recent weights, and otherwise acts with their average. Values are in the user's units."""
 
     saved = ("reward_scale", "_exploration", "simulator_steps", "planner", "imagined")
     simulator_steps = acting_simulator_steps = 0  # those taken in copies of the environment, to explore and to act
@@ -80,7 +80,8 @@ class EfficientZero(Resumable):
         self._history = History(settings.model.frame_stack_num, memory_of(settings.model))
         self.imagined = ImaginedPaths(settings, self.network)
         self.planner = RulePlanner(settings, self.network, self.reward_scale, self.imagined)
-        self._searcher = Searcher(LatentWorld(self.network), settings, self.search_threads)
+        self.explorer = self.learner.target if settings.explore_with_target else self.network
+        self._searcher = Searcher(LatentWorld(self.explorer), settings, self.search_threads)
         for_acting = partial(searcher_for_acting, (self.average or self).network, threads=self.search_threads)
         self.acting_searcher = for_acting(settings)
         self._monitoring_searcher = for_acting(settings.for_monitoring) if settings.rolls_out else None

@@ -74,7 +74,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (p.optim_type == "SGD", "policy.optim_type is SGD", "adam_epsilon"),
         (not p.use_priority, "policy.use_priority is off", "priority_prob_* max_priority use_max_priority_*"),
         (not p.use_reanalyze, "policy.use_reanalyze is off", "reanalyze_*"),
-        (not p.use_target_network, "policy.use_target_network is off", "target_update*"),
+        (not p.use_target_network, "policy.use_target_network is off", "target_update* explore_with_target"),
         (not p.use_value_prefix, "policy.use_value_prefix is off", "lstm_horizon_len model.lstm_hidden_size"),
         (not p.off_policy_correction, "policy.off_policy_correction is off", "off_policy_method off_policy_tau"),
         (p.off_policy_method != "age", "policy.off_policy_method is trace", "off_policy_tau"),

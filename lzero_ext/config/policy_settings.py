@@ -143,6 +143,7 @@ class PolicySettings(Section):
         "average", "The target network is a moving `average` of the weights, or a `copy` that is renewed now and then."
     )
     target_update_freq: Count = setting(10, "The updates that this average spans, or that lie between two copies.")
+    explore_with_target: bool = setting(False, "Collect with the target network, which changes its mind less often.")
     use_reanalyze: bool = setting(False, "Refresh targets by searching stored positions again, oldest search first.")
     reanalyze_interval: Count = setting(16, "Updates between reanalyses.")
     reanalyze_batch_size: Count = setting(512, "Positions in one reanalysis.")

@@ -28,7 +28,12 @@ _BEFORE_Q_HEADS = {
     "policy": {"model": {"num_q_heads": 0}, "backup": "mean", "target_update": "copy", "random_action_share": 0.0}
 }
 _BEFORE_SCREENS = {
-    "policy": {"model": {"screen_encoder": "plain"}, "horizon_annealing": 0, "adam_epsilon": 1e-8},
+    "policy": {
+        "model": {"screen_encoder": "plain"},
+        "horizon_annealing": 0,
+        "adam_epsilon": 1e-8,
+        "explore_with_target": False,
+    },
     "env": {"atari": {"eval_epsilon": 0.0}},
 }
 _METRICS_OF_SAVE_1 = (

@@ -8,6 +8,7 @@ from helpers import quick_agent, weights_of
 from toys import Match
 
 from lzero_ext import EfficientZeroAgent
+from lzero_ext.algorithm.context import Observations
 from lzero_ext.config.settings import ModelSettings
 from lzero_ext.envs.codecs import ObservationCodec
 from lzero_ext.fast.precision import coarse_convolutions
@@ -96,3 +97,14 @@ def test_a_screen_is_learnt_and_its_run_resumes_exactly():
     resumed.train(40)
     assert weights_of(whole).equal(weights_of(resumed))
     assert whole.batch_evaluate(20).eval_value == 1
+
+
+@pytest.mark.parametrize("by_target", [True, False])
+def test_the_target_network_can_be_the_one_that_collects(by_target):
+    agent = quick_agent(Match, {"policy.explore_with_target": by_target})
+    with torch.no_grad():
+        for network, favourite in ((agent.policy.learner.target, 1), (agent.policy.network, 0)):
+            for head in network.model.q_heads.heads:
+                head[-1].bias[1 + favourite] = 10
+    seen = Observations(np.zeros((50, 2), np.float32), np.ones((50, 2), bool))
+    assert set(agent.policy.explore(seen, temperature=0).action) == {int(by_target)}

@@ -117,7 +117,7 @@ class RayWorkers(Workers):
         """Weights may have been loaded since the last call, so they are sent afresh."""
         state = state_of_policy(self._policy) if self.actors.learners else None
         self.actors.wait_for_learners([learner.follow.remote(state) for learner in self.actors.learners])
-        network, target = self._policy.learner.network, self._policy.learner.target
+        network, target = self._policy.explorer, self._policy.learner.target
         self._acting_weights = publisher(network, self._policy)
         self._target_weights = self._acting_weights if target is network else publisher(target, self._policy)
 
