@@ -86,6 +86,8 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> 
         layers.append({"env": {"atari": {"eval_epsilon": 0}}})
     if suite == "dmc" and "pixels" in names:  # in a shorter step, most things move by less than a pixel
         layers.append({"env": {"action_repeat": _CONTROL_REPEATS}})
+    if known.get("env.from_pixels"):  # a process that is forked from one that has drawn with OpenGL hangs
+        layers.append({"env": {"manager": {"context": "spawn"}}})
     if own_env:  # the user decides what a step and an observation are
         layers.append({"env": {"action_repeat": 1}, "policy": {"model": {"frame_stack_num": 1}}})
     # One picture shows no speed. With other channels than grey or colour, it is most likely a stack already.

@@ -49,6 +49,8 @@ class Config:
         if self._given.pop("policy.adapt_discount", False):  # in a run's stored config, or a sweep's
             self._notes.append("policy.adapt_discount has no effect, because the discount no longer follows the data.")
         _refuse_unknown_keys(self._given)
+        if stored.get(key := "env.from_pixels") not in (None, self._given.get(key, stored.get(key))):
+            raise ConfigError(f"These weights were trained with {key} = {stored[key]}. Leave it out, or start anew.")
         if inherited and not self._given.get("preset"):
             self._stored = {**inherited, **stored}
 
@@ -267,5 +269,9 @@ def _check_together(settings: Settings) -> None:
         raise ConfigError(
             "policy.simulator_search: graph needs one player, listed actions and policy.search: gumbel. Use tree."
         )
+    if settings.env.from_pixels and policy.uses_simulator:
+        raise ConfigError("Copies of the environment draw no pictures. Remove env.from_pixels or policy.plan_with.")
+    if settings.env.from_pixels and settings.env.image_layout == "channels_first":
+        raise ConfigError("The pictures of env.from_pixels have their channels last. Remove env.image_layout.")
     if policy.device == "cuda" and not policy.cuda:
         raise ConfigError("policy.device is cuda, but policy.cuda is false. Remove one of them.")

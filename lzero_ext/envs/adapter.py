@@ -17,7 +17,7 @@ from lzero_ext.envs.interface import read_reset, read_step, snapshot
 from lzero_ext.envs.legality import Legality
 from lzero_ext.envs.making import EnvFunction, make_configured_env
 from lzero_ext.envs.masks import MASK_KEY, MaskMethod, find_mask, mask_method_of
-from lzero_ext.model.history import Running
+from lzero_ext.model.history import History, Running
 
 ENV_TYPE = "lzero_ext_gymnasium"
 _ENCODING = {"model_type", "frame_stack_num", "memory", "reads_player", "counts", "learns_rules"}
@@ -107,6 +107,11 @@ class GymnasiumAdapter(BaseEnv):
 
     def __repr__(self) -> str:
         return f"GymnasiumAdapter({self.env})"
+
+    def restack(self, frames: int) -> None:
+        if frames != (history := self.description.history).stack:
+            self._cfg = self._cfg | {"encoding": self._cfg["encoding"] | {"frame_stack_num": frames}}
+            self._adopt(self.description._replace(history=History(frames, history.memory)))
 
     def _adopt(self, description: EnvDescription) -> None:
         self.description, self._mask_method = description, mask_method_of(self.env)

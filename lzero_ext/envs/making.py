@@ -17,7 +17,7 @@ from lzero_ext.envs.game import AgainstOpponent, SelfPlay, is_game
 from lzero_ext.envs.interface import LegacyEnv, is_current, read_reset, read_step, takes
 from lzero_ext.envs.masks import find_mask, mask_method_of, mask_rows
 from lzero_ext.envs.rendering import frame_rate_of, switch_to_pictures
-from lzero_ext.envs.suites import MinAtarFixes, make_game, missing_package, register_suite
+from lzero_ext.envs.suites import MinAtarFixes, MujocoFixes, make_game, missing_package, register_suite
 from lzero_ext.errors import ConfigError
 
 EnvFunction = Callable[..., Any]
@@ -43,6 +43,8 @@ def make_configured_env(cfg: Mapping[str, Any], function: EnvFunction | None, re
         env = MinAtarFixes(env)
     elif suite == "dmc":
         env.metadata = {**env.metadata, "render_fps": 1 / env.get_wrapper_attr("dt")}
+    elif (render or from_pixels) and env.has_wrapper_attr("mujoco_renderer"):
+        env = MujocoFixes(env)
     env = ActionRepeat(env, repeats) if repeats > 1 else env
     return (FromControlCamera if suite == "dmc" else FromPixels)(env) if from_pixels else env
 

@@ -77,8 +77,10 @@ class ManagedEnv:
             self._adapter.env, self._adapter.description._replace(is_legal=self._blueprint.cfg.get("is_legal"))
         )
 
-    def reset(self, seed: int | None = None, limit: int | None = None, films: bool = False, raw: bool = False) -> Any:
-        """Without a seed, this is the manager's launch. The other arguments are those of `PoolOptions`."""
+    def reset(
+        self, seed: int | None = None, limit: int | None = None, films: bool = False, raw: bool = False, stack: int = 1
+    ) -> Any:
+        """Without a seed, this is the manager's launch. The other arguments are the pool's."""
         self._is_launched = True
         if seed is None:
             return None
@@ -90,6 +92,7 @@ class ManagedEnv:
                 self._adapter.env.unwrapped.render_mode = None
             self._adapter.limit, self._films, self._is_raw = limit or math.inf, films, raw
             self._was_switched = films and switch_to_pictures(self._adapter.env)
+            self._adapter.restack(stack)
             observation = self._with_extras(self._adapter.reset(seed))
             if self._adapter.description is not self._made:  # the reset has changed the spaces
                 self._made = observation["description"] = self._adapter.description

@@ -19,6 +19,7 @@ from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.managed import ONE_INSTANCE, Blueprint, Failure, ManagedEnv
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError, EnvError, VideoError
+from lzero_ext.model.history import History
 from lzero_ext.rules.past import blank_pasts, remember
 
 
@@ -90,11 +91,17 @@ class EnvPool:
         pool.options, pool._is_lent = options, True
         return pool
 
+    def restack(self, frames: int) -> None:
+        """From the next reset on. A single instance is opened before its spaces have decided this."""
+        if frames != (history := self.description.history).stack:
+            self._adopt(self.description._replace(history=History(frames, history.memory)))
+
     def reset(self, seeds: Mapping[int, int]) -> None:
         limit, films, raw, check = self.options
         with self._watched("at a reset"):
             with root_logger_untouched():
-                self._manager.reset({i: {"seed": seeds[i], "limit": limit, "films": films, "raw": raw} for i in seeds})
+                common = {"limit": limit, "films": films, "raw": raw, "stack": self.description.history.stack}
+                self._manager.reset({i: {"seed": seeds[i], **common} for i in seeds})
             ready = self._manager.ready_obs
             shown = [self._unless_failed(env_id, ready[env_id]) for env_id in seeds]
             unchecked = [seen["description"] for seen in shown if "description" in seen]  # the reset changed these

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import reprlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -68,7 +69,8 @@ def render_frame(
     if frame.ndim == 2:
         frame = frame[..., None]
     if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or frame.dtype != np.uint8 or not frame.size:
-        raise fault(f"The environment rendered no picture, but {frame.dtype} of shape {frame.shape}. {remedy}")
+        found = f"{frame.dtype} of shape {frame.shape}" if frame.ndim else reprlib.repr(frame.item())
+        raise fault(f"The environment rendered no picture, but {found}. {remedy}")
     frame = frame.repeat(3, axis=2) if frame.shape[2] == 1 else frame[..., :3]
     if frame.shape[0] % 2 or frame.shape[1] % 2:
         frame = np.pad(frame, ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), mode="edge")

@@ -122,6 +122,7 @@ class EnvSource:
         if self.is_single:
             if not (self._only and self._only.is_open):
                 self._only = self._new_pool(function, 1, adapter_config(self.settings), PoolOptions())
+            self._only.restack(self.settings.policy.model.frame_stack_num)
             return self._only.lent(options)
         if is_train and self._vector:
             made, self._vector = self._vector, None

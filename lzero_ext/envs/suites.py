@@ -8,6 +8,7 @@ import pkgutil
 import re
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -114,3 +115,28 @@ class MinAtarFixes(gymnasium.Wrapper):
     def render(self) -> Any:
         cells = (np.asarray(self.env.render()) * 255).astype(np.uint8)
         return cells.repeat(_MINATAR_CELL_PIXELS, 0).repeat(_MINATAR_CELL_PIXELS, 1)
+
+
+class MujocoFixes(gymnasium.Wrapper):
+    """Draws and frees in its own OpenGL context. Gymnasium uses the latest one, which spoils another's pictures."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._renderer = env.get_wrapper_attr("mujoco_renderer")
+        self._free = weakref.finalize(self, _free_viewer, self._renderer)
+
+    def render(self) -> Any:
+        if self._renderer.viewer:
+            self._renderer.viewer.make_context_current()
+        return self.env.render()
+
+    def close(self) -> None:
+        self._free()
+        self.env.close()
+
+
+def _free_viewer(renderer: Any) -> None:
+    if viewer := renderer.viewer:
+        viewer.make_context_current()
+        viewer.con.free()
+        viewer.free()

@@ -237,11 +237,12 @@ class VectorPool:
 def _require_usable(env: VectorEnv, cfg: Mapping[str, Any]) -> None:
     for key, is_set in (
         ("action_repeat", cfg["action_repeat"] > 1),
-        ("from_pixels", cfg["from_pixels"]),
         ("collect_max_episode_steps", cfg["collect_max_episode_steps"] and cfg["is_train"]),
     ):
         if is_set:
             raise ConfigError(f"env.{key} needs environments that can be reset one by one. Do that in your VectorEnv.")
+    if cfg["from_pixels"]:
+        raise ConfigError("env.from_pixels is not for a VectorEnv. Pass a function that makes one environment.")
     if getattr(env.unwrapped, "batch_size", env.num_envs) != env.num_envs and hasattr(env.unwrapped, "recv"):
         raise ConfigError("This VectorEnv returns only some of its environments in each step. Leave batch_size out.")
 

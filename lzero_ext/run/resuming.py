@@ -105,7 +105,7 @@ def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
 
 
 def _way_on(key: str) -> str:
-    if key.removeprefix("policy.model.") in (*_DATA_LAYOUT, *_PAST):
+    if key.removeprefix("policy.model.") in (*_DATA_LAYOUT, *_PAST, "env.from_pixels"):
         return "Start a new run: this one's weights and data do not fit."
     weights = "" if key.startswith(ARCHITECTURE) else "its weights (policy_state_dict=, --weights) and "
     return f"Start a new run from {weights}its data (replay=, --replay)."

@@ -67,3 +67,40 @@ print(first.shape, 0 < (first != later).mean() < 0.2)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert (done.stdout, "Exception ignored" in done.stderr) == ("(64, 64, 3) True\n", False)
+
+
+@pytest.mark.parametrize("values", [{"policy.plan_with": "environment"}, {"env.image_layout": "channels_first"}])
+def test_settings_that_cannot_go_with_it_are_refused(values):
+    with pytest.raises(LzeroError, match=r"env\.from_pixels"):
+        quick_agent(Painted, SEEING | values)
+
+
+def test_weights_keep_what_they_saw():
+    quick_agent(Painted, SEEING, exp_name="run").train(4)
+    with pytest.raises(LzeroError, match=r"trained with env\.from_pixels = True"):
+        quick_agent(Painted, {"env.from_pixels": False}, policy_state_dict="run")
+
+
+def test_one_instance_can_serve_for_training_and_evaluation():
+    rig, one_each = Painted(), {"env.collector_env_num": 1, "env.evaluator_env_num": 1}
+    agent = quick_agent(lambda: rig, SEEING | one_each)
+    assert agent.train(48).updates == 4
+    assert agent.deploy(True).videos
+    assert agent.train(8).updates == 8
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="there is nothing to render MuJoCo with")
+def test_mujocos_pictures_outlast_other_environments_and_reach_subprocesses():
+    script = """
+from lzero_ext import EfficientZeroAgent
+cfg = {"env.from_pixels": True, "env.manager.type": "subprocess", "env.collector_env_num": 1}
+cfg |= {"env.n_evaluator_episode": 1, "env.evaluator_env_num": 1}
+ours, other = (EfficientZeroAgent(x, cfg={"env.from_pixels": True}).make_env() for x in ("Hopper-v5", "Reacher-v5"))
+first, _ = ours.reset(seed=0)[0], other.reset(seed=0)
+second, _ = ours.reset(seed=0)[0], other.close()
+print(first.any(), (first == second).all(), (first == ours.reset(seed=0)[0]).all())
+EfficientZeroAgent("InvertedPendulum-v5", cfg=cfg).train(4)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True, timeout=150)
+    assert (done.stdout, "Exception ignored" in done.stderr) == ("True True True\n", False)
