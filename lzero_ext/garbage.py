@@ -17,9 +17,7 @@ def collection_paused() -> Iterator[None]:
         if was_enabled:
             if owns_process:
                 gc.freeze()
-            elif (
-                not gc.get_freeze_count()
-            ):  # there and back moves all objects to the generation that is seldom searched
+            elif not gc.get_freeze_count():  # there and back moves all to the generation that is seldom searched
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()

@@ -39,7 +39,8 @@ BUDGETS = {
     "Pendulum-v1": 6_000,
 }
 _MUJOCO_BUDGET = 100_000
-_SCREEN_STACK = _CONTROL_REPEATS = 4
+_SCREEN_STACK = 4
+_CONTROL_REPEATS = 4
 # Of these, the presets for continuous actions and for games keep what they have without a screen.
 _FOR_LONE_CHOICES = (
     *("adapt_to_chance", "advantage_learning", "fixed_temperature_value", "max_action_hold"),

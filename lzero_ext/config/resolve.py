@@ -49,7 +49,8 @@ class Config:
         if self._given.pop("policy.adapt_discount", False):  # in a run's stored config, or a sweep's
             self._notes.append("policy.adapt_discount has no effect, because the discount no longer follows the data.")
         _refuse_unknown_keys(self._given)
-        if stored.get(key := "env.from_pixels") not in (None, self._given.get(key, stored.get(key))):
+        key = "env.from_pixels"
+        if key in stored and self._given.get(key, stored[key]) != stored[key]:
             raise ConfigError(f"These weights were trained with {key} = {stored[key]}. Leave it out, or start anew.")
         if inherited and not self._given.get("preset"):
             self._stored = {**inherited, **stored}

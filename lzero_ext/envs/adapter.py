@@ -11,13 +11,13 @@ from gymnasium import spaces
 
 from lzero_ext.config.settings import Settings
 from lzero_ext.engine.imports import ENV_REGISTRY, BaseEnv, BaseEnvTimestep
-from lzero_ext.envs.description import EnvDescription, describe_env
+from lzero_ext.envs.description import EnvDescription, describe_env, with_stack
 from lzero_ext.envs.game import SWITCH_KEY
 from lzero_ext.envs.interface import read_reset, read_step, snapshot
 from lzero_ext.envs.legality import Legality
 from lzero_ext.envs.making import EnvFunction, make_configured_env
 from lzero_ext.envs.masks import MASK_KEY, MaskMethod, find_mask, mask_method_of
-from lzero_ext.model.history import History, Running
+from lzero_ext.model.history import Running
 
 ENV_TYPE = "lzero_ext_gymnasium"
 _ENCODING = {"model_type", "frame_stack_num", "memory", "reads_player", "counts", "learns_rules"}
@@ -109,9 +109,9 @@ class GymnasiumAdapter(BaseEnv):
         return f"GymnasiumAdapter({self.env})"
 
     def restack(self, frames: int) -> None:
-        if frames != (history := self.description.history).stack:
+        if frames != self.description.history.stack:
             self._cfg = self._cfg | {"encoding": self._cfg["encoding"] | {"frame_stack_num": frames}}
-            self._adopt(self.description._replace(history=History(frames, history.memory)))
+            self._adopt(with_stack(self.description, frames))
 
     def _adopt(self, description: EnvDescription) -> None:
         self.description, self._mask_method = description, mask_method_of(self.env)

@@ -84,6 +84,10 @@ def history_for(model: Mapping[str, Any], observations: ObservationCodec, action
     return History(model.get("frame_stack_num", 1), memory)
 
 
+def with_stack(description: EnvDescription, frames: int) -> EnvDescription:
+    return description._replace(history=History(frames, description.history.memory))
+
+
 def describe_env(cfg: Mapping[str, Any], env: gymnasium.Env) -> EnvDescription:
     layers = list(layers_of(env))
     flattened = [layer.env.observation_space for layer in layers if type(layer).__name__ == "FlattenObservation"]

@@ -15,11 +15,10 @@ from easydict import EasyDict
 from lzero_ext.algorithm.context import Observations
 from lzero_ext.config.settings import ManagerSettings
 from lzero_ext.engine.imports import create_env_manager, get_env_manager_cls, root_logger_untouched
-from lzero_ext.envs.description import EnvDescription
+from lzero_ext.envs.description import EnvDescription, with_stack
 from lzero_ext.envs.managed import ONE_INSTANCE, Blueprint, Failure, ManagedEnv
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError, EnvError, VideoError
-from lzero_ext.model.history import History
 from lzero_ext.rules.past import blank_pasts, remember
 
 
@@ -93,8 +92,8 @@ class EnvPool:
 
     def restack(self, frames: int) -> None:
         """From the next reset on. A single instance is opened before its spaces have decided this."""
-        if frames != (history := self.description.history).stack:
-            self._adopt(self.description._replace(history=History(frames, history.memory)))
+        if frames != self.description.history.stack:
+            self._adopt(with_stack(self.description, frames))
 
     def reset(self, seeds: Mapping[int, int]) -> None:
         limit, films, raw, check = self.options

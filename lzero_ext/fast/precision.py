@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 
 _WAY = contextvars.ContextVar("way", default="exact")
-_MOST_THREADS = 2  # with more, torch's convolutions are sooner than Winograd's on one
+_MOST_THREADS = 2  # Winograd's kernels use one thread, and are about twice as quick as torch's on one
 
 
 @contextlib.contextmanager

@@ -228,7 +228,7 @@ def _backward(
     blank: np.ndarray,
     ops: np.ndarray,
 ) -> None:
-    """The inputs are transformed again, which is quicker than fetching their points from memory."""
+    """The inputs are transformed again, so that their points need not be kept."""
     for first in range(0, _tile_count(x), _AT_ONCE):
         _from_inputs(x, first, before, blank, blank)
         _from_gradients(given, first, after, blank, blank)
