@@ -3,13 +3,15 @@
 python benchmarks/atari.py all            # those that have no result yet. Start it once for each core
 python benchmarks/atari.py Pong Boxing
 python benchmarks/atari.py                # only print the tables
+
+A game that was interrupted goes on from its last save, and then has no time in its result.
 """
 
 import argparse
 import csv
 import json
+import shutil
 import statistics
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
@@ -23,6 +25,7 @@ from lzero_ext import EfficientZeroAgent
 from lzero_ext.envs.atari import human_normalised
 
 RESULTS = Path(__file__).parent / "scores" / "atari"
+RUNS = Path(__file__).parents[1] / "runs" / "atari"
 _PUBLISHED = (Path(__file__).parent / "results" / "published_atari.csv").read_text().split()
 GAMES = {row.pop("game"): {key: float(x) for key, x in row.items()} for row in csv.DictReader(_PUBLISHED)}
 PEERS = {"dreamerv3": "DreamerV3", "efficientzero": "EfficientZero", "bbf": "BBF"}
@@ -33,12 +36,17 @@ SEED, STEPS, EPISODES = 201, 100_000, 20  # that seed is never used for tuning
 def run(game: str) -> None:
     # Convolutions round differently with more threads. Evaluations on the way would change nothing that is learnt.
     cfg = {"policy.num_threads": 1, "policy.eval_freq": STEPS, "env.n_evaluator_episode": 1}
-    with tempfile.TemporaryDirectory() as folder:
-        agent = EfficientZeroAgent(f"ALE/{game}-v5", SEED, folder, cfg=cfg)
-        minutes = agent.train(STEPS).duration / 60
-        scores = list(agent.batch_evaluate(EPISODES).scores)
-    found = {"seed": SEED, "scores": scores, "minutes": round(minutes, 1), "processor": processor()}
+    folder = RUNS / game
+    resumed = (folder / "saves").exists()
+    agent = (
+        EfficientZeroAgent.resume(folder) if resumed else EfficientZeroAgent(f"ALE/{game}-v5", SEED, folder, cfg=cfg)
+    )
+    seconds = agent.train(STEPS - agent.env_steps).duration
+    scores = list(agent.batch_evaluate(EPISODES).scores)
+    minutes = None if resumed else round(seconds / 60, 1)
+    found = {"seed": SEED, "scores": scores, "minutes": minutes, "processor": processor()}
     (RESULTS / f"{game}.json").write_text(json.dumps(found) + "\n")
+    shutil.rmtree(folder / "saves")  # 400 MB of frames. The checkpoints stay
 
 
 def run_missing() -> None:
