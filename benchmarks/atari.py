@@ -12,6 +12,7 @@ import csv
 import json
 import shutil
 import statistics
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
@@ -41,9 +42,10 @@ def run(game: str) -> None:
     agent = (
         EfficientZeroAgent.resume(folder) if resumed else EfficientZeroAgent(f"ALE/{game}-v5", SEED, folder, cfg=cfg)
     )
-    seconds = agent.train(STEPS - agent.env_steps).duration
+    start = time.process_time()
+    agent.train(STEPS - agent.env_steps)
+    minutes = None if resumed else round((time.process_time() - start) / 60, 1)  # of CPU time
     scores = list(agent.batch_evaluate(EPISODES).scores)
-    minutes = None if resumed else round(seconds / 60, 1)
     found = {"seed": SEED, "scores": scores, "minutes": minutes, "processor": processor()}
     (RESULTS / f"{game}.json").write_text(json.dumps(found) + "\n")
     shutil.rmtree(folder / "saves")  # 400 MB of frames. The checkpoints stay
