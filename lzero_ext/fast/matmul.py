@@ -17,7 +17,7 @@ from lzero_ext.fast.jit import intrinsic, kernel_part
 from lzero_ext.fast.lanes import FLOATS, LANES, Lanes, load, load_one, maximum, splat, store
 from lzero_ext.fast.ops import DEPTH_BLOCK, Fields
 
-# A tile's sums must fit in registers: 16 vectors do with AVX-512, 4 elsewhere. Fewer than 8 keep it waiting.
+# A tile's sums must fit in registers: 16 vectors do with AVX-512, 6 elsewhere. Fewer than 8 keep it waiting.
 _HAS_WIDE_TILES = "+avx512f" in os.environ.get("NUMBA_CPU_FEATURES", get_host_cpu_features())
 _ROW_BLOCK = 64  # their slice of a stays in cache while the columns pass
 
@@ -64,7 +64,7 @@ def _tiles(rows: int, vectors: int) -> Any:
 
 
 _tiles_4x4, _tiles_4x2, _tiles_4x1, _tiles_1x4, _tiles_1x1 = map(_tiles, (4, 4, 4, 1, 1), (4, 2, 1, 4, 1))
-_tiles_8x2, _tiles_8x1 = _tiles(8, 2), _tiles(8, 1)
+_tiles_8x2, _tall_tiles = _tiles(8, 2), _tiles(8 if _HAS_WIDE_TILES else 6, 1)
 
 
 @kernel_part
@@ -75,7 +75,7 @@ def matmul(op: Any) -> None:
         start, top = block // row_blocks * DEPTH_BLOCK, block % row_blocks * _ROW_BLOCK
         stop, bottom = min(start + DEPTH_BLOCK, op.depth), min(top + _ROW_BLOCK, op.rows)
         whole, column = bottom - bottom % 4, -(-op.width // LANES) * LANES
-        tall = bottom - bottom % 8 if _HAS_WIDE_TILES else top
+        tall = bottom - bottom % 8 if _HAS_WIDE_TILES else top + (whole - top) // 12 * 12  # then fours
         while column:
             vectors = 4 if column >= 4 * LANES else 2 if column >= 2 * LANES else 1
             column -= vectors * LANES
@@ -86,7 +86,7 @@ def matmul(op: Any) -> None:
                 _tiles_4x2(op, (tall, whole, column, start, stop))
             for v in range(vectors - 1, -1, -1):
                 if vectors == 1 or not _HAS_WIDE_TILES:
-                    _tiles_8x1(op, (top, tall, column + v * LANES, start, stop))
+                    _tall_tiles(op, (top, tall, column + v * LANES, start, stop))
                     _tiles_4x1(op, (tall, whole, column + v * LANES, start, stop))
                 if vectors < 4:
                     _tiles_1x1(op, (whole, bottom, column + v * LANES, start, stop))
