@@ -15,9 +15,16 @@ def collection_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
-            if owns_process:
-                gc.freeze()
-            elif not gc.get_freeze_count():  # there and back moves all to the generation that is seldom searched
-                gc.freeze()
-                gc.unfreeze()
             gc.enable()
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    with collection_paused():
+        yield
+        if was_enabled and owns_process:
+            gc.freeze()
+        elif was_enabled and not gc.get_freeze_count():  # there and back moves all to the seldom searched generation
+            gc.freeze()
+            gc.unfreeze()

@@ -1,8 +1,8 @@
 """The front door. Its modules have the names of those in `lzero.agent`."""
 
-from lzero_ext.garbage import collection_paused
+from lzero_ext.garbage import importing
 
-with collection_paused():
+with importing():
     from lzero_ext.agent.efficientzero import EfficientZeroAgent
     from lzero_ext.agent.judging import Comparison
     from lzero_ext.algorithm.results import EvalReturn

@@ -1,7 +1,6 @@
 """Replays a module's functions as CUDA graphs. Launching their kernels one by one takes longer than running them."""
 
 import collections
-import gc
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from lzero_ext.fast.precision import plain_torch
 from lzero_ext.fast.reach import is_foreign
 from lzero_ext.fast.watch import HOOKS
+from lzero_ext.garbage import collection_paused
 
 _PLAIN_CALLS = 2  # before a capture. They set up what libraries load lazily, and spare rare shapes a graph
 _FEWEST_ROWS = 16
@@ -82,14 +82,12 @@ class CudaGraphs:
 
     def _capture(self, function: Callable[..., list[Any]], inputs: list[Tensor], shares: bool) -> _Captured:
         pool = next((x.graph.pool() for x in self._captured.values() if shares and x.shares), None)
-        graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
-        gc.disable()  # freeing another graph would spoil the capture
-        try:
-            with torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"):
-                return _Captured(graph, inputs, function(*inputs), shares)
-        finally:
-            if collects:
-                gc.enable()
+        graph = torch.cuda.CUDAGraph()
+        with (
+            collection_paused(),  # freeing another graph would spoil the capture
+            torch.cuda.graph(graph, pool=pool, stream=self._stream, capture_error_mode="thread_local"),
+        ):
+            return _Captured(graph, inputs, function(*inputs), shares)
 
 
 def with_usual_rows(tensor: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The decorator that every compiled function uses."""
 
+import contextlib
 import functools
-import gc
 import hashlib
 import re
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from numba import extending
 from numba.core import event
 
 from lzero_ext.fast.parts import PartCompiler
+from lzero_ext.garbage import collection_paused
 from lzero_ext.messages import logger
 
 if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
@@ -110,17 +111,18 @@ class _CompileNotice(event.Listener):
 class _CollectionPause(event.Listener):
     """Compiling makes so many objects that Python would search all of torch's for garbage again and again."""
 
-    paused_for: object = None
+    def __init__(self) -> None:
+        self._paused_for, self._pause = None, contextlib.ExitStack()
 
     def on_start(self, started: event.Event) -> None:
-        if _is_ours(started) and gc.isenabled():
-            self.paused_for = started.data
-            gc.disable()
+        if _is_ours(started) and self._paused_for is None:
+            self._paused_for = started.data
+            self._pause.enter_context(collection_paused())
 
     def on_end(self, ended: event.Event) -> None:
-        if ended.data is self.paused_for:
-            self.paused_for = None
-            gc.enable()
+        if ended.data is self._paused_for:
+            self._paused_for = None
+            self._pause.close()
 
 
 event.register("numba:compile", _CompileNotice())
