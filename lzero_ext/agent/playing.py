@@ -162,7 +162,7 @@ class Playing(Assembly):
             envs = self._envs.fresh(function)
             envs.opponent = envs.opponent if opponent is None else as_opponent(opponent)
             evaluator = evaluator.in_other(envs)
-        with self._evaluating, evaluator.isolated(seeds), contextlib.closing(evaluator):
+        with self._evaluating, evaluator.isolation(seeds).active(), contextlib.closing(evaluator):
             if not function:
                 self._trainer.loop.collector.free_only_env()
             self._before_evaluation()

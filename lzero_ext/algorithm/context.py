@@ -46,7 +46,7 @@ class Monitor(Protocol):
 
 
 class RemoteEvaluator(Protocol):
-    """It plays in another process, while learning goes on."""
+    """It plays while learning goes on: in another process, or between this one's updates."""
 
     def start(self, seeds: list[int], checkpoint: Mapping[str, Any]) -> None: ...
     def is_done(self) -> bool: ...

@@ -1,8 +1,9 @@
 """The agent itself: a network, the learner that trains it, and the searches that act with it."""
 
 import contextlib
+import copy
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ from lzero_ext.locks import in_turn
 from lzero_ext.model.composed import ComposedModel
 from lzero_ext.model.history import History
 from lzero_ext.model.memory import memory_of
+from lzero_ext.model.modules import copy_of
 from lzero_ext.model.network import Network
 from lzero_ext.model.own_network import WithQHeads
 from lzero_ext.model.protocol import check_model
@@ -79,12 +81,32 @@ class EfficientZero(Resumable):
         self._exploration = generator(seed, Stream.EXPLORATION)
         self._history = History(settings.model.frame_stack_num, memory_of(settings.model))
         self.imagined = ImaginedPaths(settings, self.network)
-        self.planner = RulePlanner(settings, self.network, self.reward_scale, self.imagined)
         self.explorer = self.learner.target if settings.explore_with_target else self.network
         self._searcher = Searcher(LatentWorld(self.explorer), settings, self.search_threads)
+        self._prepare_to_act()
+
+    def _prepare_to_act(self) -> None:
+        settings = self.settings
+        self.planner = RulePlanner(settings, self.network, self.reward_scale, self.imagined)
         for_acting = partial(searcher_for_acting, (self.average or self).network, threads=self.search_threads)
         self.acting_searcher = for_acting(settings)
         self._monitoring_searcher = for_acting(settings.for_monitoring) if settings.rolls_out else None
+
+    @plain_torch()
+    def stand_in(self) -> "EfficientZero":
+        """A copy that only acts, on one thread, and keeps its weights while this one learns."""
+        other, acting = copy.copy(self), (self.average or self).network
+        other.network, other.average = Network(copy_of(acting.model), self.settings, acting.device), None
+        other.reward_scale, other.search_threads = RewardScale(self.settings), 1
+        other._prepare_to_act()
+        return other
+
+    def act_with(self, tensors: Mapping[str, torch.Tensor], scale: float, closeness: float, rules: Any) -> None:
+        """For a copy that does not learn: take on what another has."""
+        self.network.model.load_state_dict(tensors)
+        self.reward_scale.value = scale
+        self.network.closeness.set(closeness)
+        self.planner.load(rules)
 
     @property
     def chance(self) -> float:

@@ -1,9 +1,9 @@
 """Plays episodes without exploration, and scores them."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +18,24 @@ from lzero_ext.messages import logger
 
 RewardMetric = Callable[[Episode], float]
 Decide = Callable[[Observations, list[list[float]]], np.ndarray]  # with each row's rewards so far, to the actions
+Playing = Generator[None, None, list[Episode]]  # it pauses after each decision and each step
 
 
 def play_episodes(pool: Environments, seeds: Sequence[int], decide: Decide) -> list[Episode]:
-    """One for each seed, as many at a time as the pool can start."""
+    return played_out(_playing(pool, seeds, decide))
+
+
+def played_out(playing: Playing, each_pause: Callable[[], None] = lambda: None) -> list[Episode]:
+    while True:
+        each_pause()
+        try:
+            next(playing)
+        except StopIteration as end:
+            return end.value
+
+
+def _playing(pool: Environments, seeds: Sequence[int], decide: Decide) -> Playing:
+    """One episode for each seed, as many at a time as the pool can start."""
     rewards: list[list[float]] = [[] for _ in seeds]
     ends: dict[int, dict] = {}
     waiting, playing = iter(range(len(seeds))), dict[int, int]()  # episodes, and which environment plays which
@@ -34,11 +48,13 @@ def play_episodes(pool: Environments, seeds: Sequence[int], decide: Decide) -> l
             playing |= starting
         env_ids, idle = sorted(playing), []
         actions = decide(seen_in(pool, env_ids), [rewards[playing[env_id]] for env_id in env_ids])
+        yield
         for env_id, step in zip(env_ids, pool.step(env_ids, actions), strict=True):
             rewards[playing[env_id]].append(step.reward)
             if step.done:
                 ends[playing.pop(env_id)] = step.info
                 idle.append(env_id)
+        yield
     return [Episode(seed, rewards[i], ends[i]["env_info"], ends[i]["cut"]) for i, seed in enumerate(seeds)]
 
 
@@ -71,26 +87,24 @@ class Evaluator:
             seeds = [seed - seed % 2 + index % 2 for index, seed in enumerate(seeds)]
         return seeds
 
-    def isolated(self, seeds: Sequence[int]) -> AbstractContextManager[None]:
-        return Isolation(np.random.default_rng(seeds), self.policy.torch_threads).active()
+    def isolation(self, seeds: Sequence[int]) -> Isolation:
+        return Isolation(np.random.default_rng(seeds), self.policy.torch_threads)
 
     def play(
         self, seeds: Sequence[int], each_step: Callable[[], None] = lambda: None, monitors: bool = False
     ) -> list[Episode]:
         """One whole episode for each seed, so that short ones weigh no more than long ones. `each_step` may raise."""
-        act = self.policy.player(monitors)
+        with self.isolation(seeds).active(), contextlib.closing(self.playing(seeds, self.policy, monitors)) as playing:
+            return played_out(playing, each_step)
 
-        def decide(seen: Observations, _: object) -> np.ndarray:
-            each_step()
-            return act(seen)
-
-        with self.isolated(seeds):
-            width = min(self._settings.env.evaluator_env_num, len(seeds))
-            if self._pool is None or (self._pool.count < width and not self._pool.starts_together):
-                self.close()
-                self._pool = self.source.open(width, False)
-            with self.policy.playing():
-                return play_episodes(self._pool, seeds, decide)
+    def playing(self, seeds: Sequence[int], policy: EfficientZero, monitors: bool) -> Playing:
+        """`play`, a little at a time. Go on with it only inside the seeds' `isolation`."""
+        act, width = policy.player(monitors), min(self._settings.env.evaluator_env_num, len(seeds))
+        if self._pool is None or (self._pool.count < width and not self._pool.starts_together):
+            self.close()
+            self._pool = self.source.open(width, False)
+        with policy.playing():
+            return (yield from _playing(self._pool, seeds, lambda seen, _: act(seen)))
 
     def score(self, episodes: Sequence[Episode], videos: Sequence[Path] = ()) -> EvalReturn:
         earned = [self._score(episode) for episode in episodes]

@@ -1,10 +1,12 @@
 """A torch function, compiled for inputs of fixed shapes."""
 
+import contextlib
+import contextvars
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +19,24 @@ from lzero_ext.fast.interpreter import interpreter_address, run_ops, run_over_ro
 from lzero_ext.fast.ops import DEPTH_BLOCK, INPUTS, OP
 from lzero_ext.fast.pacer import Pacer
 from lzero_ext.fast.passes import allocate, call_early, fuse, prune
-from lzero_ext.fast.strands import Strands, divide
-from lzero_ext.fast.team import run_together
+from lzero_ext.fast.strands import divide
+from lzero_ext.fast.team import Errand, run_beside, run_together
 from lzero_ext.fast.tracing import trace
 
 _FUNCTION_NUMBERS = {name: number for number, name in enumerate([*FUNCTIONS, *FOLDS])}
+_ERRAND = contextvars.ContextVar[Errand | None]("errand", default=None)
+_WORTH_AN_ERRAND = 10**7  # multiply-adds. Fewer take no longer than waking a helper and starting the errand
+
+
+@contextlib.contextmanager
+def meanwhile(errand: Errand | None) -> Iterator[None]:
+    """Inside, programs leave their ops to other threads, while this one runs an errand that does not touch them."""
+    apart = contextvars.Context()  # with none of the caller's modes
+    token = _ERRAND.set(errand and (lambda is_wanted: apart.run(errand, is_wanted)))
+    try:
+        yield
+    finally:
+        _ERRAND.reset(token)
 
 
 class Program:
@@ -50,7 +65,7 @@ class Program:
 
         self.inputs, self.outputs = ([placed(x, graph.buffer_of(x)).numpy() for x in xs] for xs in (examples, results))
         self.ops = np.array([_record(step) for step in self._steps if isinstance(step, Op)], OP)
-        self.multiply_adds = sum(int(op["rows"]) * int(op["width"]) * int(op["depth"]) for op in self.ops)
+        self.multiply_adds = _multiply_adds(self.ops)
         self._parts: list[Callable[[], None]] = []
         self.pacer, self._is_alone, done = Pacer(threads), alone, 0
         for is_op, group in itertools.groupby(self._steps, lambda step: isinstance(step, Op)):
@@ -67,7 +82,8 @@ class Program:
         start = time.perf_counter()
         for part in self._parts:
             part()
-        self.pacer.note(time.perf_counter() - start)
+        if not _ERRAND.get():
+            self.pacer.note(time.perf_counter() - start)
         return self.outputs
 
     def over_rows(self, rows: np.ndarray) -> np.ndarray:
@@ -99,14 +115,20 @@ class _Stretch:
     """The ops between two calls."""
 
     def __init__(self, ops: np.ndarray) -> None:
-        self._ops, self._strands = ops, dict[int, Strands]()
+        self._ops, self._strands = ops, cache(partial(divide, ops))
+        self._is_long = _multiply_adds(ops) >= _WORTH_AN_ERRAND
 
     def run(self, pacer: Pacer) -> None:
-        if (threads := pacer.threads) == 1:
-            return run_ops(self._ops)
-        if threads not in self._strands:
-            self._strands[threads] = divide(self._ops, threads)
-        return run_together(self._strands[threads])
+        if self._is_long and (errand := _ERRAND.get()):
+            run_beside(self._strands(max(pacer.threads - 1, 1)), errand)
+        elif pacer.threads > 1:
+            run_together(self._strands(pacer.threads))
+        else:
+            run_ops(self._ops)
+
+
+def _multiply_adds(ops: np.ndarray) -> int:
+    return int((ops["rows"] * ops["width"] * ops["depth"]).sum())
 
 
 def _record(op: Op) -> tuple[int, ...]:

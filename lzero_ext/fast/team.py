@@ -4,8 +4,8 @@ A thread keeps to its own strand, and takes over any other that is left lying. S
 only costs time.
 """
 
+import contextlib
 import ctypes
-import functools
 import itertools
 import os
 import platform
@@ -13,7 +13,9 @@ import queue
 import sys
 import threading
 import time
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -29,11 +31,24 @@ _MOST_THREADS = 16
 _APART = 16  # counters lie this many int64 apart, so that no two share a cache line
 # In spins of about 30 ns: before another's strand is taken, before a nap, and before an idle helper goes to sleep.
 _PATIENCE, _LONG_WAIT, _LINGERING = 16, 50_000, 150_000
+_WAKING = 10_000  # and for a helper to wake up
 _NAP = 1e-4
 _HAS_PAUSE = platform.machine().lower() in ("x86_64", "amd64")
 _current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
 _newest_run, _run_numbers = np.zeros(_APART, np.int64), itertools.count(1)
+
+
+Errand = Callable[[Callable[[], bool]], None]  # does other work, a little at a time, while its argument says so
+
+
+class _Run(NamedTuple):
+    ops: np.ndarray
+    waits: np.ndarray
+    progress: np.ndarray
+    newest: np.ndarray
+    number: int
+    lingering: int
 
 
 def usable_threads() -> int:
@@ -42,39 +57,53 @@ def usable_threads() -> int:
 
 
 def run_together(strands: Strands) -> None:
-    progress = np.zeros((len(strands.ops), _APART), np.int64)
-    run = *strands, progress, _newest_run, next(_run_numbers)
+    with _shared_out(strands, 1, _LINGERING) as run:
+        _take_part(run, 0)
+
+
+def run_beside(strands: Strands, errand: Errand) -> None:
+    """Helpers take every strand, and this thread runs the errand until they are done or it is."""
+    with _shared_out(strands, 0, 0) as run:
+        _await_start(run.progress, run.newest, run.number)
+        errand(lambda: bool(run.progress[:, 0].min() < 2 * strands.ops.shape[1]))
+        _take_part(run, 0)
+
+
+@contextlib.contextmanager
+def _shared_out(strands: Strands, first: int, lingering: int) -> Iterator[_Run]:
+    """Each strand from the `first` goes to a helper."""
+    run = _Run(*strands, np.zeros((len(strands.ops), _APART), np.int64), _newest_run, next(_run_numbers), 0)
     try:
         cores = _other_cores()
-        for strand in range(1, len(progress)):
-            _helper(os.getpid(), strand).join_in(run, cores)
-        _take_part(run, 0)
+        for number, strand in enumerate(range(first, len(strands.ops))):
+            _helper(os.getpid(), number).start_on(partial(_take_part, run._replace(lingering=lingering), strand), cores)
+        yield run
     except BaseException:  # such as Ctrl-C. The helpers must not be left writing
         _take_part(run, 0)
         raise
 
 
 class _Helper(threading.Thread):
-    def __init__(self, strand: int) -> None:
-        super().__init__(name=f"lzero-ext helper {strand}", daemon=True)
-        self._strand, self._runs, self._cores = strand, queue.SimpleQueue[tuple](), set[int]()
+    def __init__(self, number: int) -> None:
+        super().__init__(name=f"lzero-ext helper {number}", daemon=True)
+        self._jobs, self._cores = queue.SimpleQueue[Callable[[], object]](), set[int]()
         self.start()
 
-    def join_in(self, run: tuple, cores: set[int]) -> None:
+    def start_on(self, job: Callable[[], object], cores: set[int]) -> None:
         if cores and cores != self._cores and self.native_id:
             os.sched_setaffinity(self.native_id, cores)
             self._cores = cores
-        self._runs.put(run)
+        self._jobs.put(job)
 
     def run(self) -> None:
         while True:
-            _take_part(self._runs.get(), self._strand)
+            self._jobs.get()()
 
 
-@functools.cache
-def _helper(process: int, strand: int) -> _Helper:
+@cache
+def _helper(process: int, number: int) -> _Helper:
     """A forked `process` has lost its parent's."""
-    return _Helper(strand)
+    return _Helper(number)
 
 
 def _other_cores() -> set[int]:
@@ -82,13 +111,15 @@ def _other_cores() -> set[int]:
     return os.sched_getaffinity(0) - {_current_core()} if _current_core else set()
 
 
-def _take_part(run: tuple, strand: int) -> None:
-    while not _work(*run, strand):  # type: ignore[call-arg]
+def _take_part(run: _Run, strand: int) -> None:
+    while not _work(*run, strand):
         time.sleep(_NAP)  # the thread that we wait for may need this core
 
 
 @kernel
-def _work(ops: np.ndarray, waits: np.ndarray, progress: np.ndarray, newest: np.ndarray, number: int, own: int) -> bool:
+def _work(
+    ops: np.ndarray, waits: np.ndarray, progress: np.ndarray, newest: np.ndarray, number: int, lingering: int, own: int
+) -> bool:
     """Returns whether every strand is finished. `progress` is twice the pieces that are done, plus 1 while taken."""
     if own == 0:  # from in here, so that the helpers find Python's lock free
         _store(newest.ctypes.data, number)
@@ -101,11 +132,21 @@ def _work(ops: np.ndarray, waits: np.ndarray, progress: np.ndarray, newest: np.n
                 idle = _PATIENCE if turn else 0
             unfinished += idle <= _PATIENCE or _load(progress[strand].ctypes.data) < 2 * ops.shape[1]
         _pause()
-    for _ in range(_LINGERING if own and not unfinished else 0):  # the next run is usually sooner than a wake-up
+    for _ in range(0 if unfinished else lingering):  # the next run is usually sooner than a wake-up
         if _load(newest.ctypes.data) > number:
             break
         _pause()
     return not unfinished
+
+
+@kernel
+def _await_start(progress: np.ndarray, newest: np.ndarray, number: int) -> None:
+    """A helper needs Python's lock for a moment, and an errand might keep that for long."""
+    _store(newest.ctypes.data, number)
+    for _ in range(_WAKING):
+        if _load(progress[-1].ctypes.data):
+            break
+        _pause()
 
 
 @kernel_part

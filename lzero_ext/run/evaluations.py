@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from lzero_ext.algorithm.collector import Collector
 from lzero_ext.algorithm.context import RemoteEvaluator
 from lzero_ext.algorithm.evaluator import Evaluator
+from lzero_ext.algorithm.overlap import OverlappedEvaluator
 from lzero_ext.algorithm.results import EvalReturn
 from lzero_ext.config.settings import Settings
 from lzero_ext.engine.context import TrainingContext
@@ -26,6 +27,7 @@ _LEAST_UPDATES, _LONG_EPISODE = 100, 2000
 class Evaluations(Resumable):
     saved = ("evaluated_at", "_evaluated_updates")
     collector: Collector
+    overlaps = False  # whether evaluations may be played while learning goes on
     plays_best = False  # in a game: the opponent is the best checkpoint, whose Elo then adds to the result's
 
     def __init__(
@@ -41,6 +43,8 @@ class Evaluations(Resumable):
         self.evaluated_at = self._evaluated_updates = 0
         self._evaluated: dict[str, Any] = {}  # the checkpoint that the last score is about
         self._running: dict[str, Any] | None = None
+        self.overlapped = OverlappedEvaluator(evaluator)
+        self._player: RemoteEvaluator | None = None  # of the running one, unless the evaluator plays it itself
         self._unwritten: tuple[EvalReturn, bool] | None = None  # the arguments of `save_checkpoint`, until it succeeds
         self._about_run: dict[str, Any] = {}
 
@@ -49,8 +53,8 @@ class Evaluations(Resumable):
     ) -> None:
         last = self._running["last_iter"] if self._running else self._evaluated_updates
         is_due = ctx.ends_call or ctx.train_iter >= self._due_after(last)
-        if self._running and (is_due or (remote and remote.is_done())):
-            self._finish(ctx, while_waiting, remote)
+        if self._running and (is_due or (self._player and self._player.is_done())):
+            self._finish(ctx, while_waiting)
         if not is_due:
             return
         if self.collector.holds_only_env and (self._monitor.best or not ctx.ends_call):  # the score must wait
@@ -58,18 +62,34 @@ class Evaluations(Resumable):
                 self.save_unscored(ctx.env_step, is_best=False)
             return
         self.collector.free_only_env(while_waiting)
-        self._start(ctx.env_step, remote)
         # A score that can stop the run is waited for, so that where it stops does not depend on timing.
-        if ctx.ends_call or self._settings.env.stop_value is not None or not remote:
+        waits = ctx.ends_call or self._settings.env.stop_value is not None
+        self._start(ctx.env_step, remote or (self.overlapped if self.overlaps and not waits else None))
+        if waits or not self._player:
             if ctx.evaluation:
                 self.save_checkpoint(ctx.evaluation, ends_call=False)
-            self._finish(ctx, while_waiting, remote)
+            self._finish(ctx, while_waiting)
 
     def begin_call(self, about_run: dict[str, Any]) -> None:
         """`about_run` lets a run resume from a checkpoint alone. An evaluation that was cut short stays due."""
-        self._running, self._about_run = None, about_run
+        self._running, self._about_run = self._overlapping, about_run
         if self._unwritten:
             self.save_checkpoint(*self._unwritten)
+
+    def catch_up(self, while_waiting: Callable[[], None]) -> None:
+        """Play an overlapped evaluation that was cut short again. Learning has gone on, so it has weights of its own."""
+        if self._running:
+            self.collector.free_only_env(while_waiting)
+            self._seeds = self._evaluator.seeds(self._settings.env.n_evaluator_episode, self._running["last_step"])
+            self.overlapped.start(self._seeds, self._running)
+            self._finish_and_save(while_waiting)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"overlapping": self._overlapping}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        self._running, self._player = state.get("overlapping"), self.overlapped
 
     def save_checkpoint(self, result: EvalReturn, ends_call: bool) -> None:
         score, std = (result.eval_value, result.eval_value_std) if result.scored_episodes else (None, None)
@@ -85,9 +105,7 @@ class Evaluations(Resumable):
     def score_fit(self, while_waiting: Callable[[], None]) -> None:
         """Evaluate during `fit`. The seeds depend on the step, so they are the same each time."""
         self._start(self.collector.steps, None)
-        self._finish(ctx := TrainingContext(), while_waiting, None)
-        assert ctx.evaluation
-        self.save_checkpoint(ctx.evaluation, ends_call=False)
+        self._finish_and_save(while_waiting)
 
     def recall_best(self) -> None:
         """On resuming. The best checkpoint may be newer than the save, and must not give way to a worse one."""
@@ -99,6 +117,10 @@ class Evaluations(Resumable):
                     self._monitor.best["merit"] = best.get("merit", best["score"])
             except (CheckpointError, KeyError):
                 logger.warning(f"{self._folder.best_checkpoint} is damaged. The next evaluation will replace it.")
+
+    @property
+    def _overlapping(self) -> dict[str, Any] | None:
+        return self._running if self._player is self.overlapped else None
 
     def _write(self, checkpoint: dict[str, Any], is_best: bool, ends_call: bool) -> None:
         require_finite_weights(checkpoint["last_step"], self._evaluator.policy)  # they never become finite again
@@ -116,21 +138,26 @@ class Evaluations(Resumable):
         longest = min(env.eval_max_episode_steps or 0, _LONG_EPISODE) * env.n_evaluator_episode
         return updates + max(_LEAST_UPDATES, updates // 5, min(updates // 3, longest // 5))
 
-    def _start(self, step: int, remote: RemoteEvaluator | None) -> None:
+    def _start(self, step: int, player: RemoteEvaluator | None) -> None:
         with self._monitor.timed["test"]:
             self._seeds = self._evaluator.seeds(self._settings.env.n_evaluator_episode, step)
-            with self._evaluator.isolated(self._seeds):
+            with self._evaluator.isolation(self._seeds).active():
                 self._before_each()
-            self._running = checkpoint_of(self._evaluator.policy) | {"last_step": step}
-            if remote:
-                remote.start(self._seeds, self._running)
+            self._running, self._player = checkpoint_of(self._evaluator.policy) | {"last_step": step}, player
+            if player:
+                player.start(self._seeds, self._running)
 
-    def _finish(self, ctx: TrainingContext, while_waiting: Callable[[], None], remote: RemoteEvaluator | None) -> None:
+    def _finish_and_save(self, while_waiting: Callable[[], None]) -> None:
+        self._finish(ctx := TrainingContext(), while_waiting)
+        assert ctx.evaluation
+        self.save_checkpoint(ctx.evaluation, ends_call=False)
+
+    def _finish(self, ctx: TrainingContext, while_waiting: Callable[[], None]) -> None:
         assert self._running
         with self._monitor.timed["test"]:
             episodes = (
-                remote.finish(while_waiting)
-                if remote
+                self._player.finish(while_waiting)
+                if self._player
                 else self._evaluator.play(self._seeds, while_waiting, monitors=True)
             )
             result = self._evaluator.score(episodes)

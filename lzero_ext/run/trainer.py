@@ -34,6 +34,7 @@ from lzero_ext.run.summary import TrainingReturn
 
 STAGES = ("collect", "push", "learn", "evaluate", "save", "log")
 _MOST_ROLLBACKS = 3  # to one save, after Ray has lost the buffer or a learner
+_WATCHERS = {"model", "before_evaluation"}  # code of the user's that may count on when evaluations run
 _FIT_POINTS, _POINTS_PER_SCORE = 50, 10
 
 _LONG_RUN = 5000  # updates, after which advice does not wait for the end
@@ -132,7 +133,9 @@ class Trainer(Resumable):
             self.loop.schedules.plan(last_step)
             self._evaluations.begin_call({"given": self.given, "budget": last_step})
             self._save()
-            with contextlib.closing(self._evaluator), contextlib.suppress(StoppedError):
+            overlapped = contextlib.closing(self._evaluations.overlapped)
+            with contextlib.closing(self._evaluator), overlapped, contextlib.suppress(StoppedError):
+                self._evaluations.catch_up(self._stop_if_asked)
                 self._fit()
                 self._run_passes()
             self._save()
@@ -169,7 +172,8 @@ class Trainer(Resumable):
     def _run_passes(self) -> None:
         loop = self.loop
         push = self._check_and_push if self.pipeline.middleware["collect"] else loop.push
-        learn = self._learn_and_show if any(self.pipeline.middleware.values()) else loop.learn
+        learn = self._learn_and_show if any(self.pipeline.middleware.values()) else self._learn_and_evaluate
+        self._evaluations.overlaps = self._may_overlap()
         ending = loop.evaluate, loop.save, self._log
         try:
             if loop.collector.steps < loop.last_step or loop.owed_updates is not None:
@@ -189,6 +193,16 @@ class Trainer(Resumable):
 
     def _check_and_push(self, ctx: Context) -> None:
         self.loop.push(Context(transitions=None if ctx.transitions is None else self.replay.checked(ctx.transitions)))
+
+    def _may_overlap(self) -> bool:
+        """Not where anything could tell that a score arrives later, or where a device would be kept waiting."""
+        source, settings = self._evaluator.source, self._settings
+        is_watched = any(self.pipeline.middleware.values()) or settings.log.wandb or _WATCHERS.intersection(self.given)
+        can_wait = not (source.may_be_a_rig or source.has_eval_env or settings.policy.uses_simulator)
+        return can_wait and not is_watched and self._policy.network.threads > 1 and self._policy.learner.is_fused
+
+    def _learn_and_evaluate(self, ctx: Context) -> None:
+        self._evaluations.overlapped.during(lambda: self.loop.learn(ctx))
 
     def _learn_and_show(self, ctx: Context) -> None:
         """Middleware gets arrays, wherever the frames are kept."""

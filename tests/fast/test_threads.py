@@ -1,5 +1,6 @@
 import multiprocessing
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -79,10 +80,22 @@ def test_the_work_is_shared_evenly():
 
 
 def test_helpers_that_never_wake_are_done_without(monkeypatch):
-    monkeypatch.setattr(team._Helper, "join_in", lambda *_: None)
+    monkeypatch.setattr(team._Helper, "start_on", lambda *_: None)
     program, expected = example(40, 20, 30)
     team.run_together(divide(program.ops, 4))
     assert is_exactly(program, expected)
+
+
+@pytest.mark.parametrize("helpers", [1, 3])
+def test_helpers_run_every_strand_while_the_caller_is_on_an_errand(helpers):
+    def errand(is_wanted):
+        while is_wanted():
+            time.sleep(0.001)
+        seen.append(is_exactly(program, expected))
+
+    (program, expected), seen = example(40, 20, 30), []
+    team.run_beside(divide(program.ops, helpers), errand)
+    assert seen == [True]
 
 
 def test_an_interrupted_run_is_finished_before_the_interrupt_goes_on(monkeypatch):

@@ -92,10 +92,8 @@ class SearchActor(_Actor):
         """Call the method named `task`, with these weights."""
         if not hasattr(self, "policy"):
             self._build(step)
-        self.policy.network.model.load_state_dict({name: torch.tensor(x) for name, x in weights.arrays.items()})
-        self.policy.reward_scale.value = weights.reward_scale
-        self.policy.network.closeness.set(weights.closeness)
-        self.policy.planner.load(weights.rules)
+        tensors = {name: torch.tensor(x) for name, x in weights.arrays.items()}
+        self.policy.act_with(tensors, weights.reward_scale, weights.closeness, weights.rules)
         return TaskResult(getattr(self, task)(*arguments), weights.version, self._instance)
 
     def collect(self, exploration: Mapping[str, float] | None, strength: Strength) -> Transitions:
