@@ -20,7 +20,7 @@ from lzero_ext.algorithm.update_result import UpdateResult
 from lzero_ext.algorithm.weight_average import WeightAverage
 from lzero_ext.config.settings import PolicySettings
 from lzero_ext.errors import ConfigError
-from lzero_ext.fast.precision import plain_torch
+from lzero_ext.fast.precision import plain_torch, prefers_winograd
 from lzero_ext.locks import in_turn
 from lzero_ext.model.composed import ComposedModel
 from lzero_ext.model.history import History
@@ -30,6 +30,7 @@ from lzero_ext.model.network import Network
 from lzero_ext.model.own_network import WithQHeads
 from lzero_ext.model.protocol import check_model
 from lzero_ext.model.reward_scale import RewardScale
+from lzero_ext.model.screen_tower import ScreenTower
 from lzero_ext.replay import Batch
 from lzero_ext.resumable import Resumable
 from lzero_ext.rules.layout import Part
@@ -259,4 +260,7 @@ def _torch_threads(settings: PolicySettings, network: Network) -> int:
     if network.compiler and settings.fused_update and not convolves:
         return 1  # torch's idle threads would spin on the cores that the kernels use
     is_small = sum(weight.numel() for weight in network.model.parameters()) < _SMALL_MODEL and not has_pictures
-    return settings.num_threads or (1 if is_small else torch.get_num_threads())
+    threads = settings.num_threads or (1 if is_small else torch.get_num_threads())
+    has_winograd = any(isinstance(x, ScreenTower) and x.fits_winograd for x in network.model.modules())
+    uses_kernels = network.compiler and has_winograd and settings.mixed_precision and prefers_winograd(threads)
+    return 1 if uses_kernels else threads

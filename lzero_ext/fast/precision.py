@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import torch
 
 _WAY = contextvars.ContextVar("way", default="exact")
-_MOST_THREADS = 2  # Winograd's kernels use one thread, and are about twice as quick as torch's on one
+_THREADS = contextvars.ContextVar("threads", default=1)
+_MOST_THREADS = 2  # torch's. Winograd's kernels use two at most, and are about twice as quick as torch's
 
 
 @contextlib.contextmanager
@@ -23,15 +24,21 @@ def plain_torch() -> Iterator[None]:
             torch.set_default_dtype(default)
 
 
+def prefers_winograd(torch_threads: int) -> bool:
+    return torch_threads <= _MOST_THREADS and not torch.cpu._is_avx512_bf16_supported()
+
+
 @contextlib.contextmanager
-def coarse_convolutions(is_wanted: bool) -> Iterator[None]:
+def coarse_convolutions(is_wanted: bool, threads: int = 1) -> Iterator[None]:
     """For an update on the CPU. Acting keeps float32, so that a stored agent gives the same values everywhere."""
-    in_float32 = "winograd" if torch.get_num_threads() <= _MOST_THREADS else "exact"
-    token = _WAY.set(("bfloat16" if torch.cpu._is_avx512_bf16_supported() else in_float32) if is_wanted else "exact")
+    otherwise = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "exact"
+    way = "winograd" if prefers_winograd(torch.get_num_threads()) else otherwise
+    tokens = _WAY.set(way if is_wanted else "exact"), _THREADS.set(threads)
     try:
         yield
     finally:
-        _WAY.reset(token)
+        _WAY.reset(tokens[0])
+        _THREADS.reset(tokens[1])
 
 
 def convolution_precision() -> contextlib.AbstractContextManager:
@@ -47,5 +54,6 @@ def lowered(inputs: torch.Tensor) -> torch.Tensor:
     return inputs.bfloat16() if _WAY.get() == "bfloat16" else inputs
 
 
-def allows_winograd() -> bool:
-    return _WAY.get() == "winograd"
+def winograd_threads() -> int:
+    """0 where Winograd's method is not to be used."""
+    return _THREADS.get() if _WAY.get() == "winograd" else 0

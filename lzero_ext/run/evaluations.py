@@ -77,7 +77,7 @@ class Evaluations(Resumable):
             self.save_checkpoint(*self._unwritten)
 
     def catch_up(self, while_waiting: Callable[[], None]) -> None:
-        """Play an overlapped evaluation that was cut short again. Learning has gone on, so it has weights of its own."""
+        """Repeat an overlapped evaluation that was cut short, with the weights that it started with."""
         if self._running:
             self.collector.free_only_env(while_waiting)
             self._seeds = self._evaluator.seeds(self._settings.env.n_evaluator_episode, self._running["last_step"])

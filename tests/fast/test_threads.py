@@ -5,14 +5,17 @@ import time
 import numpy as np
 import pytest
 import torch
+from helpers import quick_agent, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
+from toys import Spot
 
 from lzero_ext import EfficientZeroAgent
 from lzero_ext.fast import pacer, team
 from lzero_ext.fast.interpreter import run_ops
 from lzero_ext.fast.pacer import Pacer
+from lzero_ext.fast.precision import prefers_winograd
 from lzero_ext.fast.program import Program
 from lzero_ext.fast.strands import divide
 
@@ -158,6 +161,24 @@ def test_a_seed_gives_the_same_weights_on_any_number_of_threads(env_id, tmp_path
 
     torch.testing.assert_close(weights(3), weights(1), rtol=0, atol=0)
     assert len(runs) >= 8
+
+
+@pytest.mark.skipif(not prefers_winograd(2), reason="with bfloat16, torch convolves and splits its sums by threads")
+def test_a_screen_gives_the_same_weights_on_one_thread_and_on_two():
+    def weights(threads):
+        values = {"policy.num_threads": threads, "env.eval_max_episode_steps": 2, "policy.batch_size": 8}
+        agent = quick_agent(lambda: Spot((48, 48, 3), high=255), values, exp_name=str(threads))
+        agent.train(80)
+        assert agent.policy.learner.updates
+        return weights_of(agent)
+
+    assert torch.equal(weights(2), weights(1))
+
+
+def test_a_helpers_error_reaches_the_caller():
+    started = threading.Event()
+    with pytest.raises(ZeroDivisionError):
+        team.run_both(started.wait, lambda: started.set() or 1 / 0)
 
 
 def test_threads_are_counted_as_joblib_counts_cores_which_knows_containers_quotas(monkeypatch):
