@@ -97,7 +97,7 @@ def score(task: Task, cfg: dict[str, Any], seed: int) -> float:
 
 
 def tables() -> list[str]:
-    rows = ["| Rule | Task | Steps | With | Without |", "|---" * 5 + "|"]
+    rows = ["| Adjustment | Task | Steps | With | Without |", "|---" * 5 + "|"]
     for name, rule in RULES.items():
         for task in rule.tasks:
             found = saved().get(f"{name}: {task.title}", {})

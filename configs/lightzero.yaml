@@ -1,4 +1,4 @@
-# LightZero's network, search and value scale. Its checkpoints select this, and `lzero-ext export` needs it.
+# LightZero's network, search and value scale. Its checkpoints select this, and exporting to LightZero needs it.
 # The optimiser and the number of updates per step keep our defaults.
 policy:
   search: puct

@@ -85,6 +85,11 @@ class EfficientZeroAgent(Shipping):
         code = UserCode(
             model, env, warmup_hook, before_evaluation, reward_metric, extra_loss, eval_env, opponent, targets, is_legal
         ).checked()
+        if not isinstance(env_id, str | None):
+            raise ConfigError(
+                f"The first argument is a Gymnasium id, not a {type(env_id).__name__}. For an environment of your own, "
+                "pass a function that makes it: env=lambda: MyEnv()."
+            )
         spaces = None if observation_space is None and action_space is None else (observation_space, action_space)
         if spaces and (env_id or env or not all(isinstance(space, gymnasium.Space) for space in spaces)):
             raise ConfigError("Give both observation_space and action_space, as Gymnasium's, or else an environment.")

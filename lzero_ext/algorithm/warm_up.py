@@ -26,6 +26,10 @@ class WarmUp(Resumable):
                 "warmup_hook would never run, since the warm-up's length is 0. Set one, or drop the hook."
             )
 
+    def describe(self) -> str:
+        unit, key = ("episodes", "episode_num") if self._by_episodes else ("steps", "steps")
+        return f"Learning starts after {self._length:,} random {unit} (policy.random_collect_{key}) and a full batch."
+
     def take(self, new: Transitions, steps: int, episodes: int, replay: Buffer) -> Transitions | None:
         """What can be pushed now. A hook gets all the data at once, so until then it is held back."""
         self.is_over = (episodes if self._by_episodes else steps) >= (self._length or 0)

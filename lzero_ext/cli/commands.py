@@ -176,7 +176,7 @@ def presets(arguments: argparse.Namespace) -> None:
     for title, names in (("Chosen from the environment", automatic), ("Recipes, for --preset", RECIPES)):
         print(f"{title}:")
         for name in names:
-            print(f"  {name:17}{preset_description(name)}")
+            print(f"  {name:19}{preset_description(name)}")
 
 
 @contextlib.contextmanager

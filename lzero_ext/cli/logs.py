@@ -61,8 +61,10 @@ def _first_with_spaces(arguments: argparse.Namespace, options: Options, buffer_s
     first, choices, bounds = Path(arguments.logs[0]).expanduser(), arguments.choices, arguments.bounds
     if (dataset := minari_dataset(first)) is not None and not (choices or bounds):
         return first, (dataset.observation_space, dataset.action_space)
-    if dataset is not None or not (choices or (bounds and bounds[0] < bounds[1])):
-        raise ConfigError("A table, and only a table, needs --choices N, --bounds LOW HIGH or --env for its actions.")
+    if dataset is not None:
+        raise ConfigError("A Minari dataset says what its actions are. Remove --choices and --bounds.")
+    if not (choices or (bounds and bounds[0] < bounds[1])):
+        raise ConfigError("Say what the actions are: --choices N, --bounds LOW HIGH with LOW below HIGH, or --env ID.")
     with within_memory(room := room_for_logs(buffer_size if isinstance(buffer_size, int) else None)):
         table = read_table(first, options, (None, None), room)
         observations, actions = (table.numbers(role).shape[1] for role in ("observation", "action"))

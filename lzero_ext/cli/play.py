@@ -61,7 +61,7 @@ def _thoughts(plan: Any, game: Any) -> str:
     row = "  {:<12} value {:+.2f}  prior {:4.0%}  visits {}".format
     rows = [row(_name(plan.actions[i], game), plan.q_values[i], plan.priors[i], plan.visits[i]) for i in looked_at]
     value = plan.q_values[list(plan.actions).index(plan.action)]  # `plan.value` may be a mean over bad moves too
-    heading = f"The mover can expect {value:+.2f}, after {' '.join(map(str, plan.best_line))}"
+    heading = f"Value for the player to move: {value:+.2f}. Expected moves: {' '.join(map(str, plan.best_line))}"
     return "\n".join([heading, *rows[:_MOST_SHOWN]])
 
 

@@ -14,7 +14,7 @@ class ManagerSettings(Section):
     step_timeout: Count | None = setting(None, "An environment step longer than this many seconds ends the run.")
     reset_timeout: Count | None = setting(None, "The same limit for an environment reset.")
     context: Literal["auto", "fork", "forkserver", "spawn"] = setting(
-        "auto", "How those processes start. `auto`: `fork` on Linux, else `spawn`, which CUDA in an environment needs."
+        "auto", "How subprocesses start. `auto`: `fork` on Linux, else `spawn`, which CUDA in an environment needs."
     )
 
     @property

@@ -82,7 +82,7 @@ class ModelSettings(Section):
     latent_state_dim: Width = setting(64, "Width of the latent state, the encoder and the dynamics.")
     num_res_blocks: Annotated[int, Field(ge=1, le=64)] = setting(1, "Residual blocks in the dynamics.")
     lstm_hidden_size: Width = setting(32, "Width of the value prefix's LSTM.")
-    reward_from_action: bool = setting(False, "The value prefix head also reads the action and the previous latent.")
+    reward_from_action: bool = setting(False, "The reward head reads the action and last latent, as with Q heads.")
     reward_head_hidden_channels: tuple[Width, ...] = setting((32,), "Hidden layers of the value prefix head.")
     value_head_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the value head.")
     policy_head_hidden_channels: tuple[Width, ...] = setting((64,), "Hidden layers of the policy head.")

@@ -37,7 +37,7 @@ class PolicySettings(Section):
 
     plan_with: Literal["auto", "model", "environment"] = setting(
         "auto",
-        "Search in the latent `model`, or in copies of the `environment`. `auto`: in learnt rules that are right.",
+        "Search in the latent `model`, or in copies of the `environment`. `auto`: in learnt rules, once trusted.",
     )
     rule_simulations: Annotated[int, Field(ge=1, le=10_000)] = setting(
         128, "The most steps in the learnt rules for each real step of training, on average."
@@ -46,7 +46,7 @@ class PolicySettings(Section):
         0.5, "The most of a batch that is steps from the searches in learnt rules or a simulator."
     )
     simulator_search: Literal["tree", "graph", "rollouts"] | None = setting(
-        None, "The search in those copies: a `tree`, a `graph` or `rollouts`. Unset: as `suitable_search` says."
+        None, "The search in a simulator: a `tree`, a `graph` or `rollouts`. Unset: as `suitable_search` says."
     )
     suitable_search: Literal["tree", "graph", "rollouts"] | None = setting(
         None, "Read from the environment, by trying its copies."
@@ -85,7 +85,7 @@ class PolicySettings(Section):
     random_collect_episode_num: Natural | None = setting(None, "Warm up for this many episodes instead.")
     max_action_hold: Count = setting(32, "A random action is repeated for up to this many steps. 1: never.")
     random_action_share: Fraction = setting(
-        0.3, "The first share of random steps. It is higher while no goal is known, and falls with time. 0: none."
+        0.3, "The initial share of random steps. It is higher while no goal is known, and falls with time. 0: none."
     )
     episode_cut_share: Fraction = setting(
         0.0, "If rewards are dense and nothing terminates, cut episodes at this share of the steps so far. 0: never."
@@ -120,7 +120,7 @@ class PolicySettings(Section):
     td_steps: Annotated[int, Field(ge=1, le=1000)] = setting(8, "The longest horizon of a value target.")
     td_lambda: Fraction = setting(0.97, "λ of the value target. 1 gives plain n-step returns.")
     horizon_annealing: Natural = setting(
-        0, "Over so many updates, that horizon falls to 3 steps, and the targets' γ rises from 0.97. 0: neither."
+        0, "Over so many updates, `td_steps` falls to 3, and the targets' γ rises from 0.97. 0: neither."
     )
     off_policy_correction: bool = setting(True, "Shorten the value target's horizon where the data is off-policy.")
     off_policy_method: Literal["trace", "age"] = setting(

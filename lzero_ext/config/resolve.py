@@ -21,6 +21,14 @@ from lzero_ext.errors import ConfigError
 ConfigSource = Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str] | None
 Dotted = Mapping[str, Any]  # settings by dotted key
 
+# What other libraries call these. By spelling, each is nearer to some other key.
+_USUAL_NAMES = {
+    "gamma": "policy.discount_factor",
+    "lr": "policy.learning_rate",
+    "learning_starts": "policy.random_collect_steps",
+    "total_timesteps": "max_env_step",
+    **dict.fromkeys(("n_envs", "num_envs"), "env.collector_env_num"),
+}
 _MOST_NAMED = 10
 _Q_HEADS = "policy.model.num_q_heads"
 _KEYS = list(flatten(Settings().model_dump()))
@@ -221,7 +229,7 @@ def _nearest_key(wrong: str) -> str:
         whole = difflib.SequenceMatcher(None, wrong.lower(), key).ratio()
         return whole + 2 * difflib.SequenceMatcher(None, wrong.lower().split(".")[-1], key.split(".")[-1]).ratio()
 
-    return max(_KEYS, key=likeness)
+    return _USUAL_NAMES.get(wrong.lower().rpartition(".")[2]) or max(_KEYS, key=likeness)
 
 
 def _validate(tree: Mapping[str, Any]) -> Settings:

@@ -54,7 +54,9 @@ class Settings(Section):
     exp_name: Annotated[str, Field(min_length=1)] | None = setting(None, "The run folder. Unset: `ENV-EfficientZero`.")
     seed: Annotated[int, Field(ge=0, lt=2**63)] = setting(0, "Seeds the weights, the environments and all sampling.")
     preset: str | None = setting(None, "A preset to apply over the automatic ones, such as `paper`.")
-    max_env_step: Count = setting(100_000, "The run's planned steps: the schedules' length, and the default `--steps`.")
+    max_env_step: Count = setting(
+        100_000, "The run's planned steps: the schedules' length, and the default `--steps`. Presets change it."
+    )
     fit_schedules: bool = setting(
         False, "Let the schedules end with the `train` call instead. Giving `max_env_step` turns this off."
     )

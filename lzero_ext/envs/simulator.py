@@ -38,8 +38,8 @@ class EnvSimulator:
             return self._copier.save(self.env)
         except Exception as error:  # each library has its own way to refuse
             raise ConfigError(
-                f"{self.name} cannot be copied{self._culprit()}: {error}. Change that part, or give the "
-                f"environment a __deepcopy__ that shares or rebuilds it. {INSTEAD}"
+                f"{self.name} cannot be copied{self._culprit()} ({type(error).__name__}: {error}). Change that part, "
+                f"or give the environment a __deepcopy__ that shares or rebuilds it. {INSTEAD}"
             ) from error
 
     def reseed(self, seed: int) -> None:

@@ -115,7 +115,7 @@ class EnvSource:
         if self.spaces and not function:
             raise ConfigError(
                 "This agent has only spaces, and no environment to play in. Give one as env= or env_id= to "
-                "from_pretrained or resume, or for evaluation alone, as eval_env=."
+                "from_pretrained or resume, or for evaluation alone, as eval_env=. In a command, give --env ID."
             )
         cfg = adapter_config(self.settings, is_train)
         options = PoolOptions(cfg["max_episode_steps"], films, raw, partial(self._check, is_train))

@@ -24,7 +24,7 @@ _EXTRA_PACKAGES = {
     "atari": "ale-py 'opencv-python-headless<4.12'",
     "box2d": "'gymnasium[box2d]'",
     "dmc": "'shimmy[dm-control]'",
-    "games": "pettingzoo open_spiel shimmy",
+    "games": "pettingzoo chess open_spiel shimmy",
     "minatar": "minatar",
     "mujoco": "'gymnasium[mujoco]'",
 }

@@ -136,6 +136,6 @@ def _obstacle(model: torch.nn.Module, device: torch.device) -> str | None:
     if device.type != "cpu":
         return f"it is on {device.type}"
     if not isinstance(model, StateModel):
-        return "it has a spatial latent" if isinstance(model, SpatialModel) else "it is not the built-in model"
+        return "it has a spatial latent" if isinstance(model, SpatialModel) else "it is not of our default architecture"
     odd = [name for name, weight in model.named_parameters() if weight.dtype != torch.float32]
     return f"{odd[0]} is not float32" if odd else None

@@ -227,7 +227,7 @@ class Trainer(Resumable):
         if is_time and (advice := loop.hidden_state.finding(self._policy.network, updates)):
             monitor.warn_once(advice)
         if ctx.is_last and not updates:
-            monitor.warn_once("No update has run yet: the warm-up or the first collect is longer than this run.")
+            monitor.warn_once(f"No update has run yet. {loop.warm_up.describe()} Train for longer.")
 
     def _between_passes(self) -> None:
         self._stop_if_asked()

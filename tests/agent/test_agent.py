@@ -95,7 +95,7 @@ def test_no_reward_and_clipped_targets_are_reported(caplog):
     quick_agent(lambda: Steady(reward=1e4), {"policy.reward_scale": 1}).train(100)
     assert "past the supports" in caplog.text
     quick_agent(values={"policy.n_episode": 1000}).train(100)
-    assert "No update has run" in caplog.text
+    assert "No update has run yet. Learning starts after" in caplog.text
 
 
 def test_an_existing_run_is_never_overwritten_and_its_name_stays_text(tmp_path):
@@ -212,6 +212,8 @@ def without_project():
     ("arguments", "message"),
     [
         ({"values": {"policy.bacth_size": 8}}, "nearest is policy.batch_size"),
+        ({"values": {"policy.gamma": 0.9}}, "nearest is policy.discount_factor"),
+        ({"values": {"lr": 0.1}}, "nearest is policy.learning_rate"),
         ({"values": {"policy.discount_factor": 1.5}}, "discount_factor cannot be 1.5"),
         ({"values": {"policy.model.observation_shape": [2, 3]}}, r"\(2, 3\) .* but \(4,\)"),
         ({"values": {"policy.replay_buffer_size": 10}}, "at least 48"),
@@ -355,3 +357,8 @@ def test_divergence_stops_the_run_and_saves_nothing_broken(fused):
     with pytest.raises(DivergenceError, match=r"at step \d+, update \d+: (total_loss|grad_norm) is (nan|inf)"):
         agent.train(400)
     assert weights_of(agent.best).isfinite().all()
+
+
+def test_an_environment_in_place_of_its_id_is_told_where_to_go():
+    with pytest.raises(ConfigError, match="not a TimeLimit.*env=lambda"):
+        EfficientZeroAgent(gymnasium.make("CartPole-v1"))

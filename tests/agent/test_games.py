@@ -240,7 +240,7 @@ def test_a_person_can_play_in_the_terminal(monkeypatch, capsys):
     monkeypatch.setattr("sys.stdin", io.StringIO("seven\n?\n1\n" + "0\n0\n1\n" * 200))
     assert main(["play", "run", "--seed", "1"]) == 0
     text = capsys.readouterr().out
-    for part in ("Your move (0 roll, 1 stop)", "not one of the legal moves", "The mover can expect", "The agent plays"):
+    for part in ("Your move (0 roll, 1 stop)", "not one of the legal moves", "Expected moves", "The agent plays"):
         assert part in text
     thoughts = re.findall(r"can expect (\S+),.*\n((?:  .*\n)+)The agent plays (\d)", text)
     assert thoughts

@@ -214,7 +214,7 @@ def test_each_fault_of_the_hub_has_its_message(hub, saved, monkeypatch):
 def test_a_refusal_by_the_hub_is_not_blamed_on_the_network(hub, monkeypatch, status, forces):
     monkeypatch.setattr("time.sleep", lambda _: None)
     hub.refusal = status
-    with pytest.raises(HubError, match=f"The Hub answered {status}"):
+    with pytest.raises(HubError, match=f"(?s)The Hub answered {status}.*If you meant a folder"):
         load("me/agent", force_download=forces)
 
 

@@ -76,6 +76,8 @@ def _from_hub(repo_id: str, options: dict[str, Any]) -> StoredAgent:
         # Offline, the client retries for half a minute over a file that it lacks, so ask first for what it has.
         agent = _from_zoo(repository.find) if repository.is_cached(LIGHTZERO_WEIGHTS) else None
         agent = agent or _from_saved_agent(repository.find, repo_id) or _from_zoo(repository.find)
+    except HubError as error:
+        raise HubError(f"{error} If you meant a folder, there is none at {Path(repo_id).absolute()}.") from error
     except CheckpointError:
         if not repository.was_unreachable:
             raise
@@ -85,7 +87,7 @@ def _from_hub(repo_id: str, options: dict[str, Any]) -> StoredAgent:
     if repository.was_unreachable:
         raise HubError(
             f"There is no folder {repo_id}, the Hub cannot be reached, and the cache has no whole copy. Check the "
-            "network, HF_HUB_OFFLINE and local_files_only."
+            "path, or else the network, HF_HUB_OFFLINE and local_files_only."
         )
     raise CheckpointError(f"{repo_id} holds neither a saved agent nor LightZero's {LIGHTZERO_WEIGHTS}. Check the id.")
 

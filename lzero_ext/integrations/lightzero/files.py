@@ -66,7 +66,10 @@ def export_agent(folder: Path, settings: Settings, checkpoint: Mapping[str, Any]
 def _require_exportable(settings: Settings, reward_scale: float) -> None:
     model = settings.policy.model
     if not model.is_lightzero:
-        raise ConfigError("Only an agent of LightZero's architecture can be exported. Train with --preset lightzero.")
+        raise ConfigError(
+            "Only an agent of LightZero's architecture can be exported to it. Train with --preset lightzero. For ONNX, "
+            "end --out with .onnx, or call export_onnx."
+        )
     scales = {model.support_scale, model.reward_support_scale or model.support_scale}
     bins = {model.value_support_size, model.reward_support_size, *(2 * scale + 1 for scale in scales)}
     projector, sides = model.projector_hidden_channels, {side for i in model.images or () for side in i.shape[1:3]}

@@ -12,7 +12,7 @@ from lzero_ext.errors import ConfigError
 
 def require_ray(settings: RaySettings) -> None:
     if importlib.util.find_spec("ray") is None:
-        raise ConfigError("Training on Ray needs the ray extra. Install it with: pip install ray")
+        raise ConfigError("Training on Ray needs the ray extra. Install it with: pip install 'ray<2.62'")
     if settings.learners > 1 and torch.__version__ < "2.8":  # its own comparison, by release
         raise ConfigError(f"Several learners need torch 2.8 or later, not {torch.__version__}. Upgrade it.")
     if "://" in (settings.address or ""):
