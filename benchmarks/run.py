@@ -126,13 +126,16 @@ def cores() -> None:
         ("HalfCheetah-v5", 1_400, 1_000),
         ("MinAtar/Breakout-v1", 1_000, 2_000),
         ("ALE/Pong-v5", 2_100, 400),
+        ("CartPole-v1", 0, 3_000),
+        ("HalfCheetah-v5", 0, 2_000),
     ):
         rounds = [
             [run_once(OURS, "our_cores.py", env_id, warm_up, steps, pinned=pinned) for pinned in (True, False)]
             for _ in range(3)
         ]
         times = (spread(seconds, " s") for seconds in zip(*rounds, strict=True))
-        rows.append([f"{env_id}, {steps:,} steps", *times, spread([one / every for one, every in rounds], "×")])
+        title = f"{env_id}, {steps:,} steps" + ", with evaluations" * (not warm_up)
+        rows.append([title, *times, spread([one / every for one, every in rounds], "×")])
     table("One run on several cores", ["", "One core", f"{len(os.sched_getaffinity(0))} cores", "Ratio"], rows)
 
 

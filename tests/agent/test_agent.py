@@ -5,6 +5,7 @@ import os
 import runpy
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -360,5 +361,5 @@ def test_divergence_stops_the_run_and_saves_nothing_broken(fused):
 
 
 def test_an_environment_in_place_of_its_id_is_told_where_to_go():
-    with pytest.raises(ConfigError, match="not a TimeLimit.*env=lambda"):
+    with pytest.raises(ConfigError, match=r"not a TimeLimit.*env=lambda"):
         EfficientZeroAgent(gymnasium.make("CartPole-v1"))
