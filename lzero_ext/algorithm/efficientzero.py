@@ -260,7 +260,7 @@ def _torch_threads(settings: PolicySettings, network: Network) -> int:
     if network.compiler and settings.fused_update and not convolves:
         return 1  # torch's idle threads would spin on the cores that the kernels use
     is_small = sum(weight.numel() for weight in network.model.parameters()) < _SMALL_MODEL and not has_pictures
-    threads = settings.num_threads or (1 if is_small else torch.get_num_threads())
+    threads = 1 if is_small else settings.num_threads or torch.get_num_threads()
     has_winograd = any(isinstance(x, ScreenTower) and x.fits_winograd for x in network.model.modules())
     uses_kernels = network.compiler and has_winograd and settings.mixed_precision and prefers_winograd(threads)
     return 1 if uses_kernels else threads

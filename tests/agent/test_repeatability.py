@@ -1,4 +1,5 @@
 import copy
+import functools
 import random
 
 import gymnasium
@@ -53,7 +54,7 @@ def test_what_is_learnt_does_not_depend_on(arguments):
 
 
 @pytest.mark.parametrize("own_model", [False, True])
-def test_two_agents_disturb_neither_each_other_nor_the_global_state(own_model):
+def test_two_agents_disturb_neither_each_other_nor_the_global_state(own_model, request):
     model = OwnModel(4, 2) if own_model else None
 
     def build(seed):
@@ -62,7 +63,9 @@ def test_two_agents_disturb_neither_each_other_nor_the_global_state(own_model):
     alone = build(1)
     alone.train(140)
     random.random(), np.random.rand(), torch.rand(1)  # noqa: NPY002
-    before, threads = global_state(), torch.get_num_threads()
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads := 2)
+    before = global_state()
     first, second = build(1), build(2)
     for _ in range(2):
         first.train(60)
@@ -70,6 +73,7 @@ def test_two_agents_disturb_neither_each_other_nor_the_global_state(own_model):
         first.best.deploy()
         second.act(np.zeros(4))
     first.train(20)
+    assert first.policy.torch_threads == 1  # on a busy machine, two would take a hundred times as long
     assert weights_of(first).equal(weights_of(alone))
     assert (global_state(), torch.get_num_threads()) == (before, threads)
 
