@@ -263,4 +263,4 @@ def _torch_threads(settings: PolicySettings, network: Network) -> int:
     threads = 1 if is_small else settings.num_threads or torch.get_num_threads()
     has_winograd = any(isinstance(x, ScreenTower) and x.fits_winograd for x in network.model.modules())
     uses_kernels = network.compiler and has_winograd and settings.mixed_precision and prefers_winograd(threads)
-    return 1 if uses_kernels else threads
+    return 1 if uses_kernels else threads  # what they leave to torch is slower on two

@@ -65,7 +65,7 @@ class Learner:
 
     def update(self, batch: Batch, learning_rate: float) -> UpdateResult:
         """It never waits for a GPU."""
-        with self.network.unchanged(), coarse_convolutions(self._settings.mixed_precision, self.network.threads):
+        with self.network.unchanged(), coarse_convolutions(self._settings.mixed_precision):
             self._follow_parameters()
             return self._update(batch, learning_rate)
 

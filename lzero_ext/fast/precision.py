@@ -7,8 +7,7 @@ from collections.abc import Iterator
 import torch
 
 _WAY = contextvars.ContextVar("way", default="exact")
-_THREADS = contextvars.ContextVar("threads", default=1)
-_MOST_THREADS = 2  # torch's. Winograd's kernels use two at most, and are about twice as quick as torch's
+_MOST_THREADS = 2  # Winograd's kernels use one thread, and are about twice as quick as torch's on one
 
 
 @contextlib.contextmanager
@@ -29,16 +28,15 @@ def prefers_winograd(torch_threads: int) -> bool:
 
 
 @contextlib.contextmanager
-def coarse_convolutions(is_wanted: bool, threads: int = 1) -> Iterator[None]:
+def coarse_convolutions(is_wanted: bool) -> Iterator[None]:
     """For an update on the CPU. Acting keeps float32, so that a stored agent gives the same values everywhere."""
     otherwise = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "exact"
     way = "winograd" if prefers_winograd(torch.get_num_threads()) else otherwise
-    tokens = _WAY.set(way if is_wanted else "exact"), _THREADS.set(threads)
+    token = _WAY.set(way if is_wanted else "exact")
     try:
         yield
     finally:
-        _WAY.reset(tokens[0])
-        _THREADS.reset(tokens[1])
+        _WAY.reset(token)
 
 
 def convolution_precision() -> contextlib.AbstractContextManager:
@@ -54,6 +52,5 @@ def lowered(inputs: torch.Tensor) -> torch.Tensor:
     return inputs.bfloat16() if _WAY.get() == "bfloat16" else inputs
 
 
-def winograd_threads() -> int:
-    """0 where Winograd's method is not to be used."""
-    return _THREADS.get() if _WAY.get() == "winograd" else 0
+def allows_winograd() -> bool:
+    return _WAY.get() == "winograd"

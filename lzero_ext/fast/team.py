@@ -14,7 +14,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -68,23 +67,6 @@ def run_beside(strands: Strands, errand: Errand) -> None:
         _await_start(run.progress, run.newest, run.number)
         errand(lambda: bool(run.progress[:, 0].min() < 2 * strands.ops.shape[1]))
         _take_part(run, 0)
-
-
-def run_both(first: Callable[[], object], second: Callable[[], object]) -> None:
-    """A helper takes the second, unless this thread gets to it sooner."""
-    promise = Future[object]()
-
-    def keep_promise() -> None:
-        if promise.set_running_or_notify_cancel():
-            try:
-                promise.set_result(second())
-            except Exception as error:
-                promise.set_exception(error)
-
-    _helper(os.getpid(), 0).start_on(keep_promise, _other_cores())
-    _newest_run[0] = next(_run_numbers)  # it may be lingering
-    first()
-    second() if promise.cancel() else promise.result()
 
 
 @contextlib.contextmanager

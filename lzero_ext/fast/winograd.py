@@ -6,7 +6,7 @@ each of which the convolution is one matrix product over the channels. Results a
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ from lzero_ext.fast.interpreter import call_interpreter, interpreter_address
 from lzero_ext.fast.jit import intrinsic, kernel, kernel_part
 from lzero_ext.fast.lanes import LANES, Lanes, load, maximum, pointer
 from lzero_ext.fast.ops import OP, Kind
-from lzero_ext.fast.team import run_both
 
 _TILE, _SIDE, _POINTS = 4, 6, 36
 _AT_ONCE = 32  # tiles: few enough that their points stay in cache
@@ -37,60 +36,37 @@ def fits(x: Tensor, weight: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and not (weight.shape[0] % LANES or weight.shape[1] % LANES)
 
 
-def convolve(x: Tensor, weight: Tensor, bias: Tensor, dilation: int = 1, threads: int = 1) -> Tensor:
+def convolve(x: Tensor, weight: Tensor, bias: Tensor, dilation: int = 1) -> Tensor:
     """`conv2d` of `relu(x)` that keeps the size, for what `fits`. It is quickest with the channels last in memory."""
     if dilation == 1:
-        return _Convolution.apply(x, weight, bias, threads)
+        return _Convolution.apply(x, weight, bias)
     (height, width), step = x.shape[2:], dilation
     cells = x.permute(0, 2, 3, 1)
     if height % step or width % step:
         cells = functional.pad(cells, (0, 0, 0, -width % step, 0, -height % step))
     # Cells that are a step apart form maps of their own: [B, step, step, H / step, W / step, C].
     apart = cells.unflatten(2, (-1, step)).unflatten(1, (-1, step)).permute(0, 2, 4, 1, 3, 5)
-    found = _Convolution.apply(apart.flatten(0, 2).permute(0, 3, 1, 2), weight, bias, threads).permute(0, 2, 3, 1)
+    found = _Convolution.apply(apart.flatten(0, 2).permute(0, 3, 1, 2), weight, bias).permute(0, 2, 3, 1)
     found = found.unflatten(0, apart.shape[:3]).permute(0, 3, 1, 4, 2, 5).reshape(*cells.shape[:3], -1)
     return found[:, :height, :width].permute(0, 3, 1, 2)
 
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, threads: int) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
         out = torch.empty(len(x), len(weight), *x.shape[2:], dtype=x.dtype, memory_format=torch.channels_last)
-        inputs, filters, results, ctx.threads = _cells(x), _at_points(weight.transpose(0, 1)), _cells(out), threads
-        _by_halves(
-            lambda rows, _, scratch: _forward(inputs[rows], filters, bias.numpy(force=True), results[rows], *scratch),
-            weight,
-            len(x),
-            threads,
-        )
+        _forward(_cells(x), _at_points(weight.transpose(0, 1)), bias.detach().numpy(), _cells(out), *_scratch(weight))
         return out
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         (x, weight), (outputs, inputs) = ctx.saved_tensors, ctx.saved_tensors[1].shape[:2]
-        cells, filters, given = _cells(x), _at_points(weight), _cells(gradients[0])
-        for_x, at_points = np.empty_like(cells), np.empty((2, _POINTS, inputs, outputs), np.float32)
-
-        def of_half(rows: slice, half: int, scratch: tuple[np.ndarray, ...]) -> None:
-            for_x[rows] = at_points[half] = 0
-            _backward(cells[rows], filters, given[rows], for_x[rows], at_points[half], *scratch)
-
-        _by_halves(of_half, weight, len(x), ctx.threads)
-        for_taps = _FILTERS.T @ torch.from_numpy(at_points).flatten(2)
-        for_weight = for_taps.sum(0).view(3, 3, inputs, outputs).permute(3, 2, 0, 1)
-        for_bias = torch.from_numpy(given).view(-1, outputs).sum(0)
-        return torch.from_numpy(for_x).permute(0, 3, 1, 2), for_weight, for_bias, None
-
-
-def _by_halves(work: Callable[[slice, int, tuple], None], weight: Tensor, count: int, threads: int) -> None:
-    """On one thread too, so that the filters' gradient is summed in the same order."""
-    halves = slice(count // 2), slice(count // 2, None)
-    if threads > 1:
-        return run_both(*(functools.partial(work, rows, i, _scratch(weight)) for i, rows in enumerate(halves)))
-    scratch = _scratch(weight)
-    for i, rows in enumerate(halves):
-        work(rows, i, scratch)
+        given, for_x = _cells(gradients[0]), x.new_zeros(len(x), *x.shape[2:], inputs)
+        at_points = x.new_zeros(_POINTS, inputs, outputs)
+        _backward(_cells(x), _at_points(weight), given, for_x.numpy(), at_points.numpy(), *_scratch(weight))
+        for_weight = (_FILTERS.T @ at_points.flatten(1)).view(3, 3, inputs, outputs).permute(3, 2, 0, 1)
+        return for_x.permute(0, 3, 1, 2), for_weight, torch.from_numpy(given).view(-1, outputs).sum(0)
 
 
 def _cells(maps: Tensor) -> np.ndarray:

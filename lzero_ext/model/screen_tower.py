@@ -11,7 +11,7 @@ from torch.nn import functional
 from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.fast import winograd
 from lzero_ext.fast.lanes import LANES
-from lzero_ext.fast.precision import convolution_precision, lowered, winograd_threads
+from lzero_ext.fast.precision import allows_winograd, convolution_precision, lowered
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_inputs import stacked_shape
 from lzero_ext.model.towers import PATCH
@@ -137,8 +137,8 @@ class _Convolution(nn.Conv2d):
         super().__init__(inputs, outputs, 3, padding=dilation, dilation=dilation)
 
     def forward(self, x: Tensor) -> Tensor:
-        if (threads := winograd_threads()) and winograd.fits(x, self.weight):
-            return winograd.convolve(x, self.weight, cast(Tensor, self.bias), self.dilation[0], threads)
+        if allows_winograd() and winograd.fits(x, self.weight):
+            return winograd.convolve(x, self.weight, cast(Tensor, self.bias), self.dilation[0])
         return super().forward(x.relu())
 
 

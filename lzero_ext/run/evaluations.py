@@ -22,10 +22,11 @@ from lzero_ext.run.monitor import Monitor
 from lzero_ext.run.policy_state import checkpoint_of
 
 _LEAST_UPDATES, _LONG_EPISODE = 100, 2000
+_STEPS_PER_UPDATE = 20  # of evaluation, at most. They take about as long as the update
 
 
 class Evaluations(Resumable):
-    saved = ("evaluated_at", "_evaluated_updates")
+    saved = ("evaluated_at", "_evaluated_updates", "_steps_played")
     collector: Collector
     overlaps = False  # whether evaluations may be played while learning goes on
     plays_best = False  # in a game: the opponent is the best checkpoint, whose Elo then adds to the result's
@@ -41,6 +42,7 @@ class Evaluations(Resumable):
         self._settings, self._frequency, self._folder = settings, settings.policy.eval_freq, folder
         self._evaluator, self._monitor, self._before_each = evaluator, monitor, before_each
         self.evaluated_at = self._evaluated_updates = 0
+        self._steps_played = [0, 0]  # in the last two
         self._evaluated: dict[str, Any] = {}  # the checkpoint that the last score is about
         self._running: dict[str, Any] | None = None
         self.overlapped = OverlappedEvaluator(evaluator)
@@ -88,7 +90,7 @@ class Evaluations(Resumable):
         return super().state() | {"overlapping": self._overlapping}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        super().restore(state)
+        super().restore({"steps_played": [0, 0], **state})
         self._running, self._player = state.get("overlapping"), self.overlapped
 
     def save_checkpoint(self, result: EvalReturn, ends_call: bool) -> None:
@@ -136,7 +138,8 @@ class Evaluations(Resumable):
             return (updates // self._frequency + 1) * self._frequency
         env = self._settings.env
         longest = min(env.eval_max_episode_steps or 0, _LONG_EPISODE) * env.n_evaluator_episode
-        return updates + max(_LEAST_UPDATES, updates // 5, min(updates // 3, longest // 5))
+        played = self._steps_played[bool(self._running)]  # in the one before, since the latest may not have ended
+        return updates + max(_LEAST_UPDATES, played // _STEPS_PER_UPDATE, updates // 5, min(updates // 3, longest // 5))
 
     def _start(self, step: int, player: RemoteEvaluator | None) -> None:
         with self._monitor.timed["test"]:
@@ -165,6 +168,7 @@ class Evaluations(Resumable):
                 result = dataclasses.replace(result, elo=result.elo + self._monitor.best.get("merit", 0))
             ctx.evaluation = result
         self._evaluated, self._running = self._running, None
+        self._steps_played = [self._steps_played[1], sum(result.lengths)]
         self.evaluated_at, ctx.last_eval_iter = self._evaluated["last_step"], self._evaluated["last_iter"]
         self._evaluated_updates, self._unwritten = ctx.last_eval_iter, (result, ctx.ends_call)
         self._monitor.note_evaluation(self.evaluated_at, result)

@@ -175,12 +175,6 @@ def test_a_screen_gives_the_same_weights_on_one_thread_and_on_two():
     assert torch.equal(weights(2), weights(1))
 
 
-def test_a_helpers_error_reaches_the_caller():
-    started = threading.Event()
-    with pytest.raises(ZeroDivisionError):
-        team.run_both(started.wait, lambda: started.set() or 1 / 0)
-
-
 def test_threads_are_counted_as_joblib_counts_cores_which_knows_containers_quotas(monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     assert team.usable_threads() == 1

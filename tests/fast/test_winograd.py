@@ -22,8 +22,6 @@ def test_it_gives_torchs_results_and_gradients(rows, inputs, outputs, height, wi
     theirs = functional.conv2d(exact[0].relu(), *exact[1:], padding=step, dilation=step)
     found = ours, *torch.autograd.grad(ours, given, gradient)
     expected = theirs, *torch.autograd.grad(theirs, exact, gradient.double())
-    shared = winograd.convolve(*given, step, threads=2)
-    assert all(map(torch.equal, found, (shared, *torch.autograd.grad(shared, given, gradient))))
     for one, other in zip(found, expected, strict=True):
         assert (one - other).abs().max() < 5e-5 * other.abs().max()
 

@@ -120,3 +120,14 @@ def test_a_fault_in_an_evaluation_is_reported_and_the_run_can_go_on():
         agent.train(200)
     agent.finish()
     assert len(curves_of(agent)["test/reward"]) == 5
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_long_evaluations_come_less_often(threads):
+    values = {"policy.eval_freq": None, "policy.num_threads": threads, "env.n_evaluator_episode": 20}
+    values |= {"env.evaluator_env_num": 20, "policy.replay_ratio": 4, "policy.eval_num_simulations": 1}
+    agent = quick_agent("MountainCar-v0", values)
+    agent.train(200)
+    assert set(curves_of(agent)["test/length"].values()) == {200}
+    first, second, third, *_ = curves_of(agent)["test/reward"]
+    assert (second - first, third - second) == (pytest.approx(25, abs=4), pytest.approx(50, abs=4))
