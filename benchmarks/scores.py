@@ -19,7 +19,6 @@ import gymnasium
 
 RESULTS = Path(__file__).parent / "scores"
 PUBLISHED = RESULTS.parent / "results" / "published_scores.csv"  # after 50,000 steps; docs/scores.md has the sources
-PUBLISHED_ATARI = PUBLISHED.with_name("published_atari.csv")
 LONG_RUN = 50_000  # from this many steps up, three seeds are run and not five
 
 
@@ -51,7 +50,6 @@ MINATAR = ("Breakout", "Asterix", "Freeway", "Seaquest", "SpaceInvaders")
 # Most have no time limit, and a cut episode would have no score. Fewer episodes for the curves only save time.
 GRID = {"env.eval_kwargs.max_episode_steps": 10_000, "env.n_evaluator_episode": 2}
 FROM_PIXELS = {"env.from_pixels": True}
-ATARI = ("Pong", "Breakout", "Boxing", "Qbert", "MsPacman")
 TASKS = {
     "cartpole": Task("CartPole-v1", "CartPole-v1", 5_000),
     "acrobot": Task("Acrobot-v1", "Acrobot-v1", 20_000),
@@ -77,10 +75,9 @@ TASKS = {
         f"{name}-pixels": control(name)._replace(title=f"DeepMind Control {name}, from pixels", cfg=FROM_PIXELS)
         for name in ("cartpole-swingup", "walker-walk")
     },
-    **{game.lower(): Task(f"Atari {game}", f"ALE/{game}-v5", 100_000) for game in ATARI},
 }
 # Those whose files are from commit 293ec86. Take a task out when you have run it again.
-EARLIER = {"halfcheetah", *OTHER_CONTROL.split(), *(game.lower() for game in ATARI)}
+EARLIER = {"halfcheetah", *OTHER_CONTROL.split()}
 
 
 def train(name: str, seeds: list[int] | None, jobs: int | None) -> None:
@@ -117,7 +114,7 @@ def tables() -> list[str]:
             minutes = f"{statistics.mean(durations) / 60:.1f}" if durations else "not kept"
             title = task.title + " †" * (name in EARLIER)
             rows.append(f"| {title} | {task.steps:,} | {estimate(saved['mean'])} | {each} | {minutes} |")
-    return ["\n".join(rows), control_means(), atari_beside_published()]
+    return ["\n".join(rows), control_means()]
 
 
 def control_means() -> str:
@@ -131,15 +128,6 @@ def control_means() -> str:
         others = ([float(published[name, method]) for name in names] for method in ("TD-MPC2", "SimbaV2"))
         means = (f"{statistics.mean(scores):.0f}" for scores in (ours, *others))
         rows.append(f"| {title} | {' | '.join(means)} |")
-    return "\n".join(rows)
-
-
-def atari_beside_published() -> str:
-    rows = ["| Atari, 100,000 steps | lzero-ext | DreamerV3 | EfficientZero |", "|---" * 4 + "|"]
-    for row in csv.DictReader(PUBLISHED_ATARI.read_text().split()):
-        if (path := RESULTS / f"{row['game'].lower()}.json").exists():
-            scores = json.loads(path.read_text())["mean"]["value"], float(row["dreamerv3"]), float(row["efficientzero"])
-            rows.append(f"| {row['game']} | {' | '.join(map(number, scores))} |")
     return "\n".join(rows)
 
 

@@ -110,7 +110,7 @@ def test_the_settings_page_is_current():
 def test_the_scores_page_shows_the_saved_results(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     page = (ROOT / "docs" / "scores.md").read_text()
-    scripts = "scores", "ablation", "rules", "own_network", "planning", "stock", "hidden", "offline"
+    scripts = "scores", "atari", "ablation", "rules", "own_network", "planning", "stock", "hidden", "offline"
     *others, offline = (runpy.run_path(str(ROOT / "benchmarks" / f"{x}.py")) for x in scripts)
     tables = *(table for other in others for table in other["tables"]()), offline["table"]()
     assert [table for table in tables if table not in page] == []

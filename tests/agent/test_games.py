@@ -242,7 +242,7 @@ def test_a_person_can_play_in_the_terminal(monkeypatch, capsys):
     text = capsys.readouterr().out
     for part in ("Your move (0 roll, 1 stop)", "not one of the legal moves", "Expected moves", "The agent plays"):
         assert part in text
-    thoughts = re.findall(r"can expect (\S+),.*\n((?:  .*\n)+)The agent plays (\d)", text)
+    thoughts = re.findall(r"player to move: (\S+)\. .*\n((?:  .*\n)+)The agent plays (\d)", text)
     assert thoughts
     for expected, values, move in thoughts:
         assert re.search(rf"  {move} \w+ +value {re.escape(expected)}", values)
