@@ -22,10 +22,10 @@ Playing = Generator[None, None, list[Episode]]  # it pauses after each decision 
 
 
 def play_episodes(pool: Environments, seeds: Sequence[int], decide: Decide) -> list[Episode]:
-    return played_out(_playing(pool, seeds, decide))
+    return _played_out(_playing(pool, seeds, decide))
 
 
-def played_out(playing: Playing, each_pause: Callable[[], None] = lambda: None) -> list[Episode]:
+def _played_out(playing: Playing, each_pause: Callable[[], None] = lambda: None) -> list[Episode]:
     while True:
         each_pause()
         try:
@@ -95,7 +95,7 @@ class Evaluator:
     ) -> list[Episode]:
         """One whole episode for each seed, so that short ones weigh no more than long ones. `each_step` may raise."""
         with self.isolation(seeds).active(), contextlib.closing(self.playing(seeds, self.policy, monitors)) as playing:
-            return played_out(playing, each_step)
+            return _played_out(playing, each_step)
 
     def playing(self, seeds: Sequence[int], policy: EfficientZero, monitors: bool) -> Playing:
         """`play`, a little at a time. Go on with it only inside the seeds' `isolation`."""

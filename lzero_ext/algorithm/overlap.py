@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lzero_ext.algorithm.efficientzero import EfficientZero
-from lzero_ext.algorithm.evaluator import Evaluator, Playing, played_out
+from lzero_ext.algorithm.evaluator import Evaluator, Playing
 from lzero_ext.algorithm.results import Episode
 from lzero_ext.fast.program import meanwhile
 
@@ -34,9 +34,11 @@ class OverlappedEvaluator:
         return self._playing is None
 
     def finish(self, while_waiting: Callable[[], None]) -> list[Episode]:
-        if self._playing:
-            with self._isolation.active():
-                self._outcome, self._playing = played_out(self._playing, while_waiting), None
+        def is_wanted() -> bool:
+            while_waiting()
+            return True
+
+        self._go_on(is_wanted)
         if isinstance(self._outcome, Exception):
             raise self._outcome
         return self._outcome

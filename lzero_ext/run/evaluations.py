@@ -1,12 +1,13 @@
 """Decides when training evaluates, and writes the weights that were scored as checkpoints."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from lzero_ext.algorithm.collector import Collector
-from lzero_ext.algorithm.context import RemoteEvaluator
+from lzero_ext.algorithm.context import RemoteEvaluator, StoppedError
 from lzero_ext.algorithm.evaluator import Evaluator
 from lzero_ext.algorithm.overlap import OverlappedEvaluator
 from lzero_ext.algorithm.results import EvalReturn
@@ -86,6 +87,12 @@ class Evaluations(Resumable):
             self.overlapped.start(self._seeds, self._running)
             self._finish_and_save(while_waiting)
 
+    def salvage(self, while_waiting: Callable[[], None]) -> None:
+        """After training has failed. A run that had waited would have this score and its checkpoint."""
+        if self._overlapping:
+            with contextlib.suppress(Exception, StoppedError):  # the first fault is the one to report
+                self._finish_and_save(while_waiting)
+
     def state(self) -> dict[str, Any]:
         return super().state() | {"overlapping": self._overlapping}
 
@@ -102,7 +109,7 @@ class Evaluations(Resumable):
             self._monitor.best = {"score": score, "std": std, "step": self.evaluated_at, "merit": result.merit}
 
     def save_unscored(self, step: int, is_best: bool) -> None:
-        self._write(checkpoint_of(self._evaluator.policy) | {"last_step": step}, is_best, ends_call=True)
+        self._write(self._checkpoint(step), is_best, ends_call=True)
 
     def score_fit(self, while_waiting: Callable[[], None]) -> None:
         """Evaluate during `fit`. The seeds depend on the step, so they are the same each time."""
@@ -124,8 +131,11 @@ class Evaluations(Resumable):
     def _overlapping(self) -> dict[str, Any] | None:
         return self._running if self._player is self.overlapped else None
 
+    def _checkpoint(self, step: int) -> dict[str, Any]:
+        require_finite_weights(step, self._evaluator.policy)
+        return checkpoint_of(self._evaluator.policy) | {"last_step": step}
+
     def _write(self, checkpoint: dict[str, Any], is_best: bool, ends_call: bool) -> None:
-        require_finite_weights(checkpoint["last_step"], self._evaluator.policy)  # they never become finite again
         folder, state = self._folder, checkpoint | self._about_run | {"settings": settings_to_store(self._settings)}
         paths = [folder.latest_checkpoint, *[folder.best_checkpoint] * is_best]
         with self._monitor.timed["save"]:
@@ -146,9 +156,10 @@ class Evaluations(Resumable):
             self._seeds = self._evaluator.seeds(self._settings.env.n_evaluator_episode, step)
             with self._evaluator.isolation(self._seeds).active():
                 self._before_each()
-            self._running, self._player = checkpoint_of(self._evaluator.policy) | {"last_step": step}, player
+            checkpoint = self._checkpoint(step)
             if player:
-                player.start(self._seeds, self._running)
+                player.start(self._seeds, checkpoint)
+            self._running, self._player = checkpoint, player
 
     def _finish_and_save(self, while_waiting: Callable[[], None]) -> None:
         self._finish(ctx := TrainingContext(), while_waiting)

@@ -182,8 +182,10 @@ class Trainer(Resumable):
                     self.pipeline.run(stages, self._new_context(), self._between_passes, loop.policy.expect_change)
         except (SaveError, StateLostError, StoppedError):  # the environments are well, and the run may go on
             raise
-        except BaseException:
+        except BaseException as error:
             loop.close()
+            if isinstance(error, Exception):
+                self._evaluations.salvage(self._stop_if_asked)
             raise
         loop.last_step = loop.collector.steps
         if self._evaluations.evaluated_at != loop.last_step:  # a middleware stopped the run after the evaluation

@@ -131,3 +131,15 @@ def test_long_evaluations_come_less_often(threads):
     assert set(curves_of(agent)["test/length"].values()) == {200}
     first, second, third, *_ = curves_of(agent)["test/reward"]
     assert (second - first, third - second) == (pytest.approx(25, abs=4), pytest.approx(50, abs=4))
+
+
+def test_a_fault_in_training_does_not_lose_the_score_that_was_on_its_way():
+    def fail(is_evaluated):
+        if not is_evaluated and agent.policy.learner.updates >= 15:
+            raise OSError("the cable is loose")
+
+    agent = agent_in("run", watched(fail))
+    with pytest.raises(EnvError, match="the cable is loose"):
+        agent.train(200)
+    best = load_checkpoint("run")
+    assert best["score"] == pytest.approx(waited_for()[0]["test/reward"][best["last_step"]])
