@@ -8,6 +8,7 @@ Prints Markdown tables. A figure is a median, with the lowest and the highest in
 import argparse
 import os
 import platform
+import sys
 import tempfile
 from collections.abc import Callable
 from importlib.metadata import version
@@ -136,6 +137,7 @@ def cores() -> None:
         times = (spread(seconds, " s") for seconds in zip(*rounds, strict=True))
         title = f"{env_id}, {steps:,} steps" + ", with evaluations" * (not warm_up)
         rows.append([title, *times, spread([one / every for one, every in rounds], "×")])
+        print(*rows[-1], sep="; ", file=sys.stderr)  # the whole table takes a quarter of an hour
     table("One run on several cores", ["", "One core", f"{len(os.sched_getaffinity(0))} cores", "Ratio"], rows)
 
 
