@@ -55,6 +55,14 @@ def test_a_shipped_agent_holds_its_cards_score(env_id):
     assert len(frames_of(folder / "replay.mp4")) > 50
 
 
+def test_the_shipped_atari_agent_plays_far_better_than_chance():
+    folder = ROOT / "agents" / "Breakout-v5"
+    assert sum(map(len, files_in(folder).values())) < 5 * 10**6
+    agent = load(folder, cfg={"env.eval_max_episode_steps": 600})
+    result = agent.deploy(seed=[0, 1])
+    assert np.mean([*result.cut_returns, *filter(np.isfinite, result.scores)]) > 10  # a whole random game gets 1.7
+
+
 @pytest.mark.parametrize(
     ("env", "values"),
     [
