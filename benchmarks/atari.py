@@ -43,7 +43,7 @@ def run(game: str) -> None:
         EfficientZeroAgent.resume(folder) if resumed else EfficientZeroAgent(f"ALE/{game}-v5", SEED, folder, cfg=cfg)
     )
     start = time.process_time()
-    agent.train(STEPS - agent.env_steps)
+    agent.finish() if resumed else agent.train(STEPS)
     minutes = None if resumed else round((time.process_time() - start) / 60, 1)  # of CPU time
     scores = list(agent.batch_evaluate(EPISODES).scores)
     found = {"seed": SEED, "scores": scores, "minutes": minutes, "processor": processor()}
