@@ -48,7 +48,7 @@ def run(game: str) -> None:
     scores = list(agent.batch_evaluate(EPISODES).scores)
     found = {"seed": SEED, "scores": scores, "minutes": minutes, "processor": processor()}
     (RESULTS / f"{game}.json").write_text(json.dumps(found) + "\n")
-    shutil.rmtree(folder / "saves")  # 400 MB of frames. The checkpoints stay
+    shutil.rmtree(Path(agent.exp_name) / "saves")  # 400 MB of frames. The checkpoints stay
 
 
 def run_missing() -> None:

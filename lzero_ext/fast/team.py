@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import joblib
@@ -76,7 +76,7 @@ def _shared_out(strands: Strands, first: int, lingering: int) -> Iterator[_Run]:
     try:
         cores = _other_cores()
         for number, strand in enumerate(range(first, len(strands.ops))):
-            _helper(os.getpid(), number).start_on(partial(_take_part, run._replace(lingering=lingering), strand), cores)
+            _helper(os.getpid(), number).start_on(run._replace(lingering=lingering), strand, cores)
         yield run
     except BaseException:  # such as Ctrl-C. The helpers must not be left writing
         _take_part(run, 0)
@@ -86,18 +86,18 @@ def _shared_out(strands: Strands, first: int, lingering: int) -> Iterator[_Run]:
 class _Helper(threading.Thread):
     def __init__(self, number: int) -> None:
         super().__init__(name=f"lzero-ext helper {number}", daemon=True)
-        self._jobs, self._cores = queue.SimpleQueue[Callable[[], object]](), set[int]()
+        self._jobs, self._cores = queue.SimpleQueue[tuple[_Run, int]](), set[int]()
         self.start()
 
-    def start_on(self, job: Callable[[], object], cores: set[int]) -> None:
+    def start_on(self, run: _Run, strand: int, cores: set[int]) -> None:
         if cores and cores != self._cores and self.native_id:
             os.sched_setaffinity(self.native_id, cores)
             self._cores = cores
-        self._jobs.put(job)
+        self._jobs.put((run, strand))
 
     def run(self) -> None:
         while True:
-            self._jobs.get()()
+            _take_part(*self._jobs.get())
 
 
 @cache

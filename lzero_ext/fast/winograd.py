@@ -32,8 +32,8 @@ _RESULTS, _TAPS = (np.vstack([_POWERS[:-1, :count], np.eye(count)[-1]]) for coun
 _FILTERS = torch.from_numpy(np.kron(*[_TAPS / _SCALES[:, None]] * 2)).float()  # [36, 9]
 
 
-def fits(x: Tensor, weight: Tensor) -> bool:
-    return x.is_cpu and x.dtype == torch.float32 and not (weight.shape[0] % LANES or weight.shape[1] % LANES)
+def fits(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32 and not (weight.shape[0] % LANES or weight.shape[1] % LANES)
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor, dilation: int = 1) -> Tensor:

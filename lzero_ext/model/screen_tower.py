@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from lzero_ext.config.settings import Image, ModelSettings
 from lzero_ext.fast import winograd
-from lzero_ext.fast.lanes import LANES
 from lzero_ext.fast.precision import allows_winograd, convolution_precision, lowered
 from lzero_ext.model.actions import actions_of
 from lzero_ext.model.image_inputs import stacked_shape
@@ -37,7 +36,6 @@ class ScreenTower(nn.Module):
         (planes, *sides), narrow = stacked_shape(image, settings), settings.num_channels
         frames, wide = settings.frame_stack_num if settings.frame_stack_num > 1 else image.shape[0], 2 * narrow
         sides = [math.ceil(side / PATCH) for side in sides]
-        self.fits_winograd = narrow % LANES == 0
         self.first = _Changes(planes * PATCH**2, narrow, frames)
         is_located = frames > 1 and settings.screen_encoder == "centred"
         self.locator = Locator(planes * PATCH**2, frames, sides, settings) if is_located else None
@@ -57,6 +55,10 @@ class ScreenTower(nn.Module):
         places = 2 + math.prod(math.ceil(side / 2) for side in sides)
         self.dense = nn.Linear(wide * places + _WINDOW**2 * _WINDOW_CHANNELS * is_located, settings.latent_state_dim)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def fits_winograd(self) -> bool:
+        return winograd.fits(cast(Tensor, self.stages[0].weight))
 
     def forward(self, patches: Tensor) -> Tensor:
         with convolution_precision():
@@ -137,7 +139,7 @@ class _Convolution(nn.Conv2d):
         super().__init__(inputs, outputs, 3, padding=dilation, dilation=dilation)
 
     def forward(self, x: Tensor) -> Tensor:
-        if allows_winograd() and winograd.fits(x, self.weight):
+        if allows_winograd() and winograd.fits(self.weight):
             return winograd.convolve(x, self.weight, cast(Tensor, self.bias), self.dilation[0])
         return super().forward(x.relu())
 

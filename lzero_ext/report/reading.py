@@ -156,7 +156,7 @@ def _outcome_warnings(folder: RunFolder, curves: dict[str, list[Point]]) -> list
 def _warnings(latest: Mapping[str, Any], curves: dict[str, list[Point]], diagnosis: Diagnosis | None) -> list[str]:
     warnings = []
     if latest and not latest["last_iter"]:
-        warnings.append("No update has run: the warm-up or the first collect is longer than the run.")
+        warnings.append("No update has run: the run ended before learning began. Train for longer.")
     elif latest and not latest["reward_scale"]["settled"]:
         warnings.append(
             "No reward has been seen, so there was nothing to learn from. Train longer, or shape the reward."

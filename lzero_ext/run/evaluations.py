@@ -97,8 +97,8 @@ class Evaluations(Resumable):
         return super().state() | {"overlapping": self._overlapping}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        super().restore({"steps_played": [0, 0], **state})
-        self._running, self._player = state.get("overlapping"), self.overlapped
+        super().restore(state)
+        self._running, self._player = state["overlapping"], self.overlapped
 
     def save_checkpoint(self, result: EvalReturn, ends_call: bool) -> None:
         score, std = (result.eval_value, result.eval_value_std) if result.scored_episodes else (None, None)

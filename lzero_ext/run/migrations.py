@@ -110,6 +110,7 @@ def migrate_save(saved: dict[str, Any]) -> None:
         trainer["policy"] |= {"simulator_steps": 0, "planner": planner, "imagined": imagined}
         counts = {"steps": collector["steps"], "fitted_at": 0, "regrown_at": 0}
         trainer["rule_learner"] = counts | {"has_erred": False, "is_discrete": True, "was_ready": False, "pasts": {}}
+        trainer |= {"steps_played": [0, 0], "overlapping": None}
         trainer["outlier_filter"] = {"held": None, "inputs": {}}
         collector["exploration_clock"]["last"] = {}
         trainer["time_limit"] = {"ongoing": -math.inf, "final": -math.inf, "counts": 0}

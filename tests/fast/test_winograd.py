@@ -35,4 +35,4 @@ def test_a_nan_comes_through_so_that_divergence_is_seen():
 
 @pytest.mark.parametrize(("inputs", "outputs", "dtype"), [(8, 16, None), (16, 24, None), (16, 16, torch.float64)])
 def test_what_the_kernels_cannot_read_does_not_fit(inputs, outputs, dtype):
-    assert not winograd.fits(torch.zeros(1, inputs, 4, 4, dtype=dtype), torch.zeros(outputs, inputs, 3, 3))
+    assert not winograd.fits(torch.zeros(outputs, inputs, 3, 3, dtype=dtype))
