@@ -5,6 +5,7 @@ policy:
   horizon_annealing: 0
   target_update_freq: 50
   learning_rate: 7e-4
+  lr_decay_updates: null
   q_loss_weight: 0.3
   value_loss_weight: 0.3
   reward_loss_weight: 1

@@ -3,6 +3,7 @@ policy:
   replay_ratio: 2
   horizon_annealing: 100000
   learning_rate: 2.5e-4
+  lr_decay_updates: 32000
   model:
     num_channels: 96
     num_encoder_blocks: 3

@@ -9,14 +9,13 @@ policy:
   horizon_annealing: 25000
   target_update_freq: 100
   learning_rate: 5e-4
-  lr_decay_updates: null
+  lr_decay_updates: 8000
   weight_decay: 0.1
   use_augmentation: true
   augmentation: [shift]
   # These, and the Q heads' layers, are only for one player with discrete actions. Steps on a screen are hard to
   # predict, which the agent would otherwise take for chance.
   adapt_to_chance: false
-  advantage_learning: false
   explore_with_target: true
   fixed_temperature_value: 0
   gumbel_value_scale: 10

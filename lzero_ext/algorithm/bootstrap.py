@@ -125,7 +125,7 @@ class ByBestChoice(_ByQHeads):
 
 
 class ByLastState(ByBestChoice):
-    """For plain returns. With no latents of the other states, the policy's loss asks the latest Q for its targets."""
+    """For plain returns. With no latents of the other states, the losses ask the latest Q for the best choices."""
 
     def __call__(self, batch: Batch) -> Bootstrap:
         if self._target.closeness:
@@ -134,6 +134,7 @@ class ByLastState(ByBestChoice):
         end = batch._replace(legal=batch.legal[-1:], is_step=batch.is_step[-1:])
         worth, advantages = model.q_heads.table(latents)
         best = self._best_values(end, latents, worth, advantages, self._barred(end, latents))
+        self._latest.q_heads.renew_margin(float(self._settings.widens_gaps))
         return _of_last_state(batch, best)
 
 

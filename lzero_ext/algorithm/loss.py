@@ -39,7 +39,7 @@ def loss_terms(settings: PolicySettings, closeness: Closeness | None = None) -> 
         (True, Term("value_loss", settings.value_loss_weight, _value_loss)),
         (True, Term("value_prefix_loss", settings.reward_loss_weight, _prefix_loss)),
         (settings.trains_consistency, Term("consistency_loss", settings.ssl_loss_weight, consistency_loss)),
-        (model.num_q_heads, Term("q_loss", settings.q_loss_weight, q_error)),
+        (model.num_q_heads, Term("q_loss", settings.q_loss_weight, partial(q_error, settings.widens_gaps))),
         (has_latents, Term("foresight_loss", settings.q_loss_weight, _foresight_loss)),
         (model.num_q_heads, Term("spread_loss", _ASIDE, partial(_spread_loss, settings.prefix_horizon))),
         (model.players == 2, Term("turn_loss", settings.value_loss_weight, _turn_loss)),

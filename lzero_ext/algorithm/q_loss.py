@@ -16,12 +16,21 @@ _RAREST = 0.02  # the odds of a choice that Q rules out, so that it is still tri
 _FIRST_LOG_PRICE, _PRICE_SPEED = -3.0, 3.0  # the second makes it learn faster than the other weights
 
 
-def q_error(model: Any, unroll: Unroll) -> Tensor:
+def q_error(widens_gaps: bool, model: Any, unroll: Unroll) -> Tensor:
     """For the first step of each unroll, the only one whose latent is from a real observation."""
     latent, next_latent = unroll.latents[0], unroll.latents[1].detach()
     batch, values = unroll.batch, model.q_heads(latent, unroll.batch.actions[0], next_latent)
-    targets = batch.first_q if batch.q_penalty is None else batch.first_q - batch.q_penalty
+    penalty = _latest_penalty(model, unroll) if widens_gaps and batch.q_penalty is None else batch.q_penalty
+    targets = batch.first_q if penalty is None else batch.first_q - penalty
     return (model.q_heads.loss(values, targets) * batch.weights).mean()
+
+
+@torch.no_grad()
+def _latest_penalty(model: Any, unroll: Unroll) -> Tensor:
+    """[B] advantage learning's, by the latest Q, where the target network has not encoded the first state."""
+    batch, advantages = unroll.batch, model.q_heads.table(unroll.latents[0])[1].mean(0)
+    best = best_of(model.actions, advantages + (batch.legal[0] - 1) * 1e9)
+    return model.q_heads.penalty(((best - model.actions.as_vector(batch.actions[0])) * advantages).sum(-1))
 
 
 @torch.no_grad()

@@ -225,7 +225,7 @@ class PolicySettings(Section):
     @property
     def judges_last_state_only(self) -> bool:
         """Whether only the end of each return needs the target network, which saves encoding the other states."""
-        needs_more = self.trains_consistency or self.widens_gaps or self.adapt_to_chance or self.learns_from_imagined
+        needs_more = self.trains_consistency or self.adapt_to_chance or self.learns_from_imagined
         is_plain = self.has_plain_returns and self.td_steps >= self.unroll_length
         return self.model.num_q_heads > 0 and is_plain and not needs_more
 

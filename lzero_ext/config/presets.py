@@ -43,7 +43,7 @@ _SCREEN_STACK = 4
 _CONTROL_REPEATS = 4
 # Of these, the presets for continuous actions and for games keep what they have without a screen.
 _FOR_LONE_CHOICES = (
-    *("adapt_to_chance", "advantage_learning", "fixed_temperature_value", "max_action_hold"),
+    *("adapt_to_chance", "fixed_temperature_value", "max_action_hold"),
     *("policy_loss_weight", "ssl_loss_weight", "gumbel_value_scale", "adam_epsilon", "explore_with_target"),
 )
 

@@ -15,7 +15,7 @@ from lzero_ext.model.spread_head import SpreadHead
 
 _FOLLOWING_RATE = 0.02  # of the running means
 _FORESIGHT_WIDTH = 32
-_GAP_SHARE = 0.5  # advantage learning's α
+_GAP_SHARE, _SCREEN_GAP_SHARE = 0.5, 0.8  # advantage learning's α. One step on a screen changes little
 _PREDICTABLE, _PURE_CHANCE = 0.5, 0.35
 # They multiply the heads' outputs, and so set how fast those are learnt.
 _CHOICE_GAIN, _CONTINUOUS_GAIN = 2.0, 20.0
@@ -74,20 +74,20 @@ class ChoiceQ(QHeads):
     basis: Tensor | None
     margin: Tensor  # the most that a Q is lowered by
 
-    def __init__(
-        self, width: int, hidden: Sequence[int], count: int, actions: Listed, parts: Sequence[int] | None
-    ) -> None:
-        basis = torch.from_numpy(ordered_basis(actions, parts)) if parts else None
-        super().__init__(width, width, hidden, 1 + (actions.size if basis is None else len(basis)), count)
-        self._actions = actions
+    def __init__(self, width: int, actions: Listed, settings: ModelSettings) -> None:
+        basis = torch.from_numpy(ordered_basis(actions, settings.ordered_parts)) if settings.ordered_parts else None
+        outputs = 1 + (actions.size if basis is None else len(basis))
+        super().__init__(width, width, settings.q_head_hidden_channels, outputs, settings.num_q_heads)
+        has_screen = any(image.is_screen for image in settings.images or ())
+        self._actions, self._gap_share = actions, _SCREEN_GAP_SHARE if has_screen else _GAP_SHARE
         self.register_buffer("basis", basis)
         self.register_buffer("margin", torch.zeros(1))
 
-    def renew_margin(self, share_of_error: Tensor) -> None:
-        self.margin.copy_(_GAP_SHARE * share_of_error * self.usual_error.sqrt())
+    def renew_margin(self, share_of_error: Tensor | float) -> None:
+        self.margin.copy_(self._gap_share * share_of_error * self.usual_error.sqrt())
 
     def penalty(self, gaps: Tensor) -> Tensor:
-        return (_GAP_SHARE * gaps.relu()).minimum(self.margin)
+        return (self._gap_share * gaps.relu()).minimum(self.margin)
 
     def table(self, latent: Tensor) -> tuple[Tensor, Tensor]:
         """[..., width] to the worth [H, ...] and the advantages [H, ..., F]."""
@@ -105,8 +105,8 @@ class ContinuousQ(QHeads):
 
     caution: Tensor  # 1 once an episode has been seen to terminate
 
-    def __init__(self, width: int, hidden: Sequence[int], count: int, actions: Listed) -> None:
-        super().__init__(width, 2 * width + actions.size, hidden, 1, count)
+    def __init__(self, width: int, actions: Listed, settings: ModelSettings) -> None:
+        super().__init__(width, 2 * width + actions.size, settings.q_head_hidden_channels, 1, settings.num_q_heads)
         self._action_gain = (2 * width / actions.size) ** 0.5  # so that a few numbers are heard beside many
         self.entropy_price = nn.Parameter(torch.zeros(()))  # see `algorithm/q_loss.py`
         self.register_buffer("caution", torch.zeros(1))
@@ -135,8 +135,7 @@ def with_todays_buffers(weights: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def q_heads_for(actions: Listed, width: int, settings: ModelSettings) -> QHeads:
-    sizes = width, settings.q_head_hidden_channels, settings.num_q_heads, actions
-    heads = ContinuousQ(*sizes) if isinstance(actions, Continuous) else ChoiceQ(*sizes, settings.ordered_parts)
+    heads = (ContinuousQ if isinstance(actions, Continuous) else ChoiceQ)(width, actions, settings)
     heads.spread = SpreadHead(width, actions)
     return heads
 

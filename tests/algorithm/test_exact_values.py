@@ -117,11 +117,14 @@ def test_where_every_step_pays_the_values_are_still_those_of_the_best_play():
     assert trained_on_random_play(outcomes, one_step).plan(0).q_values == pytest.approx([10, 10], abs=0.25)
 
 
-@pytest.mark.parametrize("widens", [True, False])
-def test_advantage_learning_widens_a_gap_by_the_noise_and_a_plan_shows_the_true_one(widens):
+@pytest.mark.parametrize(("widens", "is_plain"), [(True, False), (False, False), (True, True)])
+def test_advantage_learning_widens_a_gap_by_the_noise_and_a_plan_shows_the_true_one(widens, is_plain):
     outcomes = [[[(None, 1), (None, 3)], [(None, 0), (None, 2)]]]
     values = {"policy.advantage_learning": widens, "policy.adapt_to_chance": False, "policy.search_weight": 0}
-    agent = trained_on_random_play(outcomes, values, steps=2400)
+    plain = {"policy.td_lambda": 1, "policy.off_policy_correction": False, "policy.ssl_loss_weight": 0}
+    plain |= {"policy.plan_with": "model"}
+    agent = trained_on_random_play(outcomes, values | (plain if is_plain else {}), steps=2400)
+    assert agent.policy.settings.judges_last_state_only == is_plain
     steps = Transitions.join(list(agent.replay.transitions()))
     true = [steps.reward[steps.action == action].mean() for action in (0, 1)]
     learnt = agent.policy.acting_searcher.world.root(torch.eye(2)[:1]).listed_q[0] * agent.policy.reward_scale.value

@@ -26,6 +26,7 @@ SCREEN = pictures(1, 32, 36, 1)
 SCREEN["model"] |= {"screen_encoder": "centred"}
 CASES = {
     "plain returns": PLAIN,
+    "plain returns and wider gaps": PLAIN | {"advantage_learning": True},
     "plain returns of amounts": PLAIN | {"model": {"continuous_action_space": True}},
     "defaults": {"q_heads": True, "actions": 3},
     "Q of continuous actions": {"q_heads": True, "actions": 3, "model": {"continuous_action_space": True}},
