@@ -31,7 +31,7 @@ _PUBLISHED = (Path(__file__).parent / "results" / "published_atari.csv").read_te
 GAMES = {row.pop("game"): {key: float(x) for key, x in row.items()} for row in csv.DictReader(_PUBLISHED)}
 PEERS = {"dreamerv3": "DreamerV3", "efficientzero": "EfficientZero", "bbf": "BBF"}
 TUNED_ON = "Boxing", "Breakout", "MsPacman", "Pong", "Qbert"
-SEED, STEPS, EPISODES = 201, 100_000, 20  # that seed is never used for tuning
+SEED, STEPS, EPISODES = 202, 100_000, 20  # that seed is never used for tuning
 
 
 def run(game: str) -> None:
