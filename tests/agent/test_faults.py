@@ -110,7 +110,8 @@ def test_a_second_ctrl_c_ends_a_stuck_run_with_the_previous_save():
     def get_stuck(ctx):
         if ctx.env_step == 120:
             Path("stuck").touch()
-            time.sleep(600)
+            for _ in range(60_000):  # a signal that came just before one long sleep would wait for its end
+                time.sleep(0.01)
 
     def train():
         quick_agent(values={"save.interval_steps": 100}, exp_name="run").use(get_stuck).train(1000)
