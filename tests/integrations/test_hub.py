@@ -263,7 +263,9 @@ def test_the_commands_take_the_same_ids(hub, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("values", "sentence"),
     [
-        ({}, "It adds Q heads, which"),
+        ({}, "which the search starts from; advantage learning; Gumbel search"),
+        ({"policy.advantage_learning": False}, "which the search starts from; Gumbel search"),
+        ({"policy.ssl_loss_weight": 0}, "It leaves out the paper's value prefix, consistency loss, reanalysis"),
         ({"preset": "paper"}, "It has the algorithm of the EfficientZero paper"),
         ({"preset": "muzero"}, "2111.00210). It leaves out the paper's value prefix, consistency loss, off-policy"),
     ],

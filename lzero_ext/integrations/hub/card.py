@@ -9,6 +9,7 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 
 from lzero_ext.algorithm.results import EvalReturn
+from lzero_ext.config.settings import PolicySettings, Settings
 from lzero_ext.disk.outputs import LIBRARY
 from lzero_ext.run.saved_agent import VIDEO
 
@@ -27,6 +28,7 @@ def model_card(
 ) -> str:
     """`source` is what `from_pretrained` will be given. `opponent` is a game's."""
     env_id, steps, needs = checkpoint["settings"]["env"]["env_id"], checkpoint["last_step"], checkpoint["needs"]
+    policy = Settings.model_validate(checkpoint["settings"]).policy
     name, score = env_id or "custom", f"{_figure(result.eval_value)} +/- {_figure(result.eval_value_std)}"
     # The Hub takes word characters, dashes, dots and one slash.
     owner, _, rest = re.sub(r"[^\w./-]", "-", name.rpartition(":")[2], flags=re.ASCII).partition("/")
@@ -57,7 +59,7 @@ def model_card(
         *([result.cut_note] if result.cut_note else []),
         *(["Against {}: {} won, {} drawn and {} lost.".format(opponent, *record)] if record else []),
         *([f"It was trained for {steps:,} steps with {LIBRARY}."] if steps else []),
-        _algorithm(checkpoint["settings"]["policy"], "model" in needs, bool(checkpoint["plans_in_rules"])),
+        _algorithm(policy, "model" in needs, bool(checkpoint["plans_in_rules"])),
         *([f"[{VIDEO}]({VIDEO}) shows seed {seeds[0]}."] if result.videos else []),
         "```python\nfrom lzero_ext import EfficientZeroAgent\n\n"
         f"agent = EfficientZeroAgent.from_pretrained({', '.join(arguments)})\n"
@@ -66,25 +68,26 @@ def model_card(
     return _with_checksum("\n\n".join(paragraphs) + "\n")
 
 
-def _algorithm(policy: Mapping[str, Any], is_own_model: bool, plans_in_rules: bool) -> str:
+def _algorithm(policy: PolicySettings, is_own_model: bool, plans_in_rules: bool) -> str:
     """How these settings differ from the paper whose name the agent carries."""
-    model, corrects = policy["model"], policy["off_policy_correction"]
+    model, corrects = policy.model, policy.off_policy_correction
     added = {
-        "Q heads, which learn from real steps and which the search starts from": model["num_q_heads"],
-        "a model that predicts the next board": model["learns_rules"],
+        "Q heads, which learn from real steps and which the search starts from": model.num_q_heads,
+        "advantage learning": model.num_q_heads and policy.widens_gaps,
+        "a model that predicts the next board": model.learns_rules,
         "a search in rules that it has learnt": plans_in_rules,
-        "a search in copies of the environment": policy["plan_with"] == "environment",
-        "Gumbel search": policy["search"] == "gumbel",
-        "off-policy correction by traces": corrects and policy["off_policy_method"] == "trace",
-        "held random actions": policy["random_action_share"],
-        "averaged weights": policy["weight_averaging"] and not is_own_model,
+        "a search in copies of the environment": policy.plan_with == "environment",
+        "Gumbel search": policy.search == "gumbel",
+        "off-policy correction by traces": corrects and policy.off_policy_method == "trace",
+        "held random actions": policy.random_action_share,
+        "averaged weights": policy.weight_averaging and not is_own_model,
     }
     used = {
-        "value prefix": policy["use_value_prefix"],
-        "consistency loss": model["self_supervised_learning_loss"],
+        "value prefix": policy.use_value_prefix,
+        "consistency loss": policy.trains_consistency,
         "off-policy correction": corrects,
-        "reanalysis": policy["use_reanalyze"],
-        "prioritised replay": policy["use_priority"],
+        "reanalysis": policy.use_reanalyze,
+        "prioritised replay": policy.use_priority,
     }
     adds, lacks = "; ".join(filter(added.get, added)), ", ".join(name for name in used if not used[name])
     if not (adds or lacks):
