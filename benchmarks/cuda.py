@@ -1,10 +1,11 @@
 """What a GPU is good for. Prints Markdown tables; needs CUDA and the atari extra.
 
 python benchmarks/cuda.py                 # an update and a search, on the CPU and on the GPU
-python benchmarks/cuda.py --steps 12000   # that many steps of `atari-paper` on Pong
+python benchmarks/cuda.py --steps 2000    # the pace of training on Pong, over that many steps
 """
 
 import argparse
+import gc
 import sys
 import tempfile
 import time
@@ -20,13 +21,19 @@ from lzero_ext import EfficientZeroAgent
 from lzero_ext.envs.pool import Observations
 from lzero_ext.replay.device_frames import to_sample_from
 
-MODELS = {"Default model, CartPole": ("CartPole-v1", None), "`atari-paper`, Pong": ("ALE/Pong-v5", "atari-paper")}
+PONG = "ALE/Pong-v5"
+MODELS = {
+    "Default, CartPole": ("CartPole-v1", None),
+    "Default, Pong": (PONG, None),
+    "`atari-paper`, Pong": (PONG, "atari-paper"),
+}
+TRAINED = (None, "cpu"), (None, "cuda"), ("pixels-large", "cuda"), ("atari-paper", "cuda")
 DEVICES = {
     "CPU": {"policy.device": "cpu"},
     "GPU, plain torch": {"policy.device": "cuda", "policy.fused_search": False, "policy.fused_update": False},
     "GPU": {"policy.device": "cuda"},
 }
-QUIET = {"log.progress": False, "save.keep": 0, "env.eval_max_episode_steps": 1}
+QUIET = {"log.progress": False, "save.keep": 0, "env.eval_max_episode_steps": 1, "policy.random_collect_steps": 400}
 
 
 def milliseconds(work: Callable[[], object], first_calls: int) -> str:
@@ -40,8 +47,7 @@ def milliseconds(work: Callable[[], object], first_calls: int) -> str:
 
 
 def measure(env_id: str, preset: str | None, values: dict[str, Any], folder: str) -> list[str]:
-    cfg = {"preset": preset, "policy.random_collect_steps": 400, **QUIET}
-    agent = EfficientZeroAgent(env_id, exp_name=folder, cfg=cfg | values)
+    agent = EfficientZeroAgent(env_id, exp_name=folder, cfg={"preset": preset, **QUIET, **values})
     agent.train(400)
     policy, size, device = agent.policy, agent.cfg.policy.batch_size, agent.policy.network.device
     replay = to_sample_from(agent.replay, device)
@@ -51,16 +57,18 @@ def measure(env_id: str, preset: str | None, values: dict[str, Any], folder: str
     return [milliseconds(work, first_calls=3 if device.type == "cuda" else 1) for work in works]
 
 
-def time_training(steps: int, folder: str) -> list[list[str]]:
-    """The second half sets the pace, since the first has the warm-up and the compiling."""
-    agent = EfficientZeroAgent("ALE/Pong-v5", exp_name=folder, cfg={"preset": "atari-paper", **QUIET})
-    rows = []
-    for half in ("First half", "Second half"):
-        start, before = time.perf_counter(), agent.policy.learner.updates
-        updates, seconds = agent.train(steps // 2).updates - before, time.perf_counter() - start
-        pace, memory = seconds / (steps // 2) * 1e5 / 60, torch.cuda.max_memory_reserved() / 1e9
-        rows.append([half, f"{updates:,}", f"{seconds:.0f} s", f"{pace:.0f} min", f"{memory:.1f} GB"])
-    return rows
+def time_training(preset: str | None, device: str, steps: int, folder: str) -> list[str]:
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    agent = EfficientZeroAgent(PONG, exp_name=folder, cfg={"preset": preset, "policy.device": device, **QUIET})
+    agent.train(600)  # the random steps, the compiling and the captures
+    start = time.perf_counter()
+    agent.train(steps)
+    pace, memory = (time.perf_counter() - start) / steps, torch.cuda.max_memory_reserved() / 1e9
+    row = [f"`{preset}`" if preset else "Default", device, f"{number(1e3 * pace)} ms", f"{pace * 1e5 / 60:.0f} min"]
+    print(*row, f"{memory:.1f} GB", file=sys.stderr, flush=True)
+    return [*row, f"{memory:.1f} GB"]
 
 
 def main(folder: str) -> None:
@@ -71,7 +79,8 @@ def main(folder: str) -> None:
         sys.exit("torch finds no CUDA device.")
     title = f"{torch.cuda.get_device_name()}, {torch.get_num_threads()} CPU threads, torch {torch.__version__}"
     if steps:
-        return table(title, ["", "Updates", "Time", "For 100,000 steps", "GPU memory"], time_training(steps, folder))
+        paces = [time_training(*run, steps, folder) for run in TRAINED]
+        return table(title, ["Pong", "Device", "A step", "100,000 steps at that pace", "GPU memory"], paces)
     rows = [
         [name, device, *measure(*model, values, folder)]
         for name, model in MODELS.items()

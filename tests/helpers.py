@@ -135,13 +135,17 @@ def same(first, second):
     if isinstance(first, list | tuple):
         return len(first) == len(second) and all(map(same, first, second))
     if isinstance(first, np.ndarray | torch.Tensor):
-        return np.array_equal(first, second, equal_nan=True)
+        # NumPy calls any tensor on a GPU, or with a gradient, unequal.
+        arrays = (x.numpy(force=True) if isinstance(x, torch.Tensor) else x for x in (first, second))
+        return np.array_equal(*arrays, equal_nan=True)
     return first == second
 
 
 def learnt_by(agent):
     """All that decides how training goes on."""
     state = {key: value for key, value in agent.policy.learn_mode.state_dict().items() if key != "settings"}
+    for moment in ("first", "second"):  # a weight that never had a gradient has zeros in one optimiser, none in torch's
+        state["optimizer"][moment] = {name: x for name, x in state["optimizer"][moment].items() if x.any()}
     return state, list(agent.replay.transitions()), tuple(agent.replay.statistics(0)), agent.env_steps
 
 

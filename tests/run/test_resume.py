@@ -95,6 +95,13 @@ def test_every_kind_of_state_comes_back(env, values, code, stop):
     assert same(learnt_by(resumed), learnt_by(unbroken))
 
 
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_either_optimiser_takes_up_the_others_state(is_fused):
+    agent = quick_agent(values={"policy.fused_update": is_fused}, exp_name="run")
+    agent.train(80)
+    assert same(learnt_by(resume("run", cfg={"policy.fused_update": not is_fused})), learnt_by(agent))
+
+
 def test_after_a_crash_the_budget_is_finished_and_the_curves_have_no_gap_or_repeat():
     values = {"save.interval_steps": 200, "log.interval": 48, "policy.eval_freq": 15}
 
