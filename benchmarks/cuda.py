@@ -66,9 +66,14 @@ def time_training(preset: str | None, device: str, steps: int, folder: str) -> l
     start = time.perf_counter()
     agent.train(steps)
     pace, memory = (time.perf_counter() - start) / steps, torch.cuda.max_memory_reserved() / 1e9
-    row = [f"`{preset}`" if preset else "Default", device, f"{number(1e3 * pace)} ms", f"{pace * 1e5 / 60:.0f} min"]
-    print(*row, f"{memory:.1f} GB", file=sys.stderr, flush=True)
-    return [*row, f"{memory:.1f} GB"]
+    name = f"`{preset}`" if preset else "Default"
+    return [name, device, f"{number(1e3 * pace)} ms", f"{pace * 1e5 / 60:.0f} min", f"{memory:.1f} GB"]
+
+
+def shown(row: list[str]) -> list[str]:
+    """A table takes minutes."""
+    print(*row, sep="; ", file=sys.stderr, flush=True)
+    return row
 
 
 def main(folder: str) -> None:
@@ -79,10 +84,10 @@ def main(folder: str) -> None:
         sys.exit("torch finds no CUDA device.")
     title = f"{torch.cuda.get_device_name()}, {torch.get_num_threads()} CPU threads, torch {torch.__version__}"
     if steps:
-        paces = [time_training(*run, steps, folder) for run in TRAINED]
+        paces = [shown(time_training(*run, steps, folder)) for run in TRAINED]
         return table(title, ["Pong", "Device", "A step", "100,000 steps at that pace", "GPU memory"], paces)
     rows = [
-        [name, device, *measure(*model, values, folder)]
+        shown([name, device, *measure(*model, values, folder)])
         for name, model in MODELS.items()
         for device, values in DEVICES.items()
     ]
