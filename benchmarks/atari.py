@@ -1,4 +1,4 @@
-"""Atari 100k: one run of each of the 26 games, with no config. A game takes 20 to 45 minutes on one core.
+"""Atari 100k: one run of each of the 26 games, with no config. A game takes 20 to 40 minutes on one core.
 
 python benchmarks/atari.py all            # those that have no result yet. Start it once for each core
 python benchmarks/atari.py Pong Boxing
