@@ -278,6 +278,6 @@ class EfficientZeroAgent(Shipping):
         if not (self.env_steps or self.policy.learner.updates):
             sharing_one = ["Training and evaluation take turns with one environment."] * self._envs.is_single
             discount = f"The discount is {self._settings.policy.discount_factor:g}."
-            choices = [discount, *choices_made(self._settings, self._description), *sharing_one]
+            choices = [discount, *choices_made(self._settings, self._description, "model" in given), *sharing_one]
             logger.info(" ".join([f"Training in {self.exp_name} {self.policy.describe()}.", *choices]))
         return trainer.train_until(last_step)

@@ -4,10 +4,11 @@ import contextlib
 import copy
 import dataclasses
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from lzero_ext.agent.live_envs import LiveEnvs
 from lzero_ext.algorithm.context import Observations
@@ -193,8 +194,16 @@ class Player:
         if self._env.reads_player and not (isinstance(observation, Mapping) and PLAYER_KEY in observation):
             observation = with_player(observation, _checked_seat(player))
         mask = find_mask(observation, {MASK_KEY: action_mask})
+        with _refusing(verb, lambda: self._likely_slip(observation)):
+            frames = self._env.observations.encode(observation)[None]
         with _refusing(verb):
-            return self._env.observations.encode(observation)[None], mask, self._legality.legal(observation, mask)
+            return frames, mask, self._legality.legal(observation, mask)
+
+    def _likely_slip(self, observation: Any) -> str:
+        is_pair = isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict)
+        if is_pair and not isinstance(self._env.observation_space, spaces.Tuple):
+            return " reset returns (observation, info): pass the first of them."
+        return " agent.make_env() gives frames with any preprocessing." if self._env.observations.images else ""
 
     def _refuse_missing_mask(self) -> None:
         if self._needs_masks and self._env.needs_masks(self._policy.was_masked):
@@ -217,13 +226,13 @@ class Player:
 
 
 @contextlib.contextmanager
-def _refusing(verb: str) -> Iterator[None]:
+def _refusing(verb: str, hint: Callable[[], str] = str) -> Iterator[None]:
     try:
         yield
     except ConfigError:
         raise
     except (LookupError, TypeError, ValueError) as error:
-        raise ConfigError(f"Cannot {verb}: {str(error).rstrip('.')}.") from error
+        raise ConfigError(f"Cannot {verb}: {str(error).rstrip('.')}.{hint()}") from error
 
 
 def _flags(new_episodes: Any, count: int) -> np.ndarray:

@@ -200,7 +200,7 @@ class Playing(Assembly):
             seed_list(seeds) if isinstance(seeds, Iterable) else self._evaluator.seeds(whole_number("seeds", seeds, 2))
         )
         if len(set(chosen)) < max(len(chosen), 2):
-            raise ConfigError("An interval needs at least two seeds, and none twice.")
+            raise ConfigError("A comparison needs at least two seeds for its confidence interval, and none twice.")
         return chosen
 
     def _compare(

@@ -123,6 +123,7 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", commands.export, "Write an agent as an ONNX file, or for LightZero to load.")
     save.add_argument("--out", metavar="DIR", required=True)
     export.add_argument("--out", metavar="PATH", required=True, help="a name that ends in .onnx, or LightZero's folder")
+    export.add_argument("--no-compare", action="store_true", help="do not play an ONNX file against the full search")
     for scoring in (evaluate, save, push):
         scoring.add_argument("--episodes", type=_count, default=20, help="to score it on (default: 20)")
     for loading in (evaluate, deploy, game, save, push, export):

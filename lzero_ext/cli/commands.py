@@ -154,7 +154,7 @@ def push(arguments: argparse.Namespace) -> None:
 def export(arguments: argparse.Namespace) -> None:
     with loaded_agent(arguments) as agent:
         if arguments.out.lower().endswith(".onnx"):
-            agent.export_onnx(arguments.out)
+            agent.export_onnx(arguments.out, **{"seeds": None} if arguments.no_compare else {})
             return print(f"The file is {arguments.out}")
         agent.export(arguments.out)
     print(f"LightZero's pytorch_model.bin and policy_config.py are in {arguments.out}")

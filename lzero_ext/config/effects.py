@@ -124,7 +124,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
         (not is_listed, "sampled actions have uniform priors", "prior_temperature"),
         (model.continuous_action_space, "the actions are continuous", "env.max_listed_actions"),
         (not env.manually_discretization, "env.manually_discretization is off", "env.each_dim_disc_size"),
-        (not is_atari, "the environment is not made from an Atari id", "env.atari.*"),
+        (not is_atari, "the environment is not made from an Atari id such as ALE/Pong-v5", "env.atari.*"),
         (is_atari and env.atari.preprocess, "the Atari protocol gives pixels already", "env.from_pixels"),
         (not env.atari.preprocess, "env.atari.preprocess is off", "env.atari.[!p]*"),
         (env.manager.type == "base", "env.manager.type is base", "env.manager.context"),

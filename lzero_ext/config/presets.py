@@ -68,10 +68,11 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> 
     budget = _MUJOCO_BUDGET if suite == "mujoco" else BUDGETS.get(env_id or "")
     chosen = [
         {"max_env_step": budget} if budget else {},
-        recipe("lightzero") if str(known.get("policy.model.architecture")).lower() == "lightzero" else {},
+        recipe("lightzero") if _is_lightzero(known) else {},
         recipe(known["preset"]) if known.get("preset") else {},
     ]
-    names = _automatic(flatten(merge(*chosen)) | dict(known), suite)
+    wanted = flatten(merge(*chosen)) | dict(known)
+    names = _automatic(wanted, suite)
     layers, is_atari = [*(plain(_preset(name)) for name in names), *chosen], suite == "atari"
     if "pixels" in names and {"continuous", "games"} & set(names):
         screens = layers[names.index("pixels")]["policy"]
@@ -92,14 +93,18 @@ def presets_for(env_id: str | None, known: Mapping[str, Any], own_env: bool) -> 
     if own_env:  # the user decides what a step and an observation are
         layers.append({"env": {"action_repeat": 1}, "policy": {"model": {"frame_stack_num": 1}}})
     # One picture shows no speed. With other channels than grey or colour, it is most likely a stack already.
-    if "pixels" in names and "games" not in names and _screen_channels(known) <= {1, 3}:
+    channels = _screen_channels(known)
+    if channels and channels <= {1, 3} and "games" not in names and not _is_lightzero(wanted):
         layers.append({"policy": {"model": {"frame_stack_num": _SCREEN_STACK}}})
     return merge(*layers)
 
 
 def can_have_q_heads(known: Mapping[str, Any]) -> bool:
-    is_lightzero = str(known.get("policy.model.architecture")).lower() == "lightzero"
-    return not (is_lightzero or known.get("policy.model.learns_rules"))
+    return not (_is_lightzero(known) or known.get("policy.model.learns_rules"))
+
+
+def _is_lightzero(known: Mapping[str, Any]) -> bool:
+    return str(known.get("policy.model.architecture")).lower() == "lightzero"
 
 
 def _automatic(known: Mapping[str, Any], suite: str | None) -> list[str]:
@@ -137,7 +142,9 @@ def _screen_channels(known: Mapping[str, Any]) -> set[int]:
 
 def recipe(name: object) -> dict[str, Any]:
     if str(name).lower() not in RECIPES:
-        raise ConfigError(f"There is no preset {name!r}. Choose one of: {', '.join(RECIPES)}.")
+        is_automatic = str(name).lower() in preset_names()
+        fault = f"The preset {name} is chosen from the environment" if is_automatic else f"There is no preset {name!r}"
+        raise ConfigError(f"{fault}. Leave it out, or choose one of: {', '.join(RECIPES)}.")
     return plain(_preset(str(name).lower()))
 
 

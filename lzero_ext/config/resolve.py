@@ -105,12 +105,16 @@ class Config:
         before, after, policy = flatten(below.model_dump()), flatten(settings.model_dump()), settings.policy
         changed = [key for key in self._given if before[key] != after[key]]
         yield from self._notes + idle_settings(settings, changed, self._own_model, self._own_env)
-        if self._own_model and settings.preset:
+        if settings.preset and (self._own_model or self._given.get("preset")):
             wanted = flatten(recipe(settings.preset))
-            if lost := [key for key in wanted if key in self._stored and plain(after[key]) != plain(wanted[key])]:
+            stored = [key for key in wanted if key in self._stored and key not in self._given]
+            if lost := ", ".join(key for key in stored if plain(after[key]) != plain(wanted[key])):
                 yield (
-                    f"The model that was given decides {', '.join(lost)}, against the preset {settings.preset}. Build "
-                    "it with the preset's values."
+                    f"The model that was given decides {lost}, against the preset {settings.preset}. Build it with the "
+                    "preset's values."
+                    if self._own_model
+                    else f"The stored weights decide {lost}, against the preset {settings.preset}. For all of the "
+                    "preset, start without them."
                 )
         is_chosen = self._given.keys() & {"policy.lstm_horizon_len", "policy.num_unroll_steps"}
         if is_chosen and policy.prefix_horizon > policy.num_unroll_steps:
@@ -241,6 +245,7 @@ def _validate(tree: Mapping[str, Any]) -> Settings:
             location = ".".join(map(str, problem["loc"]))
             key = next((key for key in _KEYS if f"{location}.".startswith(f"{key}.")), location)
             reason = problem["msg"].removeprefix("Value error, ").replace("Input", "it").replace("tuple", "list")
+            reason += ", in square brackets" * (problem["type"] == "tuple_type")
             problems.setdefault(key, f"{key} cannot be {problem['input']!r}: {reason}.")
         raise ConfigError("\n".join(problems.values())) from None
 

@@ -71,7 +71,10 @@ class GymnasiumAdapter(BaseEnv):
         if (kind := self._legality.kind_of(self.raw[1])) and not self.description.mask_kind:
             self.description = self.description._replace(mask_kind=kind)
         self._seats = [Running(self.description.history) for _ in range(self.description.players)]  # the mover's first
-        return self._shown(observation, self._legality.legal(*self.raw))
+        shown = self._shown(observation, self._legality.legal(*self.raw))
+        if self._cfg.get("surveys") and (faint := self.observations.faint_images(observation)):
+            self.description = self.description._replace(faint_images=faint)
+        return shown
 
     def step(self, action: Any) -> Any:
         action = self._legality.nearest(action, *self.raw)

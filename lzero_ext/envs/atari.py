@@ -50,6 +50,15 @@ def human_normalised(env_id: str | None, score: float) -> float | None:
     return (score - random) / (human - random)
 
 
+def id_with_protocol(env_id: str | None) -> str | None:
+    """For another name of a game, such as Pong-v4 or ALE/Pong. The games must have been registered."""
+    if not env_id or re.fullmatch(ATARI_ID, env_id):
+        return None
+    proper = "ALE/" + re.sub(r"^ALE/|(NoFrameskip|Deterministic)?(-v\d+)?$", "", env_id) + "-v5"
+    known = gymnasium.registry.get(env_id)
+    return proper if proper in gymnasium.registry and (not known or "ale_py" in str(known.entry_point)) else None
+
+
 def protocol_arguments(settings: AtariSettings) -> dict[str, Any]:
     """For `gymnasium.make`. They make a game the same under either of its names."""
     screen = "grayscale" if settings.gray_scale else "rgb"

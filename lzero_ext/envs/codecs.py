@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from lzero_ext.config.settings import Image
+from lzero_ext.config.model_settings import SMALLEST_SCREEN, Image
 from lzero_ext.envs.actions import part_at
 from lzero_ext.envs.batches import rows_of
-from lzero_ext.envs.images import byte_gain, describe_image, image_of
+from lzero_ext.envs.images import byte_gain, describe_image, image_of, is_lost_in_rounding
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError
 
@@ -88,6 +88,16 @@ class ObservationCodec:
     def describe_images(self) -> list[str]:
         return [f"{_name(p.path)} is {describe_image(p.space, p.image)}" for p in self.parts if p.image]
 
+    def flattened_screens(self) -> list[str]:
+        """The parts that are as large as a screen, but no image."""
+        boxes = [p for p in self.parts if not p.image and isinstance(p.space, spaces.Box)]
+        return [_name(p.path) for p in boxes if sum(side >= SMALLEST_SCREEN for side in p.space.shape) > 1]
+
+    def faint_images(self, observation: Any) -> tuple[str, ...]:
+        """The parts of which rounding would leave next to nothing."""
+        images = [(p, p.image) for p in self.parts if p.image]
+        return tuple(_name(p.path) for p, x in images if is_lost_in_rounding(p.space, x, part_at(observation, p.path)))
+
     def encode(self, observation: Any) -> np.ndarray:
         if self._is_lone_box and type(observation) is np.ndarray and observation.shape == self.shape:
             flat = observation.astype(np.float32).ravel()
@@ -105,7 +115,10 @@ class ObservationCodec:
                 if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
                     target[_one_hot_positions(space, value)] = 1
                 elif image and image.as_bytes and space.dtype.kind == "f":
-                    _copy_numbers(np.rint(value.ravel() * byte_gain(space, True)), target)
+                    levels = np.rint(value.ravel() * byte_gain(space, True))
+                    if levels.min() < 0 or levels.max() > 255:
+                        raise ValueError(f"its values go from {value.min():g} to {value.max():g}, past its bounds")
+                    _copy_numbers(levels, target)
                 else:
                     _copy_numbers(value.ravel(), target)
             except (LookupError, TypeError, ValueError) as error:
@@ -139,12 +152,16 @@ class ObservationCodec:
 
 def _find_images(leaves: list[Any], model_type: str, layout: str) -> list[Image | None]:
     found = [None if model_type == "mlp" else image_of(leaf, layout) for leaf in leaves]
+    if model_type == "auto" and layout != "auto":
+        for leaf, image in zip(leaves, found, strict=True):
+            if not image and image_of(leaf):
+                raise ConfigError(f"An image of shape {leaf.shape} cannot be {layout}. Remove env.image_layout.")
     if model_type == "conv" and not any(found):
         found = [image_of(leaf, layout, insist=True) for leaf in leaves]
         if not any(found):
             raise ConfigError(
-                "policy.model.model_type is conv, but no observation is a Box of two or three dimensions. "
-                "Leave it out, and use a checkpoint with the environment that it was trained on."
+                "policy.model.model_type is conv, but no observation is a Box with an image's axes. "
+                "Leave it out. If it comes from stored weights, use them with the environment that they know."
             )
     return found
 

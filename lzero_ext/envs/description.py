@@ -38,6 +38,7 @@ class EnvDescription(NamedTuple):
     time_limit: int | None = None  # the registered one, or that of a `TimeLimit`
     flattened_keys: tuple[str, ...] = ()  # of a Dict that a wrapper has flattened, in their order there
     running_statistics: tuple[str, ...] = ()  # the wrappers that keep some
+    faint_images: tuple[str, ...] = ()  # of the first observation that was looked at
     frame_rate: float = 30
     action_names: tuple[str, ...] = ()
     players: int = 1

@@ -11,7 +11,7 @@ from lzero_ext.config.env_arguments import as_given
 from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import AtariSettings
 from lzero_ext.engine.imports import old_gym
-from lzero_ext.envs.atari import protocol_arguments, with_protocol
+from lzero_ext.envs.atari import id_with_protocol, protocol_arguments, with_protocol
 from lzero_ext.envs.camera import FromControlCamera, FromPixels
 from lzero_ext.envs.game import AgainstOpponent, SelfPlay, is_game
 from lzero_ext.envs.interface import LegacyEnv, is_current, read_reset, read_step, takes
@@ -31,7 +31,7 @@ def make_configured_env(cfg: Mapping[str, Any], function: EnvFunction | None, re
     if suite == "atari" and atari.preprocess:
         if clash := sorted(set(kwargs) & set(protocol_arguments(atari))):
             raise ConfigError(
-                f"env.kwargs.{clash[0]} is set by the Atari protocol. Use env.action_repeat and the keys under "
+                f"The argument {clash[0]} is set by the Atari protocol. Use env.action_repeat and the keys under "
                 "env.atari, or set env.atari.preprocess to false."
             )
         env = make_env(env_id, kwargs | protocol_arguments(atari), None, render)
@@ -149,6 +149,9 @@ def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env:
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise missing_package(env_id, "box2d" if "box2d" in str(error).lower() else suite_of(env_id), error) from error
     except gymnasium.error.Error as error:
+        import_suite("ALE/Pong-v5")
+        if proper := id_with_protocol(env_id):
+            raise ConfigError(f"Gymnasium cannot make {env_id!r}. For the Atari game, use {proper}.") from error
         if env_id in old_gym.envs.registry and not str(old_gym.spec(env_id).entry_point).startswith("gym."):
             raise ConfigError(
                 f"{env_id} is registered with the old gym, not with Gymnasium. Pass env=lambda: gym.make({env_id!r})."

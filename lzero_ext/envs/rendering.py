@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import reprlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -65,6 +66,8 @@ def render_frame(
         with headless():
             frame = np.asarray(render())
     except Exception as error:
+        if re.search("OpenGL|EGL|MUJOCO_GL", repr(error)):
+            remedy = f"Without a display, install OSMesa (libosmesa6 on Debian), or {otherwise}."
         raise fault(f"The environment cannot render ({error!r}). {remedy}") from error
     if frame.ndim == 2:
         frame = frame[..., None]

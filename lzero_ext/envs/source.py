@@ -16,6 +16,7 @@ from lzero_ext.config.env_arguments import as_given
 from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.adapter import adapter_config
+from lzero_ext.envs.atari import id_with_protocol
 from lzero_ext.envs.description import EnvDescription, describe_spaces
 from lzero_ext.envs.game import Opponent
 from lzero_ext.envs.legality import IsLegal
@@ -97,6 +98,8 @@ class EnvSource:
         except ConfigError:
             self.close()
             raise
+        if not (checkpoint or self._function) and (proper := id_with_protocol(env_id := self.settings.env.env_id)):
+            warnings.warn(f"{env_id} gives raw frames. For the Atari protocol, use {proper}.", stacklevel=4)
         self._expected = description
         return description
 

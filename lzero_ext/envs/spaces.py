@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lzero_ext.config.nested import plain
+from lzero_ext.config.presets import suite_of
 from lzero_ext.config.settings import Settings
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.errors import ConfigError
@@ -14,6 +15,7 @@ from lzero_ext.model.image_inputs import stacked_shape
 from lzero_ext.model.ordered import LEAST_ORDERED, MOST_ORDERED
 
 _DEFAULT_EVALUATION_LIMIT = 10_000
+_ATARI_SHAPES = " On Atari, env.atari.screen_size, env.atari.gray_scale and env.kwargs.full_action_space change it."
 _SEARCHES: dict[Any, str] = {
     "tree": "by tree search",
     "graph": "and takes equal observations for one state",
@@ -35,6 +37,7 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
         "action_counts": actions.sampled_counts,
         "images": [image.model_dump() for image in env.observations.images],
     }
+    is_atari = suite_of(settings.env.env_id) == "atari"
     for key, actual in found.items():
         flattened = _other_spellings(settings, env) if key == "observation_shape" else ()
         if given[key] not in (None, plain(actual), *flattened):
@@ -44,7 +47,7 @@ def read_spaces(settings: Settings, env: EnvDescription) -> dict[str, Any]:
             raise ConfigError(
                 f"policy.model.{key} is {said} in the config, the model or the "
                 f"checkpoint, but {actual} in the environment. Leave it out of the config, and use a model or a "
-                "checkpoint with the environment that it was made for."
+                f"checkpoint with the environment that it was made for.{_ATARI_SHAPES * is_atari}"
             )
     if settings.env.manually_discretization and not actions.boxes.size:
         raise ConfigError(f"env.manually_discretization is for a Box, not for {env.action_space}. Remove it.")
@@ -102,7 +105,7 @@ def _other_spellings(settings: Settings, env: EnvDescription) -> list[Any]:
     return [size, [size], *(list(stacked_shape(image, settings.policy.model)) for image in images[:1])]
 
 
-def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
+def choices_made(settings: Settings, env: EnvDescription, own_model: bool) -> list[str]:
     """A sentence for each choice that a user would not take for granted."""
     model = settings.policy.model
     scaling = "divided by its upper bound"
@@ -110,6 +113,12 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
         scaling = "centred on each pixel's running mean and scaled by each channel's spread"
     stacking = f", in stacks of {model.frame_stack_num}" * (model.frame_stack_num > 1)
     sentences = [f"The {image}, {scaling}{stacking}." for image in env.observations.describe_images()]
+    if model.frame_stack_num == model.players == 1 and any(image.is_screen for image in env.observations.images):
+        sentences.append("No frames are stacked. If one observation shows no motion, set policy.model.frame_stack_num.")
+    if not own_model:
+        sentences += [
+            f"The {name} is flattened, not read as an image." for name in env.observations.flattened_screens()
+        ]
     if model.learns_rules:
         sentences = ["The observation is a board, and the model learns to predict it cell by cell."]
     if model.memory:
@@ -122,7 +131,7 @@ def choices_made(settings: Settings, env: EnvDescription) -> list[str]:
 
 
 def require_learnable(settings: Settings, env: EnvDescription, checkpoint: Mapping[str, Any] | None) -> None:
-    """Refuses running statistics and hidden information. An agent already trained with them only gets a warning."""
+    """Refuses what would be learnt wrongly. An agent that was already trained so only gets a warning."""
     if env.is_legal and (env.players == 2 or settings.env.action_repeat > 1):
         raise ConfigError(
             "is_legal= is not asked about an opponent's moves, or about the repeats of an action. Give a game masks, "
@@ -138,6 +147,11 @@ def require_learnable(settings: Settings, env: EnvDescription, checkpoint: Mappi
         faults.append(running_statistics_fault(env))
         if checkpoint and (checkpoint.get("spaces") or {}).get("running_statistics") == []:  # it was trained without
             raise ConfigError(faults[0])
+    faults += [
+        f"The first {name} is so far below its space's upper bound that it would be stored as black. If it was divided "
+        "by 255, declare bounds of 0 and 1. With any other upper bound than 1 or 255, it is stored unrounded."
+        for name in env.faint_images
+    ]
     if env.hides_information and not settings.env.allow_hidden_information:
         faults.append(
             "This game hides information from the player who moves, so no fixed move is best, and the agent could be "

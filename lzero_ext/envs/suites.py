@@ -81,24 +81,35 @@ def register_suite(suite: str | None) -> None:
         with _renderer_chosen(), root_logger_untouched():
             importlib.import_module("mujoco")
             if suite == "dmc":
-                # Its thread for rendering is gone before its contexts are freed, which fills the exit with errors.
-                os.environ.setdefault("DISABLE_RENDER_THREAD_OFFLOADING", "1")
-                importlib.import_module("dm_control.suite")
-                importlib.import_module("shimmy")
+                _import_control_suite()
 
 
 @contextlib.contextmanager
 def _renderer_chosen() -> Iterator[None]:
-    """MuJoCo picks its renderer at import. Its default needs a display, so without one take OSMesa if it is there."""
-    is_open = sys.platform == "linux" and "mujoco" not in sys.modules and not {"MUJOCO_GL", "DISPLAY"} & set(os.environ)
-    if is_open and ctypes.util.find_library("OSMesa"):
-        os.environ["MUJOCO_GL"] = "osmesa"
-    if os.environ.get("MUJOCO_GL", "").lower() == "osmesa" and "mujoco" not in sys.modules:
-        with contextlib.suppress(ImportError):  # torch may import it later, which would crash on OSMesa's LLVM
+    """MuJoCo picks its renderer at import. Its default needs a display, and without one can abort the process."""
+    is_open = sys.platform == "linux" and "mujoco" not in sys.modules
+    if is_open and not {"MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+        found = (name.lower() for name in ("OSMesa", "EGL") if ctypes.util.find_library(name))
+        os.environ["MUJOCO_GL"] = next(found, "disable")
+    if is_open and os.environ.get("MUJOCO_GL", "").lower() in ("osmesa", "egl"):
+        with contextlib.suppress(ImportError):  # torch may import it later, which would crash on Mesa's LLVM
             importlib.import_module("triton")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="glfw")
         yield
+
+
+def _import_control_suite() -> None:
+    # Its thread for rendering is gone before its contexts are freed, which fills the exit with errors.
+    os.environ.setdefault("DISABLE_RENDER_THREAD_OFFLOADING", "1")
+    try:
+        importlib.import_module("dm_control.suite")
+    except ImportError as error:
+        if error.name or os.environ.get("MUJOCO_GL") != "egl":
+            raise
+        os.environ["MUJOCO_GL"] = "disable"  # EGL has no driver. States need none
+        importlib.import_module("dm_control.suite")
+    importlib.import_module("shimmy")
 
 
 class MinAtarFixes(gymnasium.Wrapper):

@@ -195,6 +195,9 @@ class VectorPool:
             if is_first[i] and not env.mask_kind:
                 self.description = env._replace(mask_kind=self._legality.kind_of(self._given[i][1]))
         frames = self._running.add(env.observations.encode_batch(observations), is_first, only_first)
+        if self._cfg.get("surveys") and not len(self.current.values):
+            faint = env.observations.faint_images(rows_of(observations, env.observation_space)[0])
+            self.description = self.description._replace(faint_images=faint)
         self._pasts = self._pasts if len(self.current.values) else blank_pasts(frames)
         self.current, self._lengths[is_first], self._pasts[is_first] = (
             Observations(frames, legal, None, self._pasts),

@@ -21,6 +21,10 @@ _FIXED = (
 )
 _HOOKS = {"middleware": "Add it again with agent.use", "before_evaluation": "Pass it to resume again"}
 _DATA_LAYOUT = ("observation_shape", "action_space_size", "continuous_action_space", "action_counts", "images")
+_ENV_LAYOUT = (
+    *("env.from_pixels", "env.image_layout", "env.atari.screen_size", "env.atari.gray_scale"),
+    *("env.manually_discretization", "env.each_dim_disc_size"),
+)
 _PAST = ("frame_stack_num", "memory")
 
 
@@ -105,9 +109,9 @@ def check_warm_start(data: ReplayBuffer, replay: ReplayBuffer) -> None:
 
 
 def _way_on(key: str) -> str:
-    if key.removeprefix("policy.model.") in (*_DATA_LAYOUT, *_PAST, "env.from_pixels"):
+    if key.removeprefix("policy.model.") in (*_DATA_LAYOUT, *_PAST, *_ENV_LAYOUT):
         return "Start a new run: this one's weights and data do not fit."
-    weights = "" if key.startswith(ARCHITECTURE) else "its weights (policy_state_dict=, --weights) and "
+    weights = "" if key.startswith((*ARCHITECTURE, "preset")) else "its weights (policy_state_dict=, --weights) and "
     return f"Start a new run from {weights}its data (replay=, --replay)."
 
 

@@ -222,7 +222,7 @@ def without_project():
         ({"env": "CartPol-v1"}, "Did you mean.*CartPole"),
         ({"env": lambda: Match(action_space=spaces.Tuple([spaces.Text(2)]))}, "only Discrete"),
         ({"values": {"env.manually_discretization": True}}, "is for a Box"),
-        ({"values": {"policy.model.model_type": "conv"}}, "no observation is a Box of two or three"),
+        ({"values": {"policy.model.model_type": "conv"}}, "no observation is a Box with an image's axes"),
         ({"values": {"policy.num_sampled_actions": 2, "policy.num_inner_sampled_actions": 3}}, "cannot be above"),
         ({"env": "Pendulum-v1", "model": StateModel(3, 1)}, "continuous_action_space is False .* but True"),
         (

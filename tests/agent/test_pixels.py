@@ -38,16 +38,20 @@ def inputs_for(space, augmentation=(), layout="auto", **settings):
 @pytest.mark.parametrize(
     ("space", "said"),
     [
-        (box(7, 7, 3, high=10), "7×7×3 (channels last), stored as uint8"),
-        (box(3, 7, 7), "7×7×3 (channels first)"),
-        (box(20, 7, 7), "7×7×20 (channels first)"),
-        (box(7, 7, 20, dtype=np.int64), "7×7×20 (channels last), stored as uint8"),
-        (box(10, 10, 10, high=1, dtype=bool), "10×10×10 (channels last)"),
-        (box(84, 84), "84×84×1 (no channel axis)"),
-        (box(1, 84, 84), "84×84×1 (channels first)"),
-        (box(60, 80, 3), "60×80×3 (channels last)"),
-        (box(4, 20, 20, 3), "20×20×12 (stacked frames"),
-        (box(3, 60, 80, high=1, dtype=np.float32), "60×80×3 (channels first), stored as 256 levels of uint8"),
+        (box(7, 7, 3, high=10), "7×7 with 3 channels (channels last), stored as uint8"),
+        (box(3, 7, 7), "7×7 with 3 channels (channels first)"),
+        (box(20, 7, 7), "7×7 with 20 channels (channels first)"),
+        (box(7, 7, 20, dtype=np.int64), "7×7 with 20 channels (channels last), stored as uint8"),
+        (box(10, 10, 10, high=1, dtype=bool), "10×10 with 10 channels (channels last)"),
+        (box(84, 84), "84×84 with 1 channel (no channel axis)"),
+        (box(1, 84, 84), "84×84 with 1 channel (channels first)"),
+        (box(60, 80, 3), "60×80 with 3 channels (channels last)"),
+        (box(4, 20, 20, 3), "20×20 with 12 channels (stacked frames, channels last"),
+        (box(4, 3, 20, 20), "20×20 with 12 channels (stacked frames, channels first"),
+        (
+            box(3, 60, 80, high=1, dtype=np.float32),
+            "3 channels (channels first), stored as 256 levels of uint8",
+        ),
         (box(32, 32, low=-1, high=1, dtype=np.float32), "stored as float32"),
         (box(8, 8, high=4096, dtype=np.int32), "stored as float32"),
     ],
@@ -71,6 +75,7 @@ def test_tables_and_boards_are_not_taken_for_images(space):
         ((6, 9), "auto", lambda x: x[:, None]),
         ((7, 7, 7), "channels_first", lambda x: x),
         ((2, 6, 9, 3), "auto", lambda x: x.transpose(0, 1, 4, 2, 3).reshape(-1, 6, 6, 9)),
+        ((2, 3, 6, 9), "auto", lambda x: x.reshape(-1, 6, 6, 9)),
     ],
 )
 @pytest.mark.parametrize("normalise", [True, False])
