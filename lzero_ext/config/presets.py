@@ -142,9 +142,11 @@ def _screen_channels(known: Mapping[str, Any]) -> set[int]:
 
 def recipe(name: object) -> dict[str, Any]:
     if str(name).lower() not in RECIPES:
-        is_automatic = str(name).lower() in preset_names()
-        fault = f"The preset {name} is chosen from the environment" if is_automatic else f"There is no preset {name!r}"
-        raise ConfigError(f"{fault}. Leave it out, or choose one of: {', '.join(RECIPES)}.")
+        if str(name).lower() in preset_names():
+            fault = f"The preset {name} is chosen from the environment. Leave it out, or choose"
+        else:
+            fault = f"There is no preset {name!r}. Choose"
+        raise ConfigError(f"{fault} one of: {', '.join(RECIPES)}.")
     return plain(_preset(str(name).lower()))
 
 
