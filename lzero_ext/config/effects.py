@@ -158,6 +158,20 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     return sentences
 
 
+def preset_misfit(settings: Settings) -> str | None:
+    """A sentence, if the chosen preset was made for another kind of environment."""
+    model = settings.policy.model
+    has_screen = any(image.is_screen for image in model.images or ())
+    fits, kind = {
+        "atari-paper": (has_screen, "screens"),
+        "pixels-large": (has_screen, "screens"),
+        "quick": (model.continuous_action_space and not model.images, "continuous actions without images"),
+    }.get(str(settings.preset).lower(), (True, ""))
+    if fits or model.action_space_size is None:  # the environment has not been seen yet
+        return None
+    return f"The preset {settings.preset} is made for {kind}, and may learn this task slowly or badly. Leave it out."
+
+
 def _has_gpu(policy: PolicySettings) -> bool:
     import torch  # reading a config should otherwise not have to wait for it
 

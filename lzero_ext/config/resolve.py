@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lzero_ext.config.effects import idle_settings, is_framework_key
+from lzero_ext.config.effects import idle_settings, is_framework_key, preset_misfit
 from lzero_ext.config.files import read_config_file
 from lzero_ext.config.lightzero_keys import REANALYZE_RATIO, reanalysis_settings, successor_of, translate
 from lzero_ext.config.nested import ENV_ARGUMENT_KEYS, flatten, leaves, merge, plain, unflatten
@@ -116,6 +116,8 @@ class Config:
                     else f"The stored weights decide {lost}, against the preset {settings.preset}. For all of the "
                     "preset, start without them."
                 )
+        if self._given.get("preset") and (misfit := preset_misfit(settings)):
+            yield misfit
         is_chosen = self._given.keys() & {"policy.lstm_horizon_len", "policy.num_unroll_steps"}
         if is_chosen and policy.prefix_horizon > policy.num_unroll_steps:
             yield (

@@ -22,7 +22,14 @@ def root_logger_untouched() -> Iterator[None]:
 with root_logger_untouched(), warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
     warnings.simplefilter("ignore")
     import gym as old_gym
-    from ding.envs import BaseEnv, BaseEnvTimestep, create_env_manager, get_env_manager_cls, get_vec_env_setting
+    from ding.envs import (
+        BaseEnv,
+        BaseEnvTimestep,
+        SyncSubprocessEnvManager,
+        create_env_manager,
+        get_env_manager_cls,
+        get_vec_env_setting,
+    )
     from ding.framework import OnlineRLContext, Task
     from ding.framework import task as stock_task
     from ding.policy import Policy, create_policy

@@ -164,6 +164,10 @@ def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env:
         if not kwargs:
             raise
         raise ConfigError(f"{env_id} does not take the arguments {dict(kwargs)}; see env.kwargs. {error}") from error
+    except (RuntimeError, ValueError) as error:
+        if not (kwargs and suite_of(env_id)):  # a fault in the user's own code keeps its type
+            raise
+        raise ConfigError(f"{env_id} cannot be made with {dict(kwargs)}; see env.kwargs. {error}") from error
 
 
 class ActionRepeat(gymnasium.Wrapper):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lzero_ext.engine.imports import BaseEnvTimestep
+from lzero_ext.engine.imports import BaseEnvTimestep, SyncSubprocessEnvManager
 from lzero_ext.envs.adapter import GymnasiumAdapter
 from lzero_ext.envs.description import EnvDescription
 from lzero_ext.envs.game import SelfPlay
@@ -149,6 +149,11 @@ class ManagedEnv:
         if self._in_worker and not isinstance(error, LzeroError):
             return Failure(f"{description}\n\nIn the worker:\n{traceback.format_exc()}", None)
         return Failure(description, error)
+
+
+def run_worker(*arguments: Any) -> None:
+    """A spawned process imports this function's module first, and so gets DI-engine without its notices."""
+    SyncSubprocessEnvManager.worker_fn_robust(*arguments)
 
 
 def _exit_with_parent() -> None:

@@ -16,7 +16,7 @@ from lzero_ext.algorithm.context import Observations
 from lzero_ext.config.settings import ManagerSettings
 from lzero_ext.engine.imports import create_env_manager, get_env_manager_cls, root_logger_untouched
 from lzero_ext.envs.description import EnvDescription, with_stack
-from lzero_ext.envs.managed import ONE_INSTANCE, Blueprint, Failure, ManagedEnv
+from lzero_ext.envs.managed import ONE_INSTANCE, Blueprint, Failure, ManagedEnv, run_worker
 from lzero_ext.envs.masks import MASK_KEY
 from lzero_ext.errors import ConfigError, EnvError, VideoError
 from lzero_ext.rules.past import blank_pasts, remember
@@ -72,6 +72,7 @@ class EnvPool:
 
     def __init__(self, settings: ManagerSettings, blueprint: Blueprint, count: int, options: PoolOptions) -> None:
         self._manager = create_env_manager(manager_config(settings), [partial(ManagedEnv, blueprint)] * count)
+        self._manager.worker_fn_robust = run_worker
         self.count, self.seeded_count, self.steps, self.options = count, count, 0, options
         # At exit, multiprocessing would send the workers a SIGTERM, which they ignore, and wait for ever.
         self._shut = Finalize(self, _shut, (self._manager,), exitpriority=1)

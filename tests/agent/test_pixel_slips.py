@@ -101,6 +101,23 @@ def test_a_preset_that_stored_weights_overrule_is_reported():
         quick_agent(showing(COLOUR), {"preset": "pixels-large"}, policy_state_dict="run")
 
 
+@pytest.mark.parametrize(("preset", "kind"), [("pixels-large", "screens"), ("Quick", "continuous actions")])
+def test_a_preset_for_another_kind_of_task_is_reported(preset, kind):
+    with pytest.warns(UserWarning, match=f"is made for {kind}"):
+        EfficientZeroAgent("CartPole-v1", cfg={"preset": preset})
+
+
+@pytest.mark.filterwarnings("error:The preset")
+def test_a_preset_that_fits_is_taken_in_silence():
+    assert EfficientZeroAgent("Pendulum-v1", cfg={"preset": "quick"}).cfg.preset == "quick"
+    assert quick_agent(showing(COLOUR), {"preset": "pixels-large"}).cfg.preset == "pixels-large"
+
+
+def test_a_mode_that_the_game_lacks_is_named():
+    with pytest.raises(ConfigError, match=r"'mode': 99.*see env\.kwargs"):
+        EfficientZeroAgent("ALE/Pong-v5", cfg={"env.kwargs.mode": 99})
+
+
 def test_an_automatic_preset_is_not_called_unknown():
     with pytest.raises(ConfigError, match="chosen from the environment"):
         quick_agent(values={"preset": "pixels"})

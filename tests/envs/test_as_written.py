@@ -228,10 +228,11 @@ def test_workers_can_be_started_from_a_pool():
 
 
 @pytest.mark.slow
-def test_spawned_workers_get_the_programs_registration(monkeypatch):
+def test_spawned_workers_get_the_programs_registration_and_start_in_silence(monkeypatch, capfd):
     monkeypatch.setitem(gymnasium.registry, "Mine-v0", gymnasium.envs.registration.EnvSpec("Mine-v0", Steady))
     values = {"env.manager": {"type": "subprocess", "context": "spawn"}, "env.evaluator_env_num": 1}
     assert quick_agent("Mine-v0", values).deploy().scores == [5]
+    assert "unmaintained" not in "".join(capfd.readouterr())  # the old gym's notice
 
 
 def test_a_timeout_that_cannot_be_enforced_is_reported():
