@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import Counter
 
 import pytest
 import torch
@@ -16,6 +17,16 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts its b
 _HUB = LocalHub()
 os.environ.update(HF_ENDPOINT=_HUB.url, HF_HUB_DISABLE_XET="1", HF_TOKEN="wrong", HF_HUB_OFFLINE="0")
 os.environ.update(HF_HUB_DISABLE_UPDATE_CHECK="1", HF_HUB_DISABLE_TELEMETRY="1")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if item.get_closest_marker("mostly_slow") and not item.get_closest_marker("slow"):
+            if seen[item.function] % 3:
+                item.add_marker(pytest.mark.slow)
+            seen[item.function] += 1
 
 
 @pytest.fixture

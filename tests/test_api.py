@@ -56,6 +56,7 @@ def test_the_algorithm_loads_no_outside_system():
     assert not loaded & {"ding", "ditk", "gym", "gymnasium", "huggingface_hub", "ray", "lzero_ext.run"}
 
 
+@pytest.mark.slow
 def test_training_and_acting_import_nothing_slow_that_they_do_not_need(tmp_path):
     code = (
         "import gc, sys; from lzero_ext import EfficientZeroAgent\n"

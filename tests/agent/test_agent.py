@@ -107,6 +107,7 @@ def test_an_existing_run_is_never_overwritten_and_its_name_stays_text(tmp_path):
     assert EfficientZeroAgent(cfg=saved).cfg.policy.batch_size == 16
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("form", ["folder", "file", "dict", "weights"])
 def test_checkpoints_load_in_safe_mode_and_bring_their_sizes(form):
     sizes = {"policy.model.latent_state_dim": 24, "policy.learning_rate": np.float64(0.002)}
@@ -301,6 +302,7 @@ def fail(observation, reward):
     raise KeyError("boom")
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("manager", ["base", "subprocess"])
 @pytest.mark.parametrize(
     ("make", "message"),

@@ -85,6 +85,7 @@ def test_it_is_resumed_saved_and_shipped_and_searches_deeper_to_play():
     assert sum(agent.export_onnx("game.onnx", seeds=range(4)).agent.record) == 4
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("env_id", "values", "learns_rules"),
     [

@@ -79,6 +79,7 @@ def test_decoded_actions_lie_in_the_space_and_are_encoded_back(space, levels, se
     )
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in ("many", "amounts"))) for x in SPACES]
 )
@@ -114,6 +115,7 @@ def assert_orders_well(agent, tolerance):
         assert action["quantity"] == pytest.approx(seen / 4, abs=tolerance)
 
 
+@pytest.mark.slow
 def test_a_masked_choice_and_an_amount_are_learnt_together():
     agent = EfficientZeroAgent(env=masked_order, cfg={"policy.random_collect_steps": 300, "policy.batch_size": 32})
     agent.train(1500)
@@ -124,6 +126,7 @@ def test_a_dicts_mask_holds_when_actions_are_repeated():
     assert EfficientZeroAgent(env=masked_order, cfg=QUICK | {"env.action_repeat": 2}).deploy().lengths == [2]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("space", [spaces.Discrete(21), spaces.MultiDiscrete([12, 2]), THREE])
 def test_trends_tell_q_of_a_quantity_that_was_never_tried(space):
     rng, counts = np.random.default_rng(0), np.ravel(getattr(space, "nvec", 21))
@@ -220,6 +223,7 @@ LIMITED = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in ("huge", "listed"))) for x in LIMITED]
 )
@@ -254,6 +258,7 @@ def test_the_environment_never_gets_an_action_that_the_function_forbids(name):
         assert load(source, env=env, is_legal=fits).batch_evaluate(2).lengths == [4, 4]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("how", ["one by one", pytest.param("subprocess", marks=pytest.mark.slow), "vector"])
 @pytest.mark.parametrize("by_mask", [True, False])
 def test_limits_hold_however_the_environments_are_stepped(how, by_mask):
@@ -281,6 +286,7 @@ def test_a_mask_of_many_combinations_is_needed_by_act_and_by_the_file_also_after
     assert all(map(fits, [*seen, *seen], [*found, *agent.act(seen, masks)]))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("function", "message"),
     [

@@ -167,6 +167,7 @@ def flip_a_bit(path):
     path.write_bytes(content)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("harm", [flip_a_bit, lambda path: os.truncate(path, 40), lambda path: os.truncate(path, 0)])
 @pytest.mark.parametrize("part", ["index", "weights", "replay"])
 def test_a_damaged_save_is_named_and_the_one_before_it_is_used(harm, part, caplog):

@@ -90,6 +90,7 @@ class Stuck(Fork):
         self.infos = {name: {"action_mask": np.zeros(3, np.int8)} for name in self.agents}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [2400, pytest.param(16_000, marks=pytest.mark.slow)])
 def test_values_are_the_movers_through_extra_moves_and_dice(steps):
     values = {"policy.batch_size": 64, "policy.eps.end": 1, "policy.eps.start": 1, "policy.model.latent_state_dim": 32}

@@ -28,6 +28,7 @@ class Bets(gymnasium.Env):
         return self.time, reward, self.time == 3, False, {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use_value_prefix", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_latent_models_rewards_values_and_spreads_are_the_true_ones(use_value_prefix):
     updates = 1.5 if use_value_prefix else 0.5  # its LSTM also has to learn to remember the earlier actions

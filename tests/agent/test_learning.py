@@ -72,6 +72,7 @@ def test_any_observation_space_is_learnt(kind):
     assert [agent.act(cue) for cue in cues] == [0, 1]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("space", "answers"),
     [
@@ -88,6 +89,7 @@ def test_actions_are_in_the_environments_own_space_also_after_reloading(space, a
     assert np.array_equal([reloaded.act(0), reloaded.act(1)], answers)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("reward", [0.001, 1.0, 1e6])
 def test_rewards_of_any_scale_are_learnt_and_reported_in_their_own_units(reward):
     agent = learn(lambda: Match(reward=reward))
@@ -95,6 +97,7 @@ def test_rewards_of_any_scale_are_learnt_and_reported_in_their_own_units(reward)
     assert agent.policy.eval_mode.forward({0: [1, 0]})[0]["searched_value"] == pytest.approx(reward, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_risky_arm_is_valued_at_its_mean():
     agent = learn(Gamble, 2000)
     assert agent.act(0) == 1
@@ -122,12 +125,14 @@ def test_an_id_and_a_function_that_makes_it_learn_the_same():
     assert weights_of(by_id).equal(weights_of(by_function))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("end", "value"), [("truncated", 5), ("terminated", 1), ("both", 1)])
 def test_truncation_is_told_from_termination(end, value):
     agent = learn(lambda: Steady(end, length=1), 2000, {"policy.discount_factor": 0.8})
     assert agent.policy.eval_mode.forward({0: [0.0]})[0]["predicted_value"] == pytest.approx(value, rel=0.1)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("search", ["gumbel", "puct"])
 @pytest.mark.parametrize(("where", "dtype"), [("info", bool), ("info", np.float32), ("observation", np.int8)])
 def test_a_masked_action_is_never_played(where, dtype, search):
@@ -154,6 +159,7 @@ def test_the_recipes_learn(preset):
     assert learn(lambda: Match(length=3), 3000, {"preset": preset}).batch_evaluate(20).eval_value == 3
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("env_id", ["Blackjack-v1", "FrozenLake-v1", "Taxi-v4"])
 def test_registered_environments_train(env_id):
     agent = quick_agent(env_id)

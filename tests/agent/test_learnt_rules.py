@@ -61,6 +61,7 @@ def test_the_shipped_crate_agent_solves_its_rooms_and_can_be_filmed():
     assert len(frames_of(result.videos[0])) == result.lengths[0] + 1
 
 
+@pytest.mark.slow
 def test_with_costs_and_masks_it_takes_the_shortest_way_and_resumes_exactly():
     whole, first = quick_agent(Rotate, SPARING), quick_agent(Rotate, SPARING, exp_name="run")
     whole.train(2400)

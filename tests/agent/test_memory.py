@@ -128,6 +128,7 @@ CASES = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "case", [pytest.param(x, marks=[pytest.mark.slow] * (x in ("stacked", "grid"))) for x in CASES]
 )
@@ -176,6 +177,7 @@ def test_training_logs_act_and_onnx_all_have_the_same_state(case, monkeypatch):
         assert session.run(["bad_input"], feed | {"memory": damaged})[0].all()
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("mode", list(gymnasium.vector.AutoresetMode))
 def test_a_vector_env_has_the_state_that_its_logs_give(mode):
     episodes = []
@@ -236,6 +238,7 @@ def test_a_model_that_is_not_built_for_the_past_is_told_its_settings():
         EfficientZeroAgent(env=Noise, model=StateModel(3, 3), cfg=MEMORY)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "more",
     [{}, {"policy.use_reanalyze": True}, pytest.param({"policy.plan_with": "environment"}, marks=pytest.mark.slow)],
@@ -271,6 +274,7 @@ def test_a_cue_from_long_ago_is_learnt_and_survives_saving():
     assert both.agent.eval_value == both.baseline.eval_value == 1
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("env", "hides"), [(Late, True), (lambda: Late(0), False), (lambda: Cue(8), True)])
 def test_a_run_says_when_history_predicts_better(env, hides, caplog):
     with caplog.at_level(logging.WARNING):
@@ -287,6 +291,7 @@ class Recurrent(nn.Module):
         return self.layer(frames)[0][:, -1]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM, nn.RNN])
 def test_recurrent_layers_in_an_encoder_are_compiled_and_learn_as_in_torch(kind):
     torch.manual_seed(0)

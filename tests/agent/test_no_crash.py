@@ -61,6 +61,7 @@ AGENTS = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("kind", AGENTS)
 def test_harmed_arguments(kind):
     env, values = AGENTS[kind]

@@ -32,6 +32,7 @@ def test_an_image_that_would_be_rounded_to_black_is_refused(kind):
         quick_agent(env, {"env.manager.type": "subprocess"} if kind == "subprocess" else {})
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("high", "value", "stored"), [(255, 0, 0), (255, 1, 1), (255, 9.7, 10), (1, 0.45, 115)])
 def test_a_dark_image_that_survives_rounding_is_taken(high, value, stored):
     agent = quick_agent(showing(spaces.Box(0, high, (32, 32, 3), np.float32), value))
@@ -45,6 +46,7 @@ def test_weights_that_were_trained_on_such_an_image_still_load():
     assert agent.batch_evaluate(1).scores[0] in (0, 1)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("values", "frames"),
     [

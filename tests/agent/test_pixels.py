@@ -35,6 +35,7 @@ def inputs_for(space, augmentation=(), layout="auto", **settings):
     return codec, ImageInputs(sizes, augmentation).eval()
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("space", "said"),
     [
@@ -96,6 +97,7 @@ def test_stacked_frames_reach_the_convolutions_pixel_for_pixel(shape, layout, to
     np.testing.assert_allclose(numbers[0], speeds[-2:].ravel(), atol=1e-5)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("space", "is_compiled"),
     [
@@ -184,6 +186,7 @@ def test_the_buffer_rebuilds_every_stack_from_single_frames(steps, length):
             assert stack.tolist() == np.maximum(shown[stack[-1]], stack[0]).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "values"),
     [
@@ -219,6 +222,7 @@ def test_motion_is_learnt_from_a_stack_and_act_keeps_one():
         assert total == 4
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("spatial", [False, True])
 def test_images_inside_a_dict_train_and_the_order_of_keys_changes_nothing(spatial):
     parts = {"map": box(32, 32, low=-1, high=1, dtype=np.float32), "grid": box(5, 5, 5, 5), "flag": spaces.Discrete(3)}

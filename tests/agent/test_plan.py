@@ -83,6 +83,7 @@ def test_an_illegal_action_has_no_prior_and_no_visit():
     assert np.isnan(plan.q_values[0])
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", Painted])
 def test_the_overlay_draws_beside_the_game_and_changes_no_score(env):
     agent = quick_agent(env, {"env.eval_max_episode_steps": 8})
@@ -95,6 +96,7 @@ def test_the_overlay_draws_beside_the_game_and_changes_no_score(env):
     assert is_blue.sum() > 200  # the visits' bars
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("preset", [{}, {"preset": "classic"}])
 @pytest.mark.parametrize("space", [spaces.Discrete(21), spaces.MultiDiscrete([70, 70])])
 def test_an_unvisited_action_has_the_value_that_one_visit_gives(space, preset):

@@ -53,6 +53,7 @@ def test_what_is_learnt_does_not_depend_on(arguments):
     assert weights_after(400, **arguments).equal(weights_after(400))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("own_model", [False, True])
 def test_two_agents_disturb_neither_each_other_nor_the_global_state(own_model, request):
     model = OwnModel(4, 2) if own_model else None

@@ -142,6 +142,7 @@ def largest_miss_after_reloading(space, answers, units, seed=0):
     return (np.abs([reloaded.act(0), reloaded.act(1)] - np.array(answers)) / units).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "answers", "units"),
     [

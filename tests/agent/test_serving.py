@@ -53,6 +53,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("message", CHANGES)
 def test_changed_spaces_are_reported_and_need_consent(message, caplog):
     before, after = CHANGES[message]
@@ -212,6 +213,7 @@ def in_float64():
     torch.set_default_dtype(torch.float32)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("env", "values"),
     [
@@ -240,6 +242,7 @@ def test_a_model_that_was_built_in_float64_trains(in_float64):
         assert quick_agent(model=OwnModel(4, 2)).train(48).updates
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("steps", [0, 100])
 @pytest.mark.parametrize("own_model", [False, True])
 def test_a_copy_goes_on_as_the_original_would(steps, own_model):

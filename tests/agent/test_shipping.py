@@ -152,6 +152,7 @@ def test_sampled_combinations_are_exported():
     assert agent.export_onnx("agent.onnx").agent.eval_value == 0
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("shape", ["nested", "unbounded", "stacked"])
 def test_a_batch_gets_each_rows_own_action(shape):
     env, values = SHAPES[shape]
@@ -175,6 +176,7 @@ class Counter(Masked):
         return observation, reward, terminated, action == 2 and observation == 2, info
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("mode", list(AutoresetMode))
 def test_a_vector_env_gives_only_real_steps_in_each_mode(mode):
     agent = quick_agent(lambda: SyncVectorEnv([Counter] * 3, autoreset_mode=mode), {"policy.model.frame_stack_num": 2})

@@ -45,6 +45,7 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", sorted({*preset_names(), *EXAMPLES, *EfficientZeroAgent.supported_env_list}))
 def test_every_preset_trains(name):
     env_id, recipe = EXAMPLES.get(name, (name, None))
@@ -92,6 +93,7 @@ def test_both_atari_names_give_the_same_game_with_four_frames_a_step_and_no_stic
     assert not np.array_equal(play(sticky, 3, 60), play(new, 3, 60))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("is_train", "atari", "starts"), [(False, {}, True), (True, {}, False), (False, {"eval_epsilon": 0}, False)]
 )
@@ -172,6 +174,7 @@ def test_a_suite_is_filmed(env_id):
     assert video.stat().st_size > 1000
 
 
+@pytest.mark.slow
 def test_a_missing_extra_gives_its_install_line():
     program = """
 import sys
@@ -196,6 +199,7 @@ def test_the_atari_protocol_steps_aside_when_asked(values, shape):
     assert env.unwrapped.ale.getEpisodeFrameNumber() == 4  # the registered frame skip, and no more
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("env_id", ["ALE/Pong-v5", "Pendulum-v1"])
 def test_a_run_is_rebuilt_from_its_config_and_evaluated_by_the_command(env_id, capsys):
     agent = quick_agent(env_id, BRIEF | {"env.manager.type": "subprocess"})

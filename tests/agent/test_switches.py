@@ -68,6 +68,7 @@ def test_the_setting_changes_what_is_learnt(base, change):
     assert not weights_of(trained(base)[0]).equal(weights_of(trained(base | change)[0]))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("env", "change", "curve", "values"),
     [
@@ -101,6 +102,7 @@ def test_reanalyse_keeps_targets_fresh_and_refreshes_priorities():
     assert trained(values, 408)[0].replay.statistics(0).mean_priority < 0.5
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("policy", "updates"),
     [

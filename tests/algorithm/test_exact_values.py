@@ -58,6 +58,7 @@ def trained_on_random_play(outcomes, values, steps=1600):
     return agent
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_values_are_those_of_the_best_play_and_not_of_the_stored_actions(recipe):
     """Random play is worth 0.83 at the start, and the mean over a search's simulations is far below the best, too."""
@@ -77,6 +78,7 @@ def test_a_choice_after_the_dice_is_valued_as_one_that_sees_them():
     assert plan.action == 0
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("horizon", [2, 3])
 def test_rewards_are_predicted_past_a_reset_of_the_value_prefix(horizon):
     """An unroll of three steps would contain no reset with a horizon of 3."""
@@ -93,6 +95,7 @@ def test_rewards_are_predicted_past_a_reset_of_the_value_prefix(horizon):
     assert found[-2:] == pytest.approx([sum([1, 2, 1][:horizon]), horizon % 2 + 1], abs=0.1)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("length", [1, 5])
 def test_short_episodes_leave_the_discount_as_it_is_and_their_values_fit_the_support(length, caplog):
     agent = quick_agent(partial(Steady, length=length), {"policy.replay_ratio": 1, "policy.target_update_freq": 1})
@@ -117,6 +120,7 @@ def test_where_every_step_pays_the_values_are_still_those_of_the_best_play():
     assert trained_on_random_play(outcomes, one_step).plan(0).q_values == pytest.approx([10, 10], abs=0.25)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("widens", "is_plain"), [(True, False), (False, False), (True, True)])
 def test_advantage_learning_widens_a_gap_by_the_noise_and_a_plan_shows_the_true_one(widens, is_plain):
     outcomes = [[[(None, 1), (None, 3)], [(None, 0), (None, 2)]]]

@@ -26,6 +26,7 @@ def test_they_grow_with_the_run_and_the_first_environment_is_spared():
     assert others == [[100] * 5 + [125, 156]] * 3  # a twentieth of 2,500 and of 3,124 steps
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("env", "values"),
     [
@@ -62,6 +63,7 @@ def test_where_nothing_can_be_cut_the_setting_says_so(env, values):
         quick_agent(env, {"policy.episode_cut_share": 0.5} | values)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("cost", "is_seeking"),
     [(lambda action, time: 1, True), (lambda action, time: 1 + action, True), (lambda action, time: time, False)],

@@ -74,6 +74,7 @@ def test_a_term_of_zero_changes_nothing():
     assert not weights_of(plain).equal(weights_of(quick_agent()))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize(
     ("function", "message"),

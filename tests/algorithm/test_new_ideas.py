@@ -71,6 +71,7 @@ def learners_with(idea, monkeypatch, alone):
     return both_learners(add_critics, **CONTINUOUS)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("idea", "trained"),
     [

@@ -14,6 +14,7 @@ def one_step(steps, values, usual):
     return {"first_q": steps.rewards[0] + 0.99 * values[1]}
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("values", [{}, {"policy.fused_update": False}, {"preset": "classic"}])
 def test_the_heads_learn_what_they_are_given(values):
     def constant(steps, values, usual):

@@ -38,6 +38,7 @@ def _less_patience(monkeypatch):
     monkeypatch.setattr("lzero_ext.algorithm.progress._PATIENCE", 200)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("env", "reason"),
     [

@@ -53,6 +53,7 @@ def trained(view, values=None, **arguments):
     return agent
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("view", VIEWS)
 def test_rewards_past_the_limit_count_only_if_the_observation_hides_it(view, caplog):
     with caplog.at_level(logging.INFO):

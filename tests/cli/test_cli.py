@@ -82,6 +82,7 @@ def test_help_imports_neither_torch_nor_di_engine():
     assert not re.search("'(torch|ding|numba)'", printed)
 
 
+@pytest.mark.slow
 def test_imports_are_quiet_and_a_missing_extra_gives_its_install_line():
     done = python(
         "import sys, logging; sys.modules['Box2D'] = None\n"

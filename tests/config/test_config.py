@@ -113,6 +113,7 @@ def test_any_text_gives_settings_or_a_config_error(pieces, name):
         assert any(word in message.lower() for word in (name, "setting", "policy", "seed", "env", "config"))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [

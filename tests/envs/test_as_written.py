@@ -78,6 +78,7 @@ def test_each_spelling_of_a_mask_for_the_parts_allows_the_same(rows, spell, is_l
     assert codec.legal(spell(rows)).tolist() == (joint(rows) if is_listed else np.concatenate(rows)).tolist()
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("repeat", [1, 2])
 @pytest.mark.parametrize(("spell", "by_method"), [(tuple, False), (np.concatenate, True), (joint, False)])
 def test_a_forbidden_choice_is_never_played(spell, by_method, repeat):

@@ -48,6 +48,7 @@ class Plain:
         return getattr(self.inner, name)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("make", "values"),
     [(lambda: TimeLimit(Configured(), 9), {}), (Plain, {}), (Configured, {"env.manager.type": "subprocess"})],

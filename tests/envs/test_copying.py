@@ -18,6 +18,7 @@ from lzero_ext.errors import ConfigError
 SIMULATED = {"policy.plan_with": "environment", "policy.eval_num_simulations": 8}
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("env_id", "search"),
     [
@@ -149,6 +150,7 @@ COINS = {
 }
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", COINS)
 def test_no_copy_knows_the_next_toss(name):
     """Untrained, and with two simulations, it plays whichever guess was right in its copies."""

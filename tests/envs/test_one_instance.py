@@ -49,6 +49,7 @@ def test_a_call_that_ends_before_any_evaluation_still_gets_a_score():
     assert quick_agent(Rig, ONE).train(10).best_step == 10
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("stop", [140, 143])
 def test_it_resumes_exactly_between_episodes_and_if_asked_within_one(stop):
     values = ONE | {"save.replay_on_single_instance": stop % 7 > 0}
@@ -111,6 +112,7 @@ class Exclusive(Painted):
         Exclusive.taken = Exclusive.taken if self.once else frozenset()
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "values",
     [ONE, {"env.manager.type": "subprocess"}, ONE | {"env.manager.type": "subprocess"}],

@@ -122,6 +122,7 @@ def assert_as_single(steps, where):
             assert (own.reward[t], own.terminated[t], own.truncated[t]) == (reward, terminated, truncated)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("way", [pytest.param(way, marks=[pytest.mark.slow] * ("-async" in way)) for way in WAYS])
 def test_each_way_gives_the_steps_and_scores_of_single_environments(way):
     (where, make), collected, infos = WAYS[way], [], []

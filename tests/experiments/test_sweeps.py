@@ -37,6 +37,7 @@ def stored():
     return shutil.copytree(ROOT / "tests/data/sweep_format_1", Path("stored"))
 
 
+@pytest.mark.slow
 def test_the_winner_is_checked_on_fresh_seeds_and_its_config_works():
     space = {
         "env.kwargs.reward": {"low": 0.01, "high": 10, "log": True},
@@ -70,6 +71,7 @@ def test_a_sweep_that_was_cut_off_runs_that_trial_again():
     assert made[before] == lost
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("damage", ["none", "torn", "torn, then appended to"])
 def test_a_stored_sweep_resumes_without_its_false_baseline_whatever_a_crash_left(stored, damage):
     journal, before = stored / "trials.jsonl", open_study(stored).trials
@@ -98,6 +100,7 @@ def test_a_journal_that_was_cut_short_still_lets_the_sweep_replace_its_own_confi
     assert resume_sweep("tuned", env=paying, jobs=1).values == {"env.kwargs.reward": 2}
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("later", ["pays less", "diverges"])
 def test_the_config_is_of_what_wins_on_fresh_seeds_and_is_then_the_users(later):
     def make(reward):
@@ -149,6 +152,7 @@ def test_a_range_has_the_type_of_its_setting(key, low, high, kind):
     assert [(end, type(end)) for end in found.values()] == [(low, kind), (high, kind)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_the_command_with_the_default_space(jobs, capsys):
     settings = ["--set", "env.eval_max_episode_steps=3", "--set", "policy.batch_size=8"]

@@ -45,6 +45,7 @@ def test_the_watch_notices_a_copy():
         one.to("meta")
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.filterwarnings("ignore:policy.fused_.* has no effect")
 @pytest.mark.parametrize("case", CASES)
 def test_the_update_and_the_search_stay_on_the_device(case, monkeypatch):

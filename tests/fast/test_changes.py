@@ -298,6 +298,7 @@ SETTINGS = types.ModuleType("settings_for_a_test")
 SETTINGS.factor = 1
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("read", "change"),
     [

@@ -100,6 +100,7 @@ def test_a_random_module_and_its_gradients_agree_with_autograd(plan, width, rows
             assert (torch.tensor(ours) - theirs).abs().max() < 1e-5 + 2e-4 * theirs.abs().max()
 
 
+@pytest.mark.slow
 @given(PLANS, PLANS, st.sampled_from(["value_head", "policy_head", "reward_head"]))
 @settings(max_examples=12)
 def test_a_model_with_a_random_encoder_and_head_is_fused_and_agrees_with_torch(encoder, head, name):
@@ -135,6 +136,7 @@ def agent_with(layer):
     return quick_agent(model=StateModel(4, 2, encoder=nn.Sequential(nn.Linear(4, 64), layer)))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("layer", "search", "reason"),
     [

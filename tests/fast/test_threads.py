@@ -145,6 +145,7 @@ def test_threads_are_used_only_while_they_pay():
     assert share_on_threads(Pacer(1), 0.005, 0.001) == 0
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("env_id", ["Pendulum-v1", "MinAtar/Breakout-v1", "ALE/Pong-v5"])
 def test_a_seed_gives_the_same_weights_on_any_number_of_threads(env_id, tmp_path, monkeypatch):
     monkeypatch.setattr(pacer, "_LEAST_GAIN", 0)

@@ -37,6 +37,7 @@ def files_in(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("env_id", SOLVED)
 def test_a_shipped_agent_holds_its_cards_score(env_id):
     folder = ROOT / "agents" / env_id
@@ -55,6 +56,7 @@ def test_a_shipped_agent_holds_its_cards_score(env_id):
     assert len(frames_of(folder / "replay.mp4")) > 50
 
 
+@pytest.mark.slow
 def test_the_shipped_atari_agent_plays_far_better_than_chance():
     folder = ROOT / "agents" / "Breakout-v5"
     assert sum(map(len, files_in(folder).values())) < 5 * 10**6

@@ -46,6 +46,7 @@ def largest_difference(agent, recorded):
     return max(np.abs(ours[name].numpy() - theirs[name]).max() for name in ours)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", NAMES)
 def test_its_checkpoints_give_its_outputs_then_deploy_and_fine_tune(name):
     agent = load(FIXTURES / name, cfg=BRIEF)

@@ -166,6 +166,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["transformer", *map(slow, list(MODELS)[1:])])
 def test_own_layers_are_exported_without_a_word_for_any_batch(name, capfd):
     torch.manual_seed(0)

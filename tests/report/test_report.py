@@ -100,6 +100,7 @@ def collapse(agent):
         norm.weight.zero_(), norm.bias.fill_(1)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("env", "values", "warning"),
     [

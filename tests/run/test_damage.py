@@ -161,6 +161,7 @@ def test_many_bins_cost_in_proportion_and_keep_the_mean():
         assert support.decode(support.encode(values).log()).tolist() == pytest.approx(values.tolist(), rel=1e-4)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", ["log", "ckpt", "saves", ""])
 def test_a_folder_that_is_deleted_in_training_is_made_again(name):
     values = SHORT | {"log.interval": 20, "policy.eval_freq": 10, "save.interval_steps": 20}
@@ -176,6 +177,7 @@ def test_seeds_are_finished_without_their_logs():
     assert resume_seeds("runs").mean == first.mean
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("values", [{"save.interval_steps": 60}, {"policy.eval_freq": 20}, {}], ids=str)
 def test_after_a_failed_write_finish_gives_the_undisturbed_result(values):
     whole, agent = quick_agent(values=SHORT | values), quick_agent(values=SHORT | values, exp_name="run")

@@ -48,6 +48,7 @@ class Breaks(Steady):
         return observation, np.inf if how == "reward" else reward, *ends, {"action_mask": [how != "mask"] * 2}
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("manager", ["base", "subprocess"])
 @pytest.mark.parametrize(
     ("how", "message"),
@@ -77,6 +78,7 @@ def test_a_dead_worker_gives_a_failing_exit_code(monkeypatch):
     assert "worker process died in a step after 144 steps (exit code 7" in Path("stderr.txt").read_text()
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("values", [{}, {"policy.fused_update": False}, {"policy.optim_type": "SGD"}], ids=str)
 def test_a_learning_rate_of_1000_stops_the_run_and_a_lower_one_resumes_it(values):
     values = values | {"policy.learning_rate": 1e3, "save.interval_steps": 40}

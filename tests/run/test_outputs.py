@@ -30,6 +30,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_an_output_replaces_only_its_own_kind(name):
     agent, path, write = quick_agent(Painted), Path(name), WRITERS[name]

@@ -79,6 +79,7 @@ def test_so_they_are_with_continuous_actions_and_with_rules(env_id, steps):
     assert agents[1].policy.planner.is_ready == ("Crate" in env_id)
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -93,6 +94,7 @@ def test_a_score_is_waited_for_wherever_its_coming_late_could_matter(arguments):
     assert not steps_and_scores(**arguments)[1]
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(("in_evaluation", "resumed_with"), [(True, None), (True, ALONE), (False, {})])
 def test_an_evaluation_that_was_cut_short_is_played_with_its_own_weights(in_evaluation, resumed_with):
     def stop_once(is_evaluated):

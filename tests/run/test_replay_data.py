@@ -62,6 +62,7 @@ def test_a_second_save_writes_only_what_has_changed():
     assert same(list(ReplayBuffer.load("data").transitions()), list(buffer.transitions()))
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("env", "values"), [("CartPole-v1", {}), ("Pendulum-v1", {}), (Drift, {"policy.model.frame_stack_num": 3})]
 )

@@ -102,6 +102,7 @@ def test_either_optimiser_takes_up_the_others_state(is_fused):
     assert same(learnt_by(resume("run", cfg={"policy.fused_update": not is_fused})), learnt_by(agent))
 
 
+@pytest.mark.slow
 def test_after_a_crash_the_budget_is_finished_and_the_curves_have_no_gap_or_repeat():
     values = {"save.interval_steps": 200, "log.interval": 48, "policy.eval_freq": 15}
 
@@ -152,6 +153,7 @@ def test_a_moved_folder_resumes_where_it_is_now():
     assert resume("elsewhere").cfg.policy.learning_rate == 1e-4
 
 
+@pytest.mark.mostly_slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
