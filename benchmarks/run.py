@@ -1,6 +1,6 @@
 """The speed benchmark, beside LightZero and Stable-Baselines3. Linux only; run it on an idle machine.
 
-    python benchmarks/run.py [score] [work] [replay] [overhead] [cores] [--rerun-lightzero]
+    python benchmarks/run.py [score] [work] [model] [replay] [overhead] [cores] [--rerun-lightzero]
 
 Prints Markdown tables. A figure is a median, with the lowest and the highest in brackets. `peers.py` has more tasks.
 """
@@ -49,6 +49,9 @@ def work() -> None:
             rows.append([label, spread(mine, *unit), spread(other, *unit), spread(ratios, "×")])
         table("Same work: LightZero's CartPole sizes", ["", "lzero-ext", "LightZero", "Ratio"], rows)
 
+
+def model() -> None:
+    with side(OURS, "our_work.py") as ours:
         jobs = ("matmul rate", "default search", "fused update", "autograd update")
         rounds = [[ours.ask(job) for job in jobs] for _ in range(ROUNDS)]
         search_work, update_work = ours.ask("search operations"), ours.ask("update operations")
@@ -144,12 +147,12 @@ def cores() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
-        "parts", nargs="*", metavar="PART", help="score, work, replay, overhead or cores (default: all)"
+        "parts", nargs="*", metavar="PART", help="score, work, model, replay, overhead or cores (default: all)"
     )
     parser.add_argument("--rerun-lightzero", action="store_true", help="do not reuse its kept training runs")
     arguments = parser.parse_args()
     parts: dict[str, Callable[[], None]] = {"score": lambda: score(arguments.rerun_lightzero)}
-    parts |= {part.__name__: part for part in (work, replay, overhead, cores)}
+    parts |= {part.__name__: part for part in (work, model, replay, overhead, cores)}
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(parts)}")
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "numpy"))
