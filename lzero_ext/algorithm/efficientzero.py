@@ -247,7 +247,7 @@ def choose_device(settings: PolicySettings, model: torch.nn.Module) -> torch.dev
         raise ConfigError("policy.device is cuda, but torch finds no CUDA device. Set it to auto or cpu.")
     if settings.device != "auto" or not (settings.cuda and torch.cuda.is_available()):
         return torch.device(settings.device.replace("auto", "cpu"))
-    if any(image.is_screen for image in settings.model.images or ()):
+    if settings.model.has_screen:
         return torch.device("cuda")
     # At these sizes, a whole compiled simulation takes less time than one kernel launch on a GPU.
     on_cpu = Network(model, settings, torch.device("cpu"))

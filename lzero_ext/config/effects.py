@@ -49,7 +49,6 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
     asks_to_fuse = any(key.startswith("policy.fused_") for key in keys)
     is_atari, is_listed = suite_of(env.env_id) == "atari" and not own_env, not model.samples_actions
     are_grids = [image.is_grid for image in model.images or ()]
-    has_screen = any(image.is_screen for image in model.images or ())
     imagines = model.num_q_heads and (p.plans_in_rules or p.search_in_copies in ("graph", "rollouts"))
     imagines = imagines and not settings.ray.address
     rules = [  # whether it applies, the reason, and the keys: under `policy` unless they name a section
@@ -108,7 +107,7 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
             "model.latent_state_dim model.reward_from_action motion_*",
         ),
         (
-            not has_screen or is_in_torch or own_model,
+            not model.has_screen or is_in_torch or own_model,
             "no screen is read by the default encoder",
             "model.screen_encoder",
         ),
@@ -161,10 +160,9 @@ def idle_settings(settings: Settings, keys: Iterable[str], own_model: bool, own_
 def preset_misfit(settings: Settings) -> str | None:
     """A sentence, if the chosen preset was made for another kind of environment."""
     model = settings.policy.model
-    has_screen = any(image.is_screen for image in model.images or ())
     fits, kind = {
-        "atari-paper": (has_screen, "screens"),
-        "pixels-large": (has_screen, "screens"),
+        "atari-paper": (model.has_screen, "screens"),
+        "pixels-large": (model.has_screen, "screens"),
         "quick": (model.continuous_action_space and not model.images, "continuous actions without images"),
     }.get(str(settings.preset).lower(), (True, ""))
     if fits or model.action_space_size is None:  # the environment has not been seen yet

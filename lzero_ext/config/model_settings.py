@@ -116,6 +116,10 @@ class ModelSettings(Section):
         return self.architecture == "lightzero"
 
     @property
+    def has_screen(self) -> bool:
+        return any(image.is_screen for image in self.images or ())
+
+    @property
     def locates_player(self) -> bool:
         """On a screen, which takes more than one frame."""
         has_frames = (x.is_screen and max(self.frame_stack_num, x.shape[0]) > 1 for x in self.images or ())

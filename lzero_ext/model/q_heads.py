@@ -78,8 +78,7 @@ class ChoiceQ(QHeads):
         basis = torch.from_numpy(ordered_basis(actions, settings.ordered_parts)) if settings.ordered_parts else None
         outputs = 1 + (actions.size if basis is None else len(basis))
         super().__init__(width, width, settings.q_head_hidden_channels, outputs, settings.num_q_heads)
-        has_screen = any(image.is_screen for image in settings.images or ())
-        self._actions, self._gap_share = actions, _SCREEN_GAP_SHARE if has_screen else _GAP_SHARE
+        self._actions, self._gap_share = actions, _SCREEN_GAP_SHARE if settings.has_screen else _GAP_SHARE
         self.register_buffer("basis", basis)
         self.register_buffer("margin", torch.zeros(1))
 
